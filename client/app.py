@@ -1,0 +1,78 @@
+"""The ClientApp. Only the handlers that need torch import it, since each process pays for that."""
+
+import logging
+from pathlib import Path
+from typing import cast
+
+from flwr.app import Context, Error, Message
+from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import ClientAppCallable
+
+from fedtally.client.deadline import DeadlinePassed, deadline
+from fedtally.client.site import Site
+from fedtally.common.errors import InputError
+from fedtally.common.job import JOB_KEY, Job
+from fedtally.common.protocol import TERMS, arrays_of, body_of, pack, to_record
+from fedtally.common.requests import PROTOCOL_VERSION, Fault, Train
+
+log = logging.getLogger(__name__)
+
+
+def site_of(context: Context) -> Site:
+    job = Job.read(Path(str(context.run_config[JOB_KEY])))
+    name, path = list(job.sites.items())[int(context.node_config["partition-id"])]
+    return Site(name, job.study, path, job.study.settings.simulation.threads)
+
+
+def guard(message: Message, context: Context, handle: ClientAppCallable) -> Message:
+    """Refuse another study, and keep the text of errors, with its paths and data, at the site."""
+
+    def refuse(fault: Fault, reason: str = "") -> Message:
+        return Message(Error(int(fault), reason), reply_to=message)
+
+    site, terms = site_of(context), message.content.config_records[TERMS]
+    if terms["protocol"] != PROTOCOL_VERSION:
+        return refuse(Fault.OTHER_PROTOCOL)
+    if terms["study"] != site.study.digest:
+        return refuse(Fault.OTHER_STUDY)
+    try:
+        return handle(message, context)
+    except DeadlinePassed:
+        return refuse(Fault.LATE)
+    except (Exception, SystemExit) as error:
+        log.exception("%s could not answer", site.name)
+        fault = Fault.BAD_DATA if isinstance(error, InputError) else Fault.RAISED
+        return refuse(fault, type(error).__name__)
+
+
+def time_allowed(message: Message) -> float:
+    return cast(float, message.content.config_records[TERMS]["deadline"])
+
+
+app = ClientApp(mods=[guard])
+
+
+@app.query("hello")
+def hello(message: Message, context: Context) -> Message:
+    with deadline(time_allowed(message)):
+        profile = site_of(context).profile()
+    return Message(pack(profile), reply_to=message)
+
+
+@app.train()
+def train(message: Message, context: Context) -> Message:
+    from fedtally.client import participant
+
+    recipe = body_of(message.content, Train)
+    with deadline(time_allowed(message)):
+        weights = participant.train(site_of(context), arrays_of(message.content), recipe)
+    return Message(pack(arrays=to_record(weights)), reply_to=message)
+
+
+@app.evaluate()
+def embed(message: Message, context: Context) -> Message:
+    from fedtally.client import participant
+
+    with deadline(time_allowed(message)):
+        prototypes = participant.embed(site_of(context), arrays_of(message.content))
+    return Message(pack(arrays=to_record(prototypes)), reply_to=message)

@@ -1,0 +1,54 @@
+"""Where torch computes, and what makes it repeat itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fedtally.common.arrays import Floats, Integers
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def to_device(array: Floats | Integers, device: torch.device) -> Tensor:
+    # A copy, because torch aligns its own memory and the alignment can change a sum's last bits.
+    return torch.tensor(array, device=device)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generator, which initialisers and dropout draw from, and restore it after."""
+    torch.backends.cudnn.deterministic = True
+    with torch.random.fork_rng(devices=[0] if torch.cuda.is_available() else []):
+        torch.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def cpu_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def shuffled_batches(count: int, batch_size: int, rng: np.random.Generator) -> list[Integers]:
+    """One epoch's rows. A lone last example joins the batch before it, for BatchNorm's sake."""
+    stop = count - 1 if batch_size > 1 else count
+    return np.split(rng.permutation(count), range(batch_size, stop, batch_size))
+
+
+def enter_training(model: nn.Module, smallest_batch: int) -> None:
+    """Training mode, in which BatchNorm uses its running figures if a batch is one example."""
+    model.train()
+    if smallest_batch == 1:
+        for module in model.modules():
+            if isinstance(module, _BatchNorm):
+                module.eval()

@@ -1,0 +1,1 @@
+"""One reader for the validation set, the test set and every site."""

@@ -1,0 +1,43 @@
+"""Passing a whole data set through a model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from fedtally.common.arrays import Arrays, Floats, Integers
+from fedtally.common.compute import seeded, to_device
+from fedtally.common.datasets.examples import Examples
+from fedtally.common.layers import Outputs
+from fedtally.common.task import Task
+
+
+def outputs(task: Task, weights: Arrays, examples: Examples) -> Iterator[tuple[Integers, Outputs]]:
+    model = task.model(weights)
+    for rows in examples.chunks():
+        # Seeded, because some models keep their dropout on in evaluation mode.
+        with torch.no_grad(), seeded(int(rows[0])):
+            result = task.layers.run(model, to_device(examples.inputs(rows), task.device))
+        yield rows, result
+
+
+def class_means(task: Task, weights: Arrays, examples: Examples) -> Floats:
+    """Equation 8: the mean feature vector of each class, and zeros for a class with no example."""
+    counts = examples.class_counts()
+    sums = np.zeros((len(counts), task.layers.feature_width))
+    for rows, result in outputs(task, weights, examples):
+        np.add.at(sums, examples.labels[rows], result.features.cpu().numpy())
+    return (sums / np.maximum(counts, 1)[:, None]).astype(np.float32)
+
+
+def evaluate(task: Task, weights: Arrays, examples: Examples) -> tuple[float, float]:
+    """Accuracy and mean cross-entropy. The second is NaN if the model's outputs overflow."""
+    correct, loss = 0, 0.0
+    for rows, result in outputs(task, weights, examples):
+        labels = to_device(examples.labels[rows], task.device)
+        correct += int((result.logits.argmax(1) == labels).sum())
+        loss += float(functional.cross_entropy(result.logits.double(), labels, reduction="sum"))
+        if not all(x.isfinite().all() for x in (result.logits, result.features, *result.taps)):
+            loss = float("nan")
+    return correct / len(examples), loss / len(examples)

@@ -1,0 +1,80 @@
+"""What the coordinator can ask of a member, and what the member says of itself."""
+
+from enum import IntEnum
+from typing import ClassVar, Final, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+
+from fedtally.common.limits import MAX_MEMBER_EXAMPLES
+from fedtally.common.settings import Settings
+
+PROTOCOL_VERSION: Final = 1
+
+
+class Payload(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+
+class Request(Payload):
+    message_type: ClassVar[str]
+
+
+class Hello(Request):
+    """Answered with a `Profile`."""
+
+    message_type = "query.hello"
+
+
+class Train(Request):
+    """Comes with a model's weights, and is answered with those weights after training."""
+
+    message_type = "train"
+
+    seed: int
+    round: int
+    """0 for the teacher."""
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    momentum: float
+
+    @classmethod
+    def in_round(cls, round_number: int, settings: Settings) -> Self:
+        recipe = settings.training
+        return cls(
+            seed=settings.seed,
+            round=round_number,
+            epochs=recipe.local_epochs if round_number else recipe.teacher_epochs,
+            batch_size=recipe.batch_size,
+            learning_rate=recipe.learning_rate,
+            momentum=recipe.momentum,
+        )
+
+
+class Embed(Request):
+    """Comes with a feature extractor's weights, and is answered with `means` and `counts`."""
+
+    message_type = "evaluate"
+
+
+class Profile(Payload):
+    name: str
+    examples: int = Field(gt=0, le=MAX_MEMBER_EXAMPLES)
+    counts: tuple[NonNegativeInt, ...]
+    """Examples of each class, with 0 for a class that the member withholds."""
+
+    @model_validator(mode="after")
+    def _counts_fit(self) -> Self:
+        if sum(self.counts) > self.examples:
+            raise ValueError("the class counts exceed the examples")
+        return self
+
+
+class Fault(IntEnum):
+    """Why a member did not do as asked. These error codes lie above Flower's own."""
+
+    RAISED = 101
+    LATE = 102
+    BAD_DATA = 103
+    OTHER_PROTOCOL = 104
+    OTHER_STUDY = 105

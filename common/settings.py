@@ -1,0 +1,231 @@
+"""The contents of study.toml. Every default, and the comment that explains it, lives here."""
+
+from typing import Annotated, Any, Final, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from fedtally.common.datasets.labels import label_key
+from fedtally.common.limits import MAX_CLASSES
+
+STUDY_FORMAT: Final = 1
+PRESETS: Final = ("mlp", "cnn", "resnet18")
+
+InputKind = Literal["images", "features"]
+ClassName = Annotated[
+    str, BeforeValidator(lambda name: str(name) if type(name) is int else name), Field(min_length=1)
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        alias_generator=lambda name: name.replace("_", "-"),
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+    )
+
+
+class DataSettings(Section):
+    """What every member's data must look like, and where the coordinator's own data is."""
+
+    classes: tuple[ClassName, ...] = Field(min_length=2, max_length=MAX_CLASSES)
+    """The class names, in the order of the model's outputs."""
+    input: InputKind
+    """Images reach the model as floats in [0, 1], features as they are."""
+    shape: tuple[PositiveInt, ...] = Field(min_length=1)
+    """One example's shape; for images, channels, height and width. Image files are resized to it."""
+    validation: str = ""
+    """The validation set, relative to this file. Members never see it."""
+    test: str = ""
+    """A test set for the training curve. Without one, the curve uses the validation set."""
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct(cls, classes: tuple[str, ...]) -> tuple[str, ...]:
+        if len({label_key(name) for name in classes}) < len(classes):
+            raise ValueError("two names mean the same class")
+        return classes
+
+    @model_validator(mode="after")
+    def _images_have_three_axes(self) -> Self:
+        if self.input == "images" and len(self.shape) != 3:
+            raise ValueError("the shape of images is [channels, height, width]")
+        return self
+
+
+class ModelSettings(Section):
+    """The model that everyone trains."""
+
+    name: str = "mlp"
+    """mlp, cnn, resnet18, or task:FUNCTION for a function in task.py that returns an nn.Module."""
+    taps: tuple[str, ...] = ()
+    """Layers whose outputs the student learns from. Empty: the last one with weights before the head."""
+
+    @field_validator("name")
+    @classmethod
+    def _preset_or_function(cls, name: str) -> str:
+        module, _, function = name.partition(":")
+        if name not in PRESETS and not (module == "task" and function.isidentifier()):
+            raise ValueError(f"use {', '.join(PRESETS)} or task:FUNCTION")
+        return name
+
+
+class TrainingSettings(Section):
+    """FedAvg after round one. Teachers use the same optimiser."""
+
+    rounds: PositiveInt = 20
+    """Rounds of FedAvg after the report."""
+    local_epochs: PositiveInt = 1
+    """Passes over a member's data in each of those rounds."""
+    teacher_epochs: PositiveInt = 10
+    """Passes over a member's data in round one."""
+    batch_size: PositiveInt = 32
+    """Examples in a step of SGD."""
+    learning_rate: float = Field(default=0.05, gt=0)
+    """SGD's learning rate."""
+    momentum: float = Field(default=0.5, ge=0, lt=1)
+    """SGD's momentum, which starts from rest in each round."""
+    start: Literal["initial", "student"] = "initial"
+    """Where training starts. Starting from the student shows members its head."""
+    weights: Literal["size", "static", "dynamic"] = "size"
+    """Weight members by examples, by round one's shares, or by shares scored anew each round."""
+    selection: Literal[
+        "all", "multinomial", "clustered-size", "clustered-update", "clustered-prototype"
+    ] = "all"
+    """Who trains in a round: everyone, or members drawn by their weights."""
+    draws: PositiveInt | None = None
+    """Draws a round, unless selection is all. Unset: half of the group, rounded up."""
+    share_blend: float = Field(default=0.5, ge=0, le=1)
+    """How far clustered-prototype moves the chance of a draw from weights to shares."""
+    groups: Literal["one", "each", "best"] = "one"
+    """Train one model with everyone, a model for each group, or only the best group's."""
+
+
+class AmalgamationSettings(Section):
+    """How the coordinator distils the teachers into the student, on the validation set."""
+
+    epochs: PositiveInt = 15
+    """Passes over the validation set."""
+    min_steps: PositiveInt = 300
+    """A small validation set gets more passes, up to this many steps."""
+    batch_size: PositiveInt = 64
+    """Examples in a step of Adam."""
+    learning_rate: float = Field(default=3e-3, gt=0)
+    """The peak of Adam's one-cycle schedule."""
+    prediction_weight: float = Field(default=1.0, ge=0)
+    """Weight of matching the best teacher's prediction."""
+    feature_weight: float = Field(default=1.0, ge=0)
+    """Weight of matching the teachers' projected features."""
+    reconstruction_weight: float = Field(default=0.05, ge=0)
+    """Weight of recovering a teacher's features from their projection."""
+    width: PositiveInt = 64
+    """Size of the common space that features are projected into."""
+    group_size: int = Field(default=16, ge=2)
+    """Teachers amalgamated at once. More than this go through a hierarchy."""
+    cache_megabytes: int = Field(default=2048, ge=0)
+    """Memory for the teachers' cached features. What does not fit is kept on disk."""
+
+
+class ValuationSettings(Section):
+    """How members are valued."""
+
+    method: Literal["space", "space-avg"] = "space"
+    """Take features from the student after one round, or from a whole FedAvg training."""
+    utility: Literal["logistic", "linear"] = "logistic"
+    """Value coalitions by a logistic curve of their score, or by the score itself."""
+    steepness: float = Field(default=100.0, gt=0, le=400)
+    """The logistic's growth rate."""
+    threshold: float = Field(default=0.95, ge=0, le=1)
+    """The logistic's midpoint."""
+    exact_up_to: int = Field(default=20, ge=0, le=24)
+    """Score every coalition for up to this many members, and sample beyond."""
+    tolerance: float = Field(default=0.001, gt=0)
+    """Sample until each standard error is below this part of the summed absolute values."""
+    max_permutations: int = Field(default=20_000, ge=256)
+    """Stop sampling after about this many permutations, precise enough or not."""
+    prune_below: float = Field(default=0.0, ge=0, lt=1)
+    """Skip the subsets of a coalition worth less than this part of everyone together. 0 is off."""
+
+
+class GroupSettings(Section):
+    """The game that decides who should train together."""
+
+    benefit: Literal["size", "quality"] = "quality"
+    """Count a group's examples as they are, or discounted by the group's score."""
+    order: Literal["utility", "pareto"] = "pareto"
+    """Merge or split when total utility rises, or only when no member loses as well."""
+    benefit_goes_to: Literal["each-member", "group"] = "each-member"
+    """Every member gets the model's whole benefit, or the group gets it once."""
+    benefit_scale: float = Field(default=10.0, gt=0)
+    """A model trained on q examples is worth benefit-scale * log(1 + benefit-rate * q)."""
+    benefit_rate: float | None = Field(default=None, gt=0)
+    """Unset: one over the mean number of examples a member."""
+    pair_cost: float = Field(default=0.05, ge=0)
+    """A group of s members costs pair-cost * s^2 + member-cost * s."""
+    member_cost: float = Field(default=0.2, ge=0)
+    """What one member's taking part costs."""
+
+
+class PrivacySettings(Section):
+    """What members keep back."""
+
+    min_class_size: PositiveInt = 5
+    """A member withholds the prototype and count of a class with fewer examples."""
+
+
+class FederationSettings(Section):
+    """What the coordinator does about members that fail."""
+
+    deadline: float = Field(default=3600.0, gt=0, le=30 * 24 * 3600)
+    """Seconds that a member has for each request."""
+    quorum: PositiveInt = 1
+    """The run stops when fewer members than this are still answering."""
+
+
+class SimulationSettings(Section):
+    """Simulated members. Both runtimes give the same numbers at the same thread count."""
+
+    threads: PositiveInt = 1
+    """CPU threads for each simulated member."""
+
+
+class Settings(Section):
+    format: Literal[1] = STUDY_FORMAT
+    """The version of this file's format."""
+    seed: int = 0
+    """All randomness derives from this."""
+    data: DataSettings
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+    amalgamation: AmalgamationSettings = AmalgamationSettings()
+    valuation: ValuationSettings = ValuationSettings()
+    groups: GroupSettings = GroupSettings()
+    privacy: PrivacySettings = PrivacySettings()
+    federation: FederationSettings = FederationSettings()
+    simulation: SimulationSettings = SimulationSettings()
+
+    def by_key(self) -> dict[str, Any]:
+        """Every setting under its dotted key."""
+        flat = {}
+        for name, value in self.model_dump(mode="json").items():
+            if isinstance(value, dict):
+                flat |= {f"{name}.{key}": inner for key, inner in value.items()}
+            else:
+                flat[name] = value
+        return flat
+
+    def agreed(self) -> dict[str, Any]:
+        """The settings that bear on results: all but file locations and how the run is operated."""
+        local = ("data.validation", "data.test", "federation.", "simulation.")
+        return {key: value for key, value in self.by_key().items() if not key.startswith(local)}

@@ -1,0 +1,123 @@
+"""The flower runtime: Flower's simulation engine, behind a SuperLink of the run's own."""
+
+import json
+import logging
+import math
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Final
+
+import tomlkit
+import torch
+
+from fedtally.common.errors import RunError
+from fedtally.common.job import Job
+from fedtally.common.progress import Event, EventReader, log
+from fedtally.deploy.processes import ProcessGroup, process_group
+from fedtally.deploy.quiet import private_environment
+from fedtally.server.store import RunFolder
+
+_HOST: Final = "127.0.0.1"
+_CONNECTION: Final = "fedtally"
+_START_SECONDS: Final = 120
+
+
+def run_on_engine(job: Job) -> None:
+    threads = job.study.settings.simulation.threads
+    workers = max(1, min(len(job.sites), (os.cpu_count() or 1) // threads))
+    job = job.model_copy(update={"turns": math.ceil(len(job.sites) / workers)})
+    folder = RunFolder(job.out)
+    events, flower_log = EventReader(folder.events), folder.events.with_name("flower.log")
+
+    # Not under TMPDIR: Ray puts sockets here, and a socket's path has room for about 100 bytes.
+    home = Path(tempfile.mkdtemp(prefix="fedtally-", dir="/tmp"))
+    log.info("Starting Flower's simulation engine")
+    with process_group(private_environment(home), flower_log, scratch=home) as processes:
+        servers = _start_superlink(processes, home)
+        app = _write_app(home, job)
+        resources = f"num-supernodes={len(job.sites)} {_resources(workers)}"
+        run = processes.start(
+            "flwr", "run", str(app), _CONNECTION, "--stream", "--federation-config", resources
+        )
+        failures = [e.text for e in _relay(events, [run, *servers]) if e.level == logging.CRITICAL]
+        if failures:
+            raise RunError(failures[-1])
+        if not _completed(processes):  # `flwr run` exits 0 whatever became of the run
+            raise RunError(f"Flower's simulation engine stopped early. See {flower_log}.")
+
+
+def _start_superlink(processes: ProcessGroup, home: Path) -> list[subprocess.Popen[bytes]]:
+    with socket.create_server((_HOST, 0)) as probe:
+        port = probe.getsockname()[1]
+    address = f"{_HOST}:{port}"
+    (home / "flwr").mkdir()
+    connections = {"default": _CONNECTION, _CONNECTION: {"address": address, "insecure": True}}
+    (home / "flwr" / "config.toml").write_text(tomlkit.dumps({"superlink": connections}))
+
+    # We start the SuperExec: one that the SuperLink starts leaves the process group.
+    superlink = processes.start(
+        *("flower-superlink", "--insecure", "--simulation", "--isolation", "process"),
+        *("--host", _HOST, "--port", str(port)),
+    )
+    give_up = time.monotonic() + _START_SECONDS
+    while not _listening(port):
+        if superlink.poll() is not None or time.monotonic() > give_up:
+            raise RunError("Flower's SuperLink did not start. See logs/flower.log in the run.")
+        time.sleep(0.1)
+    superexec = processes.start("flower-superexec", "--insecure", "--runtime-api-address", address)
+    return [superlink, superexec]
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as connection:
+        return connection.connect_ex((_HOST, port)) == 0
+
+
+def _write_app(home: Path, job: Job) -> Path:
+    """A Flower app that only names the installed components, so no file of the user's is bundled."""
+    app = {
+        "publisher": "fedtally",
+        "components": {
+            "serverapp": "fedtally.server.app:app",
+            "clientapp": "fedtally.client.app:app",
+        },
+        "config": job.write(home),
+    }
+    project = {"name": "fedtally-study", "version": "1.0.0"}
+    (folder := home / "app").mkdir()
+    pyproject = tomlkit.dumps({"project": project, "tool": {"flwr": {"app": app}}})
+    (folder / "pyproject.toml").write_text(pyproject, encoding="utf-8")
+    return folder
+
+
+def _resources(workers: int) -> str:
+    """Ray's resources, cut so that exactly `workers` members run at once and share the GPUs."""
+    gpus = torch.cuda.device_count()
+    part_of_a_gpu = math.floor(1e4 / math.ceil(workers / gpus)) / 1e4 if gpus else 0.0
+    return (
+        f"init-args-num-cpus={workers} client-resources-num-cpus=1 "
+        f"client-resources-num-gpus={part_of_a_gpu}"
+    )
+
+
+def _relay(events: EventReader, processes: list[subprocess.Popen[bytes]]) -> list[Event]:
+    """Pass the ServerApp's events on as our own, until one of the processes ends."""
+    relayed = []
+    running = True
+    while running:
+        time.sleep(0.1)
+        running = all(process.poll() is None for process in processes)
+        for event in events.new_events():
+            event.emit()
+            relayed.append(event)
+    return relayed
+
+
+def _completed(processes: ProcessGroup) -> bool:
+    listing = processes.start("flwr", "list", _CONNECTION, "--format", "json", capture=True)
+    runs = json.loads(listing.communicate()[0] or "{}").get("runs", [])
+    return [run["status"] for run in runs] == ["finished:completed"]

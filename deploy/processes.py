@@ -1,0 +1,50 @@
+"""Child processes that end when we do, even if we are killed."""
+
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+# The shell waits on a pipe that only we hold open. However we end, it then ends its whole group.
+_WATCHDOG = 'read _; trap "" TERM; kill -TERM 0; sleep 1; rm -rf -- "$0"; kill -KILL 0'
+
+
+class ProcessGroup:
+    def __init__(self, leader: int, environment: Mapping[str, str], output: IO[bytes]) -> None:
+        self._leader, self._environment, self._output = leader, environment, output
+        self.started: list[subprocess.Popen[bytes]] = []
+
+    def start(self, *command: str, capture: bool = False) -> subprocess.Popen[bytes]:
+        process = subprocess.Popen(
+            command,
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE if capture else self._output,
+            stderr=self._output,
+            process_group=self._leader,
+        )
+        self.started.append(process)
+        return process
+
+
+@contextmanager
+def process_group(
+    environment: Mapping[str, str], log: Path, scratch: Path
+) -> Iterator[ProcessGroup]:
+    """Processes that append to `log`. When they have ended, `scratch` is removed."""
+    with log.open("ab") as output:
+        watchdog = subprocess.Popen(
+            ["sh", "-c", _WATCHDOG, scratch],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            process_group=0,
+        )
+        group = ProcessGroup(watchdog.pid, environment, output)
+        try:
+            yield group
+        finally:
+            watchdog.communicate()
+            for process in group.started:
+                process.wait()

@@ -1,0 +1,40 @@
+"""Keeping Flower and Ray from contacting any host that the user didn't name."""
+
+import os
+import site
+import sysconfig
+from pathlib import Path
+from typing import Final
+
+_QUIET: Final = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback
+}
+
+
+def keep_quiet() -> None:
+    os.environ.update(_QUIET)
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """The environment for Flower's processes, with a home of the run's own."""
+    # Ray asks the cloud metadata addresses where it is, statistics or not, unless this file exists.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    unproxied = ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1,localhost"]))
+    return {
+        "XDG_CACHE_HOME": str(Path.home() / ".cache"),  # models that torch or a hub has cached
+        "XDG_CONFIG_HOME": str(Path.home() / ".config"),
+        "PYTHONUSERBASE": site.getuserbase(),
+        **os.environ,
+        **_QUIET,
+        "HOME": str(home),
+        "FLWR_HOME": str(home / "flwr"),
+        "RAY_TMPDIR": str(home),
+        "RAY_ADDRESS": "local",
+        "no_proxy": unproxied,
+        # Flower starts its own commands by name, and the environment may not be activated.
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
+    }

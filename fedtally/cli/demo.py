@@ -1,0 +1,55 @@
+"""The demo's files: scikit-learn's copy of the UCI handwritten digits, dealt out to six members."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import load_digits
+
+from fedtally.cli.init import create_study
+from fedtally.cli.terminal import show, stderr
+from fedtally.common.arrays import Integers
+from fedtally.common.errors import InputError
+from fedtally.common.files import write_atomically
+from fedtally.server.store import RunFolder
+
+SOUND = ("Alder Hospital", "Birch Clinic", "Cedar Institute", "Dogwood Lab")
+MISLABELLED = "Elm Registry"
+SPECIALIST = "Fir Centre"
+
+_HELD_OUT = 300
+_SPECIALIST_EXAMPLES = 150
+
+
+def write_demo(out: Path) -> tuple[Path, Path]:
+    """Write a study and its sites under `out`, as a user would hold them, and return both."""
+    inputs = out / "inputs"
+    if RunFolder(out).holds_a_run() or inputs.exists() or out.is_file():
+        raise InputError(f"{out}: this already holds a run or other files. Choose another --out.")
+    digits = load_digits()
+    images, labels = np.round(digits.images * 255 / 16).astype(np.uint8), digits.target.copy()
+
+    def write(name: str, rows: Integers) -> Path:
+        archive = io.BytesIO()
+        np.savez(archive, images=images[rows], labels=labels[rows])
+        write_atomically(inputs / f"{name}.npz", archive.getvalue())
+        return inputs / f"{name}.npz"
+
+    rng = np.random.default_rng(0)
+    validation, test, rest = np.split(rng.permutation(len(labels)), [_HELD_OUT, 2 * _HELD_OUT])
+    specialist = rest[labels[rest] < 3][:_SPECIALIST_EXAMPLES]
+    others = rng.permutation(np.setdiff1d(rest, specialist))
+    *sound, mislabelled = np.array_split(others, len(SOUND) + 1)
+    wrong = rng.choice(mislabelled, int(0.6 * len(mislabelled)), replace=False)
+    labels[wrong] = (labels[wrong] + rng.integers(1, 10, len(wrong))) % 10
+
+    members = zip((*SOUND, MISLABELLED, SPECIALIST), (*sound, mislabelled, specialist), strict=True)
+    for name, rows in members:
+        write(f"sites/{name}", rows)
+    create_study(inputs / "study", write("validation", validation), write("test", test), "mlp")
+    show(
+        f"Six members hold handwritten digits. {MISLABELLED} has 60% of its labels wrong, and "
+        f"{SPECIALIST} has only 0, 1 and 2. The coordinator is told neither.",
+        stderr,
+    )
+    return inputs / "study", inputs / "sites"

@@ -1,0 +1,70 @@
+"""Running a simulation from the terminal, and summing it up there."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from fedtally.cli.terminal import show, showing_progress, stdout
+from fedtally.common.errors import RunError
+from fedtally.deploy.simulation import Runtime, simulate
+from fedtally.server.report.model import Report
+from fedtally.server.report.verdict import verdict
+from fedtally.server.report.wording import percent
+from fedtally.server.store import RunFolder
+
+
+def simulate_and_show(
+    study: Path,
+    sites: Mapping[str, Path],
+    out: Path,
+    runtime: Runtime,
+    overrides: Mapping[str, Any] | None = None,
+    report_only: bool = False,
+    resume: bool = False,
+) -> None:
+    folder = RunFolder(out)
+    try:
+        with showing_progress():
+            report = simulate(
+                study,
+                sites,
+                out,
+                runtime=runtime,
+                overrides=overrides,
+                report_only=report_only,
+                resume=resume,
+            )
+    except RunError as error:
+        raise RunError(f"{error}\nThe run's logs are in {folder.events.parent}.") from error
+
+    stdout.print()
+    for answer in verdict(report):
+        stdout.print(Text.assemble((answer.question, "bold"), " ", answer.text))
+    stdout.print(_members_table(report))
+    show(f"Report: {folder.page}")
+    for model in report.training.models.values() if report.training else []:
+        show(f"Model:  {out / model}")
+
+
+def _members_table(report: Report) -> Table:
+    table = Table(box=box.SIMPLE_HEAD)
+    table.add_column("Member", overflow="fold")
+    for heading in ("Share", "Examples", "Accuracy alone", "Group"):
+        table.add_column(heading, justify="right")
+    table.add_column("Notes", overflow="fold")
+    for member in report.ranked:
+        table.add_row(
+            member.name,
+            percent(member.share),
+            f"{member.examples:,}",
+            percent(member.teacher_accuracy),
+            str(member.group).removeprefix("group-"),
+            ", ".join(finding.kind for finding in member.findings),
+        )
+    for member in report.unscored:
+        table.add_row(member.name, *[percent(None)] * 4, member.status)
+    return table

@@ -1,0 +1,80 @@
+"""What every command shows: progress, notices, and one message when it fails."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskID,
+    TextColumn,
+    TimeElapsedColumn,
+)
+
+from fedtally.common.errors import InputError, RunError
+from fedtally.common.progress import Event, listening
+
+# Without markup, emoji codes or highlighting, members' names show as they are written.
+stdout = Console(markup=False, emoji=False, highlight=False)
+stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+def show(text: str, console: Console = stdout, style: str | None = None) -> None:
+    console.print(text, style=style, soft_wrap=True)  # a path broken over lines can't be copied
+
+
+@contextmanager
+def command() -> Iterator[None]:
+    """Exit 2 for the user's input, 1 for a failed run, and 130 when interrupted."""
+    try:
+        yield
+    except (InputError, RunError, OSError) as error:
+        show(f"Error: {error}", stderr, "red")
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from error
+    except KeyboardInterrupt as interruption:
+        show("Interrupted. `fedtally simulate --resume` continues a run.", stderr)
+        raise typer.Exit(130) from interruption
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    bars = Progress(*columns, TimeElapsedColumn(), console=stderr, disable=not stderr.is_terminal)
+    with bars, listening(_Display(bars)):
+        yield
+
+
+class _Display(logging.Handler):
+    """Bars on a terminal, and a line now and then in a log file."""
+
+    def __init__(self, bars: Progress) -> None:
+        super().__init__(logging.INFO)
+        self._bars = bars
+        self._tasks: dict[str, TaskID] = {}
+        self._last_line = 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        event = Event.of(record)
+        if event.total is not None:
+            self._advance(event)
+        elif (
+            event.level < logging.ERROR
+        ):  # tracebacks stay in the log, and `command` has the last word
+            show(event.text, stderr, "yellow" if event.level == logging.WARNING else None)
+
+    def _advance(self, event: Event) -> None:
+        is_new = event.text not in self._tasks
+        if is_new:
+            self._tasks[event.text] = self._bars.add_task(event.text, total=event.total)
+        self._bars.update(self._tasks[event.text], completed=event.done)
+        is_due = time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
+        if self._bars.disable and (is_new or is_due):
+            show(event.text if is_new else f"{event.text}: {event.done} of {event.total}", stderr)
+            self._last_line = time.monotonic()

@@ -1,0 +1,1 @@
+"""Distilling the members' teachers into one student (SPACE, section 4.1)."""

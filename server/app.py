@@ -1,0 +1,101 @@
+"""The ServerApp: round one, the report, and the later rounds, from wherever the run stopped."""
+
+import logging
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedtally.common.errors import InputError, RunError
+from fedtally.common.job import JOB_KEY, Job
+from fedtally.common.progress import EventWriter, advance, listening, log
+from fedtally.common.protocol import to_record
+from fedtally.common.study import Study
+from fedtally.common.task import load_task
+from fedtally.server.assess import assess
+from fedtally.server.coordinator import Coordinator
+from fedtally.server.federation import Federation
+from fedtally.server.planning.plan import teams_of
+from fedtally.server.report.model import Report, Training
+from fedtally.server.report.page import render_page
+from fedtally.server.rounds import play_round
+from fedtally.server.state import RunState
+from fedtally.server.store import RunFolder
+from fedtally.server.strategy import Space, SpaceAvg
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    job = Job.read(Path(str(context.run_config[JOB_KEY])))
+    folder = RunFolder(job.out)
+    logging.getLogger("flwr").setLevel(logging.WARNING)  # its rounds are not the study's
+    with listening(EventWriter(folder.events)):
+        try:
+            coordinator = _convene(grid, job, folder)
+            report = folder.report() if folder.has_report() else _round_one(coordinator, job.study)
+            if not job.report_only:
+                _later_rounds(coordinator, report)
+        except (InputError, RunError) as error:
+            log.critical("%s", error)
+            raise
+        except Exception as error:
+            log.exception("The coordinator stopped")
+            log.critical("%s: %s", type(error).__name__, error)
+            raise
+
+
+def _convene(grid: Grid, job: Job, folder: RunFolder) -> Coordinator:
+    study, task = job.study, load_task(job.study)
+    validation = study.validation_set()
+    initial = task.initial_weights(study.settings.seed, validation)
+    federation = Federation(grid, job, task)
+    federation.greet()
+    return Coordinator(
+        study.settings, task, initial, validation, study.test_set(), federation, folder
+    )
+
+
+def _round_one(coordinator: Coordinator, study: Study) -> Report:
+    folder, federation = coordinator.folder, coordinator.federation
+    if not folder.has_evidence():
+        strategy = (Space if study.settings.valuation.method == "space" else SpaceAvg)(coordinator)
+        initial = to_record(coordinator.initial)
+        strategy.start(federation.grid, initial, strategy.rounds, federation.timeout)
+    advance(step := "Scoring coalitions and forming groups", 0, 1)
+    evidence = folder.evidence()
+    report = assess(evidence, study)
+    folder.save_coalitions(evidence)
+    folder.save_report(report, render_page(report))
+    advance(step, 1, 1)
+    log.info("Round one is over. The report is %s", folder.page)
+    return report
+
+
+def _later_rounds(coordinator: Coordinator, report: Report) -> None:
+    folder, recipe = coordinator.folder, coordinator.settings.training
+    teams = teams_of(report, folder.evidence().prototypes, recipe)
+    start = folder.student() if recipe.start == "student" else coordinator.initial
+    state = folder.checkpoint() or RunState(0, {team.label: start for team in teams})
+
+    advance("Training", state.round, recipe.rounds)
+    while state.round < recipe.rounds:
+        state = play_round(coordinator, teams, state)
+        folder.save_checkpoint(state)
+        advance("Training", state.round, recipe.rounds)
+
+    folder.save_history(state)
+    training = Training(
+        weights=recipe.weights,
+        selection=recipe.selection,
+        groups=recipe.groups,
+        start=recipe.start,
+        measured_on="test" if coordinator.test else "validation",
+        history=state.history,
+        models={
+            team.label: folder.save_model(team.label, state.models[team.label]) for team in teams
+        },
+    )
+    report = report.model_copy(update={"training": training})
+    folder.save_report(report, render_page(report))

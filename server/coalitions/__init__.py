@@ -1,0 +1,1 @@
+"""Who should train with whom (Jiang and Wu's coalition formation game)."""

@@ -1,0 +1,182 @@
+"""The one seam through which all contact with members passes. Answers leave it checked."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Error, Message
+from flwr.serverapp import Grid
+
+from fedtally.common.arrays import Arrays, Layout, layout_of
+from fedtally.common.job import Job
+from fedtally.common.progress import advance
+from fedtally.common.protocol import (
+    TERMS,
+    BadAnswerError,
+    body_of,
+    checked_arrays,
+    pack,
+    to_record,
+)
+from fedtally.common.requests import PROTOCOL_VERSION, Embed, Fault, Hello, Profile, Request, Train
+from fedtally.common.task import Task
+from fedtally.server.grid import StreamingGrid
+from fedtally.server.roster import Failure, Roster
+
+# A member times only its own work. This covers starting its process and moving its messages.
+GRACE_SECONDS = 120.0
+
+_LATE: Final = Failure(status="absent", reason="did not answer by its deadline")
+_FAULTS: Final[dict[int, Failure]] = {
+    Fault.LATE: _LATE,
+    Fault.BAD_DATA: Failure(status="absent", reason="could not read its data"),
+    Fault.OTHER_PROTOCOL: Failure(status="rejected", reason="runs another version of fedtally"),
+    Fault.OTHER_STUDY: Failure(status="rejected", reason="holds another version of the study"),
+}
+
+
+@dataclass(frozen=True)
+class Errand:
+    """One request, with its arrays, for each of these members."""
+
+    names: Sequence[str]
+    request: Request
+    arrays: Arrays
+    answer: Layout
+
+
+@dataclass(frozen=True)
+class _Sent:
+    name: str
+    errand: Errand
+    message: Message
+
+
+class Federation:
+    def __init__(self, grid: Grid, job: Job, task: Task) -> None:
+        self.grid = StreamingGrid(grid)
+        self._settings, self._study_digest = job.study.settings, job.study.digest
+        self._task = task
+        self.roster = Roster(job.sites, self._settings.federation.quorum)
+        self.timeout = job.turns * self._settings.federation.deadline + GRACE_SECONDS
+        self._nodes: dict[str, int] = {}
+        self._sent: list[_Sent] = []
+
+    def greet(self) -> None:
+        """Learn which node is which member, and what each holds."""
+        hellos = [self._message(node, Hello(), None) for node in self._wait_for_nodes()]
+        step, total = "Greeting the members", len(self.roster.names)
+        advance(step, 0, total)
+        for done, reply in enumerate(self.grid.send_and_receive(hellos, timeout=self.timeout), 1):
+            advance(step, done, total)
+            if (profile := self._profile_in(reply)) is not None:
+                self._nodes[profile.name] = reply.metadata.src_node_id
+                self.roster.profiles[profile.name] = profile
+        for name in self.roster.names:
+            if name not in self._nodes:
+                self.roster.fail(
+                    name, Failure(status="absent", reason="did not answer the greeting")
+                )
+
+    def training(self, names: Sequence[str], weights: Arrays, round_number: int) -> Errand:
+        request = Train.in_round(round_number, self._settings)
+        return Errand(names, request, weights, layout_of(weights))
+
+    def embedding(self, names: Sequence[str], weights: Arrays) -> Errand:
+        classes, width = len(self._settings.data.classes), self._task.layers.feature_width
+        answer: Layout = {
+            "means": ((classes, width), np.dtype(np.float32)),
+            "counts": ((classes,), np.dtype(np.int64)),
+        }
+        return Errand(names, Embed(), self._task.without_head(weights), answer)
+
+    def ask(self, errands: Iterable[Errand]) -> dict[str, Arrays]:
+        replies = self.grid.send_and_receive(self.messages(errands), timeout=self.timeout)
+        return dict(self.answers(replies))
+
+    def messages(self, errands: Iterable[Errand]) -> list[Message]:
+        """Begin an exchange, whose replies go to `answers`."""
+        self._sent = []
+        for errand in errands:
+            record = to_record(errand.arrays)  # one copy, however many members get it
+            for name in errand.names:
+                if name in self._nodes:
+                    message = self._message(self._nodes[name], errand.request, record)
+                    self._sent.append(_Sent(name, errand, message))
+        return [sent.message for sent in self._sent]
+
+    def answers(self, replies: Iterable[Message], step: str = "") -> Iterator[tuple[str, Arrays]]:
+        """The usable answers by member. The roster hears of every other member that was asked."""
+        waiting, total = self._sent, len(self._sent)
+        if step and total:
+            advance(step, 0, total)
+        for reply in replies:
+            # Not by sender: the SuperLink itself replies for a node that has gone.
+            answered = reply.metadata.reply_to_message_id
+            sent = next((s for s in waiting if s.message.metadata.message_id == answered), None)
+            if sent is None:
+                continue
+            waiting = [other for other in waiting if other is not sent]
+            answer = self._check(sent, reply)
+            if isinstance(answer, Failure):
+                self.roster.fail(sent.name, answer)
+            else:
+                self.roster.succeed(sent.name)
+                yield sent.name, answer
+            if step:
+                advance(step, total - len(waiting), total)
+        for sent in waiting:
+            self.roster.fail(sent.name, _LATE)
+
+    def _check(self, sent: _Sent, reply: Message) -> Arrays | Failure:
+        if reply.has_error():
+            return _failure_of(reply.error)
+        try:
+            arrays = checked_arrays(reply.content, sent.errand.answer)
+        except BadAnswerError as error:
+            return Failure(status="rejected", reason=str(error))
+        declared = self.roster.profiles[sent.name].counts
+        if isinstance(sent.errand.request, Embed) and tuple(arrays["counts"]) != declared:
+            return Failure(status="rejected", reason="sent other class counts than it declared")
+        return arrays
+
+    def _message(self, node: int, request: Request, arrays: ArrayRecord | None) -> Message:
+        content = pack(request, arrays)
+        content[TERMS] = ConfigRecord(
+            {
+                "protocol": PROTOCOL_VERSION,
+                "study": self._study_digest,
+                "deadline": self._settings.federation.deadline,
+            }
+        )
+        return Message(content, node, request.message_type, ttl=self.timeout)
+
+    def _wait_for_nodes(self) -> list[int]:
+        give_up = time.monotonic() + GRACE_SECONDS
+        while len(nodes := list(self.grid.get_node_ids())) < len(self.roster.names):
+            if time.monotonic() > give_up:
+                break
+            time.sleep(0.1)
+        return nodes
+
+    def _profile_in(self, reply: Message) -> Profile | None:
+        if reply.has_error():
+            return None
+        try:
+            profile = body_of(reply.content, Profile)
+        except BadAnswerError:
+            return None
+        expected = profile.name in self.roster.names and profile.name not in self._nodes
+        fits = len(profile.counts) == len(self._settings.data.classes)
+        return profile if expected and fits else None
+
+
+def _failure_of(error: Error) -> Failure:
+    """Our own words for an error. Of what a member wrote, only an exception's name is kept."""
+    name = error.reason or ""
+    if error.code == Fault.RAISED and name.isidentifier() and len(name) <= 60:
+        return Failure(status="absent", reason=f"raised {name}")
+    stopped = Failure(status="absent", reason=f"stopped with Flower's error code {error.code}")
+    return _FAULTS.get(error.code, stopped)

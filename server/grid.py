@@ -1,0 +1,63 @@
+"""A view of any Flower grid that hands over replies as they arrive."""
+
+import time
+from collections.abc import Iterable, Iterator
+
+from flwr.app import Message, RecordDict
+from flwr.proto.node_pb2 import NodeInfo
+from flwr.serverapp import Grid
+from flwr.supercore.run import Run
+
+_LONGEST_PAUSE = 1.0
+
+
+class StreamingGrid(Grid):
+    """Flower's own grids hold every reply until the last, which shows no progress and fills memory."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterator[Message]:
+        pending = {message_id for message_id in self.push_messages(list(messages)) if message_id}
+        started = time.monotonic()
+        while pending:
+            # Read the clock first: a reply that came in time is never lost to our own slowness.
+            waited = time.monotonic() - started
+            replies = list(self.pull_messages(sorted(pending)))
+            pending -= {reply.metadata.reply_to_message_id for reply in replies}
+            yield from replies
+            if not replies:
+                if timeout is not None and waited > timeout:
+                    return
+                time.sleep(min(_LONGEST_PAUSE, 0.02 + waited / 20))
+
+    def set_run(self, run: Run) -> None:
+        self._grid.set_run(run)
+
+    @property
+    def run(self) -> Run:
+        return self._grid.run
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        return self._grid.create_message(content, message_type, dst_node_id, group_id, ttl)
+
+    def get_node_ids(self) -> Iterable[int]:
+        return self._grid.get_node_ids()
+
+    def get_nodes(self) -> Iterable[NodeInfo]:
+        return self._grid.get_nodes()
+
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        return self._grid.push_messages(messages)
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        return self._grid.pull_messages(message_ids)

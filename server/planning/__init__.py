@@ -1,0 +1,1 @@
+"""Who trains in a later round, and how much each counts."""

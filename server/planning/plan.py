@@ -1,0 +1,77 @@
+"""Which groups train, and each member's weight in a round's average."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedtally.common.arrays import Floats, Integers, unit_vectors
+from fedtally.common.prototypes import Prototypes
+from fedtally.common.settings import TrainingSettings
+from fedtally.server.planning import selection
+from fedtally.server.report.model import Report
+
+EVERYONE = "all"
+
+
+@dataclass(frozen=True)
+class Team:
+    """Members that train one model, with what round one found out about each."""
+
+    label: str
+    prototypes: Prototypes
+    examples: Integers
+    shares: Floats
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.prototypes.names
+
+
+def teams_of(report: Report, prototypes: Prototypes, settings: TrainingSettings) -> list[Team]:
+    members = {member.name: member for member in report.members}
+    groups = [(group.label, group.members) for group in report.groups]
+    chosen = {"one": [(EVERYONE, prototypes.names)], "each": groups, "best": groups[:1]}
+    return [
+        Team(
+            label,
+            prototypes.of(names),
+            np.array([members[name].examples for name in names]),
+            np.array([members[name].share for name in names]),
+        )
+        for label, names in chosen[settings.groups]
+    ]
+
+
+def member_weights(team: Team, settings: TrainingSettings) -> Floats:
+    """Each member's expected weight in the average. Shares that are all 0 give way to sizes."""
+    by_size: Floats = team.examples / team.examples.sum()
+    by_share: Floats = team.shares / team.shares.sum() if team.shares.any() else by_size
+    weights = by_size if settings.weights == "size" else by_share
+    if settings.selection == "clustered-prototype":
+        return (1 - settings.share_blend) * weights + settings.share_blend * by_share
+    return weights
+
+
+def select(
+    team: Team,
+    weights: Floats,
+    updates: Floats,
+    settings: TrainingSettings,
+    rng: np.random.Generator,
+) -> Floats:
+    """This round's weights: 0 for a member that sits it out. `updates` are the members' latest."""
+    draws = settings.draws or math.ceil(len(team.names) / 2)
+    match settings.selection:
+        case "all":
+            return weights
+        case "multinomial":
+            scheme = selection.multinomial(weights, draws)
+        case "clustered-size":
+            scheme = selection.clustered_by_size(weights, draws)
+        case "clustered-update":
+            scheme = selection.clustered_by_similarity(weights, draws, updates)
+        case "clustered-prototype":
+            directions = unit_vectors(team.prototypes.means).reshape(len(team.names), -1)
+            scheme = selection.clustered_by_similarity(weights, draws, directions)
+    return selection.draw(scheme, rng)

@@ -1,0 +1,1 @@
+"""The report, and the views that are rendered from it."""

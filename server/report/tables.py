@@ -1,0 +1,47 @@
+"""The run's CSV files."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from typing import Final
+
+from fedtally.server.report.model import Report, RoundResult
+from fedtally.server.valuation.game import Game, all_coalitions
+
+MAX_MEMBERS_IN_COALITIONS: Final = 12
+
+_MEMBER_COLUMNS: Final = (
+    *("name", "status", "examples", "value", "share", "value_error"),
+    *("score_alone", "teacher_accuracy", "group", "reason"),
+)
+
+
+def contributions(report: Report) -> bytes:
+    rows = (
+        [*(getattr(m, column) for column in _MEMBER_COLUMNS), " ".join(f.kind for f in m.findings)]
+        for m in report.members
+    )
+    return _csv([*_MEMBER_COLUMNS, "findings"], rows)
+
+
+def coalitions(names: Sequence[str], scores: Game) -> bytes:
+    inside = all_coalitions(len(names))
+    rows = zip(inside.astype(int).tolist(), scores(inside).tolist(), strict=True)
+    return _csv([*names, "score"], ([*flags, score] for flags, score in rows))
+
+
+def history(results: Iterable[RoundResult]) -> bytes:
+    rows = ([r.round, r.group, r.accuracy, r.loss, len(r.weights), len(r.missed)] for r in results)
+    return _csv(["round", "group", "accuracy", "loss", "members", "missed"], rows)
+
+
+def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows([_inert(cell) for cell in row] for row in (header, *rows))
+    # Excel misreads accents without a byte-order mark, and scripts trip on a needless one.
+    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+
+
+def _inert(cell: object) -> object:
+    """Stop a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell

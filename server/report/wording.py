@@ -1,0 +1,24 @@
+"""Figures and lists as people read them."""
+
+from collections.abc import Sequence
+
+
+def percent(part: float | None) -> str:
+    if part is None:
+        return "\N{EN DASH}"
+    return "<0.1%" if 0 < part < 0.0005 else f"{part:.1%}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listing(words: Sequence[str], most: int = 6) -> str:
+    """A, B and C. A long list ends in a count."""
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1} others"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def group_title(label: str) -> str:
+    return "Everyone" if label == "all" else label.replace("-", " ").capitalize()

@@ -1,0 +1,106 @@
+"""The later rounds: FedAvg by the report's answers. A round is state in, state out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedtally.common.arrays import Arrays, Floats
+from fedtally.common.errors import RunError
+from fedtally.common.features import class_means, evaluate
+from fedtally.common.prototypes import Prototypes
+from fedtally.common.seeds import generator
+from fedtally.server.aggregate import average
+from fedtally.server.coordinator import Coordinator
+from fedtally.server.planning.plan import Team, member_weights, select
+from fedtally.server.report.model import RoundResult
+from fedtally.server.state import RunState
+from fedtally.server.valuation.space import PrototypeGame, value_members
+
+# Angles between updates are measured on a sample of the weights, which keeps checkpoints small.
+_UPDATE_SAMPLE = 2**14
+
+
+def play_round(coordinator: Coordinator, teams: Sequence[Team], state: RunState) -> RunState:
+    settings, federation, number = coordinator.settings, coordinator.federation, state.round + 1
+    # Before the first round there is no trained model to score with, and round one's shares stand.
+    if settings.training.weights == "dynamic" and state.round > 0:
+        teams = _rescored(coordinator, teams, state)
+
+    eligible: list[str] = []
+    chosen: dict[str, dict[str, float]] = {}
+    for team in teams:
+        weights = member_weights(team, settings.training)
+        rng = generator(settings.seed, "selection", number, team.label)
+        drawn = select(team, weights, _updates_of(team, state), settings.training, rng)
+        eligible += _positive(team, weights)
+        chosen[team.label] = _positive(team, drawn)
+
+    trained = federation.ask(
+        federation.training(list(chosen[label]), state.models[label], number) for label in chosen
+    )
+    federation.roster.require_quorum(eligible)
+
+    models, updates, history = dict(state.models), dict(state.updates), list(state.history)
+    for label, asked in chosen.items():
+        answers = {name: trained[name] for name in asked if name in trained}
+        if settings.training.selection == "clustered-update":
+            updates |= {n: _update(coordinator, models[label], m) for n, m in answers.items()}
+        if answers:
+            models[label] = average(answers, asked)
+        history.append(_result(coordinator, number, label, models[label], asked))
+    return RunState(number, models, updates, tuple(history))
+
+
+def _rescored(coordinator: Coordinator, teams: Sequence[Team], state: RunState) -> list[Team]:
+    """The teams with shares scored anew, each under its own current model."""
+    settings, federation = coordinator.settings, coordinator.federation
+    answers = federation.ask(federation.embedding(t.names, state.models[t.label]) for t in teams)
+    rescored = []
+    for team in teams:
+        shares = np.zeros(len(team.names))
+        if answered := {name: answers[name] for name in team.names if name in answers}:
+            means = class_means(coordinator.task, state.models[team.label], coordinator.validation)
+            prototypes = Prototypes.collect(answered)
+            rng = generator(settings.seed, "shapley", state.round, team.label)
+            valuation = value_members(PrototypeGame(prototypes, means), settings.valuation, rng)
+            shares[[team.names.index(name) for name in prototypes.names]] = valuation.shares
+        rescored.append(replace(team, shares=shares))
+    return rescored
+
+
+def _positive(team: Team, weights: Floats) -> dict[str, float]:
+    return {name: w for name, w in zip(team.names, weights.tolist(), strict=True) if w > 0}
+
+
+def _update(coordinator: Coordinator, before: Arrays, after: Arrays) -> Floats:
+    change = np.concatenate([(after[k] - before[k]).ravel() for k in coordinator.task.trainable])
+    if len(change) <= _UPDATE_SAMPLE:
+        return change
+    rng = generator(coordinator.settings.seed, "update sample")
+    return rng.choice(change, _UPDATE_SAMPLE, replace=False)
+
+
+def _updates_of(team: Team, state: RunState) -> Floats:
+    """A row a member, with zeros for one that has not trained yet."""
+    none_yet = np.zeros_like(next(iter(state.updates.values()), np.zeros(1)))
+    return np.array([state.updates.get(name, none_yet) for name in team.names], dtype=np.float64)
+
+
+def _result(
+    coordinator: Coordinator, number: int, label: str, model: Arrays, asked: dict[str, float]
+) -> RoundResult:
+    accuracy, loss = evaluate(coordinator.task, model, coordinator.test or coordinator.validation)
+    if not math.isfinite(loss):
+        raise RunError(f"The model diverged in round {number}. Lower training.learning-rate.")
+    failures = coordinator.federation.roster.failures
+    answered = {name: weight for name, weight in asked.items() if name not in failures}
+    return RoundResult(
+        round=number,
+        group=label,
+        accuracy=accuracy,
+        loss=loss,
+        weights={name: weight / sum(answered.values()) for name, weight in answered.items()},
+        missed={name: failures[name] for name in asked if name in failures},
+    )

@@ -1,0 +1,193 @@
+"""The run folder. Everything in it is JSON, CSV, HTML or safetensors."""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file, save
+
+from fedtally.common.arrays import Arrays
+from fedtally.common.errors import InputError
+from fedtally.common.files import write_atomically
+from fedtally.common.prototypes import Prototypes
+from fedtally.server.evidence import Evidence, Minutes
+from fedtally.server.manifest import RUN_FORMAT, Manifest
+from fedtally.server.report import tables
+from fedtally.server.report.model import Report, RoundResult
+from fedtally.server.state import RunState
+from fedtally.server.valuation.space import PrototypeGame
+
+_CONTENTS: Final = (
+    *("run.json", "report.json", "report.html"),
+    *("contributions.csv", "coalitions.csv", "history.csv"),
+    *("evidence", "checkpoints", "models"),
+)
+
+
+class _CheckpointNotes(BaseModel):
+    round: int
+    history: tuple[RoundResult, ...]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def events(self) -> Path:
+        return self.path / "logs" / "events.jsonl"
+
+    @property
+    def page(self) -> Path:
+        return self.path / "report.html"
+
+    def holds_a_run(self) -> bool:
+        return any((self.path / name).exists() for name in _CONTENTS)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second command out. The lock ends with this process, however that ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            raise InputError(f"{self.path}: can't be a run folder: {error.strerror}.") from error
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise InputError(
+                    f"{self.path}: another command is running here. Stop it or wait for it."
+                ) from error
+            yield
+        finally:
+            os.close(descriptor)
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        self._write_json("run.json", manifest)
+
+    def manifest(self) -> Manifest:
+        path = self.path / "run.json"
+        if not path.is_file():
+            raise InputError(f"{self.path}: there is no run here to resume. Leave out --resume.")
+        with _reading(path):
+            stored = json.loads(path.read_bytes())
+            if stored["format"] > RUN_FORMAT:
+                raise InputError(f"{path}: a newer fedtally wrote this run. Upgrade fedtally.")
+            return Manifest.model_validate(stored)
+
+    def teacher_path(self, name: str) -> Path:
+        """Readable, and safe whatever the name holds."""
+        readable = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "member"
+        unique = hashlib.sha256(name.encode()).hexdigest()[:12]
+        return self.path / "evidence" / "teachers" / f"{readable}-{unique}.safetensors"
+
+    def save_teacher(self, name: str, weights: Arrays) -> None:
+        write_atomically(self.teacher_path(name), save(weights))
+
+    def save_evidence(self, evidence: Evidence, student: Arrays) -> None:
+        arrays: Arrays = {
+            "means": evidence.prototypes.means,
+            "counts": evidence.prototypes.counts,
+            "validation-means": evidence.validation_means,
+        }
+        write_atomically(self.path / "evidence/student.safetensors", save(student))
+        write_atomically(self.path / "evidence/prototypes.safetensors", save(arrays))
+        self._write_json("evidence/minutes.json", evidence.minutes)  # last: it marks them complete
+
+    def has_evidence(self) -> bool:
+        return (self.path / "evidence/minutes.json").exists()
+
+    def evidence(self) -> Evidence:
+        with _reading(self.path / "evidence"):
+            minutes = Minutes.model_validate_json(
+                (self.path / "evidence/minutes.json").read_bytes()
+            )
+            arrays = load_file(self.path / "evidence/prototypes.safetensors")
+            prototypes = Prototypes(tuple(minutes.profiles), arrays["means"], arrays["counts"])
+            return Evidence(minutes, prototypes, arrays["validation-means"])
+
+    def student(self) -> Arrays:
+        with _reading(path := self.path / "evidence/student.safetensors"):
+            return load_file(path)
+
+    def save_coalitions(self, evidence: Evidence) -> None:
+        names = evidence.prototypes.names
+        if len(names) <= tables.MAX_MEMBERS_IN_COALITIONS:
+            scores = PrototypeGame(evidence.prototypes, evidence.validation_means)
+            write_atomically(self.path / "coalitions.csv", tables.coalitions(names, scores))
+
+    def save_report(self, report: Report, page: str) -> None:
+        write_atomically(self.path / "contributions.csv", tables.contributions(report))
+        write_atomically(self.page, page)
+        self._write_json("report.json", report)  # last: it marks the other views complete
+
+    def has_report(self) -> bool:
+        return (self.path / "report.json").exists()
+
+    def report(self) -> Report:
+        with _reading(path := self.path / "report.json"):
+            return Report.model_validate_json(path.read_bytes())
+
+    def save_checkpoint(self, state: RunState) -> None:
+        """One file, so that a round is saved whole or not at all. It replaces the one before."""
+        arrays = {f"update/{name}": update for name, update in state.updates.items()}
+        for label, model in state.models.items():
+            arrays |= {f"model/{label}/{key}": array for key, array in model.items()}
+        notes = _CheckpointNotes(round=state.round, history=state.history).model_dump_json()
+        earlier = self._checkpoints()
+        path = self.path / "checkpoints" / f"round-{state.round:06}.safetensors"
+        write_atomically(path, save(arrays, {"notes": notes}))
+        for checkpoint in earlier:
+            checkpoint.unlink()
+        self.save_history(state)
+
+    def checkpoint(self) -> RunState | None:
+        if not (saved := self._checkpoints()):
+            return None
+        models: dict[str, Arrays] = {}
+        updates: Arrays = {}
+        with _reading(saved[-1]), safe_open(saved[-1], "numpy") as file:
+            notes = _CheckpointNotes.model_validate_json(file.metadata()["notes"])
+            for stored in file.offset_keys():
+                kind, name = stored.split("/", 1)
+                if kind == "update":
+                    updates[name] = file.get_tensor(stored)
+                else:
+                    label, key = name.split("/", 1)
+                    models.setdefault(label, {})[key] = file.get_tensor(stored)
+        return RunState(notes.round, models, updates, notes.history)
+
+    def save_history(self, state: RunState) -> None:
+        write_atomically(self.path / "history.csv", tables.history(state.history))
+
+    def save_model(self, label: str, weights: Arrays) -> str:
+        """Returns the file's path within the run folder."""
+        name = f"models/{label}.safetensors"
+        write_atomically(self.path / name, save(weights, {"format": "pt"}))
+        return name
+
+    def _checkpoints(self) -> list[Path]:
+        return sorted(self.path.glob("checkpoints/round-*.safetensors"))
+
+    def _write_json(self, name: str, content: BaseModel) -> None:
+        write_atomically(self.path / name, content.model_dump_json(indent=2) + "\n")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, TypeError, ValueError, SafetensorError) as error:
+        raise InputError(
+            f"{path}: this part of the run is missing or damaged. Restore it, or start a new run."
+        ) from error

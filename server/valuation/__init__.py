@@ -1,0 +1,1 @@
+"""From prototypes to the scores of coalitions, and from those to Shapley values."""

@@ -1,0 +1,32 @@
+"""Games, which always score coalitions in batches."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fedtally.common.arrays import Booleans, Floats, Integers
+
+Game = Callable[[Booleans], Floats]
+"""From a matrix with a row a coalition and a column a member, to each coalition's worth."""
+
+_ROWS_A_BATCH = 2**15
+
+
+def coalitions_of(numbers: Integers, members: int) -> Booleans:
+    """The coalitions that hold member i when bit i of their number is set."""
+    return (numbers[:, None] >> np.arange(members) & 1).astype(bool)
+
+
+def all_coalitions(members: int) -> Booleans:
+    return coalitions_of(np.arange(2**members), members)
+
+
+def score_numbered(game: Game, numbers: Integers, members: int) -> Floats:
+    batches = np.split(numbers, range(_ROWS_A_BATCH, len(numbers), _ROWS_A_BATCH))
+    return np.concatenate([game(coalitions_of(batch, members)) for batch in batches])
+
+
+def ends_of(game: Game, members: int) -> tuple[float, float]:
+    """The worth of nobody and of everybody."""
+    nobody, everybody = game(np.array([[False] * members, [True] * members]))
+    return float(nobody), float(everybody)
