@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import cast
 
+import numpy as np
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
@@ -13,7 +14,7 @@ from fedtally.client.site import Site
 from fedtally.common.errors import InputError
 from fedtally.common.job import JOB_KEY, Job
 from fedtally.common.protocol import TERMS, arrays_of, body_of, pack, to_record
-from fedtally.common.requests import PROTOCOL_VERSION, Fault, Train
+from fedtally.common.requests import PROTOCOL_VERSION, Fault, Name, Train
 
 log = logging.getLogger(__name__)
 
@@ -49,17 +50,23 @@ def time_allowed(message: Message) -> float:
     return cast(float, message.content.config_records[TERMS]["deadline"])
 
 
-app = ClientApp(mods=[guard])
+app = ClientApp()
 
 
-@app.query("hello")
+@app.query("name")
+def roll_call(message: Message, context: Context) -> Message:
+    return Message(pack(Name(name=site_of(context).name)), reply_to=message)
+
+
+@app.query("hello", mods=[guard])
 def hello(message: Message, context: Context) -> Message:
     with deadline(time_allowed(message)):
         profile = site_of(context).profile()
-    return Message(pack(profile), reply_to=message)
+    arrays = {"examples": np.array(profile.examples), "counts": np.array(profile.counts)}
+    return Message(pack(arrays=to_record(arrays)), reply_to=message)
 
 
-@app.train()
+@app.train(mods=[guard])
 def train(message: Message, context: Context) -> Message:
     from fedtally.client import participant
 
@@ -69,7 +76,7 @@ def train(message: Message, context: Context) -> Message:
     return Message(pack(arrays=to_record(weights)), reply_to=message)
 
 
-@app.evaluate()
+@app.evaluate(mods=[guard])
 def embed(message: Message, context: Context) -> Message:
     from fedtally.client import participant
 

@@ -1,4 +1,4 @@
-"""A member's own deadline. Flower never interrupts a ClientApp, so a hung one would block others."""
+"""A member's own deadline. Flower never interrupts a ClientApp, so a hung one blocks its node."""
 
 import signal
 import threading

@@ -26,4 +26,4 @@ class Site:
     def profile(self) -> Profile:
         counts = self.examples.class_counts()
         shown = np.where(counts >= self.study.settings.privacy.min_class_size, counts, 0)
-        return Profile(name=self.name, examples=len(self.examples), counts=tuple(shown.tolist()))
+        return Profile(examples=len(self.examples), counts=tuple(shown.tolist()))

@@ -19,8 +19,18 @@ class Request(Payload):
     message_type: ClassVar[str]
 
 
+class RollCall(Request):
+    """Answered with a `Name`. Simulated nodes have no registered name, so they are asked."""
+
+    message_type = "query.name"
+
+
+class Name(Payload):
+    name: str
+
+
 class Hello(Request):
-    """Answered with a `Profile`."""
+    """Answered with the arrays of a `Profile`."""
 
     message_type = "query.hello"
 
@@ -58,7 +68,6 @@ class Embed(Request):
 
 
 class Profile(Payload):
-    name: str
     examples: int = Field(gt=0, le=MAX_MEMBER_EXAMPLES)
     counts: tuple[NonNegativeInt, ...]
     """Examples of each class, with 0 for a class that the member withholds."""

@@ -44,7 +44,7 @@ class DataSettings(Section):
     input: InputKind
     """Images reach the model as floats in [0, 1], features as they are."""
     shape: tuple[PositiveInt, ...] = Field(min_length=1)
-    """One example's shape; for images, channels, height and width. Image files are resized to it."""
+    """One example's shape: for images, channels, height and width. Files are resized to it."""
     validation: str = ""
     """The validation set, relative to this file. Members never see it."""
     test: str = ""
@@ -70,7 +70,7 @@ class ModelSettings(Section):
     name: str = "mlp"
     """mlp, cnn, resnet18, or task:FUNCTION for a function in task.py that returns an nn.Module."""
     taps: tuple[str, ...] = ()
-    """Layers whose outputs the student learns from. Empty: the last one with weights before the head."""
+    """Layers whose outputs the student learns. Empty: the last with weights before the head."""
 
     @field_validator("name")
     @classmethod
@@ -162,7 +162,7 @@ class GroupSettings(Section):
     """The game that decides who should train together."""
 
     benefit: Literal["size", "quality"] = "quality"
-    """Count a group's examples as they are, or discounted by the group's score."""
+    """Count each member's examples as they are, or scaled by its value against the best."""
     order: Literal["utility", "pareto"] = "pareto"
     """Merge or split when total utility rises, or only when no member loses as well."""
     benefit_goes_to: Literal["each-member", "group"] = "each-member"
@@ -217,7 +217,7 @@ class Settings(Section):
 
     def by_key(self) -> dict[str, Any]:
         """Every setting under its dotted key."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for name, value in self.model_dump(mode="json").items():
             if isinstance(value, dict):
                 flat |= {f"{name}.{key}": inner for key, inner in value.items()}

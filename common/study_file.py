@@ -21,7 +21,7 @@ Overrides = dict[str, Any]
 
 def setting_fields(section: type[Section] = Settings, prefix: str = "") -> dict[str, FieldInfo]:
     """Every setting's definition under its dotted key."""
-    fields = {}
+    fields: dict[str, FieldInfo] = {}
     for field in section.model_fields.values():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             fields |= setting_fields(field.annotation, f"{field.alias}.")
@@ -31,7 +31,7 @@ def setting_fields(section: type[Section] = Settings, prefix: str = "") -> dict[
 
 
 def parse_overrides(assignments: Iterable[str], flag: str = "--set") -> Overrides:
-    """Turn `KEY=VALUE` words, each with a TOML value or a bare word, into settings by dotted key."""
+    """Settings by dotted key, from `KEY=VALUE` words with a TOML value or a bare word."""
     overrides = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))

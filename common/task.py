@@ -83,7 +83,7 @@ def load_task(study: Study) -> Task:
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
         raise InputError(
             f"{path}{''.join(lines[-1:])}: the model {name} can't be built and run on float32 "
-            f"inputs of shape {['N', *data.shape]}: {type(error).__name__}: {error}"
+            f"inputs of shape {[2, *data.shape]}: {type(error).__name__}: {error}"
         ) from error
     return Task(factory, data.shape, layers, trainable, best_device())
 

@@ -78,7 +78,7 @@ def _listening(port: int) -> bool:
 
 
 def _write_app(home: Path, job: Job) -> Path:
-    """A Flower app that only names the installed components, so no file of the user's is bundled."""
+    """A Flower app that only names the installed components, so it bundles no user's file."""
     app = {
         "publisher": "fedtally",
         "components": {

@@ -4,10 +4,11 @@ from importlib.metadata import version
 
 import numpy as np
 
+from fedtally.common.arrays import Floats
 from fedtally.common.seeds import generator
-from fedtally.common.settings import Settings
+from fedtally.common.settings import GroupSettings
 from fedtally.common.study import Study
-from fedtally.server.coalitions.game import GroupGame, quality_by_score
+from fedtally.server.coalitions.game import GroupGame
 from fedtally.server.coalitions.merge_split import Group, merge_and_split
 from fedtally.server.evidence import Evidence
 from fedtally.server.report import model
@@ -21,7 +22,7 @@ def assess(evidence: Evidence, study: Study) -> model.Report:
     scores = PrototypeGame(evidence.prototypes, evidence.validation_means)
     valuation = value_members(scores, settings.valuation, generator(settings.seed, "shapley"))
     alone = scores(np.eye(len(names), dtype=bool))
-    groups, formation = _form_groups(evidence, scores, settings)
+    groups, formation = _form_groups(evidence, scores, valuation.values, settings.groups)
     group_of = {name: group.label for group in groups for name in group.members}
 
     scored = [
@@ -69,14 +70,12 @@ def assess(evidence: Evidence, study: Study) -> model.Report:
 
 
 def _form_groups(
-    evidence: Evidence, scores: PrototypeGame, settings: Settings
+    evidence: Evidence, scores: PrototypeGame, values: Floats, rules: GroupSettings
 ) -> tuple[tuple[model.Group, ...], model.Formation]:
     """The groups, the one with the best model first, and how they came about."""
-    names, rules = evidence.prototypes.names, settings.groups
+    names = evidence.prototypes.names
     examples = np.array([profile.examples for profile in evidence.minutes.profiles.values()])
-    by_quality = rules.benefit == "quality"
-    quality = quality_by_score(scores, len(names), settings.valuation) if by_quality else None
-    game = GroupGame(examples, rules, quality)
+    game = GroupGame.of(examples, values, rules)
     partition = merge_and_split(game, len(names), rules.order)
 
     def named(group: Group) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from typing import Final
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message
 from flwr.serverapp import Grid
+from pydantic import ValidationError
 
 from fedtally.common.arrays import Arrays, Layout, layout_of
 from fedtally.common.job import Job
@@ -20,7 +21,17 @@ from fedtally.common.protocol import (
     pack,
     to_record,
 )
-from fedtally.common.requests import PROTOCOL_VERSION, Embed, Fault, Hello, Profile, Request, Train
+from fedtally.common.requests import (
+    PROTOCOL_VERSION,
+    Embed,
+    Fault,
+    Hello,
+    Name,
+    Profile,
+    Request,
+    RollCall,
+    Train,
+)
 from fedtally.common.task import Task
 from fedtally.server.grid import StreamingGrid
 from fedtally.server.roster import Failure, Roster
@@ -28,6 +39,7 @@ from fedtally.server.roster import Failure, Roster
 # A member times only its own work. This covers starting its process and moving its messages.
 GRACE_SECONDS = 120.0
 
+_COUNT: Final = np.dtype(np.int64)
 _LATE: Final = Failure(status="absent", reason="did not answer by its deadline")
 _FAULTS: Final[dict[int, Failure]] = {
     Fault.LATE: _LATE,
@@ -58,7 +70,7 @@ class Federation:
     def __init__(self, grid: Grid, job: Job, task: Task) -> None:
         self.grid = StreamingGrid(grid)
         self._settings, self._study_digest = job.study.settings, job.study.digest
-        self._task = task
+        self._task, self._classes = task, len(self._settings.data.classes)
         self.roster = Roster(job.sites, self._settings.federation.quorum)
         self.timeout = job.turns * self._settings.federation.deadline + GRACE_SECONDS
         self._nodes: dict[str, int] = {}
@@ -66,29 +78,27 @@ class Federation:
 
     def greet(self) -> None:
         """Learn which node is which member, and what each holds."""
-        hellos = [self._message(node, Hello(), None) for node in self._wait_for_nodes()]
-        step, total = "Greeting the members", len(self.roster.names)
-        advance(step, 0, total)
-        for done, reply in enumerate(self.grid.send_and_receive(hellos, timeout=self.timeout), 1):
-            advance(step, done, total)
-            if (profile := self._profile_in(reply)) is not None:
-                self._nodes[profile.name] = reply.metadata.src_node_id
-                self.roster.profiles[profile.name] = profile
-        for name in self.roster.names:
-            if name not in self._nodes:
-                self.roster.fail(
-                    name, Failure(status="absent", reason="did not answer the greeting")
+        advance(step := "Greeting the members", 0, len(self.roster.names))
+        self._call_the_roll()
+        answer: Layout = {"examples": ((), _COUNT), "counts": ((self._classes,), _COUNT)}
+        hellos = self.messages([Errand(self.roster.names, Hello(), {}, answer)])
+        replies = self.grid.send_and_receive(hellos, timeout=self.timeout)
+        for name, arrays in self.answers(replies, step):
+            try:
+                self.roster.profiles[name] = Profile(
+                    examples=arrays["examples"].item(), counts=tuple(arrays["counts"].tolist())
                 )
+            except ValidationError:
+                self.roster.fail(name, Failure(status="rejected", reason="sent impossible counts"))
 
     def training(self, names: Sequence[str], weights: Arrays, round_number: int) -> Errand:
         request = Train.in_round(round_number, self._settings)
         return Errand(names, request, weights, layout_of(weights))
 
     def embedding(self, names: Sequence[str], weights: Arrays) -> Errand:
-        classes, width = len(self._settings.data.classes), self._task.layers.feature_width
         answer: Layout = {
-            "means": ((classes, width), np.dtype(np.float32)),
-            "counts": ((classes,), np.dtype(np.int64)),
+            "means": ((self._classes, self._task.layers.feature_width), np.dtype(np.float32)),
+            "counts": ((self._classes,), _COUNT),
         }
         return Errand(names, Embed(), self._task.without_head(weights), answer)
 
@@ -102,7 +112,9 @@ class Federation:
         for errand in errands:
             record = to_record(errand.arrays)  # one copy, however many members get it
             for name in errand.names:
-                if name in self._nodes:
+                if name not in self._nodes:
+                    self.roster.fail(name, Failure(status="absent", reason="is not connected"))
+                elif name in self.roster.profiles or isinstance(errand.request, Hello):
                     message = self._message(self._nodes[name], errand.request, record)
                     self._sent.append(_Sent(name, errand, message))
         return [sent.message for sent in self._sent]
@@ -137,12 +149,12 @@ class Federation:
             arrays = checked_arrays(reply.content, sent.errand.answer)
         except BadAnswerError as error:
             return Failure(status="rejected", reason=str(error))
-        declared = self.roster.profiles[sent.name].counts
-        if isinstance(sent.errand.request, Embed) and tuple(arrays["counts"]) != declared:
+        is_embedding = isinstance(sent.errand.request, Embed)
+        if is_embedding and tuple(arrays["counts"]) != self.roster.profiles[sent.name].counts:
             return Failure(status="rejected", reason="sent other class counts than it declared")
         return arrays
 
-    def _message(self, node: int, request: Request, arrays: ArrayRecord | None) -> Message:
+    def _message(self, node: int, request: Request, arrays: ArrayRecord) -> Message:
         content = pack(request, arrays)
         content[TERMS] = ConfigRecord(
             {
@@ -153,24 +165,16 @@ class Federation:
         )
         return Message(content, node, request.message_type, ttl=self.timeout)
 
-    def _wait_for_nodes(self) -> list[int]:
+    def _call_the_roll(self) -> None:
         give_up = time.monotonic() + GRACE_SECONDS
         while len(nodes := list(self.grid.get_node_ids())) < len(self.roster.names):
             if time.monotonic() > give_up:
                 break
             time.sleep(0.1)
-        return nodes
-
-    def _profile_in(self, reply: Message) -> Profile | None:
-        if reply.has_error():
-            return None
-        try:
-            profile = body_of(reply.content, Profile)
-        except BadAnswerError:
-            return None
-        expected = profile.name in self.roster.names and profile.name not in self._nodes
-        fits = len(profile.counts) == len(self._settings.data.classes)
-        return profile if expected and fits else None
+        calls = [self._message(node, RollCall(), ArrayRecord()) for node in nodes]
+        for reply in self.grid.send_and_receive(calls, timeout=self.timeout):
+            if reply.has_content():
+                self._nodes[body_of(reply.content, Name).name] = reply.metadata.src_node_id
 
 
 def _failure_of(error: Error) -> Failure:

@@ -12,7 +12,7 @@ _LONGEST_PAUSE = 1.0
 
 
 class StreamingGrid(Grid):
-    """Flower's own grids hold every reply until the last, which shows no progress and fills memory."""
+    """Flower's grids hold every reply until the last, which hides progress and fills memory."""
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid

@@ -86,7 +86,7 @@ def _load(path: Path, split: str) -> tuple[str, NDArray[Any], NDArray[Any]]:
         raise InputError(f"{path}: {names[0]!r} must hold numbers, with a row for each example.")
     if len(inputs) != len(labels):
         raise InputError(
-            f"{path}: {len(inputs):,} examples and {len(labels):,} labels. Save one label an example."
+            f"{path}: {len(inputs):,} examples and {len(labels):,} labels. The two must match."
         )
     return names[0].lower(), inputs, labels
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from dataclasses import asdict
 from pathlib import Path
 
 from fedtally.common.datasets.reader import describe_examples
@@ -43,7 +44,7 @@ def create_study(folder: Path, validation: Path, test: Path | None, model: str |
             f"{validation}: a study needs 2 to {MAX_CLASSES:,} classes, and its labels make "
             f"{len(found.classes):,}. Give a validation set with examples of every class."
         )
-    data = {"classes": found.classes, "input": found.input, "shape": found.shape}
+    data = asdict(found)
     for key, path in (("validation", validation), ("test", test)):
         if path:
             data[key] = os.path.relpath(path.resolve(), folder.resolve())

@@ -36,7 +36,7 @@ def fedtally(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """What each member's data is worth, and who should train together, after one federated round."""
+    """What each member's data is worth, and who should train together, after one round."""
 
 
 @app.command()
@@ -47,7 +47,7 @@ def demo(
     ] = None,
     runtime: RuntimeOption = Runtime.flower,
 ) -> None:
-    """Run a study of handwritten digits, in which one member has wrong labels and one few classes."""
+    """Run a study of digits, in which one member has wrong labels and one has few classes."""
     with command():
         from fedtally.cli.demo import write_demo
         from fedtally.cli.simulate import simulate_and_show

@@ -53,7 +53,7 @@ def simulate_and_show(
 def _members_table(report: Report) -> Table:
     table = Table(box=box.SIMPLE_HEAD)
     table.add_column("Member", overflow="fold")
-    for heading in ("Share", "Examples", "Accuracy alone", "Group"):
+    for heading in ("Share", "Examples", "Accuracy\nalone", "Group"):
         table.add_column(heading, justify="right")
     table.add_column("Notes", overflow="fold")
     for member in report.ranked:

@@ -16,7 +16,7 @@ class VectorProjectors(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         by_model = features.transpose(0, 1)
         projected = torch.baddbmm(self.bias, by_model.flatten(1, -2), self.weight)
-        return projected.unflatten(1, by_model.shape[1:-1]).transpose(0, 1)
+        return torch.unflatten(projected, 1, by_model.shape[1:-1]).transpose(0, 1)
 
 
 class MapProjectors(nn.Module):
@@ -32,8 +32,8 @@ class MapProjectors(nn.Module):
         )
 
     def forward(self, maps: Tensor) -> Tensor:
-        projected: Tensor = self.convolutions(maps.flatten(1, 2))
-        return projected.unflatten(1, (maps.shape[1], -1))
+        projected = self.convolutions(maps.flatten(1, 2))
+        return torch.unflatten(projected, 1, (maps.shape[1], -1))
 
 
 class Alignment(nn.Module):

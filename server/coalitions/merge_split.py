@@ -1,8 +1,8 @@
 """Merge-and-split: from everyone alone to a partition that no merge or split improves."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, combinations
+from itertools import combinations
 from typing import Final, Literal
 
 import numpy as np
@@ -48,7 +48,7 @@ class Partition:
 
 
 def merge_and_split(game: Game, members: int, order: Order) -> Partition:
-    """Take the allowed move with the largest gain, until none is left."""
+    """Take the best allowed split or smallest merge, again and again, until none is left."""
     search = _Search(game, members, order)
     groups = [Group([member]) for member in range(members)]
     search.score(groups)
@@ -82,8 +82,15 @@ class _Search:
         for group in groups:
             if group not in self._splits:
                 self._splits[group] = self._moves([((group,), p) for p in self._parts_of(group)])
-        merges = [(merged, (Group().union(*merged),)) for merged in _merges_of(groups)]
-        moves = chain(self._moves(merges), *(self._splits[group] for group in groups))
+        moves = [move for group in groups for move in self._splits[group]]
+        # Fewest groups first. In one great merge a harmful member would slip in with the rest, who
+        # all gain, and under Pareto's order it could never be made to leave.
+        count = len(groups)
+        for size in range(2, count + 1) if count <= EXHAUSTIVE_UP_TO else (2, count):
+            merges = combinations(groups, size)
+            moves += self._moves([(merged, (Group().union(*merged),)) for merged in merges])
+            if moves:
+                break
         return max(moves, key=lambda move: move.gain, default=None)
 
     def _moves(self, changes: list[tuple[tuple[Group, ...], tuple[Group, ...]]]) -> list[Move]:
@@ -109,7 +116,7 @@ class _Search:
         return [alone, *((group - leaver, leaver) for leaver in alone)]
 
     def _best_parts(self, group: Group) -> tuple[Group, ...]:
-        """The best partition of `group` into parts that would agree, by a programme over subsets."""
+        """The best partition of `group` into parts that would agree, by dynamic programming."""
         subsets = [Group()]
         for member in sorted(group):
             subsets += [subset | {member} for subset in subsets]
@@ -118,7 +125,7 @@ class _Search:
             self._utility[subset] if subset and self._agreed([group], [subset]) else -np.inf
             for subset in subsets
         ]
-        best, first_part = [0.0] + worth[1:], list(range(len(subsets)))
+        best, first_part = [0.0, *worth[1:]], list(range(len(subsets)))
         for whole in range(1, len(subsets)):
             lowest = whole & -whole
             companions = others = whole ^ lowest
@@ -132,9 +139,3 @@ class _Search:
             parts.append(subsets[first_part[left]])
             left ^= first_part[left]
         return tuple(parts)
-
-
-def _merges_of(groups: Sequence[Group]) -> Iterator[tuple[Group, ...]]:
-    count = len(groups)
-    for size in range(2, count + 1) if count <= EXHAUSTIVE_UP_TO else (2, count):
-        yield from combinations(groups, size)

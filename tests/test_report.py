@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+from fedtally.server.report.model import Report
+from fedtally.server.report.verdict import verdict
+from fedtally.server.report.wording import listing
+from fedtally.server.valuation.shapley import exact_shapley
+from tests.consortium import FAULTY_TASK, Consortium, Run, blobs, fedtally, read_csv
+
+ODD_NAMES = ["St. Mary's <Nord>", "=SUM(A1)", "Zürich", "$x_1$", "[bold]:smile:", "<img src=x>"]
+CLASSES = np.array(["<b>one<b>", "@two", "{{ three }}"])
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    made = Consortium.create(tmp_path_factory.mktemp("report"), FAULTY_TASK)
+    for seed, name in enumerate(ODD_NAMES, 10):
+        made.add(name, **blobs(40, seed))
+    made.add("wrong", **blobs(40, 6, wrong=0.9))
+    made.add("narrow", **blobs(20, 7, classes=(0,)))
+    made.add_marked("raises", 1001)
+    for path in made.root.rglob("*.npz"):
+        data = dict(np.load(path))
+        np.savez(path, features=data["features"], labels=CLASSES[data["labels"]])
+    (made.study / "study.toml").unlink()
+    fedtally(
+        "init", made.study, "--validation", made.root / "validation.npz", "--model", "task:net"
+    )
+    result = made.attempt(settings={"valuation.utility": "linear", "training.groups": "each"})
+    return Run(made.root / "run"), result.stdout
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    executable = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=executable)
+
+
+def answers(report):
+    return {answer.question: answer.text for answer in verdict(Report.model_validate(report))}
+
+
+def test_report_json_keeps_the_contract(finished):
+    run, _ = finished
+    assert (run.report["schema_version"], run.report["method"]) == (1, "space")
+    for member in run.report["members"]:
+        assert {"name", "status", "examples", "value", "share", "interval", "findings"} <= set(
+            member
+        )
+    grouped = sorted(name for group in run.report["groups"] for name in group["members"])
+    assert grouped == sorted(set(run.members) - {"raises"})
+    [finding] = run.members["narrow"]["findings"]
+    assert (finding["kind"], finding["classes"]) == ("missing-classes", ["@two", "{{ three }}"])
+
+
+def test_the_values_can_be_recomputed_from_coalitions_csv(finished):
+    run, _ = finished
+    rows = read_csv(run.path / "coalitions.csv")
+    *names, last = rows[0]
+    scores = {tuple(row[name] == "1" for name in names): float(row["score"]) for row in rows}
+    assert (last, len(scores)) == ("score", 2**11)
+    values = exact_shapley(
+        lambda inside: np.array([scores[tuple(row)] for row in inside]), 11
+    ).values
+    assert values == pytest.approx([run.members[name.removeprefix("'")]["value"] for name in names])
+
+
+def test_names_stay_text_in_json_cells_and_the_terminal(finished):
+    run, terminal = finished
+    cells = {row["name"]: row["share"] for row in read_csv(run.path / "contributions.csv")}
+    for name in ODD_NAMES:
+        assert float(cells[f"'{name}" if name.startswith("=") else name]) == run.shares[name]
+        assert f"  {name}  " in terminal
+    assert "'=SUM(A1)" in read_csv(run.path / "coalitions.csv")[0]
+    assert len(list(run.path.glob("evidence/teachers/*.safetensors"))) == 11
+
+
+def test_the_verdict_names_who_it_should(finished):
+    run, _ = finished
+    said = answers(run.report)
+    best = max(set(run.shares) - {"raises"}, key=run.shares.get)
+    assert best in said["Who contributes most?"]
+    assert said["Whose data needs a look?"].startswith("Data from wrong lowers")
+    assert "Some classes are missing at narrow." in said["Whose data needs a look?"]
+    assert "wrong" in said["Who should train together?"].partition("No group takes in")[2]
+    assert said["Who was not scored?"].startswith("raises is absent")
+    assert "from 20 to 90 examples" in said["How sure is this?"]
+    assert "Don't rely" not in said["How sure is this?"]
+
+
+def test_the_verdict_warns_when_the_model_learned_nothing(finished):
+    report = finished[0].report
+    report["scoring"]["extractor_accuracy"] = 0.35
+    assert "Don't rely on these shares" in answers(report)["How sure is this?"]
+
+
+def test_when_every_class_is_withheld_nobody_has_a_share(consortium):
+    run = consortium.run(settings={"privacy.min-class-size": 1000, "training.weights": "static"})
+    assert set(run.shares.values()) == {0}
+    assert "nobody has a share" in answers(run.report)["Who contributes most?"]
+    assert run.history[0]["weights"]["ash"] == pytest.approx(60 / 195)
+
+
+def test_the_page_gains_its_curve_when_training_ends(consortium):
+    page = consortium.run("--report-only").path / "report.html"
+    assert "<svg" not in page.read_text()
+    consortium.run("--resume")
+    assert "Accuracy on the test set</text>" in page.read_text()
+
+
+def test_lists_read_as_prose():
+    assert [listing(list("abcd")[:n], most=3) for n in (1, 2, 3, 4)] == [
+        *("a", "a and b", "a, b and c", "a, b and 2 others")
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("width", "media"), [(1280, "screen"), (375, "screen"), (680, "print")])
+def test_the_page_in_a_browser(finished, browser, width, media):
+    run, _ = finished
+    page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
+    requests, complaints = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    page.emulate_media(media=media)
+    page.goto(address := (run.path / "report.html").as_uri())
+
+    assert (requests, complaints) == ([address], [])
+    sections = page.locator("section").evaluate_all("all => all.map(section => section.id)")
+    assert sections == ["verdict", "shares", "classes", "groups", "training", "guide"]
+    assert set(page.locator("#shares tbody th").all_inner_texts()) == set(run.members)
+    assert page.locator("#classes thead th").all_inner_texts() == CLASSES.tolist()
+    assert page.locator("img, b, script").count() == 0
+    row = page.locator("#shares tr", has_text="Zürich")
+    assert row.locator(".share").inner_text() == f"{run.shares['Zürich']:.1%}"
+    assert page.locator("#training svg").is_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= width

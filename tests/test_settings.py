@@ -1,0 +1,108 @@
+import json
+
+import pytest
+
+from fedtally.common.errors import InputError
+from fedtally.common.settings import DataSettings, Settings
+from fedtally.common.study import Study
+from fedtally.common.study_file import (
+    parse_overrides,
+    read_settings,
+    render_settings,
+    setting_fields,
+)
+from tests.consortium import REPOSITORY
+
+DATA = '[data]\nclasses = [0, "b"]\ninput = "features"\nshape = [2]\n'
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, *assignments, encoding="utf-8"):
+        (tmp_path / "study.toml").write_bytes(text.encode(encoding))
+        return read_settings(tmp_path / "study.toml", parse_overrides(assignments))
+
+    return load
+
+
+def test_a_written_study_reads_back_with_any_class_names(load):
+    classes = ('St. "Mary\'s" <Nord>', "=SUM(A1)", "Zürich", "$x_1$", "a\n[model]", "c:\\x")
+    settings = Settings(data=DataSettings(classes=classes, input="images", shape=(1, 2, 3)))
+    text = render_settings(settings)
+    assert load(text) == settings
+    assert "# One of: size, static, dynamic.\nweights" in text
+
+
+def test_a_file_saved_on_windows_reads_the_same(load):
+    assert load(DATA.replace("\n", "\r\n"), encoding="utf-8-sig") == load(DATA)
+
+
+def test_set_takes_toml_values_and_bare_words(load):
+    settings = load(
+        DATA,
+        *("seed=7", "training.learning-rate=1", "training.weights = static"),
+        *('valuation.method="space-avg"', 'model.taps=["a", "b"]', "model.name=task:net"),
+        "data.test=2024-scans.npz",
+    )
+    assert (settings.seed, settings.training.learning_rate) == (7, 1.0)
+    assert (settings.training.weights, settings.valuation.method) == ("static", "space-avg")
+    assert (settings.model.taps, settings.model.name) == (("a", "b"), "task:net")
+    assert settings.data.test == "2024-scans.npz"
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("training.learning_rate=1", "no such setting. Did you mean 'training.learning-rate'"),
+        ("training.rounds", "write KEY=VALUE"),
+        ("training.rounds=0", "--set: training.rounds can't be 0"),
+        ("training.rounds=true", "can't be true"),
+        ("training.rounds=2.5", "can't be 2.5"),
+        ("training.rounds=1,000", "can't be"),
+        ("training.learning-rate=0,5", "can't be"),
+        ("training.learning-rate=nan", "can't be"),
+        ("training.learning-rate=inf", "can't be"),
+        ("training.weights=equal", "'size', 'static' or 'dynamic'"),
+        ("model.name=vgg", "mlp, cnn, resnet18 or task:FUNCTION"),
+        ('data.classes=["a", "A"]', "the same class"),
+    ],
+)
+def test_bad_overrides(load, assignment, message):
+    with pytest.raises(InputError, match=message):
+        load(DATA, assignment)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (DATA + "[training]\nround = 3", "Did you mean 'training.rounds'"),
+        (DATA + "[training]\nlocal_epochs = 3", "Did you mean 'training.local-epochs'"),
+        (DATA + "[trainig]\nrounds = 3", "Did you mean 'training'"),
+        (DATA + "shape = [3]", "not valid TOML"),
+        (DATA + "[training\n", "not valid TOML.*line 5"),
+        ("seed = 1", "data is missing"),
+        ("format = 2\n" + DATA, "a newer fedtally"),
+        ("# é\n" + DATA, "not UTF-8"),
+    ],
+)
+def test_bad_files(load, text, message):
+    with pytest.raises(InputError, match=f"study.toml: .*{message}"):
+        load(text, encoding="latin-1")
+
+
+def test_the_hash_covers_rules_and_code_but_not_where_files_are(consortium):
+    def digest(*assignments):
+        return Study.load(consortium.study, parse_overrides(assignments)).digest
+
+    original = digest()
+    assert digest("data.validation=moved.npz", "federation.deadline=5") == original
+    assert digest("valuation.utility=linear") != original
+    consortium.write_task("# changed")
+    assert digest() != original
+
+
+def test_the_docs_give_every_setting_with_its_default():
+    page = (REPOSITORY / "docs" / "settings.md").read_text()
+    for key, field in setting_fields().items():
+        unset = field.is_required() or field.default in (None, "")
+        assert f"| `{key}` | {'' if unset else f'`{json.dumps(field.default)}`'}" in page
