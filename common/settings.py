@@ -98,7 +98,7 @@ class TrainingSettings(Section):
     """SGD's momentum, which starts from rest in each round."""
     start: Literal["initial", "student"] = "initial"
     """Where training starts. Starting from the student shows members its head."""
-    weights: Literal["size", "static", "dynamic"] = "size"
+    weights: Literal["size", "static", "dynamic"] = "static"
     """Weight members by examples, by round one's shares, or by shares scored anew each round."""
     selection: Literal[
         "all", "multinomial", "clustered-size", "clustered-update", "clustered-prototype"

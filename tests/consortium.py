@@ -45,6 +45,7 @@ def net():
 
 QUICK = {
     "training.rounds": 3,
+    "training.weights": "size",
     "training.teacher-epochs": 4,
     "amalgamation.epochs": 2,
     "amalgamation.min-steps": 40,

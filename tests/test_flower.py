@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -66,7 +67,11 @@ def test_both_runtimes_agree_with_faulty_members_and_stay_on_this_machine(consor
 def test_a_killed_command_leaves_no_process_and_resumes_to_the_same_model(consortium, how):
     settings = {"training.rounds": 60, "training.selection": "clustered-update"}
     words = consortium.words(runtime="flower", settings=settings)
-    with subprocess.Popen([SCRIPTS / "fedtally", *words], cwd=consortium.root) as command:
+    # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        [SCRIPTS / "fedtally", *words], cwd=consortium.root, preexec_fn=heed_ctrl_c
+    ) as command:
         try:
             wait_for(
                 lambda: command.poll() is not None or (consortium.root / "run/history.csv").exists()

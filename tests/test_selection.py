@@ -64,7 +64,11 @@ def test_each_draw_counts_equally_and_the_mean_is_the_weights(scheme):
         ({"weights": "size"}, [0.1, 0.3], [0.75, 0.25]),
         ({"weights": "static"}, [0.1, 0.3], [0.25, 0.75]),
         ({"weights": "static"}, [0, 0], [0.75, 0.25]),
-        ({"selection": "clustered-prototype", "share_blend": 0.2}, [0, 1], [0.6, 0.4]),
+        (
+            {"weights": "size", "selection": "clustered-prototype", "share_blend": 0.2},
+            [0, 1],
+            [0.6, 0.4],
+        ),
     ],
 )
 def test_member_weights(rules, shares, expected):

@@ -16,6 +16,8 @@ from fedtally.server.store import RunFolder
 SOUND = ("Alder Hospital", "Birch Clinic", "Cedar Institute", "Dogwood Lab")
 MISLABELLED = "Elm Registry"
 SPECIALIST = "Fir Centre"
+# An epoch of a member's 200 examples is only seven steps.
+RECIPE = {"training.local-epochs": 5}
 
 _HELD_OUT = 300
 _SPECIALIST_EXAMPLES = 150

@@ -49,13 +49,13 @@ def demo(
 ) -> None:
     """Run a study of digits, in which one member has wrong labels and one has few classes."""
     with command():
-        from fedtally.cli.demo import write_demo
+        from fedtally.cli.demo import RECIPE, write_demo
         from fedtally.cli.simulate import simulate_and_show
         from fedtally.common.datasets.listing import list_sites
 
         out = out or unused_path(Path("fedtally-demo"))
         study, sites = write_demo(out)
-        simulate_and_show(study, list_sites(sites), out, runtime.value)
+        simulate_and_show(study, list_sites(sites), out, runtime.value, RECIPE)
 
 
 @app.command()
