@@ -1,6 +1,7 @@
 """The ClientApp. Only the handlers that need torch import it, since each process pays for that."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
@@ -19,67 +20,69 @@ from fedtally.common.requests import PROTOCOL_VERSION, Fault, Name, Train
 log = logging.getLogger(__name__)
 
 
-def site_of(context: Context) -> Site:
-    job = Job.read(Path(str(context.run_config[JOB_KEY])))
-    name, path = list(job.sites.items())[int(context.node_config["partition-id"])]
-    return Site(name, job.study, path, job.study.settings.simulation.threads)
+def client_app(site_of: Callable[[Context], Site]) -> ClientApp:
+    app = ClientApp()
+
+    def guard(message: Message, context: Context, handle: ClientAppCallable) -> Message:
+        """Refuse another study, and keep errors' text, with its paths and data, at the site."""
+        site, terms = site_of(context), message.content.config_records[TERMS]
+        if terms["protocol"] != PROTOCOL_VERSION:
+            return refusal(message, Fault.OTHER_PROTOCOL)
+        if not terms["study"] == site.study.digest == site.pinned:
+            log.warning("%s refuses a study other than the one that it agreed to.", site.name)
+            return refusal(message, Fault.OTHER_STUDY)
+        try:
+            return handle(message, context)
+        except DeadlinePassed:
+            return refusal(message, Fault.LATE)
+        except (Exception, SystemExit) as error:
+            log.exception("%s could not answer", site.name)
+            fault = Fault.BAD_DATA if isinstance(error, InputError) else Fault.RAISED
+            return refusal(message, fault, type(error).__name__)
+
+    @app.query("name")
+    def roll_call(message: Message, context: Context) -> Message:
+        return Message(pack(Name(name=site_of(context).name)), reply_to=message)
+
+    @app.query("hello", mods=[guard])
+    def hello(message: Message, context: Context) -> Message:
+        with deadline(time_allowed(message)):
+            profile = site_of(context).profile()
+        arrays = {"examples": np.array(profile.examples), "counts": np.array(profile.counts)}
+        return Message(pack(arrays=to_record(arrays)), reply_to=message)
+
+    @app.train(mods=[guard])
+    def train(message: Message, context: Context) -> Message:
+        from fedtally.client import participant
+
+        recipe = body_of(message.content, Train)
+        with deadline(time_allowed(message)):
+            weights = participant.train(site_of(context), arrays_of(message.content), recipe)
+        return Message(pack(arrays=to_record(weights)), reply_to=message)
+
+    @app.evaluate(mods=[guard])
+    def embed(message: Message, context: Context) -> Message:
+        from fedtally.client import participant
+
+        with deadline(time_allowed(message)):
+            prototypes = participant.embed(site_of(context), arrays_of(message.content))
+        return Message(pack(arrays=to_record(prototypes)), reply_to=message)
+
+    return app
 
 
-def guard(message: Message, context: Context, handle: ClientAppCallable) -> Message:
-    """Refuse another study, and keep the text of errors, with its paths and data, at the site."""
-
-    def refuse(fault: Fault, reason: str = "") -> Message:
-        return Message(Error(int(fault), reason), reply_to=message)
-
-    site, terms = site_of(context), message.content.config_records[TERMS]
-    if terms["protocol"] != PROTOCOL_VERSION:
-        return refuse(Fault.OTHER_PROTOCOL)
-    if terms["study"] != site.study.digest:
-        return refuse(Fault.OTHER_STUDY)
-    try:
-        return handle(message, context)
-    except DeadlinePassed:
-        return refuse(Fault.LATE)
-    except (Exception, SystemExit) as error:
-        log.exception("%s could not answer", site.name)
-        fault = Fault.BAD_DATA if isinstance(error, InputError) else Fault.RAISED
-        return refuse(fault, type(error).__name__)
+def refusal(message: Message, fault: Fault, reason: str = "") -> Message:
+    return Message(Error(int(fault), reason), reply_to=message)
 
 
 def time_allowed(message: Message) -> float:
     return cast(float, message.content.config_records[TERMS]["deadline"])
 
 
-app = ClientApp()
+def simulated_site(context: Context) -> Site:
+    job = Job.read(Path(str(context.run_config[JOB_KEY])))
+    name = job.members[int(context.node_config["partition-id"])]
+    return Site(name, job.study, job.pinned, job.sites[name], job.study.settings.simulation.threads)
 
 
-@app.query("name")
-def roll_call(message: Message, context: Context) -> Message:
-    return Message(pack(Name(name=site_of(context).name)), reply_to=message)
-
-
-@app.query("hello", mods=[guard])
-def hello(message: Message, context: Context) -> Message:
-    with deadline(time_allowed(message)):
-        profile = site_of(context).profile()
-    arrays = {"examples": np.array(profile.examples), "counts": np.array(profile.counts)}
-    return Message(pack(arrays=to_record(arrays)), reply_to=message)
-
-
-@app.train(mods=[guard])
-def train(message: Message, context: Context) -> Message:
-    from fedtally.client import participant
-
-    recipe = body_of(message.content, Train)
-    with deadline(time_allowed(message)):
-        weights = participant.train(site_of(context), arrays_of(message.content), recipe)
-    return Message(pack(arrays=to_record(weights)), reply_to=message)
-
-
-@app.evaluate(mods=[guard])
-def embed(message: Message, context: Context) -> Message:
-    from fedtally.client import participant
-
-    with deadline(time_allowed(message)):
-        prototypes = participant.embed(site_of(context), arrays_of(message.content))
-    return Message(pack(arrays=to_record(prototypes)), reply_to=message)
+app = client_app(simulated_site)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedtally.common.datasets.examples import Examples
 from fedtally.common.datasets.reader import read_examples
+from fedtally.common.errors import InputError
 from fedtally.common.requests import Profile
 from fedtally.common.study import Study
 
@@ -16,14 +17,22 @@ from fedtally.common.study import Study
 class Site:
     name: str
     study: Study
+    pinned: str
+    """The hash of the study that the member agreed to."""
     path: Path
-    threads: int
+    threads: int | None = None
+    min_class_size: int = 1
+    """The member's own bar, which counts where it is above the study's."""
+    failed_check: bool = False
 
     @cached_property
     def examples(self) -> Examples:
+        if self.failed_check:
+            raise InputError(f"{self.path}: it failed its check when the member started.")
         return read_examples(self.path, self.study.settings.data, "train")
 
     def profile(self) -> Profile:
         counts = self.examples.class_counts()
-        shown = np.where(counts >= self.study.settings.privacy.min_class_size, counts, 0)
+        bar = max(self.min_class_size, self.study.settings.privacy.min_class_size)
+        shown = np.where(counts >= bar, counts, 0)
         return Profile(examples=len(self.examples), counts=tuple(shown.tolist()))

@@ -1,5 +1,8 @@
 """What a runtime hands to the two apps. Flower's run config carries only its path."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Final
 
@@ -13,10 +16,14 @@ JOB_KEY: Final = "job"
 
 class Job(BaseModel, frozen=True):
     study: Study
-    sites: dict[str, Path]
-    """Each member's data, in the order of Flower's partition ids."""
+    pinned: str
+    """The hash of the study as members hold it."""
+    members: tuple[str, ...]
+    """In a simulation, in the order of Flower's partition ids."""
     out: Path
     report_only: bool
+    sites: dict[str, Path] = {}
+    """Simulated members' data. Empty in a deployment."""
     turns: int = 1
     """How many simulated members queue for one worker, each with its own deadline."""
 
@@ -29,3 +36,8 @@ class Job(BaseModel, frozen=True):
         path = folder / "job.json"
         write_atomically(path, self.model_dump_json())
         return {JOB_KEY: str(path)}
+
+    @contextmanager
+    def run_config(self) -> Iterator[dict[str, str]]:
+        with tempfile.TemporaryDirectory(prefix="fedtally-") as scratch:
+            yield self.write(Path(scratch))

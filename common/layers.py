@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +27,8 @@ class Outputs:
 class Layers:
     head: str
     """The last linear layer. Its input is what prototypes are made of."""
+    head_names: tuple[str, ...]
+    """Every name under which the model holds its head."""
     taps: tuple[str, ...]
     feature_width: int
 
@@ -50,12 +52,12 @@ class Layers:
 def find_layers(model: nn.Module, sample: Tensor, classes: int, taps: Sequence[str]) -> Layers:
     """Watch `sample` pass through the model. With no `taps` named, tap the last layer but one."""
     ran: list[str] = []
-    axes: dict[str, int] = {}
+    shapes: dict[str, torch.Size] = {}
 
     def note(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
         if isinstance(output, Tensor) and output.ndim > 1 and len(output) == len(sample):
             ran.append(name)
-            axes[name] = output.ndim
+            shapes[name] = output.shape
 
     modules = dict(model.named_modules())
     with ExitStack() as hooks, torch.no_grad():
@@ -70,8 +72,10 @@ def find_layers(model: nn.Module, sample: Tensor, classes: int, taps: Sequence[s
             f"{[len(sample), classes]}, a logit for each class"
         )
     linear = [place for place, name in enumerate(ran) if isinstance(modules[name], nn.Linear)]
-    if not linear or axes[ran[linear[-1]]] != 2:
-        raise UnusableModelError("it must end in an nn.Linear that takes one vector an example")
+    if not linear or shapes[ran[linear[-1]]] != logits.shape:
+        raise UnusableModelError("it must end in an nn.Linear with an output for each class")
+    if (logits >= 0).all() and torch.allclose(logits.sum(1), logits.new_ones(())):
+        raise UnusableModelError("it returns probabilities. Take its last softmax away")
     head, before_head = ran[linear[-1]], ran[: linear[-1]]
 
     for tap in taps:
@@ -81,5 +85,7 @@ def find_layers(model: nn.Module, sample: Tensor, classes: int, taps: Sequence[s
                 f"{suggest(tap, before_head)} Use names from its named_modules()"
             )
     weighted = [name for name in before_head if list(modules[name].parameters(recurse=False))]
-    width = modules[head].get_parameter("weight").shape[1]
-    return Layers(head, tuple(taps or weighted[-1:]), width)
+    every_name = model.named_modules(remove_duplicate=False)
+    aliases = tuple(name for name, module in every_name if module is modules[head])
+    width = cast(nn.Linear, modules[head]).in_features
+    return Layers(head, aliases, tuple(taps or weighted[-1:]), width)

@@ -20,7 +20,7 @@ class Request(Payload):
 
 
 class RollCall(Request):
-    """Answered with a `Name`. Simulated nodes have no registered name, so they are asked."""
+    """Answered with a `Name`. Only simulated nodes are asked: they have no registered name."""
 
     message_type = "query.name"
 
@@ -87,3 +87,4 @@ class Fault(IntEnum):
     BAD_DATA = 103
     OTHER_PROTOCOL = 104
     OTHER_STUDY = 105
+    CRASHED = 106

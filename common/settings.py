@@ -98,7 +98,7 @@ class TrainingSettings(Section):
     """SGD's momentum, which starts from rest in each round."""
     start: Literal["initial", "student"] = "initial"
     """Where training starts. Starting from the student shows members its head."""
-    weights: Literal["size", "static", "dynamic"] = "static"
+    weights: Literal["size", "static", "dynamic"] = "size"
     """Weight members by examples, by round one's shares, or by shares scored anew each round."""
     selection: Literal[
         "all", "multinomial", "clustered-size", "clustered-update", "clustered-prototype"
@@ -181,7 +181,7 @@ class PrivacySettings(Section):
     """What members keep back."""
 
     min_class_size: PositiveInt = 5
-    """A member withholds the prototype and count of a class with fewer examples."""
+    """A member sends no prototype or count for a class with fewer. Its total includes them."""
 
 
 class FederationSettings(Section):
@@ -189,6 +189,8 @@ class FederationSettings(Section):
 
     deadline: float = Field(default=3600.0, gt=0, le=30 * 24 * 3600)
     """Seconds that a member has for each request."""
+    grace: float = Field(default=120.0, ge=0, le=30 * 24 * 3600)
+    """Seconds for members to connect when a run starts, and for messages to travel."""
     quorum: PositiveInt = 1
     """The run stops when fewer members than this are still answering."""
 

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -49,8 +50,8 @@ class Task:
         return model.to(self.device)
 
     def without_head(self, weights: Arrays) -> Arrays:
-        prefix = f"{self.layers.head}." if self.layers.head else ""
-        return {name: array for name, array in weights.items() if not name.startswith(prefix)}
+        prefixes = tuple(f"{name}." if name else "" for name in self.layers.head_names)
+        return {name: array for name, array in weights.items() if not name.startswith(prefixes)}
 
 
 def weights_of(model: nn.Module) -> Arrays:
@@ -70,10 +71,7 @@ def load_task(study: Study) -> Task:
                 raise UnusableModelError(f"it is a {type(model).__name__}, not a torch nn.Module")
             sample = torch.zeros(2, *data.shape)
             layers = find_layers(model, sample, len(data.classes), study.settings.model.taps)
-        weights_of(model)
-        trainable = tuple(key for key, weight in model.named_parameters() if weight.requires_grad)
-        if not trainable:
-            raise UnusableModelError("all its weights are frozen")
+            _check_training(model, sample)
     except InputError:
         raise
     except UnusableModelError as error:
@@ -85,7 +83,21 @@ def load_task(study: Study) -> Task:
             f"{path}{''.join(lines[-1:])}: the model {name} can't be built and run on float32 "
             f"inputs of shape {[2, *data.shape]}: {type(error).__name__}: {error}"
         ) from error
+    trainable = tuple(key for key, weight in model.named_parameters() if weight.requires_grad)
     return Task(factory, data.shape, layers, trainable, best_device())
+
+
+def _check_training(model: nn.Module, sample: torch.Tensor) -> None:
+    for name, array in weights_of(model).items():
+        if not np.isfinite(array).all():
+            raise UnusableModelError(
+                f"{name!r} is not finite. If it is a mask, register it with persistent=False"
+            )
+    if not isinstance(logits := model.train()(sample), torch.Tensor):
+        raise UnusableModelError("in training mode too, it must return only the logits")
+    if not logits.requires_grad:
+        raise UnusableModelError("all its weights are frozen")
+    logits.sum().backward()
 
 
 def _factory(study: Study, path: Path) -> Callable[[], nn.Module]:

@@ -15,13 +15,13 @@ import tomlkit
 import torch
 
 from fedtally.common.errors import RunError
+from fedtally.common.files import write_atomically
 from fedtally.common.job import Job
 from fedtally.common.progress import Event, EventReader, log
-from fedtally.deploy.processes import ProcessGroup, process_group
-from fedtally.deploy.quiet import private_environment
+from fedtally.deploy.flower_app import app_project
+from fedtally.deploy.processes import LOOPBACK, ProcessGroup, free_port, process_group
 from fedtally.server.store import RunFolder
 
-_HOST: Final = "127.0.0.1"
 _CONNECTION: Final = "fedtally"
 _START_SECONDS: Final = 120
 
@@ -36,9 +36,10 @@ def run_on_engine(job: Job) -> None:
     # Not under TMPDIR: Ray puts sockets here, and a socket's path has room for about 100 bytes.
     home = Path(tempfile.mkdtemp(prefix="fedtally-", dir="/tmp"))
     log.info("Starting Flower's simulation engine")
-    with process_group(private_environment(home), flower_log, scratch=home) as processes:
+    with flower_log.open("ab") as output, process_group(home, output) as processes:
         servers = _start_superlink(processes, home)
-        app = _write_app(home, job)
+        app = home / "app"
+        write_atomically(app / "pyproject.toml", app_project("fedtally-study", job.write(home)))
         resources = f"num-supernodes={len(job.sites)} {_resources(workers)}"
         run = processes.start(
             "flwr", "run", str(app), _CONNECTION, "--stream", "--federation-config", resources
@@ -51,9 +52,8 @@ def run_on_engine(job: Job) -> None:
 
 
 def _start_superlink(processes: ProcessGroup, home: Path) -> list[subprocess.Popen[bytes]]:
-    with socket.create_server((_HOST, 0)) as probe:
-        port = probe.getsockname()[1]
-    address = f"{_HOST}:{port}"
+    port = free_port()
+    address = f"{LOOPBACK}:{port}"
     (home / "flwr").mkdir()
     connections = {"default": _CONNECTION, _CONNECTION: {"address": address, "insecure": True}}
     (home / "flwr" / "config.toml").write_text(tomlkit.dumps({"superlink": connections}))
@@ -61,7 +61,7 @@ def _start_superlink(processes: ProcessGroup, home: Path) -> list[subprocess.Pop
     # We start the SuperExec: one that the SuperLink starts leaves the process group.
     superlink = processes.start(
         *("flower-superlink", "--insecure", "--simulation", "--isolation", "process"),
-        *("--host", _HOST, "--port", str(port)),
+        *("--host", LOOPBACK, "--port", str(port)),
     )
     give_up = time.monotonic() + _START_SECONDS
     while not _listening(port):
@@ -74,24 +74,7 @@ def _start_superlink(processes: ProcessGroup, home: Path) -> list[subprocess.Pop
 
 def _listening(port: int) -> bool:
     with socket.socket() as connection:
-        return connection.connect_ex((_HOST, port)) == 0
-
-
-def _write_app(home: Path, job: Job) -> Path:
-    """A Flower app that only names the installed components, so it bundles no user's file."""
-    app = {
-        "publisher": "fedtally",
-        "components": {
-            "serverapp": "fedtally.server.app:app",
-            "clientapp": "fedtally.client.app:app",
-        },
-        "config": job.write(home),
-    }
-    project = {"name": "fedtally-study", "version": "1.0.0"}
-    (folder := home / "app").mkdir()
-    pyproject = tomlkit.dumps({"project": project, "tool": {"flwr": {"app": app}}})
-    (folder / "pyproject.toml").write_text(pyproject, encoding="utf-8")
-    return folder
+        return connection.connect_ex((LOOPBACK, port)) == 0
 
 
 def _resources(workers: int) -> str:

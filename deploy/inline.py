@@ -1,9 +1,7 @@
 """The inline runtime: the same two apps, in this process, through a grid of our own."""
 
-import tempfile
 from collections.abc import Iterable
 from itertools import count
-from pathlib import Path
 
 from flwr.app import Context, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
@@ -78,8 +76,6 @@ class InlineGrid(Grid):
 
 
 def run_inline(job: Job, members: ClientApp = client_app) -> None:
-    with tempfile.TemporaryDirectory(prefix="fedtally-") as scratch:
-        queued = job.model_copy(update={"turns": len(job.sites)})
-        run_config: UserConfig = {**queued.write(Path(scratch))}
-        grid = InlineGrid(members, len(job.sites), run_config)
-        server_app(grid, Context(_RUN_ID, SUPERLINK_NODE_ID, {}, RecordDict(), run_config))
+    with job.model_copy(update={"turns": len(job.members)}).run_config() as run_config:
+        grid = InlineGrid(members, len(job.members), {**run_config})
+        server_app(grid, Context(_RUN_ID, SUPERLINK_NODE_ID, {}, RecordDict(), {**run_config}))

@@ -1,17 +1,24 @@
 """Child processes that end when we do, even if we are killed."""
 
+import socket
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Final
+
+from fedtally.deploy.quiet import private_environment
+
+LOOPBACK: Final = "127.0.0.1"
 
 # The shell waits on a pipe that only we hold open. However we end, it then ends its whole group.
 _WATCHDOG = 'read _; trap "" TERM; kill -TERM 0; sleep 1; rm -rf -- "$0"; kill -KILL 0'
 
 
 class ProcessGroup:
-    def __init__(self, leader: int, environment: Mapping[str, str], output: IO[bytes]) -> None:
+    def __init__(
+        self, leader: int, environment: Mapping[str, str], output: IO[bytes] | None
+    ) -> None:
         self._leader, self._environment, self._output = leader, environment, output
         self.started: list[subprocess.Popen[bytes]] = []
 
@@ -29,22 +36,24 @@ class ProcessGroup:
 
 
 @contextmanager
-def process_group(
-    environment: Mapping[str, str], log: Path, scratch: Path
-) -> Iterator[ProcessGroup]:
-    """Processes that append to `log`. When they have ended, `scratch` is removed."""
-    with log.open("ab") as output:
-        watchdog = subprocess.Popen(
-            ["sh", "-c", _WATCHDOG, scratch],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            process_group=0,
-        )
-        group = ProcessGroup(watchdog.pid, environment, output)
-        try:
-            yield group
-        finally:
-            watchdog.communicate()
-            for process in group.started:
-                process.wait()
+def process_group(home: Path, output: IO[bytes] | None = None) -> Iterator[ProcessGroup]:
+    """Quiet Flower processes that write to `output`. When they have ended, `home` is removed."""
+    watchdog = subprocess.Popen(
+        ["sh", "-c", _WATCHDOG, home],
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=output,
+        process_group=0,
+    )
+    group = ProcessGroup(watchdog.pid, private_environment(home), output)
+    try:
+        yield group
+    finally:
+        watchdog.communicate()
+        for process in group.started:
+            process.wait()
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return int(probe.getsockname()[1])

@@ -16,6 +16,9 @@ _QUIET: Final = {
 
 
 def keep_quiet() -> None:
+    unproxied = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+    if unproxied != "*":  # a site's web proxy must not get the calls between our own processes
+        os.environ["no_proxy"] = f"{unproxied},127.0.0.1,localhost".lstrip(",")
     os.environ.update(_QUIET)
 
 
@@ -23,18 +26,15 @@ def private_environment(home: Path) -> dict[str, str]:
     """The environment for Flower's processes, with a home of the run's own."""
     # Ray asks the cloud metadata addresses where it is, statistics or not, unless this file exists.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    unproxied = ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1,localhost"]))
     return {
         "XDG_CACHE_HOME": str(Path.home() / ".cache"),  # models that torch or a hub has cached
         "XDG_CONFIG_HOME": str(Path.home() / ".config"),
         "PYTHONUSERBASE": site.getuserbase(),
         **os.environ,
-        **_QUIET,
         "HOME": str(home),
         "FLWR_HOME": str(home / "flwr"),
         "RAY_TMPDIR": str(home),
         "RAY_ADDRESS": "local",
-        "no_proxy": unproxied,
         # Flower starts its own commands by name, and the environment may not be activated.
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
     }

@@ -42,16 +42,20 @@ def main(grid: Grid, context: Context) -> None:
             raise
         except Exception as error:
             log.exception("The coordinator stopped")
-            log.critical("%s: %s", type(error).__name__, error)
-            raise
+            log.critical("%s", cause := f"{type(error).__name__}: {error}")
+            raise RunError(cause) from error
 
 
 def _convene(grid: Grid, job: Job, folder: RunFolder) -> Coordinator:
     study, task = job.study, load_task(job.study)
     validation = study.validation_set()
     initial = task.initial_weights(study.settings.seed, validation)
-    federation = Federation(grid, job, task)
-    federation.greet()
+    federation = Federation(grid, job)
+    federation.wait_for_members()
+    if folder.has_evidence():
+        federation.roster.profiles |= folder.evidence().minutes.profiles
+    else:
+        federation.greet()
     return Coordinator(
         study.settings, task, initial, validation, study.test_set(), federation, folder
     )

@@ -7,6 +7,7 @@ from typing import Final
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 from pydantic import ValidationError
 
@@ -32,16 +33,17 @@ from fedtally.common.requests import (
     RollCall,
     Train,
 )
-from fedtally.common.task import Task
 from fedtally.server.grid import StreamingGrid
 from fedtally.server.roster import Failure, Roster
 
-# A member times only its own work. This covers starting its process and moving its messages.
-GRACE_SECONDS = 120.0
-
 _COUNT: Final = np.dtype(np.int64)
 _LATE: Final = Failure(status="absent", reason="did not answer by its deadline")
+_NOT_CONNECTED: Final = Failure(status="absent", reason="was not connected")
 _FAULTS: Final[dict[int, Failure]] = {
+    ErrorCode.MESSAGE_UNAVAILABLE: _LATE,
+    ErrorCode.REPLY_MESSAGE_UNAVAILABLE: _LATE,
+    ErrorCode.NODE_UNAVAILABLE: Failure(status="absent", reason="lost its connection"),
+    Fault.CRASHED: Failure(status="absent", reason="crashed"),
     Fault.LATE: _LATE,
     Fault.BAD_DATA: Failure(status="absent", reason="could not read its data"),
     Fault.OTHER_PROTOCOL: Failure(status="rejected", reason="runs another version of fedtally"),
@@ -67,23 +69,38 @@ class _Sent:
 
 
 class Federation:
-    def __init__(self, grid: Grid, job: Job, task: Task) -> None:
+    def __init__(self, grid: Grid, job: Job) -> None:
         self.grid = StreamingGrid(grid)
-        self._settings, self._study_digest = job.study.settings, job.study.digest
-        self._task, self._classes = task, len(self._settings.data.classes)
-        self.roster = Roster(job.sites, self._settings.federation.quorum)
-        self.timeout = job.turns * self._settings.federation.deadline + GRACE_SECONDS
-        self._nodes: dict[str, int] = {}
+        self._job, self._settings = job, job.study.settings
+        self._rules, self._classes = self._settings.federation, len(self._settings.data.classes)
+        self.roster = Roster(job.members, self._rules.quorum)
+        self.timeout = job.turns * self._rules.deadline + self._rules.grace
+        self._simulated: dict[str, int] = {}
         self._sent: list[_Sent] = []
 
+    def wait_for_members(self) -> None:
+        """Until all are connected, or their grace is over."""
+        step, total = "Members connect", len(self.roster.names)
+        give_up = time.monotonic() + self._rules.grace
+        while True:
+            if self._job.sites and len(list(self.grid.get_node_ids())) == total:
+                self._call_the_roll()
+            advance(step, connected := len(self.nodes()), total)
+            if connected == total or time.monotonic() > give_up:
+                return
+            time.sleep(0.5)
+
+    def nodes(self) -> dict[str, int]:
+        """The connected members' nodes. A deployed member is who its key is registered as."""
+        nodes = self._simulated or {node.name: node.node_id for node in self.grid.get_nodes()}
+        return {name: node for name, node in nodes.items() if name in self.roster.names}
+
     def greet(self) -> None:
-        """Learn which node is which member, and what each holds."""
-        advance(step := "Greeting the members", 0, len(self.roster.names))
-        self._call_the_roll()
+        """Learn what each member holds."""
         answer: Layout = {"examples": ((), _COUNT), "counts": ((self._classes,), _COUNT)}
         hellos = self.messages([Errand(self.roster.names, Hello(), {}, answer)])
         replies = self.grid.send_and_receive(hellos, timeout=self.timeout)
-        for name, arrays in self.answers(replies, step):
+        for name, arrays in self.answers(replies, "Members count their examples"):
             try:
                 self.roster.profiles[name] = Profile(
                     examples=arrays["examples"].item(), counts=tuple(arrays["counts"].tolist())
@@ -95,12 +112,12 @@ class Federation:
         request = Train.in_round(round_number, self._settings)
         return Errand(names, request, weights, layout_of(weights))
 
-    def embedding(self, names: Sequence[str], weights: Arrays) -> Errand:
+    def embedding(self, names: Sequence[str], extractor: Arrays, width: int) -> Errand:
         answer: Layout = {
-            "means": ((self._classes, self._task.layers.feature_width), np.dtype(np.float32)),
+            "means": ((self._classes, width), np.dtype(np.float32)),
             "counts": ((self._classes,), _COUNT),
         }
-        return Errand(names, Embed(), self._task.without_head(weights), answer)
+        return Errand(names, Embed(), extractor, answer)
 
     def ask(self, errands: Iterable[Errand]) -> dict[str, Arrays]:
         replies = self.grid.send_and_receive(self.messages(errands), timeout=self.timeout)
@@ -108,14 +125,14 @@ class Federation:
 
     def messages(self, errands: Iterable[Errand]) -> list[Message]:
         """Begin an exchange, whose replies go to `answers`."""
-        self._sent = []
+        self._sent, nodes = [], self.nodes()
         for errand in errands:
             record = to_record(errand.arrays)  # one copy, however many members get it
             for name in errand.names:
-                if name not in self._nodes:
-                    self.roster.fail(name, Failure(status="absent", reason="is not connected"))
+                if name not in nodes:
+                    self.roster.fail(name, _NOT_CONNECTED)
                 elif name in self.roster.profiles or isinstance(errand.request, Hello):
-                    message = self._message(self._nodes[name], errand.request, record)
+                    message = self._message(nodes[name], errand.request, record)
                     self._sent.append(_Sent(name, errand, message))
         return [sent.message for sent in self._sent]
 
@@ -159,22 +176,17 @@ class Federation:
         content[TERMS] = ConfigRecord(
             {
                 "protocol": PROTOCOL_VERSION,
-                "study": self._study_digest,
-                "deadline": self._settings.federation.deadline,
+                "study": self._job.pinned,
+                "deadline": self._rules.deadline,
             }
         )
         return Message(content, node, request.message_type, ttl=self.timeout)
 
     def _call_the_roll(self) -> None:
-        give_up = time.monotonic() + GRACE_SECONDS
-        while len(nodes := list(self.grid.get_node_ids())) < len(self.roster.names):
-            if time.monotonic() > give_up:
-                break
-            time.sleep(0.1)
-        calls = [self._message(node, RollCall(), ArrayRecord()) for node in nodes]
+        calls = [self._message(n, RollCall(), ArrayRecord()) for n in self.grid.get_node_ids()]
         for reply in self.grid.send_and_receive(calls, timeout=self.timeout):
             if reply.has_content():
-                self._nodes[body_of(reply.content, Name).name] = reply.metadata.src_node_id
+                self._simulated[body_of(reply.content, Name).name] = reply.metadata.src_node_id
 
 
 def _failure_of(error: Error) -> Failure:

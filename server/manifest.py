@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from fedtally.common.settings import Settings
 
 RUN_FORMAT: Final = 1
+TEST_SET: Final = "the test set"
 
 # Round one doesn't read these, so a consortium can choose them after it has seen the report.
 _PLAN_KEYS: Final = frozenset(
@@ -26,9 +27,9 @@ class Manifest(BaseModel, frozen=True):
     def changes_since(self, earlier: "Manifest", training_began: bool) -> Iterator[str]:
         """What stops this from being the earlier run, resumed."""
         now, then = self.settings.agreed(), earlier.settings.agreed()
-        free = set() if training_began else set(_PLAN_KEYS)
-        if then["valuation.method"] != "space-avg":  # whose shares depend on the rounds
-            free.add("training.rounds")
+        free = set() if training_began else {*_PLAN_KEYS, TEST_SET}
+        if then["valuation.method"] != "space-avg":  # whose shares come from FedAvg's rounds
+            free |= {"training.rounds", *([] if training_began else ["training.local-epochs"])}
         for key in now:
             if now[key] != then[key] and key not in free:
                 yield f"{key} was {then[key]} and is now {now[key]}"
@@ -37,5 +38,5 @@ class Manifest(BaseModel, frozen=True):
             yield f"the members differ by {', '.join(differing)}"
             return
         for name in self.digests | earlier.digests:
-            if self.digests.get(name) != earlier.digests.get(name):
+            if self.digests.get(name) != earlier.digests.get(name) and name not in free:
                 yield f"{name} has changed"

@@ -25,16 +25,17 @@ _UPDATE_SAMPLE = 2**14
 def play_round(coordinator: Coordinator, teams: Sequence[Team], state: RunState) -> RunState:
     settings, federation, number = coordinator.settings, coordinator.federation, state.round + 1
     # Before the first round there is no trained model to score with, and round one's shares stand.
-    if settings.training.weights == "dynamic" and state.round > 0:
+    rescoring = settings.training.weights == "dynamic" and state.round > 0
+    if rescoring:
         teams = _rescored(coordinator, teams, state)
 
-    eligible: list[str] = []
+    eligible = {name for team in teams for name in team.names if rescoring}
     chosen: dict[str, dict[str, float]] = {}
     for team in teams:
         weights = member_weights(team, settings.training)
         rng = generator(settings.seed, "selection", number, team.label)
         drawn = select(team, weights, _updates_of(team, state), settings.training, rng)
-        eligible += _positive(team, weights)
+        eligible.update(_positive(team, weights))
         chosen[team.label] = _positive(team, drawn)
 
     trained = federation.ask(
@@ -43,20 +44,23 @@ def play_round(coordinator: Coordinator, teams: Sequence[Team], state: RunState)
     federation.roster.require_quorum(eligible)
 
     models, updates, history = dict(state.models), dict(state.updates), list(state.history)
-    for label, asked in chosen.items():
+    for team in teams:
+        label, asked = team.label, chosen[team.label]
         answers = {name: trained[name] for name in asked if name in trained}
         if settings.training.selection == "clustered-update":
             updates |= {n: _update(coordinator, models[label], m) for n, m in answers.items()}
         if answers:
             models[label] = average(answers, asked)
-        history.append(_result(coordinator, number, label, models[label], asked))
+        used = {name: asked[name] / sum(asked[n] for n in answers) for name in answers}
+        called = team.names if rescoring else list(asked)
+        history.append(_result(coordinator, number, label, models[label], used, called))
     return RunState(number, models, updates, tuple(history))
 
 
 def _rescored(coordinator: Coordinator, teams: Sequence[Team], state: RunState) -> list[Team]:
     """The teams with shares scored anew, each under its own current model."""
     settings, federation = coordinator.settings, coordinator.federation
-    answers = federation.ask(federation.embedding(t.names, state.models[t.label]) for t in teams)
+    answers = federation.ask(coordinator.embedding(t.names, state.models[t.label]) for t in teams)
     rescored = []
     for team in teams:
         shares = np.zeros(len(team.names))
@@ -89,18 +93,22 @@ def _updates_of(team: Team, state: RunState) -> Floats:
 
 
 def _result(
-    coordinator: Coordinator, number: int, label: str, model: Arrays, asked: dict[str, float]
+    coordinator: Coordinator,
+    number: int,
+    label: str,
+    model: Arrays,
+    weights: dict[str, float],
+    called: Sequence[str],
 ) -> RoundResult:
     accuracy, loss = evaluate(coordinator.task, model, coordinator.test or coordinator.validation)
     if not math.isfinite(loss):
         raise RunError(f"The model diverged in round {number}. Lower training.learning-rate.")
     failures = coordinator.federation.roster.failures
-    answered = {name: weight for name, weight in asked.items() if name not in failures}
     return RoundResult(
         round=number,
         group=label,
         accuracy=accuracy,
         loss=loss,
-        weights={name: weight / sum(answered.values()) for name, weight in answered.items()},
-        missed={name: failures[name] for name in asked if name in failures},
+        weights=weights,
+        missed={name: failures[name] for name in called if name in failures},
     )

@@ -1,12 +1,9 @@
 """The run folder. Everything in it is JSON, CSV, HTML or safetensors."""
 
-import fcntl
 import hashlib
 import json
-import os
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
@@ -17,8 +14,10 @@ from safetensors.numpy import load_file, save
 
 from fedtally.common.arrays import Arrays
 from fedtally.common.errors import InputError
-from fedtally.common.files import write_atomically
+from fedtally.common.files import locked, write_atomically
+from fedtally.common.names import file_stem
 from fedtally.common.prototypes import Prototypes
+from fedtally.common.requests import Profile
 from fedtally.server.evidence import Evidence, Minutes
 from fedtally.server.manifest import RUN_FORMAT, Manifest
 from fedtally.server.report import tables
@@ -53,24 +52,15 @@ class RunFolder:
     def holds_a_run(self) -> bool:
         return any((self.path / name).exists() for name in _CONTENTS)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep a second command out. The lock ends with this process, however that ends."""
+    def create(self) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.path, os.O_RDONLY)
         except OSError as error:
             raise InputError(f"{self.path}: can't be a run folder: {error.strerror}.") from error
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise InputError(
-                    f"{self.path}: another command is running here. Stop it or wait for it."
-                ) from error
-            yield
-        finally:
-            os.close(descriptor)
+
+    def locked(self) -> AbstractContextManager[None]:
+        refusal = f"{self.path}: another command is running here. Stop it or wait for it."
+        return locked(self.path, refusal)
 
     def save_manifest(self, manifest: Manifest) -> None:
         self._write_json("run.json", manifest)
@@ -87,12 +77,24 @@ class RunFolder:
 
     def teacher_path(self, name: str) -> Path:
         """Readable, and safe whatever the name holds."""
-        readable = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "member"
         unique = hashlib.sha256(name.encode()).hexdigest()[:12]
-        return self.path / "evidence" / "teachers" / f"{readable}-{unique}.safetensors"
+        return self.path / "evidence" / "teachers" / f"{file_stem(name)}-{unique}.safetensors"
 
-    def save_teacher(self, name: str, weights: Arrays) -> None:
-        write_atomically(self.teacher_path(name), save(weights))
+    def save_teacher(self, name: str, profile: Profile, weights: Arrays) -> None:
+        metadata = {"profile": profile.model_dump_json()}
+        write_atomically(self.teacher_path(name), save(weights, metadata))
+
+    def teacher(self, name: str, profile: Profile) -> Arrays | None:
+        """The teacher that this member has already sent, unless its counts have changed since."""
+        if not (path := self.teacher_path(name)).exists():
+            return None
+        with _reading(path), safe_open(path, "numpy") as file:
+            same = Profile.model_validate_json(file.metadata()["profile"]) == profile
+            return load_file(path) if same else None
+
+    def discard_teachers(self) -> None:
+        for path in self.path.glob("evidence/teachers/*.safetensors"):
+            path.unlink()
 
     def save_evidence(self, evidence: Evidence, student: Arrays) -> None:
         arrays: Arrays = {

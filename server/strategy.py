@@ -38,7 +38,11 @@ class Space(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         self.roster.require_quorum(self.roster.names)
-        errand = self.federation.training(self.roster.present, from_record(arrays), round_number=0)
+        for name in self.roster.present:  # an interrupted run may already have their teachers
+            if teacher := self.coordinator.folder.teacher(name, self.roster.profiles[name]):
+                self._admit(name, teacher)
+        owing = [name for name in self.roster.present if name not in self._teacher_accuracy]
+        errand = self.federation.training(owing, from_record(arrays), round_number=0)
         return self.federation.messages([errand])
 
     def aggregate_train(
@@ -46,6 +50,7 @@ class Space(Strategy):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         own = self.coordinator
         for name, teacher in self.federation.answers(replies, "Members train their teachers"):
+            own.folder.save_teacher(name, self.roster.profiles[name], teacher)
             self._admit(name, teacher)
         self.roster.require_quorum(self.roster.names)
         amalgamator = Amalgamator(
@@ -60,7 +65,7 @@ class Space(Strategy):
         if server_round < self.rounds:
             return []
         self._student = from_record(arrays)
-        errand = self.federation.embedding(self.roster.present, self._student)
+        errand = self.coordinator.embedding(self.roster.present, self._student)
         return self.federation.messages([errand])
 
     def aggregate_evaluate(
@@ -78,7 +83,6 @@ class Space(Strategy):
         accuracy, loss = evaluate(own.task, teacher, own.validation)
         if math.isfinite(loss):
             self._teacher_accuracy[name] = accuracy
-            own.folder.save_teacher(name, teacher)
         else:
             reason = "sent a model whose outputs are NaN or infinite"
             self.roster.fail(name, Failure(status="rejected", reason=reason))

@@ -1,6 +1,3 @@
-import os
-import shutil
-
 import pytest
 from hypothesis import settings
 
@@ -15,15 +12,3 @@ settings.load_profile("seeded")
 @pytest.fixture
 def consortium(tmp_path):
     return Consortium.create(tmp_path)
-
-
-@pytest.fixture(scope="session")
-def program():
-    """Finds a program. Without it a test skips, except in CI, where it fails."""
-
-    def find(*names):
-        if found := next(filter(None, map(shutil.which, names)), None):
-            return found
-        return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {names[0]}")
-
-    return find

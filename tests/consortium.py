@@ -45,7 +45,6 @@ def net():
 
 QUICK = {
     "training.rounds": 3,
-    "training.weights": "size",
     "training.teacher-epochs": 4,
     "amalgamation.epochs": 2,
     "amalgamation.min-steps": 40,

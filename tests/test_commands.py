@@ -2,6 +2,7 @@ import runpy
 import subprocess
 import sys
 import tomllib
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from PIL import Image
 from safetensors.torch import load_file
 from typer.testing import CliRunner
 
-from fedtally.cli import flower_simulation, simulate
+from fedtally.cli import flower_simulation, summary
 from fedtally.cli.demo import MISLABELLED, SOUND, SPECIALIST
+from fedtally.deploy import simulation
 from tests.consortium import Consortium, Run, assert_same_weights, blobs, fedtally
 
 
@@ -117,7 +119,7 @@ def test_a_refused_init_writes_nothing(tmp_path, classes, options, message):
     ("spoil", "settings", "message"),
     [
         (None, {"training.rounds": -1}, "training.rounds can't be -1"),
-        (None, {"federation.quorum": 4}, "only 3 sites"),
+        (None, {"federation.quorum": 4}, "with 3 members"),
         (lambda c: (c.study / "study.toml").unlink(), {}, "fedtally init"),
         (lambda c: (c.sites / "notes.txt").touch(), {}, "notes.txt: data is an .npz file"),
         (
@@ -164,17 +166,18 @@ def test_thirty_members_are_sampled_through_a_hierarchy(consortium):
 
 def test_flower_simulation_maps_its_flags(consortium, monkeypatch):
     calls = []
-    monkeypatch.setattr(simulate, "simulate_and_show", lambda *a, **k: calls.append((a, k)))
+    monkeypatch.setattr(simulation, "simulate", lambda *words: calls.append(words))
+    monkeypatch.setattr(summary, "showing_run", nullcontext)
 
     def run(nodes, config):
         words = ["--app", str(consortium.study), "--num-supernodes", nodes, "--run-config", config]
         return CliRunner().invoke(flower_simulation.app, words)
 
     result = run("2", "out='my run' report-only=true training.weights=\"static\" seed=3")
-    [((_, sites, out, runtime, overrides), switches)] = calls
+    [(_, sites, runtime, options)] = calls
     assert "leaves out cherry" in result.output
-    assert (list(sites), str(out), runtime) == (["ash", "beech"], "my run", "flower")
-    assert overrides == {"training.weights": "static", "seed": 3}
-    assert switches == {"report_only": True, "resume": False}
+    assert (list(sites), str(options.out), runtime) == (["ash", "beech"], "my run", "flower")
+    assert options.overrides == {"training.weights": "static", "seed": 3}
+    assert (options.report_only, options.resume) == (True, False)
     assert_refused(run("4", ""), "there are 3 sites")
     assert_refused(run("3", "rounds=3"), "--run-config rounds: no such setting")

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedtally.common.datasets import images, listing, npz
+from fedtally.common import names
+from fedtally.common.datasets import images, npz
 from fedtally.common.datasets.listing import list_sites
 from fedtally.common.datasets.reader import describe_examples, read_examples
 from fedtally.common.errors import InputError
@@ -221,7 +222,7 @@ def test_members_are_named_by_their_entries(tmp_path):
     ],
 )
 def test_bad_sets_of_sites(tmp_path, monkeypatch, files, message):
-    monkeypatch.setattr(listing, "MAX_MEMBERS", 2)
+    monkeypatch.setattr(names, "MAX_MEMBERS", 2)
     for file in files:
         (tmp_path / file).touch()
     with pytest.raises(InputError, match=message):

@@ -1,15 +1,17 @@
 """Members that fail or lie, in process. test_flower.py has the same through Flower's engine."""
 
+import shutil
+
 import numpy as np
 import pytest
 from flwr.app import Array, Error, Message, RecordDict
 
 from fedtally.client import app as client
 from fedtally.common.datasets.listing import list_sites
+from fedtally.common.errors import RunError
 from fedtally.common.protocol import TERMS, arrays_of
 from fedtally.deploy.inline import InlineGrid, run_inline
-from fedtally.deploy.simulation import opened_job
-from fedtally.server import federation
+from fedtally.deploy.jobs import RunOptions, opened_job
 from tests.consortium import FAULTY_TASK, QUICK, Run, blobs, read_csv
 
 
@@ -17,10 +19,13 @@ def run_with(consortium, intercept, report_only=True, **settings):
     """Run with `intercept(name, message, answer)` between the coordinator and each member."""
 
     def members(message, context):
-        return intercept(client.site_of(context).name, message, lambda m: client.app(m, context))
+        return intercept(
+            client.simulated_site(context).name, message, lambda m: client.app(m, context)
+        )
 
     out, sites = consortium.root / "run", list_sites(consortium.sites)
-    with opened_job(consortium.study, sites, out, QUICK | settings, report_only, False) as job:
+    options = RunOptions(out, QUICK | settings, report_only)
+    with opened_job(consortium.study, list(sites), options, sites) as job:
         run_inline(job, members)
     return Run(out)
 
@@ -156,8 +161,7 @@ def test_the_coordinator_stops_waiting_for_a_reply_that_never_comes(consortium, 
         return reply
 
     monkeypatch.setattr(InlineGrid, "pull_messages", lossy)
-    monkeypatch.setattr(federation, "GRACE_SECONDS", 0)
-    run = run_with(consortium, lose_beech, **{"federation.deadline": 1})
+    run = run_with(consortium, lose_beech, **{"federation.deadline": 1, "federation.grace": 0})
     assert_others_scored(run, "beech")
     assert run.members["beech"]["reason"] == "did not answer by its deadline"
 
@@ -172,6 +176,25 @@ def test_a_member_misses_a_later_round_and_comes_back(consortium):
     assert second["weights"] == pytest.approx({"ash": 60 / 105, "cherry": 45 / 105})
     assert second["missed"]["beech"]["status"] == "absent"
     assert third["weights"] == first["weights"]
+
+
+def test_a_member_that_fails_to_be_rescored_counts_as_missing(consortium):
+    embeddings = []
+
+    def stop_embedding(name, message, answer):
+        if (name, message.metadata.message_type) == ("beech", "evaluate"):
+            embeddings.append(message)
+            if len(embeddings) > 1:
+                return Message(Error(5), reply_to=message)
+        return answer(message)
+
+    dynamic = {"training.weights": "dynamic"}
+    history = run_with(consortium, stop_embedding, False, **dynamic).history
+    assert [list(result["missed"]) for result in history] == [[], ["beech"], ["beech"]]
+    embeddings.clear()
+    shutil.rmtree(consortium.root / "run")
+    with pytest.raises(RunError, match="2 of 3 members are answering"):
+        run_with(consortium, stop_embedding, False, **dynamic, **{"federation.quorum": 3})
 
 
 def test_below_the_quorum_the_run_fails_and_says_who_is_missing(consortium):

@@ -3,22 +3,15 @@
 import re
 import signal
 import subprocess
-import time
 from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.consortium import FAULTY_TASK, QUICK, SCRIPTS, Run, assert_same_weights, blobs
+from tests.machine import program, wait_for
 
 pytestmark = pytest.mark.slow
-
-
-def wait_for(condition, seconds=300):
-    give_up = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < give_up
-        time.sleep(0.1)
 
 
 def processes_marked(mark):
@@ -32,7 +25,7 @@ def processes_marked(mark):
     return found
 
 
-def test_both_runtimes_agree_with_faulty_members_and_stay_on_this_machine(consortium, program):
+def test_both_runtimes_agree_with_faulty_members_and_stay_on_this_machine(consortium):
     consortium.write_task(FAULTY_TASK)
     consortium.add("St. Mary's <Zürich> $(x)", **blobs(50, 6, wrong=0.9))
     for name, marker in (("raises", 1001), ("hangs", 1002), ("hangs too", 1002), ("nan", 1003)):

@@ -51,6 +51,17 @@ def test_prototypes_are_class_means_of_the_heads_input(consortium):
         ("nn.Linear(6, 4)", r"returns \[2, 4\]. It must return a tensor of shape \[2, 3\]"),
         ("nn.Linear(5, 3)", "can't be built and run on float32 inputs of shape"),
         ("nn.AdaptiveAvgPool1d(3)", "must end in an nn.Linear"),
+        ("nn.Sequential(nn.Linear(6, 9), nn.AdaptiveAvgPool1d(3))", "must end in an nn.Linear"),
+        ("nn.Sequential(nn.Linear(6, 3), nn.Softmax(1))", "returns probabilities"),
+        (
+            "(m := nn.Linear(6, 3), m.register_buffer('mask', torch.zeros(1).log()))[0]",
+            "persistent",
+        ),
+        (
+            "(m := nn.Linear(6, 3), "
+            "m.register_forward_hook(lambda m, x, y: (y,) if m.training else y))[0]",
+            "in training mode",
+        ),
         ("nn.Linear(6, 3).requires_grad_(False)", "frozen"),
         ("nn.Linear", "not a torch nn.Module"),
         ("1 / 0", "line 5: .*ZeroDivisionError"),
@@ -60,6 +71,23 @@ def test_prototypes_are_class_means_of_the_heads_input(consortium):
 def test_a_model_that_cannot_be_used_says_why(consortium, body, message):
     with pytest.raises(InputError, match=f"task.py.*{message}"):
         task_of(consortium, body)
+
+
+def test_the_head_is_kept_back_under_every_name(consortium):
+    consortium.write_task(
+        "from torch import nn\n"
+        "class Net(nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.body = nn.Linear(6, 8)\n"
+        "        self.head = self.fc = nn.utils.parametrizations.weight_norm(nn.Linear(8, 3))\n"
+        "    def forward(self, x):\n"
+        "        return self.fc(self.body(x))\n"
+        "net = Net\n"
+    )
+    task = load_task(study := Study.load(consortium.study))
+    extractor = task.without_head(task.initial_weights(0, study.validation_set()))
+    assert set(extractor) == {"body.weight", "body.bias"}
 
 
 def test_unknown_functions_and_taps_are_named(consortium):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.consortium import REPOSITORY, Run
+from tests.machine import program
 
 FOLDERS = ("client", "common", "deploy", "server")
 
@@ -25,7 +26,7 @@ def test_the_package_list_matches_the_tree():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("source", "runtime"), [("wheel", "flower"), ("git", "inline")])
-def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, program, source, runtime):
+def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source, runtime):
     copy, environment = tmp_path / "copy", tmp_path / "environment"
     for name in (*FOLDERS, "fedtally"):
         shutil.copytree(REPOSITORY / name, copy / name, symlinks=True)

@@ -7,6 +7,7 @@ from fedtally.server.report.verdict import verdict
 from fedtally.server.report.wording import listing
 from fedtally.server.valuation.shapley import exact_shapley
 from tests.consortium import FAULTY_TASK, Consortium, Run, blobs, fedtally, read_csv
+from tests.machine import program
 
 ODD_NAMES = ["St. Mary's <Nord>", "=SUM(A1)", "Zürich", "$x_1$", "[bold]:smile:", "<img src=x>"]
 CLASSES = np.array(["<b>one<b>", "@two", "{{ three }}"])
@@ -32,7 +33,7 @@ def finished(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser(program):
+def browser():
     executable = program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=executable)
@@ -83,11 +84,22 @@ def test_the_verdict_names_who_it_should(finished):
     best = max(set(run.shares) - {"raises"}, key=run.shares.get)
     assert best in said["Who contributes most?"]
     assert said["Whose data needs a look?"].startswith("Data from wrong lowers")
-    assert "Some classes are missing at narrow." in said["Whose data needs a look?"]
+    assert "too small to disclose, at narrow." in said["Whose data needs a look?"]
     assert "wrong" in said["Who should train together?"].partition("No group takes in")[2]
     assert said["Who was not scored?"].startswith("raises is absent")
     assert "from 20 to 90 examples" in said["How sure is this?"]
     assert "Don't rely" not in said["How sure is this?"]
+
+
+def test_a_negative_value_alone_is_not_blamed_on_labels(finished):
+    report = finished[0].report
+    report["scoring"]["utility"] = "logistic"
+    for member in report["members"]:
+        member["teacher_accuracy"] = 0.9
+    said = answers(report)
+    assert "labels" not in said["Whose data needs a look?"]
+    assert "can be chance" in said["Whose data needs a look?"]
+    assert "with only 3 classes" in said["How sure is this?"]
 
 
 def test_the_verdict_warns_when_the_model_learned_nothing(finished):

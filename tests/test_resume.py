@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from fedtally.client import participant
 from fedtally.server.store import RunFolder
 from tests.consortium import SCRIPTS, Run, assert_same_weights, blobs, fedtally
 
@@ -74,6 +75,28 @@ def test_the_plan_can_be_chosen_after_the_report_and_earlier_overrides_are_remem
     assert result.exit_code == 0
     whole = consortium.run(out="whole", settings={"training.weights": "static"})
     assert_same_weights(early.model(), whole.model())
+
+
+def test_round_one_resumes_without_asking_again_for_teachers(consortium, monkeypatch):
+    taught, train = [], participant.train
+
+    def train_until_interrupted(site, weights, recipe):
+        taught.append(site.name)
+        if len(taught) == 3:
+            raise KeyboardInterrupt
+        return train(site, weights, recipe)
+
+    monkeypatch.setattr(participant, "train", train_until_interrupted)
+    assert consortium.attempt("--report-only").exit_code == 130
+    consortium.run("--report-only", "--resume")
+    assert taught == ["ash", "beech", "cherry", "cherry"]
+
+
+def test_a_run_without_a_result_starts_over_under_new_settings(consortium, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "save_evidence", None)
+        assert consortium.attempt(settings={"seed": 1}).exit_code == 1
+    assert_same_run(consortium.run("--resume", settings={"seed": 0}), consortium.run(out="new"))
 
 
 def test_a_finished_run_can_be_given_more_rounds(consortium):

@@ -1,7 +1,6 @@
 """Examples in a NumPy archive."""
 
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +67,9 @@ def _load(path: Path, split: str) -> tuple[str, NDArray[Any], NDArray[Any]]:
                 np.lib.format.read_array(archive.open(stored[name]), allow_pickle=False)
                 for name in names
             )
-    except (OSError, EOFError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except InputError:
+        raise
+    except Exception as error:  # a damaged or encrypted archive fails in many ways
         raise InputError(
             f"{path}: can't read it ({error}). Save plain arrays of numbers or strings with "
             "numpy.savez."

@@ -1,6 +1,8 @@
 """The demo's files: scikit-learn's copy of the UCI handwritten digits, dealt out to six members."""
 
 import io
+import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +11,19 @@ from sklearn.datasets import load_digits
 from fedtally.cli.init import create_study
 from fedtally.cli.terminal import show, stderr
 from fedtally.common.arrays import Integers
+from fedtally.common.datasets.listing import list_sites
 from fedtally.common.errors import InputError
 from fedtally.common.files import write_atomically
+from fedtally.common.study import Study
+from fedtally.deploy.bundle import Deployment
+from fedtally.deploy.records import Registry
 from fedtally.server.store import RunFolder
 
 SOUND = ("Alder Hospital", "Birch Clinic", "Cedar Institute", "Dogwood Lab")
 MISLABELLED = "Elm Registry"
 SPECIALIST = "Fir Centre"
 # An epoch of a member's 200 examples is only seven steps.
-RECIPE = {"training.local-epochs": 5}
+_RECIPE = {"local-epochs": 5, "weights": "static"}
 
 _HELD_OUT = 300
 _SPECIALIST_EXAMPLES = 150
@@ -48,10 +54,31 @@ def write_demo(out: Path) -> tuple[Path, Path]:
     members = zip((*SOUND, MISLABELLED, SPECIALIST), (*sound, mislabelled, specialist), strict=True)
     for name, rows in members:
         write(f"sites/{name}", rows)
-    create_study(inputs / "study", write("validation", validation), write("test", test), "mlp")
+    create_study(
+        inputs / "study",
+        write("validation", validation),
+        write("test", test),
+        "mlp",
+        training=_RECIPE,
+    )
     show(
         f"Six members hold handwritten digits. {MISLABELLED} has 60% of its labels wrong, and "
         f"{SPECIALIST} has only 0, 1 and 2. The coordinator is told neither.",
         stderr,
     )
     return inputs / "study", inputs / "sites"
+
+
+def deploy_demo(coordinator: Path, kits: Path) -> None:
+    """Fill the Compose demo's volumes, unless an earlier start has. The CA's key is not kept."""
+    if (coordinator / Registry.file).exists():
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        study, sites = write_demo(Path(scratch))
+        deployment = Deployment.create(Path(scratch, "out"), Study.load(study), [], "proxy", False)
+        for number, (name, data) in enumerate(list_sites(sites).items(), start=1):
+            kit = deployment.add_member(name, own_key=False)
+            shutil.copyfile(data, kit / "data.npz")
+            shutil.copytree(kit, kits / str(number), dirs_exist_ok=True)
+        for part in ("study", "tls", "public"):  # the registry last: it marks the rest complete
+            shutil.copytree(deployment.coordinator / part, coordinator / part, dirs_exist_ok=True)

@@ -30,9 +30,11 @@ def flower_simulation(
 ) -> None:
     """Simulate a fedtally study on Flower's simulation engine."""
     with command():
-        from fedtally.cli.simulate import simulate_and_show
+        from fedtally.cli.summary import showing_run
         from fedtally.common.datasets.listing import list_sites
         from fedtally.common.study_file import parse_overrides
+        from fedtally.deploy.jobs import RunOptions
+        from fedtally.deploy.simulation import simulate
 
         options, assignments = _split(run_config or [])
         overrides = parse_overrides(assignments, flag="--run-config")
@@ -43,15 +45,12 @@ def flower_simulation(
             )
         if left_out := [name for name, _ in sites[num_supernodes:]]:
             show(f"--num-supernodes leaves out {', '.join(left_out)}.", stderr, "yellow")
-        simulate_and_show(
-            study,
-            dict(sites[:num_supernodes]),
-            Path(options.get("out") or unused_path(Path("run"))),
-            "flower",
-            overrides,
-            report_only=_switch(options, "report-only"),
-            resume=_switch(options, "resume"),
+        out = Path(options.get("out") or unused_path(Path("run")))
+        run = RunOptions(
+            out, overrides, _switch(options, "report-only"), _switch(options, "resume")
         )
+        with showing_run(out):
+            simulate(study, dict(sites[:num_supernodes]), "flower", run)
 
 
 def _split(run_config: list[str]) -> tuple[dict[str, str], list[str]]:

@@ -12,7 +12,7 @@ from fedtally.common.limits import MAX_CLASSES
 from fedtally.common.settings import PRESETS, Settings
 from fedtally.common.study import SETTINGS_FILE, TASK_FILE, Study
 from fedtally.common.study_file import render_settings, validate_settings
-from fedtally.common.task import load_task
+from fedtally.deploy.jobs import check_study
 from fedtally.server.report.wording import listing
 
 _STARTER = '''\
@@ -32,7 +32,9 @@ def model() -> nn.Module:
 '''
 
 
-def create_study(folder: Path, validation: Path, test: Path | None, model: str | None) -> Settings:
+def create_study(
+    folder: Path, validation: Path, test: Path | None, model: str | None, **sections: object
+) -> Settings:
     """Write study.toml, and a task.py if there is none. Bad input writes nothing."""
     if (folder / SETTINGS_FILE).exists():
         raise InputError(f"{folder / SETTINGS_FILE}: it exists. Edit it, or choose another folder.")
@@ -49,13 +51,10 @@ def create_study(folder: Path, validation: Path, test: Path | None, model: str |
         if path:
             data[key] = os.path.relpath(path.resolve(), folder.resolve())
     name = model or ("cnn" if found.input == "images" else "mlp")
-    table = {"data": data, "model": {"name": name}}
+    table = {"data": data, "model": {"name": name}, **sections}
     settings = validate_settings(table, str(validation), {"model.name": "--model"})
 
-    study = Study.with_settings(folder, settings)
-    load_task(study)
-    for examples in filter(None, (study.validation_set(), study.test_set())):
-        examples.digest()
+    check_study(Study.with_settings(folder, settings))
     if name in PRESETS and not (folder / TASK_FILE).exists():
         starter = _STARTER.format(name=name, shape=found.shape, classes=len(found.classes))
         write_atomically(folder / TASK_FILE, starter)
@@ -64,11 +63,11 @@ def create_study(folder: Path, validation: Path, test: Path | None, model: str |
 
 
 def describe_study(folder: Path, settings: Settings) -> str:
-    data = settings.data
+    data, name = settings.data, settings.model.name
     return (
         f"Wrote {folder / SETTINGS_FILE}\n"
         f"  classes: {listing(data.classes, most=12)}\n"
         f"  input:   {data.input} of shape {' x '.join(map(str, data.shape))}\n"
-        f"  model:   {settings.model.name}\n"
+        f"  model:   {name}{' (a preset, whatever task.py holds)' if name in PRESETS else ''}\n"
         f"Next: fedtally simulate {shlex.quote(str(folder))} --sites SITES --out RUN"
     )

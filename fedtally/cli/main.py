@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from fedtally.cli import deployment
+from fedtally.cli.options import Assignments, Out, ReportOnly, Resume, StudyArgument
 from fedtally.cli.terminal import command, show
 from fedtally.common.files import unused_path
 
@@ -18,7 +20,6 @@ class Runtime(StrEnum):
     inline = "inline"
 
 
-StudyArgument = Annotated[Path, typer.Argument(help="The folder with study.toml and task.py.")]
 RuntimeOption = Annotated[
     Runtime, typer.Option(help="Flower's simulation engine, or the same apps in this process.")
 ]
@@ -49,13 +50,16 @@ def demo(
 ) -> None:
     """Run a study of digits, in which one member has wrong labels and one has few classes."""
     with command():
-        from fedtally.cli.demo import RECIPE, write_demo
-        from fedtally.cli.simulate import simulate_and_show
+        from fedtally.cli.demo import write_demo
+        from fedtally.cli.summary import showing_run
         from fedtally.common.datasets.listing import list_sites
+        from fedtally.deploy import simulation
+        from fedtally.deploy.jobs import RunOptions
 
         out = out or unused_path(Path("fedtally-demo"))
         study, sites = write_demo(out)
-        simulate_and_show(study, list_sites(sites), out, runtime.value, RECIPE)
+        with showing_run(out):
+            simulation.simulate(study, list_sites(sites), runtime.value, RunOptions(out))
 
 
 @app.command()
@@ -89,24 +93,23 @@ def simulate(
     sites: Annotated[
         Path, typer.Option(metavar="DIR", help="Holds one .npz file or folder for each member.")
     ],
-    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder.")],
+    out: Out,
     runtime: RuntimeOption = Runtime.flower,
-    report_only: Annotated[
-        bool, typer.Option("--report-only", help="Stop after round one.")
-    ] = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Continue the run in RUN.")] = False,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated."),
-    ] = None,
+    report_only: ReportOnly = False,
+    resume: Resume = False,
+    assignments: Assignments = None,
 ) -> None:
     """Score the members in one round, write the report, and train by it, all on this machine."""
     with command():
-        from fedtally.cli.simulate import simulate_and_show
+        from fedtally.cli.summary import showing_run
         from fedtally.common.datasets.listing import list_sites
         from fedtally.common.study_file import parse_overrides
+        from fedtally.deploy import simulation
+        from fedtally.deploy.jobs import RunOptions
 
-        overrides = parse_overrides(assignments or [])
-        simulate_and_show(
-            study, list_sites(sites), out, runtime.value, overrides, report_only, resume
-        )
+        options = RunOptions(out, parse_overrides(assignments or []), report_only, resume)
+        with showing_run(out):
+            simulation.simulate(study, list_sites(sites), runtime.value, options)
+
+
+app.add_typer(deployment.app)

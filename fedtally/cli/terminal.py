@@ -1,9 +1,10 @@
 """What every command shows: progress, notices, and one message when it fails."""
 
 import logging
+import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import typer
 from rich.console import Console
@@ -24,6 +25,7 @@ stdout = Console(markup=False, emoji=False, highlight=False)
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 _SECONDS_BETWEEN_LINES = 10
+_BAD_PATHS = (FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
 def show(text: str, console: Console = stdout, style: str | None = None) -> None:
@@ -37,10 +39,18 @@ def command() -> Iterator[None]:
         yield
     except (InputError, RunError, OSError) as error:
         show(f"Error: {error}", stderr, "red")
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from error
+        raise typer.Exit(2 if isinstance(error, (InputError, *_BAD_PATHS)) else 1) from error
     except KeyboardInterrupt as interruption:
-        show("Interrupted. `fedtally simulate --resume` continues a run.", stderr)
+        show("Interrupted. --resume continues a run.", stderr)
         raise typer.Exit(130) from interruption
+
+
+@contextmanager
+def service() -> Iterator[None]:
+    """A command that logs everything, and runs until Ctrl-C or Docker stops it."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with command(), suppress(KeyboardInterrupt), listening(logging.StreamHandler()):
+        yield
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from fedtally.common.requests import Profile
 from fedtally.common.settings import Settings
 from fedtally.server.report.model import Finding
-from fedtally.server.report.wording import counted, listing
+from fedtally.server.report.wording import listing
 
 
 def findings_of(profile: Profile, settings: Settings) -> tuple[Finding, ...]:
@@ -12,11 +12,10 @@ def findings_of(profile: Profile, settings: Settings) -> tuple[Finding, ...]:
     if not unseen:
         return ()
     which = f"{len(unseen)} of the {len(classes)} classes ({listing(unseen, most=10)})"
-    # Which of the unseen classes were withheld is the very thing that the member keeps to itself.
-    if withheld := profile.examples - sum(profile.counts):
+    if profile.examples > sum(profile.counts):
         message = (
-            f"It has too few examples, or none, of {which}. For privacy it withheld "
-            f"{counted(withheld, 'example')} from the scoring. A class counts once it has {bar}."
+            f"It has too few examples, or none, of {which}. For privacy, a class is scored only "
+            f"once it has at least {bar}."
         )
         return (Finding(kind="few-examples", classes=unseen, message=message),)
     message = f"It has no examples of {which}, so it can teach the model nothing about them."

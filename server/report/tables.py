@@ -27,7 +27,8 @@ def contributions(report: Report) -> bytes:
 def coalitions(names: Sequence[str], scores: Game) -> bytes:
     inside = all_coalitions(len(names))
     rows = zip(inside.astype(int).tolist(), scores(inside).tolist(), strict=True)
-    return _csv([*names, "score"], ([*flags, score] for flags, score in rows))
+    columns = [f"'{name}" if name == "score" else name for name in names]
+    return _csv([*columns, "score"], ([*flags, score] for flags, score in rows))
 
 
 def history(results: Iterable[RoundResult]) -> bytes:

@@ -10,6 +10,10 @@ from fedtally.server.report.wording import counted, group_title, listing, percen
 _SMALL_SHARE = 0.25
 # Sizes further apart than this are where SPACE is known to misjudge.
 _UNEVEN_SIZES = 2
+# A member's own model is weak when it is this far below the best member's in accuracy.
+_WEAK_TEACHER = 0.05
+# With fewer classes, scores spread more widely than the logistic's steepness was chosen for.
+_FEW_CLASSES = 5
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,9 @@ def verdict(report: Report) -> list[Answer]:
 
 def _leaders(report: Report) -> Iterator[str]:
     best, *others = report.ranked
-    if not best.share:
+    if not any(any(member.class_counts or ()) for member in report.ranked):
+        yield "Every class was too small to disclose at every member, so nobody has a share."
+    elif not best.share:
         yield "No member's data scored better than chance, so nobody has a share."
     elif not others:
         yield f"{best.name} is the only member scored, so it has the whole share."
@@ -46,23 +52,28 @@ def _leaders(report: Report) -> Iterator[str]:
 
 def _doubts(report: Report) -> Iterator[str]:
     members = report.ranked
-    harmful = [m.name for m in members if (m.value or 0) < 0]
-    small = [
-        f"{m.name} ({percent(m.share)})"
-        for m in members
-        if m.name not in harmful and (m.share or 0) < _SMALL_SHARE / len(members)
-    ]
-    partial = [m.name for m in members if m.findings]
-    if harmful:
+    best_alone = max(member.teacher_accuracy or 0 for member in members)
+    negative = [member for member in members if (member.value or 0) < 0]
+    # A negative value by itself can be chance, so a member is suspected only on a second sign.
+    suspect = [m for m in negative if (m.teacher_accuracy or 0) < best_alone - _WEAK_TEACHER]
+    small = [m for m in members if (m.share or 0) < _SMALL_SHARE / len(members)]
+    partial = [member.name for member in members if member.findings]
+    if suspect:
         yield (
-            f"Data from {listing(harmful)} lowers the score of the others on average, and earns "
-            "no share. Wrong labels are a common cause: check them first."
+            f"Data from {listing([m.name for m in suspect])} lowers the score of the others on "
+            "average, earns no share, and trains a weaker model by itself. Wrong labels can do "
+            "that, and so can too few examples."
         )
-    if small:
-        yield f"Little is added by {listing(small)}."
+    if unexplained := [member.name for member in negative if member not in suspect]:
+        yield (
+            f"Data from {listing(unexplained)} lowers the score and earns no share. That can be "
+            "chance or a fault: the score alone can't tell."
+        )
+    if slight := [f"{m.name} ({percent(m.share)})" for m in small if m not in negative]:
+        yield f"Little is added by {listing(slight)}."
     if partial:
-        yield f"Some classes are missing at {listing(partial)}."
-    if not (harmful or small or partial):
+        yield f"Some classes are missing, or too small to disclose, at {listing(partial)}."
+    if not (small or partial):
         yield "Nobody's stands out: every scored member adds something and holds every class."
 
 
@@ -105,6 +116,12 @@ def _caveats(report: Report) -> Iterator[str]:
             f"Take care: members hold from {min(sizes):,} to {max(sizes):,} examples, and this "
             "method barely rewards having more."
         )
+    if len(report.classes) < _FEW_CLASSES and scoring.utility == "logistic":
+        yield (
+            f"Take care: with only {len(report.classes)} classes, this method blows chance "
+            "differences up, and a sound member can get no share. Compare a run with "
+            "valuation.utility=linear."
+        )
     guessing = max(report.validation_counts) / sum(report.validation_counts)
     if scoring.extractor_accuracy <= guessing + 0.1 * (1 - guessing):
         yield (
@@ -129,6 +146,8 @@ def _training(report: Report) -> Iterator[str]:
         f"After {counted(first.round, 'round')}, {whose} is right on {percent(first.accuracy)} of "
         f"the {training.measured_on} set."
     )
+    if training.groups == "one" and training.weights == "size":
+        yield "All scored members trained it, weighted by size and not by these shares."
     if others:
         reached = [f"{group_title(r.group).lower()} {percent(r.accuracy)}" for r in others]
         yield f"For comparison: {listing(reached)}."

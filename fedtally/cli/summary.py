@@ -1,8 +1,8 @@
-"""Running a simulation from the terminal, and summing it up there."""
+"""Following a run in the terminal, and summing it up there."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from rich import box
 from rich.table import Table
@@ -10,37 +10,22 @@ from rich.text import Text
 
 from fedtally.cli.terminal import show, showing_progress, stdout
 from fedtally.common.errors import RunError
-from fedtally.deploy.simulation import Runtime, simulate
 from fedtally.server.report.model import Report
 from fedtally.server.report.verdict import verdict
 from fedtally.server.report.wording import percent
 from fedtally.server.store import RunFolder
 
 
-def simulate_and_show(
-    study: Path,
-    sites: Mapping[str, Path],
-    out: Path,
-    runtime: Runtime,
-    overrides: Mapping[str, Any] | None = None,
-    report_only: bool = False,
-    resume: bool = False,
-) -> None:
+@contextmanager
+def showing_run(out: Path) -> Iterator[None]:
     folder = RunFolder(out)
     try:
         with showing_progress():
-            report = simulate(
-                study,
-                sites,
-                out,
-                runtime=runtime,
-                overrides=overrides,
-                report_only=report_only,
-                resume=resume,
-            )
+            yield
     except RunError as error:
         raise RunError(f"{error}\nThe run's logs are in {folder.events.parent}.") from error
 
+    report = folder.report()
     stdout.print()
     for answer in verdict(report):
         stdout.print(Text.assemble((answer.question, "bold"), " ", answer.text))

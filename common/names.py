@@ -1,0 +1,31 @@
+"""Members' names: any printable text, which stays text wherever it goes."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from fedtally.common.errors import InputError
+from fedtally.common.limits import MAX_MEMBERS
+
+
+def member_names(written: Sequence[str], source: str) -> list[str]:
+    """The names, trimmed and with their accents composed. `source` says where they were written."""
+    if len(written) > MAX_MEMBERS:
+        raise InputError(f"{source}: {len(written):,} members, and the limit is {MAX_MEMBERS}.")
+    names: dict[str, str] = {}
+    for text in written:
+        name = unicodedata.normalize("NFC", text).strip()
+        if not name or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+            raise InputError(f"{source}: {text!r} is not a printable name. Change it.")
+        if twin := names.get(name.casefold()):
+            raise InputError(
+                f"{source}: {twin!r} and {name!r} name the same member. Rename or remove one."
+            )
+        names[name.casefold()] = name
+    return list(names.values())
+
+
+def file_stem(name: str) -> str:
+    """Something like the name that is safe in a path. Two names may share it."""
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return re.sub(r"[^A-Za-z0-9]+", "-", plain)[:40].strip("-") or "member"

@@ -1,0 +1,27 @@
+# One image for every role: the SuperLink, the proxy, the ServerApp and a member.
+# The base can be any Debian with Python 3.11 or later. No key or data is ever copied in.
+ARG BASE_IMAGE=python:3.11-slim-bookworm
+FROM ${BASE_IMAGE}
+
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends nginx-light \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --user-group --home-dir /tmp fedtally \
+    && python3 -m venv /opt/fedtally
+ENV PATH=/opt/fedtally/bin:$PATH
+
+COPY deploy/requirements.txt /opt/requirements.txt
+RUN pip install --no-cache-dir uv \
+    && uv pip install --system-certs --no-cache --compile-bytecode --python /opt/fedtally -r /opt/requirements.txt
+
+COPY deploy/nginx.conf /etc/nginx/nginx.conf
+COPY . /opt/source
+# A new volume takes the owner of the folder that it is first mounted on.
+RUN pip install --no-cache-dir --no-deps --no-build-isolation /opt/source \
+    && install -d -m 1777 /state \
+    && install -d -o fedtally /kit /coordinator/public /coordinator/study /coordinator/tls \
+        $(seq -f /kits/%g 6)
+
+ENV HOME=/tmp USER=fedtally PYTHONUNBUFFERED=1
+WORKDIR /tmp
+USER 10001:10001

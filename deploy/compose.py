@@ -1,0 +1,44 @@
+"""Running a command in one of the coordinator's containers, which alone can reach the SuperLink."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fedtally.common.errors import RunError
+
+
+def compose_command() -> list[str]:
+    for command in (["docker", "compose"], ["docker-compose"]):
+        with suppress(FileNotFoundError, subprocess.CalledProcessError):
+            subprocess.run([*command, "version"], capture_output=True, check=True)
+            return command
+    raise RunError("Docker Compose is not installed, and the coordinator runs in it.")
+
+
+def run_service(
+    coordinator: Path, service: str, words: Sequence[str], variables: Mapping[str, str]
+) -> int:
+    """Returns the command's exit code."""
+    compose, environment = compose_command(), {**os.environ, **variables}
+    listed = subprocess.run(
+        [*compose, "ps", "--services", "--filter", "status=running"],
+        cwd=coordinator,
+        capture_output=True,
+        text=True,
+    )
+    if "superlink" not in listed.stdout.split():
+        raise RunError(
+            f"The coordinator is not running. Start it in {coordinator} with "
+            f"`{' '.join(compose)} up -d`.\n{listed.stderr}".strip()
+        )
+    plain = [] if sys.stdin.isatty() and sys.stdout.isatty() else ["-T"]
+    command = [*compose, "run", "--rm", "--no-deps", *plain, service, *words]
+    with subprocess.Popen(command, cwd=coordinator, env=environment) as process:
+        while True:
+            try:
+                return process.wait()
+            except KeyboardInterrupt:  # Compose got it too, and is stopping the container
+                continue

@@ -1,0 +1,111 @@
+"""From a study and a run folder to a job whose inputs are sound."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fedtally.common.datasets.reader import read_examples
+from fedtally.common.errors import InputError
+from fedtally.common.job import Job
+from fedtally.common.progress import log, track
+from fedtally.common.study import TASK_FILE, Study
+from fedtally.common.task import load_task
+from fedtally.server.manifest import TEST_SET, Manifest
+from fedtally.server.store import RunFolder
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    out: Path
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    report_only: bool = False
+    resume: bool = False
+
+
+@contextmanager
+def opened_job(
+    study_folder: Path,
+    members: Sequence[str],
+    options: RunOptions,
+    sites: Mapping[str, Path] | None = None,
+) -> Iterator[Job]:
+    """A checked job, with its run folder locked. Without `sites`, the members are deployed."""
+    folder, overrides = RunFolder(options.out), dict(options.overrides)
+    earlier = folder.manifest() if options.resume else None
+    if earlier:
+        overrides = earlier.overrides | overrides
+        if not sites:  # one revoked since is absent, and one added since joins the next run
+            members = earlier.members
+    else:
+        _require_no_run(folder)
+    study = Study.load(study_folder, overrides)
+    if (quorum := study.settings.federation.quorum) > len(members):
+        raise InputError(f"federation.quorum is {quorum}, with {len(members)} members. Lower it.")
+    manifest = Manifest(
+        settings=study.settings,
+        overrides=overrides,
+        members=tuple(members),
+        digests=check_study(study) | _check_sites(study, sites or {}),
+    )
+    folder.create()
+    with folder.locked():
+        if earlier:
+            _prepare_to_resume(folder, manifest, earlier)
+        else:
+            _require_no_run(folder)  # again: checking the inputs took a while
+        folder.save_manifest(manifest)
+        yield Job(
+            study=study,
+            pinned=(study if sites else Study.load(study_folder)).digest,
+            members=manifest.members,
+            out=options.out.resolve(),
+            report_only=options.report_only,
+            sites=dict(sites or {}),
+        )
+
+
+def check_study(study: Study) -> dict[str, str]:
+    """Build the model and read the coordinator's data once, and return a hash of each."""
+    load_task(study)
+    digests = {TASK_FILE: study.task_digest, "the validation set": study.validation_set().digest()}
+    if test := study.test_set():
+        digests[TEST_SET] = test.digest()
+    return digests
+
+
+def _check_sites(study: Study, sites: Mapping[str, Path]) -> dict[str, str]:
+    digests, faults = {}, []
+    for name, path in track(sites.items(), "Checking the sites") if sites else ():
+        try:
+            examples = read_examples(path, study.settings.data, "train")
+            digests[f"the data of {name}"] = examples.digest()
+        except InputError as error:
+            faults.append(str(error))
+    if faults:
+        raise InputError("\n".join(faults))
+    return digests
+
+
+def _require_no_run(folder: RunFolder) -> None:
+    if folder.holds_a_run():
+        raise InputError(
+            f"{folder.path}: this folder already holds a run. Choose another, or continue it with "
+            "--resume."
+        )
+
+
+def _prepare_to_resume(folder: RunFolder, manifest: Manifest, earlier: Manifest) -> None:
+    state = folder.checkpoint()
+    changes = list(manifest.changes_since(earlier, training_began=state is not None))
+    if state and state.round > manifest.settings.training.rounds:
+        changes.append(f"training.rounds is below the {state.round} already trained")
+    if changes and not folder.has_evidence():  # there is no result yet, so round one starts over
+        log.warning("Members will train new teachers, because %s.", "; ".join(changes))
+        folder.discard_teachers()
+    elif changes:
+        raise InputError(
+            f"{folder.path}: can't resume, because {'; '.join(changes)}. Undo that, or start a new "
+            "run in another folder."
+        )

@@ -1,0 +1,127 @@
+"""A deployed member: a SuperNode, and the installed ClientApp to answer its messages."""
+
+import faulthandler
+import multiprocessing
+import os
+import secrets
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Final, NoReturn
+
+import httpx
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+from flwr.supercore.constant import TaskType
+from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message
+
+from fedtally.client.app import client_app, refusal, time_allowed
+from fedtally.client.site import Site
+from fedtally.common.errors import InputError
+from fedtally.common.files import write_atomically
+from fedtally.common.progress import log
+from fedtally.common.requests import Fault
+from fedtally.common.study import Study
+from fedtally.deploy.keys import create_member_key
+from fedtally.deploy.processes import LOOPBACK, free_port, process_group
+from fedtally.deploy.records import Kit
+from fedtally.deploy.tasks import RuntimeApi, acquire, working
+
+_RECONNECT_SECONDS: Final = 10
+# After its deadline, a ClientApp gets this long to stop by itself before its process is ended.
+_SECONDS_TO_STOP: Final = 5
+
+
+def serve_member(
+    folder: Path, data: Path, threads: int | None, min_class_size: int, local_port: int
+) -> NoReturn:
+    kit, key = Kit.read(folder), folder / "keys" / "member.key"
+    study = Study.load(folder / "study")
+    if not key.exists():
+        create_member_key(key)
+        log.warning("Made a key. Send %s.pub, and only that, to the coordinator.", key)
+    site = _checked(Site(kit.name, study, kit.study_hash, data, threads, min_class_size))
+    app = client_app(lambda _: site)  # nothing in the coordinator's run config can redirect it
+
+    # Each message gets a forked process, which then starts at once. CUDA must not start before it.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    import_module("fedtally.client.participant")
+
+    home, port = Path(tempfile.mkdtemp(prefix="fedtally-")), local_port or free_port()
+    api = RuntimeApi(f"{LOOPBACK}:{port}", secret=secrets.token_bytes(32))
+    write_atomically(home / "secret", api.secret or b"", 0o600)
+    with process_group(home) as processes:
+        while True:
+            log.info("Connecting to %s as %s", kit.address, kit.name)
+            supernode = processes.start(
+                *("flower-supernode", "--superlink", kit.address, "--isolation", "process"),
+                *("--root-certificates", str(folder / "ca.crt")),
+                *("--auth-supernode-private-key", str(key)),
+                *("--superexec-auth-secret-file", str(home / "secret")),
+                *("--host", LOOPBACK, "--port", str(port)),
+            )
+            _serve(supernode, api, app)
+            log.warning(
+                "Not connected. The coordinator may not have this key yet, or may have revoked it; "
+                "after a crash it also refuses the key for a minute. Trying again."
+            )
+            time.sleep(_RECONNECT_SECONDS)
+
+
+def _checked(site: Site) -> Site:
+    """A faulty site still connects, so that the coordinator's `status` can show what is wrong."""
+    log.info("The study's hash is %s", site.pinned)
+    if site.study.digest != site.pinned:
+        log.warning("The kit's study/ was changed, so every request will be refused. Restore it.")
+    try:
+        site.examples.digest()
+    except InputError as error:
+        log.warning("The data failed its check. Fix it, and start again.\n%s", error)
+        return replace(site, failed_check=True)
+    log.info("The data passed its check: %s examples.", f"{len(site.examples):,}")
+    return site
+
+
+def _serve(supernode: subprocess.Popen[bytes], api: RuntimeApi, app: ClientApp) -> None:
+    try:
+        with api.client() as client:
+            while supernode.poll() is None:
+                with suppress(httpx.HTTPError):  # the SuperNode is starting, or has just stopped
+                    if task := acquire(client, TaskType.CLIENT_APP):
+                        _answer(api, task.token, app)
+                time.sleep(0.25)
+    finally:
+        supernode.terminate()  # it signs off, so that it can come back without a minute's wait
+        with suppress(subprocess.TimeoutExpired):
+            supernode.wait(5)
+
+
+def _answer(api: RuntimeApi, token: str, app: ClientApp) -> None:
+    """Answer in a process of its own, so that neither a crash nor a hang outlasts the message."""
+    with api.client(token) as client:
+        message, context, _, _ = pull_task_input(client)
+        worker = multiprocessing.get_context("fork").Process(
+            target=_work, args=(api, token, app, message, context), daemon=True
+        )
+        started = time.monotonic()
+        worker.start()  # before the heartbeat's thread exists
+        with working(client):
+            worker.join()
+            if worker.exitcode:
+                late = time.monotonic() - started > time_allowed(message)
+                push_message(
+                    client, refusal(message, Fault.LATE if late else Fault.CRASHED), context
+                )
+
+
+def _work(api: RuntimeApi, token: str, app: ClientApp, message: Message, context: Context) -> None:
+    # This works even when native code hangs, and logs where.
+    faulthandler.dump_traceback_later(time_allowed(message) + _SECONDS_TO_STOP, exit=True)
+    reply = app(message, context)
+    faulthandler.cancel_dump_traceback_later()
+    with api.client(token) as client:
+        push_message(client, reply, context)

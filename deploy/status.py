@@ -1,0 +1,44 @@
+"""Who is connected to a deployment, and whose data passed its check."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from fedtally.common.job import Job
+from fedtally.common.requests import Profile
+from fedtally.common.study import Study
+from fedtally.deploy.bundle import deployed_study
+from fedtally.deploy.records import Registry
+from fedtally.deploy.superlink import SuperLink
+from fedtally.server.federation import Federation
+from fedtally.server.roster import Failure
+
+_IMPATIENT: Final = {"federation.deadline": 10, "federation.grace": 10}
+
+
+@dataclass(frozen=True)
+class MemberStatus:
+    name: str
+    has_key: bool
+    connected: bool
+    answer: Profile | Failure
+
+
+def poll_members(coordinator: Path) -> list[MemberStatus]:
+    registry = Registry.read(coordinator)
+    job = Job(
+        study=Study.load(coordinator / "study", _IMPATIENT),
+        pinned=deployed_study(coordinator).digest,
+        members=tuple(registry.members),
+        out=Path(),
+        report_only=True,
+    )
+    with SuperLink(coordinator).grid("fedtally-status") as grid:
+        federation = Federation(grid, job)
+        connected = federation.nodes()
+        federation.greet()
+    answers = federation.roster.profiles | federation.roster.failures
+    return [
+        MemberStatus(name, key is not None, name in connected, answers[name])
+        for name, key in sorted(registry.members.items())
+    ]

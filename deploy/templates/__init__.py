@@ -1,0 +1,1 @@
+"""Templates of the files in a deployment. ROLE.NAME.jinja becomes NAME."""

@@ -1,0 +1,15 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+StudyArgument = Annotated[Path, typer.Argument(help="The folder with study.toml and task.py.")]
+Out = Annotated[Path, typer.Option("--out", metavar="RUN", help="The run folder.")]
+ReportOnly = Annotated[bool, typer.Option("--report-only", help="Stop after round one.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in RUN.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated."),
+]

@@ -1,0 +1,92 @@
+"""What the coordinator's containers run. Compose files call these, and users don't."""
+
+import os
+import signal
+from pathlib import Path
+from typing import Final
+
+import typer
+from rich import box
+from rich.table import Table
+
+from fedtally.cli.options import Assignments, Out, ReportOnly, Resume
+from fedtally.cli.terminal import command, service, show, stdout
+from fedtally.common.files import unused_path
+
+_COORDINATOR: Final = Path("/coordinator")
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def stop_when_asked() -> None:
+    # A container's first process ignores a signal that it has no handler for.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+@app.command()
+def superlink() -> None:
+    with service():
+        from fedtally.deploy.superlink import keep_superlink
+
+        keep_superlink(_COORDINATOR, Path("/state"))
+
+
+@app.command()
+def run(
+    out: Out,
+    report_only: ReportOnly = False,
+    resume: Resume = False,
+    assignments: Assignments = None,
+) -> None:
+    with command():
+        from fedtally.cli.summary import showing_run
+        from fedtally.common.study_file import parse_overrides
+        from fedtally.deploy.deployed import run_deployed
+        from fedtally.deploy.jobs import RunOptions
+
+        options = RunOptions(out, parse_overrides(assignments or []), report_only, resume)
+        with showing_run(out):
+            run_deployed(_COORDINATOR, options)
+
+
+@app.command()
+def status() -> None:
+    with command():
+        import logging
+
+        from fedtally.common.progress import listening
+        from fedtally.deploy.status import poll_members
+        from fedtally.server.roster import Failure
+
+        with listening(logging.NullHandler()):  # the table says it all
+            members = poll_members(_COORDINATOR)
+        table = Table("Member", "Connected", "Data check", box=box.SIMPLE_HEAD)
+        table.columns[0].overflow = "fold"
+        for member in members:
+            if not member.connected:
+                table.add_row(member.name, "no" if member.has_key else "no: its key is awaited", "")
+            elif isinstance(member.answer, Failure):
+                table.add_row(member.name, "yes", f"not passed: it {member.answer.reason}")
+            else:
+                table.add_row(member.name, "yes", f"passed: {member.answer.examples:,} examples")
+        stdout.print(table)
+
+
+@app.command()
+def demo_setup() -> None:
+    with command():
+        from fedtally.cli.demo import deploy_demo
+
+        deploy_demo(_COORDINATOR, Path("/kits"))
+
+
+@app.command()
+def demo_run(assignments: Assignments = None) -> None:
+    os.umask(0)  # the host's user, whoever that is, must be able to delete the results
+    run(out := unused_path(Path("runs/demo")), assignments=assignments)
+    show(f"The results are in {out}, beside docker-compose.yml. Ctrl-C stops the federation.")
+
+
+if __name__ == "__main__":
+    app()
