@@ -57,6 +57,7 @@ class Deployed:
         """Members share an internal network with the proxy, which stands in for the internet."""
         between = {"external": True, "name": self.network}
         services = {name: {"volumes": BORROWED} for name in ("superlink", "serverapp", "status")}
+        services["status"]["environment"] = {"COLUMNS": "200"}  # a member's row stays on one line
         aliased = {"control": {}, "outside": {}, "between": {"aliases": ["coordinator.test"]}}
         services["proxy"] = {"networks": aliased}
         self.coordinator.override(services=services, networks={"between": between})
@@ -219,7 +220,7 @@ def test_members_refuse_a_changed_task_and_never_load_the_runs_bundle(deployed):
             "s.app_project = lambda *a: honest(*a).replace('fedtally.client.app', 'other_code');"
             "from fedtally.cli.services import status; status()"
         )
-        words = ["run", "--rm", "-T", "-e", "COLUMNS=200", "--entrypoint", "python", "status"]
+        words = ["run", "--rm", "-T", "--entrypoint", "python", "status"]
         shown = deployed.coordinator(*words, "-c", script)
         assert shown.count("it holds another version of the study") == 4
     finally:
