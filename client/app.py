@@ -15,7 +15,7 @@ from fedtally.client.site import Site
 from fedtally.common.errors import InputError
 from fedtally.common.job import JOB_KEY, Job
 from fedtally.common.protocol import TERMS, arrays_of, body_of, pack, to_record
-from fedtally.common.requests import PROTOCOL_VERSION, Fault, Name, Train
+from fedtally.common.requests import PROTOCOL_VERSION, Embed, Fault, Name, Train
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +64,9 @@ def client_app(site_of: Callable[[Context], Site]) -> ClientApp:
     def embed(message: Message, context: Context) -> Message:
         from fedtally.client import participant
 
+        request = body_of(message.content, Embed)
         with deadline(time_allowed(message)):
-            prototypes = participant.embed(site_of(context), arrays_of(message.content))
+            prototypes = participant.embed(site_of(context), arrays_of(message.content), request)
         return Message(pack(arrays=to_record(prototypes)), reply_to=message)
 
     return app

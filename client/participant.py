@@ -7,23 +7,25 @@ from fedtally.client.training import fit
 from fedtally.common.arrays import Arrays
 from fedtally.common.compute import cpu_threads
 from fedtally.common.features import class_means
-from fedtally.common.requests import Train
+from fedtally.common.requests import Embed, Train
 from fedtally.common.seeds import derive_seed
 from fedtally.common.task import load_task, weights_of
 
 
 def train(site: Site, weights: Arrays, recipe: Train) -> Arrays:
+    # A teacher doesn't depend on its member's name, so equal data earns equal shares.
+    seed = derive_seed(recipe.seed, "train", recipe.round, site.name if recipe.round else "")
     with cpu_threads(site.threads):
         model = load_task(site.study).model(weights)
-        fit(
-            model, site.examples, recipe, derive_seed(recipe.seed, "train", recipe.round, site.name)
-        )
+        fit(model, site.examples, recipe, seed)
         return weights_of(model)
 
 
-def embed(site: Site, extractor: Arrays) -> Arrays:
+def embed(site: Site, stacked: Arrays, request: Embed) -> Arrays:
+    extractors = ({key: stacked[key][n] for key in stacked} for n in range(request.extractors))
     with cpu_threads(site.threads):
-        means = class_means(load_task(site.study), extractor, site.examples)
+        task = load_task(site.study)
+        means = np.stack([class_means(task, weights, site.examples) for weights in extractors])
     counts = np.array(site.profile().counts, dtype=np.int64)
-    means[counts == 0] = 0  # the mean of a few examples is close to a record
+    means[:, counts == 0] = 0  # the mean of a few examples is close to a record
     return {"means": means, "counts": counts}

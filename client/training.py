@@ -20,7 +20,9 @@ def fit(model: nn.Module, examples: Examples, recipe: Train, seed: int) -> None:
     rng = np.random.default_rng(seed)
     enter_training(model, min(recipe.batch_size, len(examples)))
     with seeded(seed):
-        for _ in range(recipe.epochs):
+        for epoch in range(recipe.epochs):
+            if epoch % recipe.restart_every == 0:
+                optimiser.state.clear()
             for rows in shuffled_batches(len(examples), recipe.batch_size, rng):
                 logits = model(to_device(examples.inputs(rows), device))
                 loss = functional.cross_entropy(logits, to_device(examples.labels[rows], device))

@@ -1,6 +1,7 @@
 """Passing a whole data set through a model."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,6 +14,14 @@ from fedtally.common.layers import Outputs
 from fedtally.common.task import Task
 
 
+@dataclass(frozen=True)
+class Reading:
+    """What a model makes of a data set, with a row for each example."""
+
+    probabilities: Floats
+    features: Floats
+
+
 def outputs(task: Task, weights: Arrays, examples: Examples) -> Iterator[tuple[Integers, Outputs]]:
     model = task.model(weights)
     for rows in examples.chunks():
@@ -20,6 +29,17 @@ def outputs(task: Task, weights: Arrays, examples: Examples) -> Iterator[tuple[I
         with torch.no_grad(), seeded(int(rows[0])):
             result = task.layers.run(model, to_device(examples.inputs(rows), task.device))
         yield rows, result
+
+
+def reading_of(task: Task, weights: Arrays, examples: Examples) -> Reading | None:
+    """None if the model's outputs overflow."""
+    probabilities, features = [], []
+    for _, result in outputs(task, weights, examples):
+        if not _is_finite(result):
+            return None
+        probabilities.append(result.logits.softmax(1).cpu().numpy())
+        features.append(result.features.cpu().numpy())
+    return Reading(np.concatenate(probabilities), np.concatenate(features))
 
 
 def class_means(task: Task, weights: Arrays, examples: Examples) -> Floats:
@@ -38,6 +58,10 @@ def evaluate(task: Task, weights: Arrays, examples: Examples) -> tuple[float, fl
         labels = to_device(examples.labels[rows], task.device)
         correct += int((result.logits.argmax(1) == labels).sum())
         loss += float(functional.cross_entropy(result.logits.double(), labels, reduction="sum"))
-        if not all(x.isfinite().all() for x in (result.logits, result.features, *result.taps)):
+        if not _is_finite(result):
             loss = float("nan")
     return correct / len(examples), loss / len(examples)
+
+
+def _is_finite(result: Outputs) -> bool:
+    return all(x.isfinite().all() for x in (result.logits, result.features, *result.taps))

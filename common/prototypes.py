@@ -1,4 +1,4 @@
-"""Class prototypes: all that valuation knows of the members' data."""
+"""Class prototypes: the members' data as one feature extractor sums it up."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ class Prototypes:
     """Members x classes."""
 
     @classmethod
-    def collect(cls, answers: dict[str, Arrays]) -> "Prototypes":
+    def collect(cls, answers: dict[str, Arrays], extractor: int = 0) -> "Prototypes":
         """Stack the members' answers by name, so that their order of arrival doesn't matter."""
         names = tuple(sorted(answers))
         counts = np.stack([answers[name]["counts"] for name in names])
-        means = np.stack([answers[name]["means"] for name in names])
+        means = np.stack([answers[name]["means"][extractor] for name in names])
         return cls(names, means * (counts > 0)[..., None], counts)
 
     def of(self, names: Sequence[str]) -> "Prototypes":

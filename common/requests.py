@@ -1,5 +1,6 @@
 """What the coordinator can ask of a member, and what the member says of itself."""
 
+import math
 from enum import IntEnum
 from typing import ClassVar, Final, Self
 
@@ -9,6 +10,10 @@ from fedtally.common.limits import MAX_MEMBER_EXAMPLES
 from fedtally.common.settings import Settings
 
 PROTOCOL_VERSION: Final = 1
+
+# A teacher that has had both this many epochs and this many steps gains little from more.
+_ENOUGH_EPOCHS: Final = 10
+_ENOUGH_STEPS: Final = 2000
 
 
 class Payload(BaseModel):
@@ -44,6 +49,8 @@ class Train(Request):
     round: int
     """0 for the teacher."""
     epochs: int
+    restart_every: int
+    """Epochs after which momentum starts from rest again."""
     batch_size: int
     learning_rate: float
     momentum: float
@@ -54,17 +61,29 @@ class Train(Request):
         return cls(
             seed=settings.seed,
             round=round_number,
-            epochs=recipe.local_epochs if round_number else recipe.teacher_epochs,
+            epochs=recipe.local_epochs,
+            restart_every=recipe.local_epochs,
             batch_size=recipe.batch_size,
             learning_rate=recipe.learning_rate,
             momentum=recipe.momentum,
         )
 
+    @classmethod
+    def for_teacher(cls, examples: int, settings: Settings) -> Self:
+        """What the member would reach by going through all the study's rounds alone."""
+        recipe = settings.training
+        enough = max(_ENOUGH_EPOCHS, _ENOUGH_STEPS // math.ceil(examples / recipe.batch_size))
+        epochs = recipe.teacher_epochs or min(recipe.rounds * recipe.local_epochs, enough)
+        return cls.in_round(0, settings).model_copy(update={"epochs": epochs})
+
 
 class Embed(Request):
-    """Comes with a feature extractor's weights, and is answered with `means` and `counts`."""
+    """Comes with feature extractors' weights, and is answered with `means` and `counts`."""
 
     message_type = "evaluate"
+
+    extractors: int
+    """The weights and the means are stacked along a first axis of this length."""
 
 
 class Profile(Payload):

@@ -19,6 +19,7 @@ STUDY_FORMAT: Final = 1
 PRESETS: Final = ("mlp", "cnn", "resnet18")
 
 InputKind = Literal["images", "features"]
+Method = Literal["forecast", "space", "space-avg"]
 ClassName = Annotated[
     str, BeforeValidator(lambda name: str(name) if type(name) is int else name), Field(min_length=1)
 ]
@@ -47,6 +48,8 @@ class DataSettings(Section):
     """One example's shape: for images, channels, height and width. Files are resized to it."""
     validation: str = ""
     """The validation set, relative to this file. Members never see it."""
+    validation_labels: bool = True
+    """False: the validation set has no labels, and the student's predictions stand in for them."""
     test: str = ""
     """A test set for the training curve. Without one, the curve uses the validation set."""
 
@@ -88,8 +91,8 @@ class TrainingSettings(Section):
     """Rounds of FedAvg after the report."""
     local_epochs: PositiveInt = 1
     """Passes over a member's data in each of those rounds."""
-    teacher_epochs: PositiveInt = 10
-    """Passes over a member's data in round one."""
+    teacher_epochs: PositiveInt | None = None
+    """Passes in round one. Unset: as in all the rounds, but past 10 only up to 2,000 steps."""
     batch_size: PositiveInt = 32
     """Examples in a step of SGD."""
     learning_rate: float = Field(default=0.05, gt=0)
@@ -98,8 +101,8 @@ class TrainingSettings(Section):
     """SGD's momentum, which starts from rest in each round."""
     start: Literal["initial", "student"] = "initial"
     """Where training starts. Starting from the student shows members its head."""
-    weights: Literal["size", "static", "dynamic"] = "size"
-    """Weight members by examples, by round one's shares, or by shares scored anew each round."""
+    weights: Literal["size", "static", "dynamic", "fitted"] = "size"
+    """By examples, round one's shares, SPACE's shares anew each round, or the best forecast."""
     selection: Literal[
         "all", "multinomial", "clustered-size", "clustered-update", "clustered-prototype"
     ] = "all"
@@ -140,16 +143,16 @@ class AmalgamationSettings(Section):
 class ValuationSettings(Section):
     """How members are valued."""
 
-    method: Literal["space", "space-avg"] = "space"
-    """Take features from the student after one round, or from a whole FedAvg training."""
-    utility: Literal["logistic", "linear"] = "logistic"
-    """Value coalitions by a logistic curve of their score, or by the score itself."""
+    method: Method = "forecast"
+    """Score by forecast accuracy, or by SPACE's prototypes after one round or a whole training."""
+    utility: Literal["logistic", "linear"] | None = None
+    """A logistic of the score, or the score. Unset: logistic for SPACE, linear for forecast."""
     steepness: float = Field(default=100.0, gt=0, le=400)
     """The logistic's growth rate."""
     threshold: float = Field(default=0.95, ge=0, le=1)
     """The logistic's midpoint."""
-    exact_up_to: int = Field(default=20, ge=0, le=24)
-    """Score every coalition for up to this many members, and sample beyond."""
+    exact_up_to: int | None = Field(default=None, ge=0, le=24)
+    """Score every coalition up to this many members. Unset: 20 for SPACE, 13 for forecast."""
     tolerance: float = Field(default=0.001, gt=0)
     """Sample until each standard error is below this part of the summed absolute values."""
     max_permutations: int = Field(default=20_000, ge=256)
@@ -157,12 +160,22 @@ class ValuationSettings(Section):
     prune_below: float = Field(default=0.0, ge=0, lt=1)
     """Skip the subsets of a coalition worth less than this part of everyone together. 0 is off."""
 
+    def for_method(self, method: Method) -> Self:
+        """With nothing unset. `utility` is for the study's own method, not one shown beside it."""
+        utility, exact_up_to = ("linear", 13) if method == "forecast" else ("logistic", 20)
+        return self.model_copy(
+            update={
+                "utility": self.utility if self.utility and method == self.method else utility,
+                "exact_up_to": exact_up_to if self.exact_up_to is None else self.exact_up_to,
+            }
+        )
+
 
 class GroupSettings(Section):
     """The game that decides who should train together."""
 
     benefit: Literal["size", "quality"] = "quality"
-    """Count each member's examples as they are, or scaled by its value against the best."""
+    """Count each member's examples as they are, or scaled by its SPACE value against the best."""
     order: Literal["utility", "pareto"] = "pareto"
     """Merge or split when total utility rises, or only when no member loses as well."""
     benefit_goes_to: Literal["each-member", "group"] = "each-member"
@@ -216,6 +229,15 @@ class Settings(Section):
     privacy: PrivacySettings = PrivacySettings()
     federation: FederationSettings = FederationSettings()
     simulation: SimulationSettings = SimulationSettings()
+
+    @model_validator(mode="after")
+    def _fitting_needs_teachers(self) -> Self:
+        if (self.training.weights, self.valuation.method) == ("fitted", "space-avg"):
+            raise ValueError(
+                "training.weights = fitted needs the forecast, and valuation.method = space-avg "
+                "makes none. Change one of the two"
+            )
+        return self
 
     def by_key(self) -> dict[str, Any]:
         """Every setting under its dotted key."""

@@ -49,6 +49,8 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         if not data.validation:
             raise InputError(f"{self.folder / SETTINGS_FILE}: set data.validation to a path.")
         examples = read_examples((self.folder / data.validation).resolve(), data, "val")
+        if not examples.labelled:
+            return examples
         counts = examples.class_counts()
         if lacking := [name for name, count in zip(data.classes, counts, strict=True) if not count]:
             raise InputError(

@@ -89,6 +89,8 @@ def _explain(key: str, fault: ErrorDetails) -> str:
     if fault["type"] == "missing":
         return f"{key} is missing. `fedtally init` writes it."
     reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if not key:  # several settings disagree
+        return f"{reason}."
     value = textwrap.shorten(json.dumps(fault["input"], ensure_ascii=False), 60, placeholder="...")
     return f"{key} can't be {value}: {reason}."
 
@@ -111,8 +113,9 @@ def _add_section(table: tomlkit.TOMLDocument | Table, section: Section) -> None:
             continue
         for line in textwrap.wrap(str(field.description), 98):
             table.add(tomlkit.comment(line))
-        if get_origin(field.annotation) is Literal and isinstance(value, str):
-            table.add(tomlkit.comment(f"One of: {', '.join(get_args(field.annotation))}."))
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if get_origin(kind) is Literal and not isinstance(value, int):
+                table.add(tomlkit.comment(f"One of: {', '.join(get_args(kind))}."))
         if value is None:
             table.add(tomlkit.comment(f"{key} ="))
         else:

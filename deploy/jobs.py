@@ -98,7 +98,7 @@ def _require_no_run(folder: RunFolder) -> None:
 
 def _prepare_to_resume(folder: RunFolder, manifest: Manifest, earlier: Manifest) -> None:
     state = folder.checkpoint()
-    changes = list(manifest.changes_since(earlier, training_began=state is not None))
+    changes = list(manifest.changes_since(earlier, folder.has_evidence(), state is not None))
     if state and state.round > manifest.settings.training.rounds:
         changes.append(f"training.rounds is below the {state.round} already trained")
     if changes and not folder.has_evidence():  # there is no result yet, so round one starts over

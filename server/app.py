@@ -1,6 +1,7 @@
 """The ServerApp: round one, the report, and the later rounds, from wherever the run stopped."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from flwr.app import Context
@@ -12,6 +13,7 @@ from fedtally.common.progress import EventWriter, advance, listening, log
 from fedtally.common.protocol import to_record
 from fedtally.common.study import Study
 from fedtally.common.task import load_task
+from fedtally.server.appraisal import Appraisal
 from fedtally.server.assess import assess
 from fedtally.server.coordinator import Coordinator
 from fedtally.server.federation import Federation
@@ -64,13 +66,16 @@ def _convene(grid: Grid, job: Job, folder: RunFolder) -> Coordinator:
 def _round_one(coordinator: Coordinator, study: Study) -> Report:
     folder, federation = coordinator.folder, coordinator.federation
     if not folder.has_evidence():
-        strategy = (Space if study.settings.valuation.method == "space" else SpaceAvg)(coordinator)
+        strategy = (SpaceAvg if study.settings.valuation.method == "space-avg" else Space)(
+            coordinator
+        )
         initial = to_record(coordinator.initial)
         strategy.start(federation.grid, initial, strategy.rounds, federation.timeout)
     advance(step := "Scoring coalitions and forming groups", 0, 1)
     evidence = folder.evidence()
-    report = assess(evidence, study)
-    folder.save_coalitions(evidence)
+    appraisal = Appraisal.of(evidence, study.settings)
+    report = assess(evidence, appraisal, study)
+    folder.save_coalitions(evidence.prototypes.names, appraisal.scores)
     folder.save_report(report, render_page(report))
     advance(step, 1, 1)
     log.info("Round one is over. The report is %s", folder.page)
@@ -79,7 +84,11 @@ def _round_one(coordinator: Coordinator, study: Study) -> Report:
 
 def _later_rounds(coordinator: Coordinator, report: Report) -> None:
     folder, recipe = coordinator.folder, coordinator.settings.training
-    teams = teams_of(report, folder.evidence().prototypes, recipe)
+    evidence = folder.evidence()
+    # A validation set without labels takes those that round one gave it.
+    validation = replace(coordinator.validation, labels=evidence.probe.labels)
+    coordinator = replace(coordinator, validation=validation)
+    teams = teams_of(report, evidence, coordinator.settings)
     start = folder.student() if recipe.start == "student" else coordinator.initial
     state = folder.checkpoint() or RunState(0, {team.label: start for team in teams})
 

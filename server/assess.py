@@ -1,51 +1,35 @@
-"""From evidence to the report: game, valuation, partition."""
+"""From the evidence and its appraisal to the report."""
 
+from collections.abc import Iterator
 from importlib.metadata import version
+from typing import Final
 
 import numpy as np
 
 from fedtally.common.arrays import Floats
-from fedtally.common.seeds import generator
-from fedtally.common.settings import GroupSettings
+from fedtally.common.settings import GroupSettings, Settings
 from fedtally.common.study import Study
+from fedtally.server.appraisal import Appraisal
 from fedtally.server.coalitions.game import GroupGame
 from fedtally.server.coalitions.merge_split import Group, merge_and_split
 from fedtally.server.evidence import Evidence
+from fedtally.server.findings.review import review_members
 from fedtally.server.report import model
-from fedtally.server.report.findings import findings_of
-from fedtally.server.valuation.game import ends_of
-from fedtally.server.valuation.space import PrototypeGame, value_members
+from fedtally.server.valuation.game import Game, ends_of
+
+_LARGER_VALIDATION: Final = 4
 
 
-def assess(evidence: Evidence, study: Study) -> model.Report:
-    settings, minutes, names = study.settings, evidence.minutes, evidence.prototypes.names
-    scores = PrototypeGame(evidence.prototypes, evidence.validation_means)
-    valuation = value_members(scores, settings.valuation, generator(settings.seed, "shapley"))
-    alone = scores(np.eye(len(names), dtype=bool))
-    groups, formation = _form_groups(evidence, scores, valuation.values, settings.groups)
-    group_of = {name: group.label for group in groups for name in group.members}
-
-    scored = [
-        model.Member(
-            name=name,
-            status="scored",
-            examples=profile.examples,
-            class_counts=profile.counts,
-            value=valuation.values[row],
-            value_error=valuation.errors[row] if valuation.permutations else None,
-            share=valuation.shares[row],
-            score_alone=alone[row],
-            teacher_accuracy=minutes.teacher_accuracy.get(name),
-            group=group_of[name],
-            findings=findings_of(profile, settings),
-        )
-        for row, (name, profile) in enumerate(minutes.profiles.items())
-    ]
+def assess(evidence: Evidence, appraisal: Appraisal, study: Study) -> model.Report:
+    settings, minutes, valuation = study.settings, evidence.minutes, appraisal.valuation
+    scores, doubt = appraisal.scores, appraisal.doubt
+    groups, formation = _form_groups(evidence, scores, appraisal.space.values, settings.groups)
     unscored = [
         model.Member(name=name, status=failure.status, reason=failure.reason)
         for name, failure in minutes.failures.items()
     ]
-    chance, together = ends_of(scores, len(names))
+    members = [*_scored(evidence, appraisal, groups, settings), *unscored]
+    chance, together = ends_of(scores, len(minutes.profiles))
     return model.Report(
         fedtally_version=version("fedtally"),
         method=settings.valuation.method,
@@ -54,27 +38,57 @@ def assess(evidence: Evidence, study: Study) -> model.Report:
         device=minutes.device,
         classes=settings.data.classes,
         validation_counts=minutes.validation_counts,
-        members=tuple(sorted(scored + unscored, key=lambda member: member.name)),
+        validation_labelled=minutes.labelled,
+        members=tuple(sorted(members, key=lambda member: member.name)),
         groups=groups,
         formation=formation,
         scoring=model.Scoring(
-            utility=settings.valuation.utility,
+            utility=str(settings.valuation.for_method(settings.valuation.method).utility),
             permutations=valuation.permutations,
             converged=valuation.converged,
             pruned=settings.valuation.prune_below > 0,
             chance_score=chance,
             score_together=together,
             extractor_accuracy=minutes.extractor_accuracy,
+            forecast_rounds=minutes.recipe.rounds if doubt else None,
+            narrowing=doubt.narrowing(_LARGER_VALIDATION) if doubt else None,
         ),
     )
 
 
+def _scored(
+    evidence: Evidence, appraisal: Appraisal, groups: tuple[model.Group, ...], settings: Settings
+) -> Iterator[model.Member]:
+    minutes, names, valuation = evidence.minutes, evidence.prototypes.names, appraisal.valuation
+    alone, intervals = appraisal.scores(np.eye(len(names), dtype=bool)), appraisal.intervals()
+    group_of = {name: group.label for group in groups for name in group.members}
+    for row, review in enumerate(review_members(evidence, settings)):
+        name = names[row]
+        yield model.Member(
+            name=name,
+            status="scored",
+            examples=minutes.profiles[name].examples,
+            class_counts=minutes.profiles[name].counts,
+            value=valuation.values[row],
+            value_error=valuation.errors[row] if valuation.permutations else None,
+            share=valuation.shares[row],
+            interval=None if intervals is None else tuple(intervals[row]),
+            space_share=appraisal.space.shares[row],
+            forecast_share=appraisal.forecast.shares[row] if appraisal.forecast else None,
+            score_alone=alone[row],
+            teacher_accuracy=minutes.teacher_accuracy.get(name),
+            group=group_of[name],
+            findings=tuple(review.findings),
+            rare_classes=review.rare_classes,
+            labels=review.labels,
+        )
+
+
 def _form_groups(
-    evidence: Evidence, scores: PrototypeGame, values: Floats, rules: GroupSettings
+    evidence: Evidence, scores: Game, values: Floats, rules: GroupSettings
 ) -> tuple[tuple[model.Group, ...], model.Formation]:
     """The groups, the one with the best model first, and how they came about."""
-    names = evidence.prototypes.names
-    examples = np.array([profile.examples for profile in evidence.minutes.profiles.values()])
+    names, examples = evidence.prototypes.names, evidence.examples
     game = GroupGame.of(examples, values, rules)
     partition = merge_and_split(game, len(names), rules.order)
 

@@ -21,7 +21,7 @@ class Coordinator:
     federation: Federation
     folder: RunFolder
 
-    def embedding(self, names: Sequence[str], model: Arrays) -> Errand:
-        """Ask for prototypes under this model, whose head stays here."""
-        extractor, width = self.task.without_head(model), self.task.layers.feature_width
-        return self.federation.embedding(names, extractor, width)
+    def embedding(self, names: Sequence[str], *models: Arrays) -> Errand:
+        """Ask for prototypes under each of these models, whose heads stay here."""
+        extractors = [self.task.without_head(model) for model in models]
+        return self.federation.embedding(names, extractors, self.task.layers.feature_width)

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from pydantic import BaseModel
 
-from fedtally.common.arrays import Floats
+from fedtally.common.arrays import Floats, Integers
 from fedtally.common.prototypes import Prototypes
 from fedtally.common.requests import Profile
+from fedtally.common.settings import TrainingSettings
 from fedtally.server.roster import Failure
 
 
@@ -16,14 +18,38 @@ class Minutes(BaseModel, frozen=True):
     profiles: dict[str, Profile]
     """The scored members, in the order of the prototypes."""
     failures: dict[str, Failure]
+    recipe: TrainingSettings
+    """As it stood when the teachers trained."""
     teacher_accuracy: dict[str, float]
+    teacher_travel: dict[str, float]
+    """The distance of each teacher's weights from the initial model's."""
     extractor_accuracy: float
     validation_counts: tuple[int, ...]
+    labelled: bool
+    """False if the validation labels are the student's predictions."""
     device: str
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Everyone's data under features that, unlike the student's, never saw the validation set."""
+
+    prototypes: Prototypes
+    features: Floats
+    """Validation examples x features."""
+    labels: Integers
 
 
 @dataclass(frozen=True)
 class Evidence:
     minutes: Minutes
     prototypes: Prototypes
+    """Under the student's features, as are `validation_means`."""
     validation_means: Floats
+    probe: Probe
+    predictions: Floats | None
+    """Teachers x validation examples x classes, as probabilities. `space-avg` has no teachers."""
+
+    @property
+    def examples(self) -> Integers:
+        return np.array([profile.examples for profile in self.minutes.profiles.values()])

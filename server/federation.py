@@ -112,12 +112,17 @@ class Federation:
         request = Train.in_round(round_number, self._settings)
         return Errand(names, request, weights, layout_of(weights))
 
-    def embedding(self, names: Sequence[str], extractor: Arrays, width: int) -> Errand:
+    def teaching(self, name: str, initial: Arrays) -> Errand:
+        request = Train.for_teacher(self.roster.profiles[name].examples, self._settings)
+        return Errand([name], request, initial, layout_of(initial))
+
+    def embedding(self, names: Sequence[str], extractors: Sequence[Arrays], width: int) -> Errand:
+        stacked = {key: np.stack([each[key] for each in extractors]) for key in extractors[0]}
         answer: Layout = {
-            "means": ((self._classes, width), np.dtype(np.float32)),
+            "means": ((len(extractors), self._classes, width), np.dtype(np.float32)),
             "counts": ((self._classes,), _COUNT),
         }
-        return Errand(names, Embed(), extractor, answer)
+        return Errand(names, Embed(extractors=len(extractors)), stacked, answer)
 
     def ask(self, errands: Iterable[Errand]) -> dict[str, Arrays]:
         replies = self.grid.send_and_receive(self.messages(errands), timeout=self.timeout)
@@ -126,8 +131,11 @@ class Federation:
     def messages(self, errands: Iterable[Errand]) -> list[Message]:
         """Begin an exchange, whose replies go to `answers`."""
         self._sent, nodes = [], self.nodes()
+        errands = list(errands)
+        distinct = {id(errand.arrays): errand.arrays for errand in errands}
+        records = {key: to_record(arrays) for key, arrays in distinct.items()}
         for errand in errands:
-            record = to_record(errand.arrays)  # one copy, however many members get it
+            record = records[id(errand.arrays)]  # one copy, however many members get it
             for name in errand.names:
                 if name not in nodes:
                     self.roster.fail(name, _NOT_CONNECTED)

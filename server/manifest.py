@@ -24,11 +24,14 @@ class Manifest(BaseModel, frozen=True):
     digests: dict[str, str]
     """A hash of each input, by the words that name it to a user."""
 
-    def changes_since(self, earlier: "Manifest", training_began: bool) -> Iterator[str]:
+    def changes_since(
+        self, earlier: "Manifest", has_evidence: bool, training_began: bool
+    ) -> Iterator[str]:
         """What stops this from being the earlier run, resumed."""
         now, then = self.settings.agreed(), earlier.settings.agreed()
         free = set() if training_began else {*_PLAN_KEYS, TEST_SET}
-        if then["valuation.method"] != "space-avg":  # whose shares come from FedAvg's rounds
+        # Teachers and the forecast follow these two, and the report keeps the rounds it was for.
+        if has_evidence and then["valuation.method"] != "space-avg":
             free |= {"training.rounds", *([] if training_began else ["training.local-epochs"])}
         for key in now:
             if now[key] != then[key] and key not in free:

@@ -16,7 +16,8 @@ from fedtally.server.coordinator import Coordinator
 from fedtally.server.planning.plan import Team, member_weights, select
 from fedtally.server.report.model import RoundResult
 from fedtally.server.state import RunState
-from fedtally.server.valuation.space import PrototypeGame, value_members
+from fedtally.server.valuation.members import value_members
+from fedtally.server.valuation.space import PrototypeGame
 
 # Angles between updates are measured on a sample of the weights, which keeps checkpoints small.
 _UPDATE_SAMPLE = 2**14
@@ -58,17 +59,17 @@ def play_round(coordinator: Coordinator, teams: Sequence[Team], state: RunState)
 
 
 def _rescored(coordinator: Coordinator, teams: Sequence[Team], state: RunState) -> list[Team]:
-    """The teams with shares scored anew, each under its own current model."""
+    """The teams with SPACE's shares scored anew, each under its own current model."""
     settings, federation = coordinator.settings, coordinator.federation
     answers = federation.ask(coordinator.embedding(t.names, state.models[t.label]) for t in teams)
-    rescored = []
+    rules, rescored = settings.valuation.for_method("space"), []
     for team in teams:
         shares = np.zeros(len(team.names))
         if answered := {name: answers[name] for name in team.names if name in answers}:
             means = class_means(coordinator.task, state.models[team.label], coordinator.validation)
             prototypes = Prototypes.collect(answered)
             rng = generator(settings.seed, "shapley", state.round, team.label)
-            valuation = value_members(PrototypeGame(prototypes, means), settings.valuation, rng)
+            valuation = value_members(PrototypeGame(prototypes, means), len(answered), rules, rng)
             shares[[team.names.index(name) for name in prototypes.names]] = valuation.shares
         rescored.append(replace(team, shares=shares))
     return rescored

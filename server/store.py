@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +18,12 @@ from fedtally.common.files import locked, write_atomically
 from fedtally.common.names import file_stem
 from fedtally.common.prototypes import Prototypes
 from fedtally.common.requests import Profile
-from fedtally.server.evidence import Evidence, Minutes
+from fedtally.server.evidence import Evidence, Minutes, Probe
 from fedtally.server.manifest import RUN_FORMAT, Manifest
 from fedtally.server.report import tables
 from fedtally.server.report.model import Report, RoundResult
 from fedtally.server.state import RunState
-from fedtally.server.valuation.space import PrototypeGame
+from fedtally.server.valuation.game import Game
 
 _CONTENTS: Final = (
     *("run.json", "report.json", "report.html"),
@@ -101,9 +101,14 @@ class RunFolder:
             "means": evidence.prototypes.means,
             "counts": evidence.prototypes.counts,
             "validation-means": evidence.validation_means,
+            "probe-means": evidence.probe.prototypes.means,
+            "probe-features": evidence.probe.features,
+            "validation-labels": evidence.probe.labels,
         }
+        if evidence.predictions is not None:
+            arrays["predictions"] = evidence.predictions
         write_atomically(self.path / "evidence/student.safetensors", save(student))
-        write_atomically(self.path / "evidence/prototypes.safetensors", save(arrays))
+        write_atomically(self.path / "evidence/arrays.safetensors", save(arrays))
         self._write_json("evidence/minutes.json", evidence.minutes)  # last: it marks them complete
 
     def has_evidence(self) -> bool:
@@ -114,18 +119,21 @@ class RunFolder:
             minutes = Minutes.model_validate_json(
                 (self.path / "evidence/minutes.json").read_bytes()
             )
-            arrays = load_file(self.path / "evidence/prototypes.safetensors")
-            prototypes = Prototypes(tuple(minutes.profiles), arrays["means"], arrays["counts"])
-            return Evidence(minutes, prototypes, arrays["validation-means"])
+            arrays = load_file(self.path / "evidence/arrays.safetensors")
+            prototypes, probed = (
+                Prototypes(tuple(minutes.profiles), arrays[means], arrays["counts"])
+                for means in ("means", "probe-means")
+            )
+            probe = Probe(probed, arrays["probe-features"], arrays["validation-labels"])
+            predictions = arrays["predictions"] if minutes.teacher_accuracy else None
+            return Evidence(minutes, prototypes, arrays["validation-means"], probe, predictions)
 
     def student(self) -> Arrays:
         with _reading(path := self.path / "evidence/student.safetensors"):
             return load_file(path)
 
-    def save_coalitions(self, evidence: Evidence) -> None:
-        names = evidence.prototypes.names
+    def save_coalitions(self, names: Sequence[str], scores: Game) -> None:
         if len(names) <= tables.MAX_MEMBERS_IN_COALITIONS:
-            scores = PrototypeGame(evidence.prototypes, evidence.validation_means)
             write_atomically(self.path / "coalitions.csv", tables.coalitions(names, scores))
 
     def save_report(self, report: Report, page: str) -> None:

@@ -1,6 +1,5 @@
 """Round one as a Flower strategy: training collects teachers, evaluation collects prototypes."""
 
-import math
 from collections.abc import Iterable
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -8,28 +7,26 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedtally.common.arrays import Arrays
-from fedtally.common.errors import RunError
-from fedtally.common.features import class_means, evaluate
 from fedtally.common.progress import advance, log
 from fedtally.common.protocol import from_record, to_record
-from fedtally.common.prototypes import Prototypes
 from fedtally.server.aggregate import average
 from fedtally.server.amalgamation.student import Amalgamator
 from fedtally.server.coordinator import Coordinator
-from fedtally.server.evidence import Evidence, Minutes
+from fedtally.server.gathering import Teacher, average_teachers, examine, gather_evidence
 from fedtally.server.roster import Failure
 
 
 class Space(Strategy):
-    """SPACE: members train teachers, and embed their data with the student's features."""
+    """Members train teachers, and embed their data with the student's and the probe's features."""
 
     def __init__(self, coordinator: Coordinator) -> None:
         self.coordinator = coordinator
         self.federation = coordinator.federation
         self.roster = coordinator.federation.roster
         self.rounds = 1
-        self._teacher_accuracy: dict[str, float] = {}
+        self._teachers: dict[str, Teacher] = {}
         self._student: Arrays = {}
+        self._probe: Arrays = {}
 
     def summary(self) -> None:
         log.debug("%s with %d members", type(self).__name__, len(self.roster.present))
@@ -41,9 +38,9 @@ class Space(Strategy):
         for name in self.roster.present:  # an interrupted run may already have their teachers
             if teacher := self.coordinator.folder.teacher(name, self.roster.profiles[name]):
                 self._admit(name, teacher)
-        owing = [name for name in self.roster.present if name not in self._teacher_accuracy]
-        errand = self.federation.training(owing, from_record(arrays), round_number=0)
-        return self.federation.messages([errand])
+        owing = [name for name in self.roster.present if name not in self._teachers]
+        initial = from_record(arrays)
+        return self.federation.messages(self.federation.teaching(name, initial) for name in owing)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -65,7 +62,8 @@ class Space(Strategy):
         if server_round < self.rounds:
             return []
         self._student = from_record(arrays)
-        errand = self.coordinator.embedding(self.roster.present, self._student)
+        self._probe = self._probe_beside(self._student)
+        errand = self.coordinator.embedding(self.roster.present, self._student, self._probe)
         return self.federation.messages([errand])
 
     def aggregate_evaluate(
@@ -75,32 +73,21 @@ class Space(Strategy):
             return None
         answers = dict(self.federation.answers(replies, "Members embed their data"))
         self.roster.require_quorum(self.roster.names)
-        self.coordinator.folder.save_evidence(self._evidence(answers), self._student)
+        own = self.coordinator
+        evidence = gather_evidence(own, self._teachers, self._student, self._probe, answers)
+        own.folder.save_evidence(evidence, self._student)
         return MetricRecord({"scored-members": len(answers)})
 
     def _admit(self, name: str, teacher: Arrays) -> None:
-        own = self.coordinator
-        accuracy, loss = evaluate(own.task, teacher, own.validation)
-        if math.isfinite(loss):
-            self._teacher_accuracy[name] = accuracy
+        if examined := examine(self.coordinator, teacher):
+            self._teachers[name] = examined
         else:
             reason = "sent a model whose outputs are NaN or infinite"
             self.roster.fail(name, Failure(status="rejected", reason=reason))
 
-    def _evidence(self, answers: dict[str, Arrays]) -> Evidence:
-        own, prototypes = self.coordinator, Prototypes.collect(answers)
-        accuracy, loss = evaluate(own.task, self._student, own.validation)
-        if not math.isfinite(loss):
-            raise RunError("The feature extractor diverged. Lower the learning rate.")
-        minutes = Minutes(
-            profiles={name: self.roster.profiles[name] for name in prototypes.names},
-            failures=dict(sorted(self.roster.failures.items())),
-            teacher_accuracy=dict(sorted(self._teacher_accuracy.items())),
-            extractor_accuracy=accuracy,
-            validation_counts=tuple(own.validation.class_counts().tolist()),
-            device=own.task.device.type,
-        )
-        return Evidence(minutes, prototypes, class_means(own.task, self._student, own.validation))
+    def _probe_beside(self, student: Arrays) -> Arrays:
+        present = {name: self._teachers[name] for name in self.roster.present}
+        return average_teachers(self.coordinator.folder, present)
 
 
 class SpaceAvg(Space):
@@ -125,3 +112,6 @@ class SpaceAvg(Space):
         advance("FedAvg trains the feature extractor", server_round, self.rounds)
         sizes = {name: self.roster.profiles[name].examples for name in models}
         return to_record(average(models, sizes)), None
+
+    def _probe_beside(self, student: Arrays) -> Arrays:
+        return student  # this one never saw the validation set

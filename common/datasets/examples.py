@@ -5,11 +5,14 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 
 from fedtally.common.arrays import Floats, Integers
 from fedtally.common.settings import DataSettings, InputKind
+
+NO_LABEL: Final = -1
 
 _VALUES_A_CHUNK = 2**22
 
@@ -21,6 +24,7 @@ class Description:
     input: InputKind
     shape: tuple[int, ...]
     classes: tuple[str, ...]
+    """Empty if it has no labels."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,10 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def labelled(self) -> bool:
+        return NO_LABEL not in self.labels
 
     def class_counts(self) -> Integers:
         return np.bincount(self.labels, minlength=len(self.spec.classes))

@@ -1,6 +1,8 @@
 """Examples in a NumPy archive."""
 
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedtally.common.arrays import Floats, Integers
-from fedtally.common.datasets.examples import Description, Examples
+from fedtally.common.datasets.examples import NO_LABEL, Description, Examples
 from fedtally.common.datasets.labels import class_names, class_numbers
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_UNPACKED_BYTES
@@ -19,15 +21,17 @@ _LABEL_NAMES = ("labels", "y", "{split}_labels", "y_{split}")
 
 
 def describe(path: Path, split: str) -> Description:
-    name, inputs, labels = _load(path, split)
+    with _opened(path) as archive:
+        labelled = len(archive.namelist()) > 1
+    name, inputs, labels = _load(path, split, labelled)
     is_image = name.endswith("images") or (name != "features" and inputs.ndim > 2)
     kind: InputKind = "images" if is_image else "features"
     shape = (_channels_first(inputs, path) if is_image else inputs).shape[1:]
-    return Description(kind, shape, class_names(_distinct(labels, path)[0]))
+    return Description(kind, shape, class_names(_distinct(labels, path)[0] if labelled else ()))
 
 
-def read(path: Path, spec: DataSettings, split: str) -> Examples:
-    _, inputs, labels = _load(path, split)
+def read(path: Path, spec: DataSettings, split: str, labelled: bool) -> Examples:
+    _, inputs, labels = _load(path, split, labelled)
     if spec.input == "images" and inputs.shape[1:] != spec.shape:
         inputs = _channels_first(inputs, path)
     if inputs.shape[1:] != spec.shape:
@@ -47,26 +51,18 @@ def read(path: Path, spec: DataSettings, split: str) -> Examples:
     def batch(rows: Integers) -> Floats:
         return inputs[rows].astype(np.float32, order="C") / np.float32(white)
 
+    if not labelled:
+        return Examples(path, spec, labels, batch)
     spellings, positions = _distinct(labels, path)
     numbers = np.array(class_numbers(spellings, spec.classes, path), dtype=np.int64)
     return Examples(path, spec, numbers[positions], batch)
 
 
-def _load(path: Path, split: str) -> tuple[str, NDArray[Any], NDArray[Any]]:
-    """The name of the input array, the inputs, and a label for each."""
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
-            stored = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
-            names = [_choose(list(stored), k, split, path) for k in (_INPUT_NAMES, _LABEL_NAMES)]
-            if sum(stored[name].file_size for name in names) > MAX_UNPACKED_BYTES:
-                raise InputError(
-                    f"{path}: it unpacks to more than {MAX_UNPACKED_BYTES // 2**30} GiB. "
-                    "Store the images in class folders, which are read a batch at a time."
-                )
-            inputs, labels = (
-                np.lib.format.read_array(archive.open(stored[name]), allow_pickle=False)
-                for name in names
-            )
+            yield archive
     except InputError:
         raise
     except Exception as error:  # a damaged or encrypted archive fails in many ways
@@ -75,6 +71,24 @@ def _load(path: Path, split: str) -> tuple[str, NDArray[Any], NDArray[Any]]:
             "numpy.savez."
         ) from error
 
+
+def _load(path: Path, split: str, labelled: bool) -> tuple[str, NDArray[Any], NDArray[Any]]:
+    """The name of the input array, the inputs, and a label for each."""
+    with _opened(path) as archive:
+        stored = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+        wanted = (_INPUT_NAMES, _LABEL_NAMES) if labelled else (_INPUT_NAMES,)
+        names = [_choose(list(stored), patterns, split, path) for patterns in wanted]
+        if sum(stored[name].file_size for name in names) > MAX_UNPACKED_BYTES:
+            raise InputError(
+                f"{path}: it unpacks to more than {MAX_UNPACKED_BYTES // 2**30} GiB. "
+                "Store the images in class folders, which are read a batch at a time."
+            )
+        inputs, *given = (
+            np.lib.format.read_array(archive.open(stored[name]), allow_pickle=False)
+            for name in names
+        )
+
+    labels = given[0] if given else np.full(inputs.shape[:1] or 0, NO_LABEL)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:

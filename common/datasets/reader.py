@@ -11,13 +11,16 @@ from fedtally.common.settings import DataSettings
 Split = Literal["train", "val", "test"]
 
 
-def describe_examples(path: Path) -> Description:
-    return folders.describe(path) if _is_folder(path) else npz.describe(path, "val")
+def describe_examples(path: Path, split: Split = "val") -> Description:
+    return folders.describe(path) if _is_folder(path) else npz.describe(path, split)
 
 
 def read_examples(path: Path, spec: DataSettings, split: Split) -> Examples:
     """Read data as the study defines it. `split` picks from an archive that holds several."""
-    return folders.read(path, spec) if _is_folder(path) else npz.read(path, spec, split)
+    labelled = split != "val" or spec.validation_labels
+    if _is_folder(path):
+        return folders.read(path, spec, labelled)
+    return npz.read(path, spec, split, labelled)
 
 
 def _is_folder(path: Path) -> bool:

@@ -2,9 +2,10 @@
 
 import os
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from fedtally.common.datasets.labels import class_names
 from fedtally.common.datasets.reader import describe_examples
 from fedtally.common.errors import InputError
 from fedtally.common.files import write_atomically
@@ -33,20 +34,38 @@ def model() -> nn.Module:
 
 
 def create_study(
-    folder: Path, validation: Path, test: Path | None, model: str | None, **sections: object
+    folder: Path,
+    validation: Path,
+    test: Path | None,
+    model: str | None,
+    classes: str | None = None,
+    **sections: object,
 ) -> Settings:
     """Write study.toml, and a task.py if there is none. Bad input writes nothing."""
     if (folder / SETTINGS_FILE).exists():
         raise InputError(f"{folder / SETTINGS_FILE}: it exists. Edit it, or choose another folder.")
     if folder.is_file():
         raise InputError(f"{folder}: this is a file, and a study is a folder. Choose another name.")
-    found = describe_examples(validation)
+    found, source = describe_examples(validation), str(validation)
+    labelled = bool(found.classes)
+    if labelled and classes is not None:
+        raise InputError(f"{validation}: its labels give the classes. Leave out --classes.")
+    if classes is not None:
+        named = class_names(filter(str.strip, classes.split(",")))
+        found, source = replace(found, classes=named), "--classes"
+    elif not labelled and test:
+        found, source = replace(found, classes=describe_examples(test, "test").classes), str(test)
+    elif not labelled:
+        raise InputError(
+            f"{validation}: it has no labels. Save it with labels=..., or in a folder for each "
+            "class. To do without, at a cost in trust, name the classes with --classes A,B,C."
+        )
     if not 2 <= len(found.classes) <= MAX_CLASSES:
         raise InputError(
-            f"{validation}: a study needs 2 to {MAX_CLASSES:,} classes, and its labels make "
+            f"{source}: a study needs 2 to {MAX_CLASSES:,} classes, and its labels make "
             f"{len(found.classes):,}. Give a validation set with examples of every class."
         )
-    data = asdict(found)
+    data = asdict(found) | {"validation-labels": labelled}
     for key, path in (("validation", validation), ("test", test)):
         if path:
             data[key] = os.path.relpath(path.resolve(), folder.resolve())
@@ -64,9 +83,10 @@ def create_study(
 
 def describe_study(folder: Path, settings: Settings) -> str:
     data, name = settings.data, settings.model.name
+    unlabelled = "" if data.validation_labels else " (the validation set has no labels)"
     return (
         f"Wrote {folder / SETTINGS_FILE}\n"
-        f"  classes: {listing(data.classes, most=12)}\n"
+        f"  classes: {listing(data.classes, most=12)}{unlabelled}\n"
         f"  input:   {data.input} of shape {' x '.join(map(str, data.shape))}\n"
         f"  model:   {name}{' (a preset, whatever task.py holds)' if name in PRESETS else ''}\n"
         f"Next: fedtally simulate {shlex.quote(str(folder))} --sites SITES --out RUN"

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from fedtally.cli import deployment
-from fedtally.cli.options import Assignments, Out, ReportOnly, Resume, StudyArgument
+from fedtally.cli import bench, deployment
+from fedtally.cli.options import Assignments, Out, ReportOnly, Resume, Sites, StudyArgument
 from fedtally.cli.terminal import command, show
 from fedtally.common.files import unused_path
 
@@ -79,20 +79,26 @@ def init(
             show_default="cnn for images, mlp for features",
         ),
     ] = None,
+    classes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B,C",
+            help="The classes, if the validation set has no labels.",
+            show_default="those of the test set",
+        ),
+    ] = None,
 ) -> None:
     """Start a study, with its classes and input worked out from the validation set."""
     with command():
         from fedtally.cli.init import create_study, describe_study
 
-        show(describe_study(study, create_study(study, validation, test, model)))
+        show(describe_study(study, create_study(study, validation, test, model, classes)))
 
 
 @app.command()
 def simulate(
     study: StudyArgument,
-    sites: Annotated[
-        Path, typer.Option(metavar="DIR", help="Holds one .npz file or folder for each member.")
-    ],
+    sites: Sites,
     out: Out,
     runtime: RuntimeOption = Runtime.flower,
     report_only: ReportOnly = False,
@@ -113,3 +119,4 @@ def simulate(
 
 
 app.add_typer(deployment.app)
+app.add_typer(bench.app, name="bench")

@@ -12,7 +12,7 @@ from fedtally.cli.terminal import show, showing_progress, stdout
 from fedtally.common.errors import RunError
 from fedtally.server.report.model import Report
 from fedtally.server.report.verdict import verdict
-from fedtally.server.report.wording import percent
+from fedtally.server.report.wording import percent, span
 from fedtally.server.store import RunFolder
 
 
@@ -36,20 +36,21 @@ def showing_run(out: Path) -> Iterator[None]:
 
 
 def _members_table(report: Report) -> Table:
-    table = Table(box=box.SIMPLE_HEAD)
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
     table.add_column("Member", overflow="fold")
-    for heading in ("Share", "Examples", "Accuracy\nalone", "Group"):
+    for heading in ("Share", "Range", "Examples", "Accuracy\nalone", "Group"):
         table.add_column(heading, justify="right")
     table.add_column("Notes", overflow="fold")
     for member in report.ranked:
         table.add_row(
             member.name,
             percent(member.share),
+            span(member.interval),
             f"{member.examples:,}",
             percent(member.teacher_accuracy),
             str(member.group).removeprefix("group-"),
             ", ".join(finding.kind for finding in member.findings),
         )
     for member in report.unscored:
-        table.add_row(member.name, *[percent(None)] * 4, member.status)
+        table.add_row(member.name, *[percent(None)] * 5, member.status)
     return table

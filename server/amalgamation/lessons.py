@@ -59,7 +59,10 @@ def record_lessons(
 
     examples = torch.arange(count, device=task.device)
     log_probabilities.clamp_(min=-1e4)  # a probability of 0 would make the KL term NaN
-    confidence = log_probabilities[examples, :, to_device(validation.labels, task.device)]
+    if validation.labelled:
+        confidence = log_probabilities[examples, :, to_device(validation.labels, task.device)]
+    else:  # appendix A.5: minus the entropy
+        confidence = (log_probabilities.exp() * log_probabilities).sum(2)
     return Lessons(confidence.softmax(1), log_probabilities[examples, confidence.argmax(1)], taps)
 
 

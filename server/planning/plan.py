@@ -7,7 +7,10 @@ import numpy as np
 
 from fedtally.common.arrays import Floats, Integers, unit_vectors
 from fedtally.common.prototypes import Prototypes
-from fedtally.common.settings import TrainingSettings
+from fedtally.common.settings import Settings, TrainingSettings
+from fedtally.server.evidence import Evidence
+from fedtally.server.forecast.fitting import fitted_weights
+from fedtally.server.forecast.game import Forecast
 from fedtally.server.planning import selection
 from fedtally.server.report.model import Report
 
@@ -22,13 +25,17 @@ class Team:
     prototypes: Prototypes
     examples: Integers
     shares: Floats
+    fitted: Floats | None = None
+    """The weights with the best forecast, if the study trains by them."""
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.prototypes.names
 
 
-def teams_of(report: Report, prototypes: Prototypes, settings: TrainingSettings) -> list[Team]:
+def teams_of(report: Report, evidence: Evidence, settings: Settings) -> list[Team]:
+    prototypes, recipe = evidence.prototypes, settings.training
+    forecast = Forecast(evidence, settings.seed) if recipe.weights == "fitted" else None
     members = {member.name: member for member in report.members}
     groups = [(group.label, group.members) for group in report.groups]
     chosen = {"one": [(EVERYONE, prototypes.names)], "each": groups, "best": groups[:1]}
@@ -38,8 +45,9 @@ def teams_of(report: Report, prototypes: Prototypes, settings: TrainingSettings)
             prototypes.of(names),
             np.array([members[name].examples for name in names]),
             np.array([members[name].share for name in names]),
+            fitted_weights(forecast, np.isin(prototypes.names, names)) if forecast else None,
         )
-        for label, names in chosen[settings.groups]
+        for label, names in chosen[recipe.groups]
     ]
 
 
@@ -48,6 +56,8 @@ def member_weights(team: Team, settings: TrainingSettings) -> Floats:
     by_size: Floats = team.examples / team.examples.sum()
     by_share: Floats = team.shares / team.shares.sum() if team.shares.any() else by_size
     weights = by_size if settings.weights == "size" else by_share
+    if team.fitted is not None:
+        weights = team.fitted
     if settings.selection == "clustered-prototype":
         return (1 - settings.share_blend) * weights + settings.share_blend * by_share
     return weights

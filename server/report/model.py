@@ -14,9 +14,26 @@ class Part(BaseModel):
 
 
 class Finding(Part):
-    kind: Literal["missing-classes", "few-examples"]
+    kind: Literal[
+        "label-noise",
+        "swapped-classes",
+        "missing-classes",
+        "shift",
+        "few-examples",
+        "inconsistent",
+        "duplicate",
+    ]
     classes: Names
     message: str
+
+
+class Labels(Part):
+    wrong: float
+    """The estimated part of a member's labels that are wrong."""
+    error: float
+    """Its standard error."""
+    confusion: dict[str, dict[str, float]]
+    """For each label, the part of its examples that look like each class."""
 
 
 class Member(Part):
@@ -32,11 +49,24 @@ class Member(Part):
     """The standard error of a sampled value."""
     share: float | None = None
     interval: tuple[float, float] | None = None
-    """Low and high share. SPACE gives none."""
+    """Low and high share. `space-avg` gives none, and no `forecast_share`."""
+    space_share: float | None = None
+    forecast_share: float | None = None
     score_alone: float | None = None
     teacher_accuracy: float | None = None
     group: str | None = None
     findings: tuple[Finding, ...] = ()
+    rare_classes: Names = ()
+    """Those that the others have little of."""
+    labels: Labels | None = None
+
+    @property
+    def has_notes(self) -> bool:
+        return bool(self.findings or self.rare_classes)
+
+    def is_tied_with(self, other: "Member") -> bool:
+        (low, high), (other_low, other_high) = self.interval or (0, 1), other.interval or (0, 1)
+        return low <= other_high and other_low <= high
 
 
 class Group(Part):
@@ -74,6 +104,9 @@ class Scoring(Part):
     chance_score: float
     score_together: float
     extractor_accuracy: float
+    forecast_rounds: int | None
+    narrowing: float | None
+    """The part of the intervals' width that four times the validation examples would take away."""
 
 
 class RoundResult(Part):
@@ -110,6 +143,8 @@ class Report(Part):
     device: str
     classes: Names
     validation_counts: tuple[int, ...]
+    validation_labelled: bool
+    """If false, the student's predictions stood in for labels, in every count and accuracy."""
     members: tuple[Member, ...]
     groups: tuple[Group, ...]
     """The group with the best model first."""

@@ -19,12 +19,14 @@ _templates.filters |= {
     "group_title": wording.group_title,
     "listing": wording.listing,
     "percent": wording.percent,
+    "span": wording.span,
 }
 
 
 def render_page(report: Report) -> str:
     return _templates.get_template("report.html").render(
         report=report,
+        place={name: number for number, name in enumerate(report.classes)},
         verdict=verdict(report),
         curve=training_curve(report.training) if report.training else None,
     )

@@ -10,33 +10,39 @@ from fedtally.server.valuation.game import Game, all_coalitions
 
 MAX_MEMBERS_IN_COALITIONS: Final = 12
 
-_MEMBER_COLUMNS: Final = (
-    *("name", "status", "examples", "value", "share", "value_error"),
+_FIRST_COLUMNS: Final = ("name", "status", "examples", "value", "share")
+_LATER_COLUMNS: Final = (
+    *("space_share", "forecast_share", "value_error"),
     *("score_alone", "teacher_accuracy", "group", "reason"),
 )
 
 
 def contributions(report: Report) -> bytes:
     rows = (
-        [*(getattr(m, column) for column in _MEMBER_COLUMNS), " ".join(f.kind for f in m.findings)]
-        for m in report.members
+        [
+            *(getattr(member, column) for column in _FIRST_COLUMNS),
+            *(member.interval or (None, None)),
+            *(getattr(member, column) for column in _LATER_COLUMNS),
+            " ".join(finding.kind for finding in member.findings),
+        ]
+        for member in report.members
     )
-    return _csv([*_MEMBER_COLUMNS, "findings"], rows)
+    return as_csv([*_FIRST_COLUMNS, "share_low", "share_high", *_LATER_COLUMNS, "findings"], rows)
 
 
 def coalitions(names: Sequence[str], scores: Game) -> bytes:
     inside = all_coalitions(len(names))
     rows = zip(inside.astype(int).tolist(), scores(inside).tolist(), strict=True)
     columns = [f"'{name}" if name == "score" else name for name in names]
-    return _csv([*columns, "score"], ([*flags, score] for flags, score in rows))
+    return as_csv([*columns, "score"], ([*flags, score] for flags, score in rows))
 
 
 def history(results: Iterable[RoundResult]) -> bytes:
     rows = ([r.round, r.group, r.accuracy, r.loss, len(r.weights), len(r.missed)] for r in results)
-    return _csv(["round", "group", "accuracy", "loss", "members", "missed"], rows)
+    return as_csv(["round", "group", "accuracy", "loss", "members", "missed"], rows)
 
 
-def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([_inert(cell) for cell in row] for row in (header, *rows))
     # Excel misreads accents without a byte-order mark, and scripts trip on a needless one.

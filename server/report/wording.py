@@ -9,6 +9,17 @@ def percent(part: float | None) -> str:
     return "<0.1%" if 0 < part < 0.0005 else f"{part:.1%}"
 
 
+def span(interval: tuple[float, float] | None) -> str:
+    if interval is None:
+        return percent(None)
+    return f"{100 * interval[0]:.1f}\N{EN DASH}{interval[1]:.1%}"
+
+
+def about(part: float) -> str:
+    """To the nearest five in a hundred, for a figure that is no surer than that."""
+    return "nearly all" if part >= 0.925 else f"about {5 * round(20 * part)}%"
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 

@@ -7,7 +7,10 @@ import numpy as np
 from fedtally.common.arrays import Booleans, Floats, Integers
 
 Game = Callable[[Booleans], Floats]
-"""From a matrix with a row a coalition and a column a member, to each coalition's worth."""
+"""From a matrix with a row a coalition and a column a member, to each coalition's worth.
+
+A game may return a row for each coalition: its worth, and then variants of it to be valued too.
+"""
 
 _ROWS_A_BATCH = 2**15
 
@@ -26,7 +29,11 @@ def score_numbered(game: Game, numbers: Integers, members: int) -> Floats:
     return np.concatenate([game(coalitions_of(batch, members)) for batch in batches])
 
 
-def ends_of(game: Game, members: int) -> tuple[float, float]:
+def ends_of(game: Game, members: int) -> Floats:
     """The worth of nobody and of everybody."""
-    nobody, everybody = game(np.array([[False] * members, [True] * members]))
-    return float(nobody), float(everybody)
+    return game(np.array([[False] * members, [True] * members]))
+
+
+def in_columns(game: Game) -> Game:
+    """The game with a row for each coalition, even if it has no variants."""
+    return lambda coalitions: np.atleast_2d(game(coalitions).T).T

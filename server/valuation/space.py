@@ -1,13 +1,9 @@
-"""SPACE's game: equations 9 to 11."""
+"""SPACE's game: equations 9 and 10."""
 
 import numpy as np
-from scipy.special import log_expit
 
 from fedtally.common.arrays import Booleans, Floats, unit_vectors
 from fedtally.common.prototypes import Prototypes
-from fedtally.common.settings import ValuationSettings
-from fedtally.server.valuation.game import Game, ends_of
-from fedtally.server.valuation.shapley import Valuation, exact_shapley, sampled_shapley
 
 _VALUES_A_BATCH = 2**20
 
@@ -42,33 +38,3 @@ class PrototypeGame:
         odds = np.exp((dots / lengths).clip(-1, 1))
         scores: Floats = (odds.diagonal(axis1=1, axis2=2) / odds.sum(axis=1)).mean(axis=1)
         return scores
-
-
-def satisfaction(scores: Floats, reference: float, settings: ValuationSettings) -> Floats:
-    """Equation 11, as a multiple of its value at `reference`. On its own it lies near 1e-32."""
-    growth, midpoint = settings.steepness, settings.threshold
-    ratios: Floats = np.exp(
-        log_expit(growth * (scores - midpoint)) - log_expit(growth * (reference - midpoint))
-    )
-    return ratios
-
-
-def value_members(
-    scores: PrototypeGame, settings: ValuationSettings, rng: np.random.Generator
-) -> Valuation:
-    _, everybody = ends_of(scores, scores.members)
-
-    def logistic(coalitions: Booleans) -> Floats:
-        return satisfaction(scores(coalitions), everybody, settings)
-
-    game: Game = logistic if settings.utility == "logistic" else scores
-    if scores.members <= settings.exact_up_to:
-        return exact_shapley(game, scores.members, settings.prune_below)
-    return sampled_shapley(
-        game,
-        scores.members,
-        rng,
-        tolerance=settings.tolerance,
-        max_permutations=settings.max_permutations,
-        prune_below=settings.prune_below,
-    )

@@ -1,0 +1,1 @@
+"""What round one's evidence shows to be wrong with a member's data."""

@@ -1,0 +1,52 @@
+"""`missing-classes`, `few-examples` and rare classes, which the counts alone show."""
+
+from collections.abc import Iterator
+from typing import Final
+
+import numpy as np
+
+from fedtally.common.arrays import Booleans, Integers
+from fedtally.common.requests import Profile
+from fedtally.common.settings import Settings
+from fedtally.server.report.model import Finding
+from fedtally.server.report.wording import counted, listing
+
+_FEW_A_CLASS: Final = 10
+_SMALL_IS_NO_FAULT: Final = (
+    "Being small is no fault, and more examples would make its figures surer."
+)
+
+
+def count_findings(profile: Profile, settings: Settings) -> Iterator[Finding]:
+    classes, bar = settings.data.classes, settings.privacy.min_class_size
+    unseen = tuple(name for name, count in zip(classes, profile.counts, strict=True) if not count)
+    which = f"{len(unseen)} of the {len(classes)} classes ({listing(unseen, most=10)})"
+    if unseen and profile.examples > sum(profile.counts):
+        message = (
+            f"It has too few examples, or none, of {which}. For privacy, a class is disclosed only "
+            f"once it has at least {bar}, so these could not be checked. {_SMALL_IS_NO_FAULT}"
+        )
+        yield Finding(kind="few-examples", classes=unseen, message=message)
+        return
+    if unseen:
+        message = (
+            f"It has no examples of {which}, so it can teach the model nothing about them. If the "
+            "site has any, check that its export included them."
+        )
+        yield Finding(kind="missing-classes", classes=unseen, message=message)
+    if profile.examples < _FEW_A_CLASS * (len(classes) - len(unseen)):
+        held = tuple(name for name in classes if name not in unseen)
+        message = (
+            f"It has only {counted(profile.examples, 'example')}, over {listing(held, most=10)}, "
+            f"so only gross errors in its labels would show. {_SMALL_IS_NO_FAULT}"
+        )
+        yield Finding(kind="few-examples", classes=held, message=message)
+
+
+def rare_holdings(counts: Integers) -> Booleans:
+    """Members x classes: a large part of a class that few hold, or most of any class."""
+    parts = counts / np.maximum(counts.sum(axis=0), 1)
+    overall = counts.sum(axis=1, keepdims=True) / max(1, counts.sum())
+    few_hold = 2 * np.count_nonzero(counts, axis=0) <= len(counts)
+    rare: Booleans = (few_hold & (parts >= 0.2)) | (parts >= np.maximum(0.5, 2 * overall))
+    return rare

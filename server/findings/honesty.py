@@ -1,0 +1,117 @@
+"""`shift`, `inconsistent` and `duplicate`: answers that the declared data would not have given."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import Final
+
+import numpy as np
+from scipy.special import chdtr
+
+from fedtally.common.arrays import Floats
+from fedtally.server.evidence import Evidence
+from fedtally.server.findings.geometry import Geometry
+from fedtally.server.findings.straying import Straying
+from fedtally.server.report.model import Finding, Names
+from fedtally.server.report.wording import listing
+
+_LEAST_SHIFT: Final = 0.02
+# With fewer labels, scatter can't be told from a real difference between sites.
+_LABELS_TO_TELL: Final = 4
+_BEYOND_THE_OTHERS: Final = 1.5
+_ALIKE: Final = 0.4
+_UNLIKELY_PAIR: Final = 1e-5
+
+
+def straying_findings(
+    member: int, everyone: Sequence[Straying], classes: Names
+) -> Iterator[Finding]:
+    own, others = everyone[member], [s.ratio for m, s in enumerate(everyone) if m != member]
+    if not own.is_real:
+        return
+    names = tuple(classes[label] for label in own.far_labels)
+    how_far = (
+        f"{own.ratio**0.5:.1f} times as far from the validation set's as chance would put them"
+    )
+    stands_out = others and own.ratio > _BEYOND_THE_OTHERS * statistics.median_low(others)
+    if stands_out and len(own.ratios) >= _LABELS_TO_TELL and not own.is_shared:
+        message = (
+            f"Its summaries of {listing(names)} lie {how_far}, each in its own direction, as they "
+            "would if they came from fewer examples than it declared. Check for repeated records, "
+            "or many from one subject, and run again with an unchanged kit."
+        )
+        yield Finding(kind="inconsistent", classes=names, message=message)
+    elif own.excess > _LEAST_SHIFT:
+        message = (
+            f"Its examples of {listing(names)} lie {how_far}, in a way that wrong labels don't "
+            "explain. Check units, scaling, missing values and equipment. If the difference is "
+            "real, add such examples to the validation set."
+        )
+        yield Finding(kind="shift", classes=names, message=message)
+
+
+def teacher_findings(
+    member: int, evidence: Evidence, skills: Floats, labels_are_sound: bool, classes: Names
+) -> Iterator[Finding]:
+    name, examples = evidence.prototypes.names[member], evidence.examples
+    if evidence.minutes.teacher_travel.get(name) == 0:
+        fault = "The model that it sent is the initial one, untrained."
+    elif (
+        labels_are_sound
+        and skills[member] < 0.05
+        and any(skills[examples <= examples[member]] > 0.5)
+    ):
+        fault = (
+            "The model that it sent does no better than guessing, though its labels look sound "
+            "and a member with no more examples trained a good one."
+        )
+    else:
+        return
+    held = np.flatnonzero(evidence.prototypes.counts[member])
+    yield Finding(
+        kind="inconsistent",
+        classes=tuple(classes[label] for label in held),
+        message=f"{fault} Run again with an unchanged kit, or with a lower learning rate if its "
+        "training diverged.",
+    )
+
+
+def teacher_skills(evidence: Evidence) -> Floats:
+    """On a teacher's own mix of classes: 0 for guessing, 1 for perfect, NaN if unknown."""
+    counts, labels = evidence.prototypes.counts, evidence.probe.labels
+    if evidence.predictions is None or not evidence.minutes.labelled:
+        return np.full(len(counts), np.nan)
+    parts = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    hits = evidence.predictions.argmax(axis=2) == labels
+    accuracies = (hits * (parts / np.bincount(labels))[:, labels]).sum(axis=1)
+    guessing = parts.max(axis=1)
+    # Where one class dominates, a sound teacher may well learn nothing but that.
+    guessing = np.where((guessing > 0) & (guessing <= 0.6), guessing, np.nan)
+    skills: Floats = (accuracies - guessing) / (1 - guessing)
+    return skills
+
+
+def duplicate_findings(
+    geometry: Geometry, names: Names, classes: Names
+) -> Iterator[tuple[int, Finding]]:
+    """For both members of each pair whose prototypes are closer than two samples ever are."""
+    every_axis = np.eye(geometry.centres.shape[1])
+    spreads, freedom = geometry.spreads(every_axis), geometry.degrees_of_freedom(every_axis)
+    for pair in map(list, combinations(range(len(names)), 2)):
+        shared = np.flatnonzero(geometry.counts[pair].all(axis=0) & (spreads > 0))
+        if not shared.size:
+            continue
+        first, second = geometry.means[pair][:, shared]
+        expected = spreads[shared] * (1 / geometry.counts[pair][:, shared]).sum(axis=0)
+        ratio = np.mean(np.square(first - second).sum(axis=1) / expected)
+        degrees = freedom * len(shared)
+        if ratio < _ALIKE and chdtr(degrees, degrees * ratio) < _UNLIKELY_PAIR:
+            alike = tuple(classes[label] for label in shared)
+            how = "the same as" if ratio < 1e-6 else "far closer than separate samples would be to"
+            for member, other in (pair, pair[::-1]):
+                message = (
+                    f"Its summaries of {listing(alike)} are {how} those of {names[other]}, so the "
+                    "two hold the same records and are paid for them twice. Keep each record at "
+                    "one site, and run again."
+                )
+                yield member, Finding(kind="duplicate", classes=alike, message=message)

@@ -1,0 +1,62 @@
+"""All that the evidence says about each member's data."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedtally.common.settings import Settings
+from fedtally.server.evidence import Evidence
+from fedtally.server.findings import honesty
+from fedtally.server.findings.confusion import Confusion
+from fedtally.server.findings.counts import count_findings, rare_holdings
+from fedtally.server.findings.geometry import Geometry
+from fedtally.server.findings.labels import label_findings
+from fedtally.server.findings.straying import Straying
+from fedtally.server.report.model import Finding, Labels, Names
+
+
+@dataclass
+class Review:
+    findings: list[Finding] = field(default_factory=list)
+    labels: Labels | None = None
+    rare_classes: Names = ()
+
+
+def review_members(evidence: Evidence, settings: Settings) -> list[Review]:
+    """In the order of the evidence's members, each with its gravest findings first."""
+    classes, names = settings.data.classes, evidence.prototypes.names
+    geometry, reviews = Geometry.of(evidence.probe), [Review() for _ in names]
+    for member, finding in honesty.duplicate_findings(geometry, names, classes):
+        reviews[member].findings.append(finding)
+
+    if evidence.minutes.labelled:  # guessed labels are no standard to hold a member's to
+        strayings = [Straying.of(geometry, member) for member in range(len(names))]
+        for member, review in enumerate(reviews):
+            confusion = Confusion.of(geometry, member, unrest=max(1, strayings[member].ratio))
+            review.labels = _labels(confusion, classes)
+            review.findings += label_findings(confusion, classes)
+            review.findings += honesty.straying_findings(member, strayings, classes)
+
+    skills, rare = honesty.teacher_skills(evidence), rare_holdings(evidence.prototypes.counts)
+    for member, (name, review) in enumerate(zip(names, reviews, strict=True)):
+        doubted = {name for finding in review.findings for name in finding.classes}
+        review.findings += honesty.teacher_findings(member, evidence, skills, not doubted, classes)
+        review.findings += count_findings(evidence.minutes.profiles[name], settings)
+        held = (classes[label] for label in np.flatnonzero(rare[member]))
+        review.rare_classes = tuple(name for name in held if name not in doubted)
+    return reviews
+
+
+def _labels(confusion: Confusion, classes: Names) -> Labels | None:
+    part, error = confusion.wrong.pooled(confusion.held)
+    if not np.isfinite(error):
+        return None
+    mixes = confusion.steadied().round(2)
+    return Labels(
+        wrong=min(max(part, 0), 1),
+        error=error,
+        confusion={
+            classes[label]: {classes[k]: mixes[label, k] for k in np.flatnonzero(mixes[label])}
+            for label in np.flatnonzero(confusion.held)
+        },
+    )

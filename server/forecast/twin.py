@@ -1,0 +1,83 @@
+"""The twin: FedAvg of a least-squares head on the probe's features, run in closed form."""
+
+import math
+from typing import Final
+
+import numpy as np
+
+from fedtally.common.arrays import Floats, Integers, convex_mix, means_by_label, principal_axes
+from fedtally.common.settings import TrainingSettings
+from fedtally.server.evidence import Probe
+
+_AXES: Final = 32
+_BIAS: Final = 0.5
+_RIDGE: Final = 1e-3
+# How much faster than its head alone a whole network learns. From 3 to 30 changes little.
+_PACE: Final = 10.0
+
+
+class Twin:
+    """A round of local training takes a head W to W - pull @ W + push, both the member's own."""
+
+    def __init__(self, probe: Probe, examples: Integers, recipe: TrainingSettings) -> None:
+        counts, labels = probe.prototypes.counts, probe.labels
+        classes = counts.shape[1]
+        inputs, prototypes = _standardised(probe, max(_AXES, classes))
+        centres = means_by_label(inputs, labels, classes)
+        class_sizes = np.maximum(np.bincount(labels, minlength=classes), 1)
+
+        pulls, pushes = [], []
+        for means, shown, total in zip(prototypes, counts, examples, strict=True):
+            # Withheld examples are taken to be ordinary ones, spread over the classes not shown.
+            means = np.where(shown[:, None] > 0, means, centres)
+            parts = (
+                np.where(shown > 0, shown, (total - shown.sum()) / max(1, sum(shown == 0))) / total
+            )
+            true_parts = parts @ np.array([convex_mix(centres, mean) for mean in means])
+            moment = inputs.T * (true_parts / class_sizes)[labels] @ inputs
+            curvatures, axes = np.linalg.eigh(moment)
+            curvatures = curvatures.clip(min=1e-9)
+            progress = -np.expm1(-_PACE * distance_a_round(total, recipe) * curvatures)
+            pulls.append(axes * progress @ axes.T)
+            pushes.append(axes * (progress / curvatures) @ axes.T @ (means.T * parts))
+
+        self._pulls, self._pushes = np.array(pulls), np.array(pushes)
+        self._inputs = np.ascontiguousarray(inputs.T, np.float32)
+        self._rounds = recipe.rounds
+
+    def heads(self, weights: Floats) -> Floats:
+        """For each row of weights, the head after all the rounds: axes x classes."""
+        pull, push = (np.tensordot(weights, each, 1) for each in (self._pulls, self._pushes))
+        step, heads = np.eye(pull.shape[1]) - pull, np.zeros_like(push)
+        for bit in reversed(f"{self._rounds:b}"):  # by squaring, so many rounds cost no more
+            if bit == "1":
+                heads = step @ heads + push
+            push, step = step @ push + push, step @ step
+        return heads
+
+    def __call__(self, weights: Floats) -> Floats:
+        """Rows x classes x validation examples."""
+        heads = self.heads(weights).transpose(0, 2, 1).astype(np.float32, order="C")
+        outputs: Floats = np.tensordot(heads, self._inputs, 1)
+        return outputs
+
+
+def distance_a_round(examples: int, recipe: TrainingSettings) -> float:
+    """How far SGD travels down a slope of 1 in a round, with momentum starting from rest."""
+    steps, momentum = math.ceil(examples / recipe.batch_size) * recipe.local_epochs, recipe.momentum
+    lost_at_the_start = momentum * (1 - momentum**steps) / (1 - momentum)
+    return recipe.learning_rate * (steps - lost_at_the_start) / (1 - momentum)
+
+
+def _standardised(probe: Probe, most: int) -> tuple[Floats, Floats]:
+    """The validation features and the prototypes: whitened, near length 1, and with a bias."""
+    features = probe.features.astype(np.float64)
+    origin, axes = features.mean(axis=0), principal_axes(features, most)
+    variances = (features @ axes).var(axis=0)
+    padded = variances + _RIDGE * variances.max(initial=0)
+    axes = axes / np.sqrt(padded * (variances / padded).sum())
+
+    def standardise(rows: Floats) -> Floats:
+        return np.concatenate([(rows - origin) @ axes, np.full((*rows.shape[:-1], 1), _BIAS)], -1)
+
+    return standardise(features), standardise(probe.prototypes.means)

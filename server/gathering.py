@@ -1,0 +1,92 @@
+"""Turning the models and answers of round one into evidence, on the validation set."""
+
+import math
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from fedtally.common.arrays import Arrays, Floats
+from fedtally.common.errors import RunError
+from fedtally.common.features import class_means, reading_of
+from fedtally.common.prototypes import Prototypes
+from fedtally.server.coordinator import Coordinator
+from fedtally.server.evidence import Evidence, Minutes, Probe
+from fedtally.server.store import RunFolder
+
+
+@dataclass(frozen=True)
+class Teacher:
+    predictions: Floats
+    travel: float
+
+
+def examine(coordinator: Coordinator, weights: Arrays) -> Teacher | None:
+    """None if its outputs overflow."""
+    if not (reading := reading_of(coordinator.task, weights, coordinator.validation)):
+        return None
+    moves = (
+        weights[key].astype(np.float64) - start
+        for key, start in coordinator.initial.items()
+        if start.dtype.kind == "f"
+    )
+    return Teacher(reading.probabilities, math.sqrt(sum(np.square(move).sum() for move in moves)))
+
+
+def average_teachers(folder: RunFolder, teachers: Mapping[str, Teacher]) -> Arrays:
+    """The probe. No teacher pulls it further than the median one, so none can bend it its way."""
+    usual = statistics.median_low(teacher.travel for teacher in teachers.values())
+    pulls = {name: usual / t.travel if t.travel > usual else 1 for name, t in teachers.items()}
+    sums: Arrays = {}
+    for name, pull in pulls.items():  # one teacher in memory at a time
+        weights = load_file(folder.teacher_path(name))
+        sums = {key: sums.get(key, 0) + pull * a.astype(np.float64) for key, a in weights.items()}
+    total = sum(pulls.values())
+    return {
+        key: np.asarray(sums[key] / total, array.dtype) if array.dtype.kind == "f" else array
+        for key, array in weights.items()
+    }
+
+
+def gather_evidence(
+    coordinator: Coordinator,
+    teachers: Mapping[str, Teacher],
+    student: Arrays,
+    probe: Arrays,
+    answers: dict[str, Arrays],
+) -> Evidence:
+    """`answers` hold each member's prototypes under the student, and then under the probe."""
+    task, validation, roster = (
+        coordinator.task,
+        coordinator.validation,
+        coordinator.federation.roster,
+    )
+    by_student, by_probe = (reading_of(task, weights, validation) for weights in (student, probe))
+    if not (by_student and by_probe):
+        raise RunError("The feature extractor diverged. Lower the learning rate.")
+    guesses = by_student.probabilities.argmax(1)
+    if not validation.labelled:
+        validation = replace(validation, labels=guesses)
+
+    prototypes, labels = Prototypes.collect(answers), validation.labels
+    scored = {name: teachers[name] for name in prototypes.names if teachers}
+    minutes = Minutes(
+        profiles={name: roster.profiles[name] for name in prototypes.names},
+        failures=dict(sorted(roster.failures.items())),
+        recipe=coordinator.settings.training,
+        teacher_accuracy={n: np.mean(t.predictions.argmax(1) == labels) for n, t in scored.items()},
+        teacher_travel={name: teacher.travel for name, teacher in scored.items()},
+        extractor_accuracy=np.mean(guesses == labels),
+        validation_counts=tuple(validation.class_counts().tolist()),
+        labelled=coordinator.validation.labelled,
+        device=task.device.type,
+    )
+    return Evidence(
+        minutes,
+        prototypes,
+        class_means(task, student, validation),
+        Probe(Prototypes.collect(answers, extractor=1), by_probe.features, labels),
+        np.stack([teacher.predictions for teacher in scored.values()]) if scored else None,
+    )
