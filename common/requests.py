@@ -95,7 +95,14 @@ class Profile(Payload):
     def _counts_fit(self) -> Self:
         if sum(self.counts) > self.examples:
             raise ValueError("the class counts exceed the examples")
+        smallest = min(filter(None, self.counts), default=self.examples + 1)
+        if self.withheld > self.counts.count(0) * (smallest - 1):
+            raise ValueError("a withheld class would be as large as one that is disclosed")
         return self
+
+    @property
+    def withheld(self) -> int:
+        return self.examples - sum(self.counts)
 
 
 class Fault(IntEnum):

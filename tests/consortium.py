@@ -91,6 +91,12 @@ class Run:
         return {name: member["share"] for name, member in self.members.items()}
 
     @property
+    def findings(self):
+        """The kinds found, for each member that has any."""
+        kinds = {name: [f["kind"] for f in m["findings"]] for name, m in self.members.items()}
+        return {name: found for name, found in kinds.items() if found}
+
+    @property
     def history(self):
         return self.report["training"]["history"]
 

@@ -36,8 +36,8 @@ def test_the_demo_finds_its_two_faulty_members(tmp_path, monkeypatch):
     run = Run(tmp_path / "fedtally-demo-2")
     assert result.exit_code == 0
     assert all(name in result.stdout for name in run.members)
-    assert run.shares[MISLABELLED] < run.shares[SPECIALIST] < min(run.shares[n] for n in SOUND)
-    assert [name for name, member in run.members.items() if member["findings"]] == [SPECIALIST]
+    assert run.shares[MISLABELLED] + run.shares[SPECIALIST] < min(run.shares[n] for n in SOUND)
+    assert run.findings == {MISLABELLED: ["label-noise"], SPECIALIST: ["missing-classes"]}
     assert run.report["groups"][-1]["members"] == [MISLABELLED]
     assert run.history[-1]["accuracy"] > 0.85
     assert_refused(fedtally("demo", "--out", run.path), "already holds a run")
@@ -86,6 +86,7 @@ def test_init_keeps_what_is_there_and_a_study_can_move_with_its_data(consortium,
         "input": "features",
         "shape": [6],
         "validation": "../validation.npz",
+        "validation-labels": True,
         "test": "../test.npz",
     }
     init = ("init", consortium.study, "--validation", tmp_path / "validation.npz")

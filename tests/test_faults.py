@@ -6,28 +6,11 @@ import numpy as np
 import pytest
 from flwr.app import Array, Error, Message, RecordDict
 
-from fedtally.client import app as client
-from fedtally.common.datasets.listing import list_sites
 from fedtally.common.errors import RunError
 from fedtally.common.protocol import TERMS, arrays_of
-from fedtally.deploy.inline import InlineGrid, run_inline
-from fedtally.deploy.jobs import RunOptions, opened_job
-from tests.consortium import FAULTY_TASK, QUICK, Run, blobs, read_csv
-
-
-def run_with(consortium, intercept, report_only=True, **settings):
-    """Run with `intercept(name, message, answer)` between the coordinator and each member."""
-
-    def members(message, context):
-        return intercept(
-            client.simulated_site(context).name, message, lambda m: client.app(m, context)
-        )
-
-    out, sites = consortium.root / "run", list_sites(consortium.sites)
-    options = RunOptions(out, QUICK | settings, report_only)
-    with opened_job(consortium.study, list(sites), options, sites) as job:
-        run_inline(job, members)
-    return Run(out)
+from fedtally.deploy.inline import InlineGrid
+from tests.consortium import FAULTY_TASK, Run, blobs, read_csv
+from tests.interception import edit, put, run_with
 
 
 def assert_others_scored(run, *failed):
@@ -71,14 +54,6 @@ def test_the_text_of_an_error_stays_at_the_site(consortium):
     assert reasons == ["ValueError"]
 
 
-def put(key, make):
-    return lambda record: record.update({key: make(record[key])})
-
-
-def edit(key, change):
-    return put(key, lambda array: Array(change(array.numpy())))
-
-
 @pytest.mark.parametrize(
     ("message_type", "spoil", "reason"),
     [
@@ -98,8 +73,9 @@ def edit(key, change):
         ("query.hello", edit("counts", lambda a: a[:2]), "wrong shape"),
         ("query.hello", edit("counts", lambda a: -a), "impossible counts"),
         ("query.hello", edit("examples", np.ones_like), "impossible counts"),
+        ("query.hello", edit("examples", lambda a: np.asarray(a + 1)), "impossible counts"),
         ("evaluate", edit("means", lambda a: a + np.inf), "infinite"),
-        ("evaluate", edit("means", lambda a: a[:2]), "wrong shape"),
+        ("evaluate", edit("means", lambda a: a[:, :2]), "wrong shape"),
         ("evaluate", edit("counts", lambda a: a * 10), "other class counts"),
     ],
 )
@@ -226,6 +202,6 @@ def test_members_get_no_head_and_withhold_small_classes(consortium):
 
     shy = run_with(consortium, listen).members["shy"]
     assert seen["got"] == {"0.weight", "0.bias"}
-    assert seen["sent"]["means"].any(axis=1).tolist() == [True, True, False]
+    assert seen["sent"]["means"].any(axis=2).tolist() == [[True, True, False]] * 2
     assert (shy["examples"], shy["class_counts"]) == (40, [18, 18, 0])
     assert [(f["kind"], f["classes"]) for f in shy["findings"]] == [("few-examples", ["2"])]

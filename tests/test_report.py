@@ -28,7 +28,7 @@ def finished(tmp_path_factory):
     fedtally(
         "init", made.study, "--validation", made.root / "validation.npz", "--model", "task:net"
     )
-    result = made.attempt(settings={"valuation.utility": "linear", "training.groups": "each"})
+    result = made.attempt(settings={"training.groups": "each"})
     return Run(made.root / "run"), result.stdout
 
 
@@ -45,7 +45,7 @@ def answers(report):
 
 def test_report_json_keeps_the_contract(finished):
     run, _ = finished
-    assert (run.report["schema_version"], run.report["method"]) == (1, "space")
+    assert (run.report["schema_version"], run.report["method"]) == (1, "forecast")
     for member in run.report["members"]:
         assert {"name", "status", "examples", "value", "share", "interval", "findings"} <= set(
             member
@@ -73,7 +73,7 @@ def test_names_stay_text_in_json_cells_and_the_terminal(finished):
     cells = {row["name"]: row["share"] for row in read_csv(run.path / "contributions.csv")}
     for name in ODD_NAMES:
         assert float(cells[f"'{name}" if name.startswith("=") else name]) == run.shares[name]
-        assert f"  {name}  " in terminal
+        assert f"\n {name}  " in terminal
     assert "'=SUM(A1)" in read_csv(run.path / "coalitions.csv")[0]
     assert len(list(run.path.glob("evidence/teachers/*.safetensors"))) == 11
 
@@ -83,33 +83,56 @@ def test_the_verdict_names_who_it_should(finished):
     said = answers(run.report)
     best = max(set(run.shares) - {"raises"}, key=run.shares.get)
     assert best in said["Who contributes most?"]
-    assert said["Whose data needs a look?"].startswith("Data from wrong lowers")
-    assert "too small to disclose, at narrow." in said["Whose data needs a look?"]
+    assert said["Whose data needs a look?"].startswith(
+        "Classes look swapped at wrong. Some classes are missing at narrow."
+    )
     assert "wrong" in said["Who should train together?"].partition("No group takes in")[2]
     assert said["Who was not scored?"].startswith("raises is absent")
-    assert "from 20 to 90 examples" in said["How sure is this?"]
+    assert "can't be told apart" in said["How sure is this?"]
+    assert "validation examples would narrow the ranges" in said["How sure is this?"]
     assert "Don't rely" not in said["How sure is this?"]
 
 
 def test_a_negative_value_alone_is_not_blamed_on_labels(finished):
     report = finished[0].report
-    report["scoring"]["utility"] = "logistic"
     for member in report["members"]:
-        member["teacher_accuracy"] = 0.9
-    said = answers(report)
-    assert "labels" not in said["Whose data needs a look?"]
-    assert "can be chance" in said["Whose data needs a look?"]
-    assert "with only 3 classes" in said["How sure is this?"]
+        member["findings"] = []
+    said = answers(report)["Whose data needs a look?"]
+    assert "wrong lowers the score" in said
+    assert "can be chance" in said
+
+
+def test_a_report_by_space_states_its_limits(finished):
+    report = finished[0].report
+    report["method"], report["scoring"]["utility"] = "space", "logistic"
+    assert "from 20 to 90 examples" in answers(report)["How sure is this?"]
+    assert "with only 3 classes" in answers(report)["How sure is this?"]
+
+
+def test_the_verdict_says_where_the_methods_disagree(finished):
+    report = finished[0].report
+    for member in report["members"]:
+        member["space_share"] = member["forecast_share"]
+    assert answers(report)["Do the methods agree?"].startswith("Yes.")
+    [beech] = [member for member in report["members"] if member["name"] == "beech"]
+    beech["space_share"], beech["forecast_share"] = 0.1, 0.3
+    assert answers(report)["Do the methods agree?"].startswith(
+        "Not on beech. SPACE gives beech 10.0% and the forecast 30.0%: SPACE barely counts how much"
+    )
 
 
 def test_the_verdict_warns_when_the_model_learned_nothing(finished):
     report = finished[0].report
-    report["scoring"]["extractor_accuracy"] = 0.35
+    report["scoring"]["score_together"] = 0.35
+    for member in report["members"]:
+        member["score_alone"] = 0.3
     assert "Don't rely on these shares" in answers(report)["How sure is this?"]
 
 
-def test_when_every_class_is_withheld_nobody_has_a_share(consortium):
-    run = consortium.run(settings={"privacy.min-class-size": 1000, "training.weights": "static"})
+def test_when_every_class_is_withheld_only_the_forecast_gives_shares(consortium):
+    secretive = {"privacy.min-class-size": 1000, "training.weights": "static"}
+    assert all(consortium.run(out="forecast", settings=secretive).shares.values())
+    run = consortium.run(settings=secretive | {"valuation.method": "space"})
     assert set(run.shares.values()) == {0}
     assert "nobody has a share" in answers(run.report)["Who contributes most?"]
     assert run.history[0]["weights"]["ash"] == pytest.approx(60 / 195)
@@ -117,7 +140,7 @@ def test_when_every_class_is_withheld_nobody_has_a_share(consortium):
 
 def test_the_page_gains_its_curve_when_training_ends(consortium):
     page = consortium.run("--report-only").path / "report.html"
-    assert "<svg" not in page.read_text()
+    assert "Accuracy on the test set" not in page.read_text()
     consortium.run("--resume")
     assert "Accuracy on the test set</text>" in page.read_text()
 
@@ -141,7 +164,7 @@ def test_the_page_in_a_browser(finished, browser, width, media):
 
     assert (requests, complaints) == ([address], [])
     sections = page.locator("section").evaluate_all("all => all.map(section => section.id)")
-    assert sections == ["verdict", "shares", "classes", "groups", "training", "guide"]
+    assert sections == ["verdict", "shares", "findings", "classes", "groups", "training", "guide"]
     assert set(page.locator("#shares tbody th").all_inner_texts()) == set(run.members)
     assert page.locator("#classes thead th").all_inner_texts() == CLASSES.tolist()
     assert page.locator("img, b, script").count() == 0

@@ -30,7 +30,7 @@ def test_a_written_study_reads_back_with_any_class_names(load):
     settings = Settings(data=DataSettings(classes=classes, input="images", shape=(1, 2, 3)))
     text = render_settings(settings)
     assert load(text) == settings
-    assert "# One of: size, static, dynamic.\nweights" in text
+    assert "# One of: size, static, dynamic, fitted.\nweights" in text
 
 
 def test_a_file_saved_on_windows_reads_the_same(load):
@@ -62,7 +62,7 @@ def test_set_takes_toml_values_and_bare_words(load):
         ("training.learning-rate=0,5", "can't be"),
         ("training.learning-rate=nan", "can't be"),
         ("training.learning-rate=inf", "can't be"),
-        ("training.weights=equal", "'size', 'static' or 'dynamic'"),
+        ("training.weights=equal", "'size', 'static', 'dynamic' or 'fitted'"),
         ("model.name=vgg", "mlp, cnn, resnet18 or task:FUNCTION"),
         ('data.classes=["a", "A"]', "the same class"),
     ],

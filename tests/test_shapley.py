@@ -127,8 +127,8 @@ def test_pruning_loses_nothing_where_weak_coalitions_are_worthless():
 
 
 def test_shares_clip_at_zero():
-    assert Valuation(np.array([3.0, -2, 1]), np.zeros(3)).shares.tolist() == [0.75, 0, 0.25]
-    assert Valuation(np.array([-1.0, 0]), np.zeros(2)).shares.tolist() == [0, 0]
+    assert Valuation(np.array([[3.0], [-2], [1]]), np.zeros(3)).shares.tolist() == [0.75, 0, 0.25]
+    assert Valuation(np.array([[-1.0], [0]]), np.zeros(2)).shares.tolist() == [0, 0]
 
 
 def test_coalitions_are_numbered_by_their_bits():

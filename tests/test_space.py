@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from fedtally.common.prototypes import Prototypes
 from fedtally.common.settings import ValuationSettings
 from fedtally.server.valuation.game import all_coalitions
+from fedtally.server.valuation.members import value_members
 from fedtally.server.valuation.shapley import exact_shapley
-from fedtally.server.valuation.space import PrototypeGame, value_members
+from fedtally.server.valuation.space import PrototypeGame
 
 
 def federation(seed, members=4, classes=3, width=5):
@@ -48,7 +49,8 @@ def as_the_paper_reads(sites, validation):
 
 def values_of(prototypes, validation, **settings):
     game = PrototypeGame(prototypes, validation)
-    return value_members(game, ValuationSettings(**settings), np.random.default_rng(0))
+    rules = ValuationSettings(method="space", **settings).for_method("space")
+    return value_members(game, game.members, rules, np.random.default_rng(0))
 
 
 @given(st.integers(0, 10**6), st.integers(1, 5), st.integers(2, 6))

@@ -36,11 +36,11 @@ def showing_run(out: Path) -> Iterator[None]:
 
 
 def _members_table(report: Report) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     table.add_column("Member", overflow="fold")
-    for heading in ("Share", "Range", "Examples", "Accuracy\nalone", "Group"):
-        table.add_column(heading, justify="right")
-    table.add_column("Notes", overflow="fold")
+    for heading in ("Share", "Range", "Examples", "Alone", "Group"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("Notes", no_wrap=True)
     for member in report.ranked:
         table.add_row(
             member.name,
@@ -49,7 +49,7 @@ def _members_table(report: Report) -> Table:
             f"{member.examples:,}",
             percent(member.teacher_accuracy),
             str(member.group).removeprefix("group-"),
-            ", ".join(finding.kind for finding in member.findings),
+            "\n".join(finding.kind for finding in member.findings),
         )
     for member in report.unscored:
         table.add_row(member.name, *[percent(None)] * 5, member.status)

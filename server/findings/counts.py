@@ -21,11 +21,17 @@ def count_findings(profile: Profile, settings: Settings) -> Iterator[Finding]:
     classes, bar = settings.data.classes, settings.privacy.min_class_size
     unseen = tuple(name for name, count in zip(classes, profile.counts, strict=True) if not count)
     which = f"{len(unseen)} of the {len(classes)} classes ({listing(unseen, most=10)})"
-    if unseen and profile.examples > sum(profile.counts):
+    if profile.withheld:
         message = (
             f"It has too few examples, or none, of {which}. For privacy, a class is disclosed only "
             f"once it has at least {bar}, so these could not be checked. {_SMALL_IS_NO_FAULT}"
         )
+        if profile.withheld > len(unseen) * (bar - 1):
+            message = (
+                f"By a privacy bar of its own, above the study's {bar}, it withheld {which}. So "
+                f"{profile.withheld:,} of its examples are taken on trust. Lower the bar to have "
+                "them checked."
+            )
         yield Finding(kind="few-examples", classes=unseen, message=message)
         return
     if unseen:
