@@ -13,7 +13,7 @@ from fedtally.server.appraisal import Appraisal
 from fedtally.server.coalitions.game import GroupGame
 from fedtally.server.coalitions.merge_split import Group, merge_and_split
 from fedtally.server.evidence import Evidence
-from fedtally.server.findings.review import review_members
+from fedtally.server.findings.review import can_check_labels, review_members
 from fedtally.server.report import model
 from fedtally.server.valuation.game import Game, ends_of
 
@@ -39,6 +39,7 @@ def assess(evidence: Evidence, appraisal: Appraisal, study: Study) -> model.Repo
         classes=settings.data.classes,
         validation_counts=minutes.validation_counts,
         validation_labelled=minutes.labelled,
+        labels_checked=can_check_labels(evidence),
         members=tuple(sorted(members, key=lambda member: member.name)),
         groups=groups,
         formation=formation,

@@ -58,6 +58,8 @@ def compare_methods(
     overrides = {**overrides, "valuation.method": "forecast", "valuation.utility": "linear"}
     study, run = Study.load(folder, overrides), RunFolder(out / "run")
     retrainings = [Retraining.of(study, sites, seed, out) for seed in range(1, seeds + 1)]
+    for retraining in retrainings:
+        retraining.saved()  # refuses the results of other inputs before anything trains
     simulate(folder, sites, "inline", RunOptions(run.path, overrides, True, run.holds_a_run()))
     evidence = run.evidence()
     if failures := evidence.minutes.failures:

@@ -58,7 +58,7 @@ class Retraining:
         return cls(study, members, validation, yardstick, repeat, path)
 
     def __call__(self, coalitions: Booleans) -> Floats:
-        saved = self._saved()
+        saved = self.saved()
         keys = ["".join(map(str, row.astype(int))) for row in coalitions]
         for key, inside in track(list(zip(keys, coalitions, strict=True)), self._step):
             if key not in saved.accuracies:
@@ -87,7 +87,7 @@ class Retraining:
             model = average({s.name: participant.train(s, model, recipe) for s in sites}, sizes)
         return evaluate(task, model, self.yardstick)[0]
 
-    def _saved(self) -> _Saved:
+    def saved(self) -> _Saved:
         settings = self.study.settings
         inputs = [
             Train.in_round(1, settings).model_dump(),

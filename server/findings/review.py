@@ -1,6 +1,7 @@
 """All that the evidence says about each member's data."""
 
 from dataclasses import dataclass, field
+from typing import Final
 
 import numpy as np
 
@@ -14,6 +15,10 @@ from fedtally.server.findings.labels import label_findings
 from fedtally.server.findings.straying import Straying
 from fedtally.server.report.model import Finding, Labels, Names
 
+# With fewer examples a class's spread is underrated, and sound members would be accused.
+_LEAST_VALIDATION: Final = 30
+_LEAST_VALIDATION_A_CLASS: Final = 5
+
 
 @dataclass
 class Review:
@@ -22,14 +27,25 @@ class Review:
     rare_classes: Names = ()
 
 
+def can_check_labels(evidence: Evidence) -> bool:
+    """Guessed labels are no standard to hold a member's to."""
+    return evidence.minutes.labelled and _has_enough_validation(evidence)
+
+
+def _has_enough_validation(evidence: Evidence) -> bool:
+    counts = evidence.minutes.validation_counts
+    return sum(counts) >= max(_LEAST_VALIDATION, _LEAST_VALIDATION_A_CLASS * len(counts))
+
+
 def review_members(evidence: Evidence, settings: Settings) -> list[Review]:
     """In the order of the evidence's members, each with its gravest findings first."""
     classes, names = settings.data.classes, evidence.prototypes.names
     geometry, reviews = Geometry.of(evidence.probe), [Review() for _ in names]
-    for member, finding in honesty.duplicate_findings(geometry, names, classes):
-        reviews[member].findings.append(finding)
+    if _has_enough_validation(evidence):
+        for member, finding in honesty.duplicate_findings(geometry, names, classes):
+            reviews[member].findings.append(finding)
 
-    if evidence.minutes.labelled:  # guessed labels are no standard to hold a member's to
+    if can_check_labels(evidence):
         strayings = [Straying.of(geometry, member) for member in range(len(names))]
         for member, review in enumerate(reviews):
             confusion = Confusion.of(geometry, member, unrest=max(1, strayings[member].ratio))

@@ -70,8 +70,10 @@ def _doubts(report: Report) -> Iterator[str]:
         )
     if any(member.findings for member in members):
         yield "The report says what each can do."
-    elif not unexplained:
-        yield "Nobody's stands out." if report.validation_labelled else "None could be checked."
+    elif report.labels_checked and not unexplained:
+        yield "Nobody's stands out."
+    if not report.labels_checked:
+        yield "Labels could not be checked: that takes more labelled validation examples."
 
 
 def _groups(report: Report) -> Iterator[str]:
