@@ -175,7 +175,7 @@ class GroupSettings(Section):
     """The game that decides who should train together."""
 
     benefit: Literal["size", "quality"] = "quality"
-    """Count each member's examples as they are, or scaled by its SPACE value against the best."""
+    """Count examples alike, or scale a doubtful member's by its SPACE value against the best."""
     order: Literal["utility", "pareto"] = "pareto"
     """Merge or split when total utility rises, or only when no member loses as well."""
     benefit_goes_to: Literal["each-member", "group"] = "each-member"

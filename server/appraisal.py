@@ -44,7 +44,7 @@ class Appraisal:
         chance, together = ends_of(game.accuracies, members)
         is_linear = settings.valuation.for_method("forecast").utility == "linear"
         gain = forecast.values.clip(min=0).sum() if is_linear else together - chance
-        doubt = Doubt.of(forecast, gain, evidence.minutes.labelled)
+        doubt = Doubt.of(forecast, gain, len(evidence.probe.labels), evidence.minutes.labelled)
         if method == "forecast":
             return cls(game.accuracies, forecast, space, forecast, doubt)
         return cls(prototype_game, space, space, forecast, doubt)

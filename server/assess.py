@@ -13,7 +13,7 @@ from fedtally.server.appraisal import Appraisal
 from fedtally.server.coalitions.game import GroupGame
 from fedtally.server.coalitions.merge_split import Group, merge_and_split
 from fedtally.server.evidence import Evidence
-from fedtally.server.findings.review import can_check_labels, review_members
+from fedtally.server.findings.review import Review, can_check_labels, review_members
 from fedtally.server.report import model
 from fedtally.server.valuation.game import Game, ends_of
 
@@ -23,12 +23,14 @@ _LARGER_VALIDATION: Final = 4
 def assess(evidence: Evidence, appraisal: Appraisal, study: Study) -> model.Report:
     settings, minutes, valuation = study.settings, evidence.minutes, appraisal.valuation
     scores, doubt = appraisal.scores, appraisal.doubt
-    groups, formation = _form_groups(evidence, scores, appraisal.space.values, settings.groups)
+    reviews = review_members(evidence, settings)
+    qualities = _qualities(appraisal, reviews, settings)
+    groups, formation = _form_groups(evidence, scores, qualities, settings.groups)
     unscored = [
         model.Member(name=name, status=failure.status, reason=failure.reason)
         for name, failure in minutes.failures.items()
     ]
-    members = [*_scored(evidence, appraisal, groups, settings), *unscored]
+    members = [*_scored(evidence, appraisal, groups, reviews), *unscored]
     chance, together = ends_of(scores, len(minutes.profiles))
     return model.Report(
         fedtally_version=version("fedtally"),
@@ -58,12 +60,12 @@ def assess(evidence: Evidence, appraisal: Appraisal, study: Study) -> model.Repo
 
 
 def _scored(
-    evidence: Evidence, appraisal: Appraisal, groups: tuple[model.Group, ...], settings: Settings
+    evidence: Evidence, appraisal: Appraisal, groups: tuple[model.Group, ...], reviews: list[Review]
 ) -> Iterator[model.Member]:
     minutes, names, valuation = evidence.minutes, evidence.prototypes.names, appraisal.valuation
     alone, intervals = appraisal.scores(np.eye(len(names), dtype=bool)), appraisal.intervals()
     group_of = {name: group.label for group in groups for name in group.members}
-    for row, review in enumerate(review_members(evidence, settings)):
+    for row, review in enumerate(reviews):
         name = names[row]
         yield model.Member(
             name=name,
@@ -83,6 +85,16 @@ def _scored(
             rare_classes=review.rare_classes,
             labels=review.labels,
         )
+
+
+def _qualities(appraisal: Appraisal, reviews: list[Review], settings: Settings) -> Floats:
+    """SPACE's values, which see bad data well. With few classes they also see it in sound data."""
+    values = appraisal.space.values
+    if settings.valuation.method != "forecast":
+        return values
+    mislabelled = [any(f.is_about_labels for f in review.findings) for review in reviews]
+    in_doubt = (appraisal.valuation.values <= 0) | mislabelled
+    return np.where(in_doubt, values, values.max() if values.max() > 0 else 1)
 
 
 def _form_groups(

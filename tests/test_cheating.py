@@ -39,6 +39,13 @@ def test_inflated_counts_are_caught(made, honest):
     assert run.findings == honest.findings | {"cherry": ["inconsistent"]}
 
 
+def test_inflated_counts_are_caught_beside_a_smaller_validation_set(tmp_path):
+    made = town(tmp_path, rotated=records(240, 10, relabel=[1, 2, 3, 4, 5, 0]))
+    np.savez(tmp_path / "validation.npz", **records(150, 1))
+    run = run_with(made, cheats.inflated_counts("beech"), **RECIPE)
+    assert run.findings == {"beech": ["inconsistent"], "rotated": ["swapped-classes"]}
+
+
 @pytest.mark.parametrize("jitter", [0, 1e-3])
 def test_an_untrained_teacher_is_caught_and_loses(made, honest, jitter):
     run = run_with(made, cheats.untrained_teacher("ash", jitter), out=f"idle-{jitter}", **RECIPE)

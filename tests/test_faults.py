@@ -204,4 +204,4 @@ def test_members_get_no_head_and_withhold_small_classes(consortium):
     assert seen["got"] == {"0.weight", "0.bias"}
     assert seen["sent"]["means"].any(axis=2).tolist() == [[True, True, False]] * 2
     assert (shy["examples"], shy["class_counts"]) == (40, [18, 18, 0])
-    assert [(f["kind"], f["classes"]) for f in shy["findings"]] == [("few-examples", ["2"])]
+    assert [(f["kind"], f["classes"]) for f in shy["findings"]] == [("missing-classes", ["2"])]

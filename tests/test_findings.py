@@ -80,8 +80,20 @@ def test_the_holder_of_a_rare_class_is_told_that_it_matters(tmp_path):
 
 def test_a_class_is_rare_when_few_hold_it_or_one_holds_most():
     counts = np.array([[50, 30, 90], [50, 0, 10], [50, 0, 10], [50, 0, 10]])
-    assert rare_holdings(counts).tolist() == [[False, True, False]] + [[False] * 3] * 3
-    assert not rare_holdings(np.array([[900, 900], [100, 100]])).any()
+    assert (
+        rare_holdings(counts, counts.sum(axis=1)).tolist()
+        == [[False, True, False]] + [[False] * 3] * 3
+    )
+    assert not rare_holdings(np.array([[900, 900], [100, 100]]), np.array([1800, 200])).any()
+    assert not rare_holdings(np.array([[0, 96], [13, 87]]), np.array([100, 100])).any()
+
+
+def test_one_stray_example_does_not_hide_missing_classes():
+    settings = Settings(data=DataSettings(classes=tuple("abcde"), input="features", shape=(1,)))
+    [stray] = count_findings(Profile(examples=201, counts=(100, 100, 0, 0, 0)), settings)
+    assert (stray.kind, stray.classes) == ("missing-classes", ("c", "d", "e"))
+    [small] = count_findings(Profile(examples=20, counts=(5, 6, 0, 0, 0)), settings)
+    assert small.kind == "few-examples"
 
 
 def test_a_site_with_its_own_privacy_bar_is_not_called_small():

@@ -134,12 +134,24 @@ def test_intervals_grow_with_each_source_of_doubt():
     def width(disagreement=0.0, resampling=0.0, sampling=0.0, labelled=True, larger=1):
         moves = np.array([0, disagreement, -disagreement, resampling, -resampling])
         valuation = Valuation(np.array([0.5 + moves, 0.3 - moves]), np.full(2, sampling))
-        return np.ptp(Doubt.of(valuation, 0.8, labelled).intervals(larger)[0])
+        return np.ptp(Doubt.of(valuation, 0.8, 1000, labelled).intervals(larger)[0])
 
     for doubt in ({"disagreement": 0.1}, {"resampling": 0.1}, {"sampling": 0.1}):
         assert width(**doubt) > width() > 0
     assert width(labelled=False) > width()
-    assert width(resampling=0.1, larger=4) == pytest.approx(width(resampling=0.05))
+    assert width(resampling=0.1, larger=4) == pytest.approx(width(resampling=0.05), rel=1e-3)
+
+
+def test_a_few_validation_examples_that_are_all_right_leave_wide_intervals():
+    certain = Valuation(np.full((2, 5), 0.25), np.zeros(2))
+    assert Doubt.of(certain, 0.5, 4, True).intervals().tolist() == [[0, 1], [0, 1]]
+    assert Doubt.of(certain, 0.5, 10, True).narrowing(4) > 0.3
+
+
+def test_fitted_weights_discount_labels_that_were_found_wrong(tmp_path):
+    made = town(tmp_path, noisy=records(240, 10, wrong=0.5))
+    weights = made.run(settings=RECIPE | {"training.weights": "fitted"}).history[0]["weights"]
+    assert weights["noisy"] < 0.5 * weights["beech"]  # they have as many examples
 
 
 def test_fitted_weights_turn_from_a_harmful_member_and_beat_sizes(tmp_path):

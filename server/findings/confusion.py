@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fedtally.common.arrays import Booleans, Floats, convex_mix
+from fedtally.common.arrays import Booleans, Floats, Integers, convex_mix
 from fedtally.server.findings.geometry import Geometry
 
 
@@ -36,10 +36,18 @@ class Drift:
             return 0.0, np.inf
         return float(weights @ self.parts / total), float(total**-0.5)
 
+    def overall(self, counts: Integers) -> tuple[float, float]:
+        """The part of all these examples, and its standard error."""
+        held = counts > 0
+        if not held.any():
+            return 0.0, np.inf
+        weights = counts[held] / counts.sum()
+        return float(weights @ self.parts[held]), float(np.linalg.norm(weights * self.errors[held]))
+
 
 @dataclass(frozen=True)
 class Confusion:
-    held: Booleans
+    counts: Integers
     mixes: Floats
     """Labels x true classes. Each held label's row sums to 1."""
     wrong: Drift
@@ -51,15 +59,19 @@ class Confusion:
     @classmethod
     def of(cls, geometry: Geometry, member: int, unrest: float) -> Self:
         """`unrest` multiplies every variance, for a member that strays in other ways too."""
-        held, classes = geometry.counts[member] > 0, len(geometry.sizes)
+        counts, classes = geometry.counts[member], len(geometry.sizes)
         own, mixes = np.eye(classes), np.zeros((classes, classes))
-        for label in np.flatnonzero(held):
+        for label in np.flatnonzero(counts):
             mixes[label] = convex_mix(geometry.centres, geometry.means[member, label])
         rivals = np.where(own, -1, mixes).argmax(axis=1)
         wrong = _drift(geometry, member, (1 - own) / (classes - 1), unrest)
         return cls(
-            held, mixes, wrong, rivals.tolist(), _drift(geometry, member, own[rivals], unrest)
+            counts, mixes, wrong, rivals.tolist(), _drift(geometry, member, own[rivals], unrest)
         )
+
+    @property
+    def held(self) -> Booleans:
+        return self.counts > 0
 
     def steadied(self) -> Floats:
         """The mixes, drawn towards evenly spread errors as far as chance could explain them."""

@@ -12,6 +12,8 @@ from fedtally.server.report.model import Finding
 from fedtally.server.report.wording import counted, listing
 
 _FEW_A_CLASS: Final = 10
+# A member with less than this part of the largest holding of a class doesn't count as holding it.
+_TRIFLE: Final = 0.05
 _SMALL_IS_NO_FAULT: Final = (
     "Being small is no fault, and more examples would make its figures surer."
 )
@@ -21,23 +23,27 @@ def count_findings(profile: Profile, settings: Settings) -> Iterator[Finding]:
     classes, bar = settings.data.classes, settings.privacy.min_class_size
     unseen = tuple(name for name, count in zip(classes, profile.counts, strict=True) if not count)
     which = f"{len(unseen)} of the {len(classes)} classes ({listing(unseen, most=10)})"
-    if profile.withheld:
+    is_small = profile.examples < _FEW_A_CLASS * len(classes)
+    if profile.withheld > len(unseen) * (bar - 1):
+        message = (
+            f"By a privacy bar of its own, above the study's {bar}, it withheld {which}. So "
+            f"{profile.withheld:,} of its examples are taken on trust. Lower the bar to have "
+            "them checked."
+        )
+        yield Finding(kind="few-examples", classes=unseen, message=message)
+        return
+    if is_small and profile.withheld >= len(unseen) > 0:
         message = (
             f"It has too few examples, or none, of {which}. For privacy, a class is disclosed only "
             f"once it has at least {bar}, so these could not be checked. {_SMALL_IS_NO_FAULT}"
         )
-        if profile.withheld > len(unseen) * (bar - 1):
-            message = (
-                f"By a privacy bar of its own, above the study's {bar}, it withheld {which}. So "
-                f"{profile.withheld:,} of its examples are taken on trust. Lower the bar to have "
-                "them checked."
-            )
         yield Finding(kind="few-examples", classes=unseen, message=message)
         return
     if unseen:
+        amount, taught = ("next to no", "little") if profile.withheld else ("no", "nothing")
         message = (
-            f"It has no examples of {which}, so it can teach the model nothing about them. If the "
-            "site has any, check that its export included them."
+            f"It has {amount} examples of {which}, so it can teach the model {taught} about them. "
+            "If the site has more, check that its export included them."
         )
         yield Finding(kind="missing-classes", classes=unseen, message=message)
     if profile.examples < _FEW_A_CLASS * (len(classes) - len(unseen)):
@@ -49,10 +55,12 @@ def count_findings(profile: Profile, settings: Settings) -> Iterator[Finding]:
         yield Finding(kind="few-examples", classes=held, message=message)
 
 
-def rare_holdings(counts: Integers) -> Booleans:
+def rare_holdings(counts: Integers, examples: Integers) -> Booleans:
     """Members x classes: a large part of a class that few hold, or most of any class."""
-    parts = counts / np.maximum(counts.sum(axis=0), 1)
-    overall = counts.sum(axis=1, keepdims=True) / max(1, counts.sum())
-    few_hold = 2 * np.count_nonzero(counts, axis=0) <= len(counts)
+    # Withheld examples could be of any class not shown, so they count against each.
+    at_most = np.where(counts > 0, counts, (examples - counts.sum(axis=1))[:, None])
+    parts = counts / np.maximum(at_most.sum(axis=0), 1)
+    overall = examples[:, None] / examples.sum()
+    few_hold = 2 * (at_most > _TRIFLE * counts.max(axis=0)).sum(axis=0) <= len(counts)
     rare: Booleans = (few_hold & (parts >= 0.2)) | (parts >= np.maximum(0.5, 2 * overall))
     return rare

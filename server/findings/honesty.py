@@ -11,6 +11,7 @@ from scipy.special import chdtr
 from fedtally.common.arrays import Floats
 from fedtally.server.evidence import Evidence
 from fedtally.server.findings.geometry import Geometry
+from fedtally.server.findings.roughness import Roughness
 from fedtally.server.findings.straying import Straying
 from fedtally.server.report.model import Finding, Names
 from fedtally.server.report.wording import listing
@@ -18,36 +19,36 @@ from fedtally.server.report.wording import listing
 _LEAST_SHIFT: Final = 0.02
 # With fewer labels, scatter can't be told from a real difference between sites.
 _LABELS_TO_TELL: Final = 4
-_BEYOND_THE_OTHERS: Final = 1.5
+_BEYOND_THE_OTHERS: Final = 2
 _ALIKE: Final = 0.4
 _UNLIKELY_PAIR: Final = 1e-5
 
 
 def straying_findings(
-    member: int, everyone: Sequence[Straying], classes: Names
+    member: int, straying: Straying, everyone: Sequence[Roughness], classes: Names
 ) -> Iterator[Finding]:
-    own, others = everyone[member], [s.ratio for m, s in enumerate(everyone) if m != member]
-    if not own.is_real:
-        return
-    names = tuple(classes[label] for label in own.far_labels)
-    how_far = (
-        f"{own.ratio**0.5:.1f} times as far from the validation set's as chance would put them"
-    )
-    stands_out = others and own.ratio > _BEYOND_THE_OTHERS * statistics.median_low(others)
-    if stands_out and len(own.ratios) >= _LABELS_TO_TELL and not own.is_shared:
+    own, others = everyone[member], [r.excess for m, r in enumerate(everyone) if m != member]
+    stands_out = own.excess > _BEYOND_THE_OTHERS * statistics.median_low(others or [0])
+    is_rough, can_tell = stands_out and not straying.is_shared, len(own.labels) >= _LABELS_TO_TELL
+    if straying.is_real and straying.excess > _LEAST_SHIFT and not (is_rough and can_tell):
+        names = tuple(classes[label] for label in straying.far_labels)
         message = (
-            f"Its summaries of {listing(names)} lie {how_far}, each in its own direction, as they "
-            "would if they came from fewer examples than it declared. Check for repeated records, "
-            "or many from one subject, and run again with an unchanged kit."
-        )
-        yield Finding(kind="inconsistent", classes=names, message=message)
-    elif own.excess > _LEAST_SHIFT:
-        message = (
-            f"Its examples of {listing(names)} lie {how_far}, in a way that wrong labels don't "
-            "explain. Check units, scaling, missing values and equipment. If the difference is "
-            "real, add such examples to the validation set."
+            f"Its examples of {listing(names)} lie {straying.ratio**0.5:.1f} times as far from the "
+            "validation set's as chance would put them, in a way that wrong labels don't explain. "
+            "Check units, scaling, missing values and equipment. If the difference is real, add "
+            "such examples to the validation set."
         )
         yield Finding(kind="shift", classes=names, message=message)
+    elif is_rough:
+        names = tuple(classes[label] for label in own.labels)
+        message = (
+            f"Its summaries of {listing(names)} scatter as if it had {own.ratio:.0f} times fewer "
+            "examples than it declared. Check for repeated records, or many from one subject, and "
+            "run again with an unchanged kit."
+        )
+        if not can_tell:
+            message += " With so few classes, its data may also just differ from the others'."
+        yield Finding(kind="inconsistent" if can_tell else "shift", classes=names, message=message)
 
 
 def teacher_findings(

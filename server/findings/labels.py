@@ -29,7 +29,9 @@ def label_findings(confusion: Confusion, classes: Names) -> Iterator[Finding]:
         & (to_rival - evenly > _SURE * drift.errors)
         & (to_rival >= _LEAST_IN_ONE_LABEL)
     )
-    mostly = one_rival & (to_rival >= _SWAPPED)
+    # A few slips from a large class can swamp a small one's label, and that is no swap.
+    rival_keeps = (confusion.counts * confusion.mixes.diagonal())[rivals]
+    mostly = one_rival & (to_rival >= _SWAPPED) & (confusion.counts * to_rival > rival_keeps)
     swapped = mostly | (one_rival & mostly[rivals] & (np.take(rivals, rivals) == labels))
 
     def sentences(among: list[int]) -> str:
@@ -59,7 +61,8 @@ def label_findings(confusion: Confusion, classes: Names) -> Iterator[Finding]:
     affected = np.flatnonzero(widespread & rest & (confusion.wrong.parts > part / 2))
     names = tuple(classes[label] for label in sorted({*affected, *pairs}))
     whose = "its other labels" if found else "its labels"
-    overall = f"Across {whose}, {about(confusion.wrong.pooled(rest)[0])} look wrong. "
+    wrong, _ = confusion.wrong.overall(confusion.counts * rest)
+    overall = f"Across {whose}, {about(wrong)} look wrong. "
     yield Finding(
         kind="label-noise",
         classes=names,

@@ -12,12 +12,15 @@ from fedtally.server.findings.confusion import Confusion
 from fedtally.server.findings.counts import count_findings, rare_holdings
 from fedtally.server.findings.geometry import Geometry
 from fedtally.server.findings.labels import label_findings
+from fedtally.server.findings.roughness import Roughness
 from fedtally.server.findings.straying import Straying
 from fedtally.server.report.model import Finding, Labels, Names
 
 # With fewer examples a class's spread is underrated, and sound members would be accused.
 _LEAST_VALIDATION: Final = 30
 _LEAST_VALIDATION_A_CLASS: Final = 5
+# With a larger standard error, labels that raised no finding may still be far from sound.
+_CLEAR_VIEW: Final = 0.15
 
 
 @dataclass
@@ -46,17 +49,20 @@ def review_members(evidence: Evidence, settings: Settings) -> list[Review]:
             reviews[member].findings.append(finding)
 
     if can_check_labels(evidence):
-        strayings = [Straying.of(geometry, member) for member in range(len(names))]
+        roughness = [Roughness.of(geometry, member) for member in range(len(names))]
         for member, review in enumerate(reviews):
-            confusion = Confusion.of(geometry, member, unrest=max(1, strayings[member].ratio))
+            straying = Straying.of(geometry, member)
+            confusion = Confusion.of(geometry, member, unrest=max(1, straying.ratio))
             review.labels = _labels(confusion, classes)
             review.findings += label_findings(confusion, classes)
-            review.findings += honesty.straying_findings(member, strayings, classes)
+            review.findings += honesty.straying_findings(member, straying, roughness, classes)
 
-    skills, rare = honesty.teacher_skills(evidence), rare_holdings(evidence.prototypes.counts)
+    skills = honesty.teacher_skills(evidence)
+    rare = rare_holdings(evidence.prototypes.counts, evidence.examples)
     for member, (name, review) in enumerate(zip(names, reviews, strict=True)):
         doubted = {name for finding in review.findings for name in finding.classes}
-        review.findings += honesty.teacher_findings(member, evidence, skills, not doubted, classes)
+        is_sound = bool(review.labels and review.labels.error < _CLEAR_VIEW and not doubted)
+        review.findings += honesty.teacher_findings(member, evidence, skills, is_sound, classes)
         review.findings += count_findings(evidence.minutes.profiles[name], settings)
         held = (classes[label] for label in np.flatnonzero(rare[member]))
         review.rare_classes = tuple(name for name in held if name not in doubted)
@@ -64,7 +70,7 @@ def review_members(evidence: Evidence, settings: Settings) -> list[Review]:
 
 
 def _labels(confusion: Confusion, classes: Names) -> Labels | None:
-    part, error = confusion.wrong.pooled(confusion.held)
+    part, error = confusion.wrong.overall(confusion.counts)
     if not np.isfinite(error):
         return None
     mixes = confusion.steadied().round(2)

@@ -1,4 +1,4 @@
-"""The training weights with the best forecast, or as near the sizes as does about as well."""
+"""The training weights with the best forecast, or as near their start as does about as well."""
 
 from typing import Final
 
@@ -12,11 +12,15 @@ _STEPS: Final = 12
 _STRIDE: Final = 1.5
 # A gain counts for what is left of it after this many of its standard errors.
 _DOUBT: Final = 1.0
+_LEAST_SIGNAL: Final = 0.02
 
 
-def fitted_weights(forecast: Forecast, inside: Booleans) -> Floats:
-    """For the members of one coalition. They sum to 1."""
-    path = [inside * forecast.examples / (inside @ forecast.examples)]
+def fitted_weights(forecast: Forecast, inside: Booleans, wrong: Floats) -> Floats:
+    """For the members of one coalition. They sum to 1. `wrong` is a part of each one's labels."""
+    # Scattered wrong labels slow a network and hardly trouble the twin, so count them at the start.
+    signal = (1 - wrong / (1 - 1 / forecast.classes)).clip(min=_LEAST_SIGNAL)
+    start = inside * forecast.examples * signal
+    path = [start / start.sum()]
     doubling = 2.0 ** np.eye(forecast.members)[inside]
     for _ in range(_STEPS):
         # Accuracy moves in jumps, so its slope is measured over a long way.

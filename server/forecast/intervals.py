@@ -27,7 +27,7 @@ class Doubt:
     other: Floats
 
     @classmethod
-    def of(cls, valuation: Valuation, gain: float, labelled: bool) -> Self:
+    def of(cls, valuation: Valuation, gain: float, examples: int, labelled: bool) -> Self:
         """`gain` is the accuracy above chance that the members' positive values add up to."""
         values, count = valuation.values, len(valuation.values)
         if count == 1 and values[0] > 0:
@@ -43,7 +43,9 @@ class Doubt:
             _TRAINING_LUCK / (count * gain),
             (_METHOD if labelled else _METHOD_WITHOUT_LABELS) / count,
         )
-        return cls(centres, moves[:, RESAMPLES].var(axis=1), np.asarray(sum(e**2 for e in errors)))
+        # The bootstrap sees no doubt where every example is right, however few they are.
+        validation = moves[:, RESAMPLES].var(axis=1) + (examples * gain) ** -2.0
+        return cls(centres, validation, np.asarray(sum(error**2 for error in errors)))
 
     def intervals(self, validation_times: float = 1) -> Floats:
         """A low and a high share for each member, if the validation set were this much larger."""

@@ -12,7 +12,7 @@ from fedtally.server.evidence import Evidence
 from fedtally.server.forecast.fitting import fitted_weights
 from fedtally.server.forecast.game import Forecast
 from fedtally.server.planning import selection
-from fedtally.server.report.model import Report
+from fedtally.server.report.model import Member, Report
 
 EVERYONE = "all"
 
@@ -37,6 +37,7 @@ def teams_of(report: Report, evidence: Evidence, settings: Settings) -> list[Tea
     prototypes, recipe = evidence.prototypes, settings.training
     forecast = Forecast(evidence, settings.seed) if recipe.weights == "fitted" else None
     members = {member.name: member for member in report.members}
+    wrong = np.array([_wrong_labels(members[name]) for name in prototypes.names])
     groups = [(group.label, group.members) for group in report.groups]
     chosen = {"one": [(EVERYONE, prototypes.names)], "each": groups, "best": groups[:1]}
     return [
@@ -45,10 +46,15 @@ def teams_of(report: Report, evidence: Evidence, settings: Settings) -> list[Tea
             prototypes.of(names),
             np.array([members[name].examples for name in names]),
             np.array([members[name].share for name in names]),
-            fitted_weights(forecast, np.isin(prototypes.names, names)) if forecast else None,
+            fitted_weights(forecast, np.isin(prototypes.names, names), wrong) if forecast else None,
         )
         for label, names in chosen[recipe.groups]
     ]
+
+
+def _wrong_labels(member: Member) -> float:
+    is_found = any(finding.is_about_labels for finding in member.findings)
+    return member.labels.wrong if member.labels and is_found else 0
 
 
 def member_weights(team: Team, settings: TrainingSettings) -> Floats:

@@ -38,6 +38,12 @@ def caveats(report: Report) -> Iterator[str]:
             "the time, which is little or no better than guessing. Check the model, the learning "
             "rate and the validation set."
         )
+    elif report.method == "forecast" and 2 * guessing > accuracy + scoring.chance_score:
+        commonest = report.classes[report.validation_counts.index(max(report.validation_counts))]
+        yield (
+            f"Take care: always answering {commonest} is right {percent(guessing)} of the time. "
+            "Most of each share pays for that, so the shares say little about the other classes."
+        )
     if not scoring.converged:
         yield "Sampling stopped before it reached the precision that the study asks for."
     if scoring.pruned:
@@ -69,8 +75,8 @@ def _gap(member: Member) -> float:
 
 
 def _likely_cause(member: Member, usual_examples: int) -> str:
-    kinds, size = {f.kind for f in member.findings}, (member.examples or 0) / usual_examples
-    if _gap(member) < 0 and kinds & {"label-noise", "swapped-classes"}:
+    size = (member.examples or 0) / usual_examples
+    if _gap(member) < 0 and any(finding.is_about_labels for finding in member.findings):
         return ": SPACE is harder on wrong labels"
     if (size > 1.5) if _gap(member) < 0 else (size < 1 / 1.5):
         return ": SPACE barely counts how much data a member has"

@@ -26,6 +26,10 @@ class Finding(Part):
     classes: Names
     message: str
 
+    @property
+    def is_about_labels(self) -> bool:
+        return self.kind in ("label-noise", "swapped-classes")
+
 
 class Labels(Part):
     wrong: float

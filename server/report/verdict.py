@@ -14,7 +14,7 @@ _FAULTS = {
     "inconsistent": "What was sent by {} doesn't fit the data declared.",
     "shift": "The data at {} differs from the validation set's.",
     "missing-classes": "Some classes are missing at {}.",
-    "few-examples": "There is too little to check in full at {}, which is no fault.",
+    "few-examples": "There is too little to check in full at {}. Being small is no fault.",
 }
 
 
@@ -73,7 +73,8 @@ def _doubts(report: Report) -> Iterator[str]:
     elif report.labels_checked and not unexplained:
         yield "Nobody's stands out."
     if not report.labels_checked:
-        yield "Labels could not be checked: that takes more labelled validation examples."
+        needed = "more" if report.validation_labelled else "labelled"
+        yield f"Labels could not be checked: that takes {needed} validation examples."
 
 
 def _groups(report: Report) -> Iterator[str]:
