@@ -49,7 +49,7 @@ class DataSettings(Section):
     validation: str = ""
     """The validation set, relative to this file. Members never see it."""
     validation_labels: bool = True
-    """False: the validation set has no labels, and the student's predictions stand in for them."""
+    """False: the validation set has no labels, and guesses from the members' models stand in."""
     test: str = ""
     """A test set for the training curve. Without one, the curve uses the validation set."""
 

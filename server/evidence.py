@@ -26,7 +26,7 @@ class Minutes(BaseModel, frozen=True):
     extractor_accuracy: float
     validation_counts: tuple[int, ...]
     labelled: bool
-    """False if the validation labels are the student's predictions."""
+    """False if the validation labels were guessed."""
     device: str
 
 

@@ -14,6 +14,7 @@ from fedtally.common.features import class_means, reading_of
 from fedtally.common.prototypes import Prototypes
 from fedtally.server.coordinator import Coordinator
 from fedtally.server.evidence import Evidence, Minutes, Probe
+from fedtally.server.forecast.guessing import guess_labels
 from fedtally.server.store import RunFolder
 
 
@@ -66,19 +67,22 @@ def gather_evidence(
     by_student, by_probe = (reading_of(task, weights, validation) for weights in (student, probe))
     if not (by_student and by_probe):
         raise RunError("The feature extractor diverged. Lower the learning rate.")
-    guesses = by_student.probabilities.argmax(1)
-    if not validation.labelled:
-        validation = replace(validation, labels=guesses)
-
-    prototypes, labels = Prototypes.collect(answers), validation.labels
+    prototypes, probed = Prototypes.collect(answers), Prototypes.collect(answers, extractor=1)
     scored = {name: teachers[name] for name in prototypes.names if teachers}
+    predictions = np.stack([teacher.predictions for teacher in scored.values()]) if scored else None
+    labels = validation.labels
+    if not validation.labelled:
+        examples = np.array([roster.profiles[name].examples for name in prototypes.names])
+        labels = guess_labels(by_probe.features, probed, examples, predictions)
+        validation = replace(validation, labels=labels)
+
     minutes = Minutes(
         profiles={name: roster.profiles[name] for name in prototypes.names},
         failures=dict(sorted(roster.failures.items())),
         recipe=coordinator.settings.training,
         teacher_accuracy={n: np.mean(t.predictions.argmax(1) == labels) for n, t in scored.items()},
         teacher_travel={name: teacher.travel for name, teacher in scored.items()},
-        extractor_accuracy=np.mean(guesses == labels),
+        extractor_accuracy=np.mean(by_student.probabilities.argmax(1) == labels),
         validation_counts=tuple(validation.class_counts().tolist()),
         labelled=coordinator.validation.labelled,
         device=task.device.type,
@@ -87,6 +91,6 @@ def gather_evidence(
         minutes,
         prototypes,
         class_means(task, student, validation),
-        Probe(Prototypes.collect(answers, extractor=1), by_probe.features, labels),
-        np.stack([teacher.predictions for teacher in scored.values()]) if scored else None,
+        Probe(probed, by_probe.features, labels),
+        predictions,
     )

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file
 
 from fedtally.common.study import Study
 from tests.consortium import fedtally
@@ -26,6 +27,14 @@ def test_a_study_without_labels_ranks_members_and_says_what_that_costs(tmp_path)
     page = (run.path / "report.html").read_text()
     assert "The validation set has no labels" in page
     assert "That is against guessed labels" in page
+
+
+def test_confident_members_with_few_classes_do_not_take_over_the_guessed_labels(tmp_path):
+    narrow = {f"narrow-{k}": records(400, 10 + k, classes=(0, k)) for k in (1, 2)}
+    made = town(tmp_path, **narrow)
+    run = made.run("--report-only", settings=RECIPE | {"data.validation-labels": "false"})
+    guessed = load_file(run.path / "evidence/arrays.safetensors")["validation-labels"]
+    assert np.mean(CLASSES[guessed] == records(900, 1)["labels"]) > 0.9
 
 
 def test_a_flat_folder_of_images_takes_its_classes_from_the_test_set(tmp_path):

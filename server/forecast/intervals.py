@@ -14,7 +14,7 @@ _REACH: Final = 1.8
 _DISAGREEMENT: Final = 0.32
 _TRAINING_LUCK: Final = 0.044
 _METHOD: Final = 0.06
-_METHOD_WITHOUT_LABELS: Final = 0.4
+_METHOD_WITHOUT_LABELS: Final = 0.15
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Final
 import numpy as np
 
 from fedtally.common.arrays import Floats, Integers, convex_mix, means_by_label, principal_axes
+from fedtally.common.prototypes import Prototypes
 from fedtally.common.settings import TrainingSettings
 from fedtally.server.evidence import Probe
 
@@ -22,7 +23,7 @@ class Twin:
     def __init__(self, probe: Probe, examples: Integers, recipe: TrainingSettings) -> None:
         counts, labels = probe.prototypes.counts, probe.labels
         classes = counts.shape[1]
-        inputs, prototypes = _standardised(probe, max(_AXES, classes))
+        inputs, prototypes = standardised(probe.features, probe.prototypes)
         centres = means_by_label(inputs, labels, classes)
         class_sizes = np.maximum(np.bincount(labels, minlength=classes), 1)
 
@@ -69,9 +70,9 @@ def distance_a_round(examples: int, recipe: TrainingSettings) -> float:
     return recipe.learning_rate * (steps - lost_at_the_start) / (1 - momentum)
 
 
-def _standardised(probe: Probe, most: int) -> tuple[Floats, Floats]:
+def standardised(features: Floats, prototypes: Prototypes) -> tuple[Floats, Floats]:
     """The validation features and the prototypes: whitened, near length 1, and with a bias."""
-    features = probe.features.astype(np.float64)
+    features, most = features.astype(np.float64), max(_AXES, prototypes.counts.shape[1])
     origin, axes = features.mean(axis=0), principal_axes(features, most)
     variances = (features @ axes).var(axis=0)
     padded = variances + _RIDGE * variances.max(initial=0)
@@ -80,4 +81,4 @@ def _standardised(probe: Probe, most: int) -> tuple[Floats, Floats]:
     def standardise(rows: Floats) -> Floats:
         return np.concatenate([(rows - origin) @ axes, np.full((*rows.shape[:-1], 1), _BIAS)], -1)
 
-    return standardise(features), standardise(probe.prototypes.means)
+    return standardise(features), standardise(prototypes.means)

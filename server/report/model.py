@@ -148,7 +148,7 @@ class Report(Part):
     classes: Names
     validation_counts: tuple[int, ...]
     validation_labelled: bool
-    """If false, the student's predictions stood in for labels, in every count and accuracy."""
+    """If false, guesses stood in for labels, in every count and accuracy."""
     labels_checked: bool
     """False if the validation set has no labels, or too few, to check the members' against."""
     members: tuple[Member, ...]
