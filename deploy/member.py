@@ -17,6 +17,7 @@ import httpx
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.supercore.constant import TaskType
+from flwr.supercore.inflatable.inflatable_utils import ObjectPullError
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message
 
 from fedtally.client.app import client_app, refusal, time_allowed
@@ -29,7 +30,7 @@ from fedtally.common.study import Study
 from fedtally.deploy.keys import create_member_key
 from fedtally.deploy.processes import LOOPBACK, free_port, process_group
 from fedtally.deploy.records import Kit
-from fedtally.deploy.tasks import RuntimeApi, acquire, working
+from fedtally.deploy.tasks import RuntimeApi, acquire, beating, working
 
 _RECONNECT_SECONDS: Final = 10
 # After its deadline, a ClientApp gets this long to stop by itself before its process is ended.
@@ -90,7 +91,8 @@ def _serve(supernode: subprocess.Popen[bytes], api: RuntimeApi, app: ClientApp) 
     try:
         with api.client() as client:
             while supernode.poll() is None:
-                with suppress(httpx.HTTPError):  # the SuperNode is starting, or has just stopped
+                # The SuperNode is starting or has just stopped, or a download was cut off.
+                with suppress(httpx.HTTPError, ObjectPullError):
                     if task := acquire(client, TaskType.CLIENT_APP):
                         _answer(api, task.token, app)
                 time.sleep(0.25)
@@ -103,12 +105,13 @@ def _serve(supernode: subprocess.Popen[bytes], api: RuntimeApi, app: ClientApp) 
 def _answer(api: RuntimeApi, token: str, app: ClientApp) -> None:
     """Answer in a process of its own, so that neither a crash nor a hang outlasts the message."""
     with api.client(token) as client:
-        message, context, _, _ = pull_task_input(client)
+        with beating(client):  # a large model may still be on its way, over a slow line
+            message, context, _, _ = pull_task_input(client)
         worker = multiprocessing.get_context("fork").Process(
             target=_work, args=(api, token, app, message, context), daemon=True
         )
         started = time.monotonic()
-        worker.start()  # before the heartbeat's thread exists
+        worker.start()  # while no heartbeat's thread exists
         with working(client):
             worker.join()
             if worker.exitcode:

@@ -1,6 +1,7 @@
 """The deployment's SuperLink: keeping it running with the registry's keys, and running on it."""
 
 import hashlib
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -41,7 +42,8 @@ def keep_superlink(coordinator: Path, state: Path) -> NoReturn:
     link, tls, applied = SuperLink(coordinator, "localhost"), coordinator / "tls", None
     with process_group(Path(tempfile.mkdtemp(prefix="fedtally-"))) as processes:
         superlink = processes.start(
-            *("flower-superlink", "--enable-supernode-auth", "--isolation", "process"),
+            *(sys.executable, "-m", "fedtally.deploy.patient_superlink"),
+            *("--enable-supernode-auth", "--isolation", "process"),
             *("--database", str(state / "superlink.db"), "--host", "0.0.0.0", "--port", str(_PORT)),
             *("--ssl-ca-certfile", str(coordinator / "public/ca.crt")),
             *("--ssl-certfile", str(tls / "server.crt"), "--ssl-keyfile", str(tls / "server.key")),

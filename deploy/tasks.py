@@ -50,16 +50,25 @@ def acquire(client: RuntimeHttpClient, task_type: str) -> AcquireTaskResponse | 
 
 
 @contextmanager
-def working(client: RuntimeHttpClient) -> Iterator[None]:
-    """Keep the client's task alive, and tell Flower how it ended."""
+def beating(client: RuntimeHttpClient) -> Iterator[None]:
+    """Keep the client's task alive. Flower gives up on a new one after 30 seconds of silence."""
     heartbeat = HeartbeatSender(make_task_heartbeat_fn_http(client))
     heartbeat.start()
-    outcome = SubStatus.FAILED
     try:
         yield
-        outcome = SubStatus.COMPLETED
     finally:
         if heartbeat.is_running:
             heartbeat.stop()
+
+
+@contextmanager
+def working(client: RuntimeHttpClient) -> Iterator[None]:
+    """Keep the client's task alive, and tell Flower how it ended."""
+    outcome = SubStatus.FAILED
+    try:
+        with beating(client):
+            yield
+        outcome = SubStatus.COMPLETED
+    finally:
         with suppress(httpx.HTTPError):  # a task that isn't closed expires within a minute
             client.PushTaskOutput(PushTaskOutputRequest(sub_status=outcome))

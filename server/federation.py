@@ -38,12 +38,14 @@ from fedtally.server.roster import Failure, Roster
 
 _COUNT: Final = np.dtype(np.int64)
 _LATE: Final = Failure(status="absent", reason="did not answer by its deadline")
+_CRASHED: Final = Failure(status="absent", reason="crashed")
 _NOT_CONNECTED: Final = Failure(status="absent", reason="was not connected")
 _FAULTS: Final[dict[int, Failure]] = {
     ErrorCode.MESSAGE_UNAVAILABLE: _LATE,
     ErrorCode.REPLY_MESSAGE_UNAVAILABLE: _LATE,
     ErrorCode.NODE_UNAVAILABLE: Failure(status="absent", reason="lost its connection"),
-    Fault.CRASHED: Failure(status="absent", reason="crashed"),
+    ErrorCode.CLIENT_APP_CRASHED: _CRASHED,
+    Fault.CRASHED: _CRASHED,
     Fault.LATE: _LATE,
     Fault.BAD_DATA: Failure(status="absent", reason="could not read its data"),
     Fault.OTHER_PROTOCOL: Failure(status="rejected", reason="runs another version of fedtally"),

@@ -257,6 +257,20 @@ def test_a_run_survives_a_killed_serverapp_and_a_restart_with_a_new_certificate(
     assert_same_weights(run.model(), undisturbed.model())
 
 
+def test_no_reply_is_lost_while_the_superlinks_database_is_busy(deployed):
+    hold = (
+        "import sqlite3, time; db = sqlite3.connect('/state/superlink.db', timeout=60); "
+        "db.execute('BEGIN IMMEDIATE'); time.sleep(12)"
+    )
+    superlink, settings = deployed.coordinator.container("superlink"), {"federation.deadline": 60}
+    with deployed.running("busy", settings=settings) as command:
+        wait_for(lambda: deployed.rounds("busy") or command.poll() is not None)
+        docker("exec", superlink, "python", "-c", hold)
+        assert command.wait() == 0
+    assert deployed.rounds("busy") == [0, 0, 0]
+    assert "database is locked" not in deployed.coordinator.logs("superlink")
+
+
 def test_a_member_cut_from_the_network_misses_rounds_and_rejoins(deployed):
     container = deployed.members["beech"].container("member")
     with deployed.running("cut", settings=IMPATIENT | {"training.rounds": 1000}) as command:
