@@ -93,12 +93,12 @@ services:
     healthcheck:
       test: [CMD, bash, -c, "</dev/tcp/superlink/8000"]
 
-  alder: {<<: *member, volumes: ["kit-1:/kit:ro"]}
-  birch: {<<: *member, volumes: ["kit-2:/kit:ro"]}
-  cedar: {<<: *member, volumes: ["kit-3:/kit:ro"]}
-  dogwood: {<<: *member, volumes: ["kit-4:/kit:ro"]}
-  elm: {<<: *member, volumes: ["kit-5:/kit:ro"]}
-  fir: {<<: *member, volumes: ["kit-6:/kit:ro"]}
+  alder: {<<: *member, volumes: ["kit-1:/kit:ro", /kit/records]}
+  birch: {<<: *member, volumes: ["kit-2:/kit:ro", /kit/records]}
+  cedar: {<<: *member, volumes: ["kit-3:/kit:ro", /kit/records]}
+  dogwood: {<<: *member, volumes: ["kit-4:/kit:ro", /kit/records]}
+  elm: {<<: *member, volumes: ["kit-5:/kit:ro", /kit/records]}
+  fir: {<<: *member, volumes: ["kit-6:/kit:ro", /kit/records]}
 
 networks:
   control: {internal: true}

@@ -23,6 +23,8 @@ class Site:
     threads: int | None = None
     min_class_size: int = 1
     """The member's own bar, which counts where it is above the study's."""
+    records: Path | None = None
+    """The folder for its receipt and its group's model."""
     failed_check: bool = False
 
     @cached_property

@@ -1,6 +1,7 @@
 """Files that a reader never sees half of, and folders that one command uses at a time."""
 
 import fcntl
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,11 @@ def write_atomically(path: Path, content: bytes | str, mode: int = 0o666) -> Non
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+def hash_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -16,8 +16,6 @@ JOB_KEY: Final = "job"
 
 class Job(BaseModel, frozen=True):
     study: Study
-    pinned: str
-    """The hash of the study as members hold it."""
     members: tuple[str, ...]
     """In a simulation, in the order of Flower's partition ids."""
     out: Path

@@ -1,8 +1,10 @@
 """Members' names: any printable text, which stays text wherever it goes."""
 
+import hashlib
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_MEMBERS
@@ -29,3 +31,14 @@ def file_stem(name: str) -> str:
     """Something like the name that is safe in a path. Two names may share it."""
     plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
     return re.sub(r"[^A-Za-z0-9]+", "-", plain)[:40].strip("-") or "member"
+
+
+def unique_stem(name: str) -> str:
+    return f"{file_stem(name)}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+
+
+def file_stems(names: Iterable[str]) -> dict[str, str]:
+    """A different stem for each name, even where a file system ignores case."""
+    stems = {name: file_stem(name) for name in names}
+    uses = Counter(stem.lower() for stem in stems.values())
+    return {n: stem if uses[stem.lower()] == 1 else unique_stem(n) for n, stem in stems.items()}

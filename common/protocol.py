@@ -11,7 +11,7 @@ from fedtally.common.requests import Payload
 
 Body = TypeVar("Body", bound=Payload)
 
-# The record with the protocol version, the study's hash and the deadline, in every request.
+# In every request: the protocol version, the study's hash, any changed rules and the deadline.
 TERMS: Final = "terms"
 _NPY_HEADER_BYTES: Final = 1024
 

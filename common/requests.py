@@ -4,8 +4,10 @@ import math
 from enum import IntEnum
 from typing import ClassVar, Final, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
+from fedtally.common.arrays import Arrays
 from fedtally.common.limits import MAX_MEMBER_EXAMPLES
 from fedtally.common.settings import Settings
 
@@ -84,6 +86,14 @@ class Embed(Request):
 
     extractors: int
     """The weights and the means are stacked along a first axis of this length."""
+    round: int = 0
+    """0 in round one."""
+
+
+class Deliver(Request):
+    """Comes with the finished model of the member's own group, for it to keep."""
+
+    message_type = "query.model"
 
 
 class Profile(Payload):
@@ -103,6 +113,9 @@ class Profile(Payload):
     @property
     def withheld(self) -> int:
         return self.examples - sum(self.counts)
+
+    def arrays(self) -> Arrays:
+        return {"examples": np.array(self.examples), "counts": np.array(self.counts)}
 
 
 class Fault(IntEnum):

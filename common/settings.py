@@ -20,6 +20,8 @@ PRESETS: Final = ("mlp", "cnn", "resnet18")
 
 InputKind = Literal["images", "features"]
 Method = Literal["forecast", "space", "space-avg"]
+Plan = Literal["one", "each", "best"]
+CostRule = Literal["size", "accuracy", "shapley"]
 ClassName = Annotated[
     str, BeforeValidator(lambda name: str(name) if type(name) is int else name), Field(min_length=1)
 ]
@@ -111,7 +113,7 @@ class TrainingSettings(Section):
     """Draws a round, unless selection is all. Unset: half of the group, rounded up."""
     share_blend: float = Field(default=0.5, ge=0, le=1)
     """How far clustered-prototype moves the chance of a draw from weights to shares."""
-    groups: Literal["one", "each", "best"] = "one"
+    groups: Plan = "one"
     """Train one model with everyone, a model for each group, or only the best group's."""
 
 
@@ -174,20 +176,45 @@ class ValuationSettings(Section):
 class GroupSettings(Section):
     """The game that decides who should train together."""
 
-    benefit: Literal["size", "quality"] = "quality"
-    """Count examples alike, or scale a doubtful member's by its SPACE value against the best."""
+    benefit: Literal["forecast", "quality", "size"] | None = None
+    """Price a model by accuracy, sound examples or all. Unset: forecast; quality for space-avg."""
     order: Literal["utility", "pareto"] = "pareto"
     """Merge or split when total utility rises, or only when no member loses as well."""
     benefit_goes_to: Literal["each-member", "group"] = "each-member"
     """Every member gets the model's whole benefit, or the group gets it once."""
-    benefit_scale: float = Field(default=10.0, gt=0)
-    """A model trained on q examples is worth benefit-scale * log(1 + benefit-rate * q)."""
-    benefit_rate: float | None = Field(default=None, gt=0)
+    point_value: float = Field(default=1.0, gt=0, le=1e12)
+    """Under forecast, what a point of accuracy is worth to a member, in the costs' units."""
+    benefit_scale: float = Field(default=10.0, gt=0, le=1e12)
+    """Otherwise, a model of q examples is worth benefit-scale * log(1 + benefit-rate * q)."""
+    benefit_rate: float | None = Field(default=None, gt=0, le=1e12)
     """Unset: one over the mean number of examples a member."""
-    pair_cost: float = Field(default=0.05, ge=0)
+    pair_cost: float = Field(default=0.05, ge=0, le=1e12)
     """A group of s members costs pair-cost * s^2 + member-cost * s."""
-    member_cost: float = Field(default=0.2, ge=0)
+    member_cost: float = Field(default=0.2, ge=0, le=1e12)
     """What one member's taking part costs."""
+    exact_up_to: int = Field(default=18, ge=0, le=20)
+    """Find the best of all partitions up to this many members. Beyond, search and give a bound."""
+
+
+class SettlementSettings(Section):
+    """How `fedtally settle` divides money. Shares come from valuation.method."""
+
+    currency: str = Field(default="", max_length=12)
+    """A name for the currency, such as EUR, to show beside amounts."""
+    decimals: int = Field(default=2, ge=0, le=8)
+    """The currency's decimal places: 2 for cents, 0 for yen."""
+    base_fee: float = Field(default=0.0, ge=0, lt=1e12)
+    """Paid from the pool to each scored member, before the rest goes by shares."""
+    absent: Literal["nothing", "base-fee", "even-split"] = "nothing"
+    """What a member that wasn't scored gets. An even split is the pool over all members."""
+    cost_rule: CostRule = "shapley"
+    """What counts as a member's contribution to its group. More of it means less to pay."""
+
+    @model_validator(mode="after")
+    def _fee_can_be_paid(self) -> Self:
+        if round(self.base_fee, self.decimals) != self.base_fee:
+            raise ValueError(f"base-fee has more than the currency's {self.decimals} decimals")
+        return self
 
 
 class PrivacySettings(Section):
@@ -226,18 +253,29 @@ class Settings(Section):
     amalgamation: AmalgamationSettings = AmalgamationSettings()
     valuation: ValuationSettings = ValuationSettings()
     groups: GroupSettings = GroupSettings()
+    settlement: SettlementSettings = SettlementSettings()
     privacy: PrivacySettings = PrivacySettings()
     federation: FederationSettings = FederationSettings()
     simulation: SimulationSettings = SimulationSettings()
 
     @model_validator(mode="after")
-    def _fitting_needs_teachers(self) -> Self:
-        if (self.training.weights, self.valuation.method) == ("fitted", "space-avg"):
-            raise ValueError(
-                "training.weights = fitted needs the forecast, and valuation.method = space-avg "
-                "makes none. Change one of the two"
-            )
+    def _forecast_needs_teachers(self) -> Self:
+        needs = {
+            "training.weights = fitted": self.training.weights == "fitted",
+            "groups.benefit = forecast": self.groups.benefit == "forecast",
+        }
+        for choice, is_chosen in needs.items():
+            if is_chosen and self.valuation.method == "space-avg":
+                raise ValueError(
+                    f"{choice} needs the forecast, and valuation.method = space-avg makes none. "
+                    "Change one of the two"
+                )
         return self
+
+    @property
+    def benefit(self) -> str:
+        has_forecast = self.valuation.method != "space-avg"
+        return self.groups.benefit or ("forecast" if has_forecast else "quality")
 
     def by_key(self) -> dict[str, Any]:
         """Every setting under its dotted key."""

@@ -1,7 +1,6 @@
 """A study: what the consortium agreed, as a folder with study.toml and task.py."""
 
 import hashlib
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
@@ -9,8 +8,10 @@ from typing import Any, Final
 from pydantic import BaseModel
 
 from fedtally.common.datasets.examples import Examples
+from fedtally.common.datasets.listing import hash_of_files
 from fedtally.common.datasets.reader import read_examples
 from fedtally.common.errors import InputError
+from fedtally.common.rules import Change, Rules, changes_between, hash_of, rules_of
 from fedtally.common.settings import Settings
 from fedtally.common.study_file import read_settings
 
@@ -24,16 +25,44 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
     folder: Path
     settings: Settings
     task_source: bytes
+    validation_digest: str
+    agreed: Rules
+    """As the files have them, whatever `--set` has done to the settings."""
+
+    def __hash__(self) -> int:
+        return hash((self.folder, self.settings, self.task_source))
 
     @classmethod
-    def load(cls, folder: Path, overrides: Mapping[str, Any] | None = None) -> "Study":
-        return cls.with_settings(folder, read_settings(folder / SETTINGS_FILE, overrides or {}))
+    def load(
+        cls,
+        folder: Path,
+        overrides: Mapping[str, Any] | None = None,
+        validation_digest: str | None = None,
+    ) -> "Study":
+        """A kit has no validation set, and gives its hash."""
+        path = folder / SETTINGS_FILE
+        study = cls.with_settings(folder, read_settings(path, {}), validation_digest)
+        settings = read_settings(path, overrides or {})
+        is_same_set = settings.data.validation == study.settings.data.validation
+        used = cls.with_settings(folder, settings, study.validation_digest if is_same_set else None)
+        return used.model_copy(update={"agreed": study.agreed})
 
     @classmethod
-    def with_settings(cls, folder: Path, settings: Settings) -> "Study":
-        task = folder / TASK_FILE
+    def with_settings(
+        cls, folder: Path, settings: Settings, validation_digest: str | None = None
+    ) -> "Study":
+        task, validation = folder / TASK_FILE, settings.data.validation
         source = task.read_bytes() if task.is_file() else b""
-        return cls(folder=folder.resolve(), settings=settings, task_source=source)
+        if validation_digest is None:  # a set that isn't there is refused when it is read
+            is_there = validation and (folder / validation).exists()
+            validation_digest = hash_of_files(folder / validation) if is_there else ""
+        return cls(
+            folder=folder.resolve(),
+            settings=settings,
+            task_source=source,
+            validation_digest=validation_digest,
+            agreed=rules_of(settings, hashlib.sha256(source).hexdigest(), validation_digest),
+        )
 
     @property
     def task_digest(self) -> str:
@@ -41,8 +70,16 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
 
     @property
     def digest(self) -> str:
-        agreed = json.dumps([self.settings.agreed(), self.task_digest], sort_keys=True)
-        return hashlib.sha256(agreed.encode()).hexdigest()
+        return hash_of(self.agreed)
+
+    @property
+    def rules(self) -> Rules:
+        """Those in force."""
+        return rules_of(self.settings, self.task_digest, self.validation_digest)
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return changes_between(self.agreed, self.rules)
 
     def validation_set(self) -> Examples:
         data = self.settings.data

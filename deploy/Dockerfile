@@ -19,8 +19,8 @@ COPY . /opt/source
 # A new volume takes the owner of the folder that it is first mounted on.
 RUN pip install --no-cache-dir --no-deps --no-build-isolation /opt/source \
     && install -d -m 1777 /state \
-    && install -d -o fedtally /kit /coordinator/public /coordinator/study /coordinator/tls \
-        $(seq -f /kits/%g 6)
+    && install -d -o fedtally /kit /kit/records /coordinator/public /coordinator/study \
+        /coordinator/tls $(seq -f /kits/%g 6)
 
 ENV HOME=/tmp USER=fedtally PYTHONUNBUFFERED=1
 WORKDIR /tmp

@@ -5,7 +5,7 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Self
@@ -58,18 +58,25 @@ class Deployment:
             draft = cls(Path(scratch, "draft"))
             draft._write_coordinator(study, host, port)
             for name in names:
-                draft.add_member(name, own_key=own_keys)
+                draft._add_member(name, own_keys, study)
             draft.folder.replace(folder.absolute())
         return cls(folder)
 
     def add_member(self, written: str, own_key: bool) -> Path:
         """Register a member, and return its kit. With `own_key`, the kit comes without a key."""
+        return self._add_member(written, own_key, self.study())
+
+    def _add_member(self, written: str, own_key: bool, study: Study) -> Path:
         registry = self.registry
         name = member_names([*registry.members, written], "the members")[-1]
         kit = unused_path(self.folder / "kits" / file_stem(name))
-        address = f"{registry.host}:{registry.port}"
-        Kit(name=name, address=address, study_hash=registry.study_hash).write(kit)
-        _write_study(self.study(), kit / "study", validation="", test="")
+        Kit(
+            name=name,
+            address=f"{registry.host}:{registry.port}",
+            study_hash=study.digest,
+            validation_hash=study.validation_digest,
+        ).write(kit)
+        _write_study(study, kit / "study", validation="", test="")
         shutil.copyfile(self.coordinator / "public/ca.crt", kit / "ca.crt")
         shutil.copytree(self.coordinator / "source", kit / "source")
         project = f"{registry.project}-{kit.name.lower()}-{secrets.token_hex(2)}"
@@ -141,8 +148,8 @@ class Deployment:
         hand_to_containers(self.coordinator / "public")
 
 
-def deployed_study(coordinator: Path) -> Study:
-    study = Study.load(coordinator / "study")
+def deployed_study(coordinator: Path, overrides: Mapping[str, object] | None = None) -> Study:
+    study = Study.load(coordinator / "study", overrides)
     if study.digest != Registry.read(coordinator).study_hash:
         raise InputError(
             "The coordinator's study/ has changed since the kits were written, so members would "

@@ -58,7 +58,6 @@ def opened_job(
         folder.save_manifest(manifest)
         yield Job(
             study=study,
-            pinned=(study if sites else Study.load(study_folder)).digest,
             members=manifest.members,
             out=options.out.resolve(),
             report_only=options.report_only,

@@ -26,7 +26,6 @@ from fedtally.common.errors import InputError
 from fedtally.common.files import write_atomically
 from fedtally.common.progress import log
 from fedtally.common.requests import Fault
-from fedtally.common.study import Study
 from fedtally.deploy.keys import create_member_key
 from fedtally.deploy.processes import LOOPBACK, free_port, process_group
 from fedtally.deploy.records import Kit
@@ -41,11 +40,11 @@ def serve_member(
     folder: Path, data: Path, threads: int | None, min_class_size: int, local_port: int
 ) -> NoReturn:
     kit, key = Kit.read(folder), folder / "keys" / "member.key"
-    study = Study.load(folder / "study")
+    study, records = kit.study(folder), _writable(folder / "records")
     if not key.exists():
         create_member_key(key)
         log.warning("Made a key. Send %s.pub, and only that, to the coordinator.", key)
-    site = _checked(Site(kit.name, study, kit.study_hash, data, threads, min_class_size))
+    site = _checked(Site(kit.name, study, kit.study_hash, data, threads, min_class_size, records))
     app = client_app(lambda _: site)  # nothing in the coordinator's run config can redirect it
 
     # Each message gets a forked process, which then starts at once. CUDA must not start before it.
@@ -71,6 +70,13 @@ def serve_member(
                 "after a crash it also refuses the key for a minute. Trying again."
             )
             time.sleep(_RECONNECT_SECONDS)
+
+
+def _writable(records: Path) -> Path:
+    records.mkdir(exist_ok=True)
+    if not os.access(records, os.W_OK):
+        raise InputError(f"{records}: your receipt and model go here. Let this user write to it.")
+    return records
 
 
 def _checked(site: Site) -> Site:

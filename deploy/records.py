@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from fedtally.common.errors import InputError
 from fedtally.common.files import write_atomically
+from fedtally.common.study import Study
 
 DEPLOYMENT_FORMAT: Final = 1
 # The container user when the host's user is root, whose containers must not be.
@@ -56,3 +57,7 @@ class Kit(Record, frozen=True):
     name: str
     address: str
     study_hash: str
+    validation_hash: str
+
+    def study(self, folder: Path) -> Study:
+        return Study.load(folder / "study", validation_digest=self.validation_hash)

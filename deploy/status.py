@@ -6,7 +6,6 @@ from typing import Final
 
 from fedtally.common.job import Job
 from fedtally.common.requests import Profile
-from fedtally.common.study import Study
 from fedtally.deploy.bundle import deployed_study
 from fedtally.deploy.records import Registry
 from fedtally.deploy.superlink import SuperLink
@@ -27,8 +26,7 @@ class MemberStatus:
 def poll_members(coordinator: Path) -> list[MemberStatus]:
     registry = Registry.read(coordinator)
     job = Job(
-        study=Study.load(coordinator / "study", _IMPATIENT),
-        pinned=deployed_study(coordinator).digest,
+        study=deployed_study(coordinator, _IMPATIENT),
         members=tuple(registry.members),
         out=Path(),
         report_only=True,

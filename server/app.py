@@ -11,15 +11,14 @@ from fedtally.common.errors import InputError, RunError
 from fedtally.common.job import JOB_KEY, Job
 from fedtally.common.progress import EventWriter, advance, listening, log
 from fedtally.common.protocol import to_record
-from fedtally.common.study import Study
+from fedtally.common.rules import changes_between
 from fedtally.common.task import load_task
 from fedtally.server.appraisal import Appraisal
 from fedtally.server.assess import assess
 from fedtally.server.coordinator import Coordinator
 from fedtally.server.federation import Federation
-from fedtally.server.planning.plan import teams_of
+from fedtally.server.planning.plan import Team, teams_of
 from fedtally.server.report.model import Report, Training
-from fedtally.server.report.page import render_page
 from fedtally.server.rounds import play_round
 from fedtally.server.state import RunState
 from fedtally.server.store import RunFolder
@@ -36,7 +35,7 @@ def main(grid: Grid, context: Context) -> None:
     with listening(EventWriter(folder.events)):
         try:
             coordinator = _convene(grid, job, folder)
-            report = folder.report() if folder.has_report() else _round_one(coordinator, job.study)
+            report = folder.report() if folder.has_report() else _round_one(coordinator)
             if not job.report_only:
                 _later_rounds(coordinator, report)
         except (InputError, RunError) as error:
@@ -53,30 +52,28 @@ def _convene(grid: Grid, job: Job, folder: RunFolder) -> Coordinator:
     validation = study.validation_set()
     initial = task.initial_weights(study.settings.seed, validation)
     federation = Federation(grid, job)
+    log.info("The study's hash is %s", study.digest)
     federation.wait_for_members()
     if folder.has_evidence():
         federation.roster.profiles |= folder.evidence().minutes.profiles
     else:
         federation.greet()
-    return Coordinator(
-        study.settings, task, initial, validation, study.test_set(), federation, folder
-    )
+    return Coordinator(study, task, initial, validation, study.test_set(), federation, folder)
 
 
-def _round_one(coordinator: Coordinator, study: Study) -> Report:
+def _round_one(coordinator: Coordinator) -> Report:
     folder, federation = coordinator.folder, coordinator.federation
     if not folder.has_evidence():
-        strategy = (SpaceAvg if study.settings.valuation.method == "space-avg" else Space)(
-            coordinator
-        )
+        is_averaged = coordinator.settings.valuation.method == "space-avg"
+        strategy = SpaceAvg(coordinator) if is_averaged else Space(coordinator)
         initial = to_record(coordinator.initial)
         strategy.start(federation.grid, initial, strategy.rounds, federation.timeout)
     advance(step := "Scoring coalitions and forming groups", 0, 1)
     evidence = folder.evidence()
-    appraisal = Appraisal.of(evidence, study.settings)
-    report = assess(evidence, appraisal, study)
+    appraisal = Appraisal.of(evidence)
+    report = assess(evidence, appraisal, folder.evidence_hashes())
     folder.save_coalitions(evidence.prototypes.names, appraisal.scores)
-    folder.save_report(report, render_page(report))
+    folder.publish(report, None)
     advance(step, 1, 1)
     log.info("Round one is over. The report is %s", folder.page)
     return report
@@ -89,7 +86,7 @@ def _later_rounds(coordinator: Coordinator, report: Report) -> None:
     validation = replace(coordinator.validation, labels=evidence.probe.labels)
     coordinator = replace(coordinator, validation=validation)
     teams = teams_of(report, evidence, coordinator.settings)
-    start = folder.student() if recipe.start == "student" else coordinator.initial
+    start = folder.extractor("student") if recipe.start == "student" else coordinator.initial
     state = folder.checkpoint() or RunState(0, {team.label: start for team in teams})
 
     advance("Training", state.round, recipe.rounds)
@@ -98,17 +95,28 @@ def _later_rounds(coordinator: Coordinator, report: Report) -> None:
         folder.save_checkpoint(state)
         advance("Training", state.round, recipe.rounds)
 
-    folder.save_history(state)
+    changes = changes_between(report.rules, coordinator.study.rules)
     training = Training(
         weights=recipe.weights,
         selection=recipe.selection,
         groups=recipe.groups,
         start=recipe.start,
+        changes=tuple(change for change in changes if change.key.startswith("training.")),
         measured_on="test" if coordinator.test else "validation",
         history=state.history,
         models={
             team.label: folder.save_model(team.label, state.models[team.label]) for team in teams
         },
     )
-    report = report.model_copy(update={"training": training})
-    folder.save_report(report, render_page(report))
+    settlement = folder.settlement()
+    folder.publish(report.model_copy(update={"training": training}), settlement)
+    if settlement and settlement.cost and settlement.plan != recipe.groups:
+        log.warning("The cost was settled for other groups than those that trained. Settle again.")
+    _deliver(coordinator.federation, teams, state)
+
+
+def _deliver(federation: Federation, teams: list[Team], state: RunState) -> None:
+    """Each member gets the model that it helped to train, and no other."""
+    kept = federation.ask(federation.delivery(t.names, state.models[t.label]) for t in teams)
+    if without := [name for team in teams for name in team.names if name not in kept]:
+        log.warning("The model did not reach %s. --resume sends it again.", ", ".join(without))

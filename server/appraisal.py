@@ -7,11 +7,11 @@ import numpy as np
 
 from fedtally.common.arrays import Floats
 from fedtally.common.seeds import generator
-from fedtally.common.settings import Method, Settings
+from fedtally.common.settings import Method
 from fedtally.server.evidence import Evidence
 from fedtally.server.forecast.game import Forecast
 from fedtally.server.forecast.intervals import Doubt
-from fedtally.server.valuation.game import Game, ends_of
+from fedtally.server.valuation.game import Game, ends_of, remembered
 from fedtally.server.valuation.members import value_members
 from fedtally.server.valuation.shapley import Valuation
 from fedtally.server.valuation.space import PrototypeGame
@@ -25,9 +25,13 @@ class Appraisal:
     space: Valuation
     forecast: Valuation | None = None
     doubt: Doubt | None = None
+    accuracies: Game | None = None
+    """The forecast, whichever method values members."""
+    by_class: Floats | None = None
 
     @classmethod
-    def of(cls, evidence: Evidence, settings: Settings) -> Self:
+    def of(cls, evidence: Evidence) -> Self:
+        settings = evidence.minutes.settings
         members, method = len(evidence.examples), settings.valuation.method
 
         def value(game: Game, by: Method) -> Valuation:
@@ -41,13 +45,13 @@ class Appraisal:
 
         game = Forecast(evidence, settings.seed)
         forecast = value(game, "forecast")
-        chance, together = ends_of(game.accuracies, members)
+        accuracies = remembered(game.accuracies)
+        chance, together = ends_of(accuracies, members)
         is_linear = settings.valuation.for_method("forecast").utility == "linear"
         gain = forecast.values.clip(min=0).sum() if is_linear else together - chance
         doubt = Doubt.of(forecast, gain, len(evidence.probe.labels), evidence.minutes.labelled)
-        if method == "forecast":
-            return cls(game.accuracies, forecast, space, forecast, doubt)
-        return cls(prototype_game, space, space, forecast, doubt)
+        own = (accuracies, forecast) if method == "forecast" else (prototype_game, space)
+        return cls(*own, space, forecast, doubt, accuracies, game.by_class())
 
     def intervals(self) -> Floats | None:
         """The forecast's, stretched where SPACE's share is the one reported and lies outside."""

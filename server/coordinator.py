@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fedtally.common.arrays import Arrays
 from fedtally.common.datasets.examples import Examples
 from fedtally.common.settings import Settings
+from fedtally.common.study import Study
 from fedtally.common.task import Task
 from fedtally.server.federation import Errand, Federation
 from fedtally.server.store import RunFolder
@@ -13,7 +14,7 @@ from fedtally.server.store import RunFolder
 
 @dataclass(frozen=True)
 class Coordinator:
-    settings: Settings
+    study: Study
     task: Task
     initial: Arrays
     validation: Examples
@@ -21,7 +22,12 @@ class Coordinator:
     federation: Federation
     folder: RunFolder
 
-    def embedding(self, names: Sequence[str], *models: Arrays) -> Errand:
+    @property
+    def settings(self) -> Settings:
+        return self.study.settings
+
+    def embedding(self, names: Sequence[str], *models: Arrays, round_number: int = 0) -> Errand:
         """Ask for prototypes under each of these models, whose heads stay here."""
         extractors = [self.task.without_head(model) for model in models]
-        return self.federation.embedding(names, extractors, self.task.layers.feature_width)
+        width = self.task.layers.feature_width
+        return self.federation.embedding(names, extractors, width, round_number)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel
 
-from fedtally.common.arrays import Floats, Integers
+from fedtally.common.arrays import Arrays, Floats, Integers
 from fedtally.common.prototypes import Prototypes
+from fedtally.common.receipts import Kind, hash_of_arrays
 from fedtally.common.requests import Profile
-from fedtally.common.settings import TrainingSettings
+from fedtally.common.rules import Rules, settings_of
+from fedtally.common.settings import Settings
 from fedtally.server.roster import Failure
 
 
@@ -18,8 +20,11 @@ class Minutes(BaseModel, frozen=True):
     profiles: dict[str, Profile]
     """The scored members, in the order of the prototypes."""
     failures: dict[str, Failure]
-    recipe: TrainingSettings
-    """As it stood when the teachers trained."""
+    agreed: Rules
+    """What the study's hash covers."""
+    rules: Rules
+    """Those in force when the members answered."""
+    teacher_hashes: dict[str, str]
     teacher_accuracy: dict[str, float]
     teacher_travel: dict[str, float]
     """The distance of each teacher's weights from the initial model's."""
@@ -28,6 +33,10 @@ class Minutes(BaseModel, frozen=True):
     labelled: bool
     """False if the validation labels were guessed."""
     device: str
+
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self.rules)
 
 
 @dataclass(frozen=True)
@@ -53,3 +62,13 @@ class Evidence:
     @property
     def examples(self) -> Integers:
         return np.array([profile.examples for profile in self.minutes.profiles.values()])
+
+    def sent_by(self, name: str) -> dict[Kind, str]:
+        """The hashes that the member's receipt has, if this is what it sent."""
+        row = self.prototypes.names.index(name)
+        means = np.stack([self.prototypes.means[row], self.probe.prototypes.means[row]])
+        hashes: dict[Kind, str] = {"counts": hash_of_arrays(self.minutes.profiles[name].arrays())}
+        if name in self.minutes.teacher_hashes:
+            hashes["teacher"] = self.minutes.teacher_hashes[name]
+        prototypes: Arrays = {"means": means, "counts": self.prototypes.counts[row]}
+        return hashes | {"prototypes": hash_of_arrays(prototypes)}

@@ -1,5 +1,6 @@
 """The one seam through which all contact with members passes. Answers leave it checked."""
 
+import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from fedtally.common.protocol import (
 )
 from fedtally.common.requests import (
     PROTOCOL_VERSION,
+    Deliver,
     Embed,
     Fault,
     Hello,
@@ -118,13 +120,18 @@ class Federation:
         request = Train.for_teacher(self.roster.profiles[name].examples, self._settings)
         return Errand([name], request, initial, layout_of(initial))
 
-    def embedding(self, names: Sequence[str], extractors: Sequence[Arrays], width: int) -> Errand:
+    def embedding(
+        self, names: Sequence[str], extractors: Sequence[Arrays], width: int, round_number: int
+    ) -> Errand:
         stacked = {key: np.stack([each[key] for each in extractors]) for key in extractors[0]}
         answer: Layout = {
             "means": ((len(extractors), self._classes, width), np.dtype(np.float32)),
             "counts": ((self._classes,), _COUNT),
         }
-        return Errand(names, Embed(extractors=len(extractors)), stacked, answer)
+        return Errand(names, Embed(extractors=len(extractors), round=round_number), stacked, answer)
+
+    def delivery(self, names: Sequence[str], model: Arrays) -> Errand:
+        return Errand(names, Deliver(), model, {})
 
     def ask(self, errands: Iterable[Errand]) -> dict[str, Arrays]:
         replies = self.grid.send_and_receive(self.messages(errands), timeout=self.timeout)
@@ -186,7 +193,8 @@ class Federation:
         content[TERMS] = ConfigRecord(
             {
                 "protocol": PROTOCOL_VERSION,
-                "study": self._job.pinned,
+                "study": self._job.study.digest,
+                "changes": json.dumps({c.key: c.used for c in self._job.study.changes}),
                 "deadline": self._rules.deadline,
             }
         )

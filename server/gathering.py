@@ -12,6 +12,7 @@ from fedtally.common.arrays import Arrays, Floats
 from fedtally.common.errors import RunError
 from fedtally.common.features import class_means, reading_of
 from fedtally.common.prototypes import Prototypes
+from fedtally.common.receipts import hash_of_arrays
 from fedtally.server.coordinator import Coordinator
 from fedtally.server.evidence import Evidence, Minutes, Probe
 from fedtally.server.forecast.guessing import guess_labels
@@ -22,6 +23,7 @@ from fedtally.server.store import RunFolder
 class Teacher:
     predictions: Floats
     travel: float
+    sha256: str
 
 
 def examine(coordinator: Coordinator, weights: Arrays) -> Teacher | None:
@@ -33,7 +35,8 @@ def examine(coordinator: Coordinator, weights: Arrays) -> Teacher | None:
         for key, start in coordinator.initial.items()
         if start.dtype.kind == "f"
     )
-    return Teacher(reading.probabilities, math.sqrt(sum(np.square(move).sum() for move in moves)))
+    travel = math.sqrt(sum(np.square(move).sum() for move in moves))
+    return Teacher(reading.probabilities, travel, hash_of_arrays(weights))
 
 
 def average_teachers(folder: RunFolder, teachers: Mapping[str, Teacher]) -> Arrays:
@@ -79,7 +82,9 @@ def gather_evidence(
     minutes = Minutes(
         profiles={name: roster.profiles[name] for name in prototypes.names},
         failures=dict(sorted(roster.failures.items())),
-        recipe=coordinator.settings.training,
+        agreed=coordinator.study.agreed,
+        rules=coordinator.study.rules,
+        teacher_hashes={name: teacher.sha256 for name, teacher in scored.items()},
         teacher_accuracy={n: np.mean(t.predictions.argmax(1) == labels) for n, t in scored.items()},
         teacher_travel={name: teacher.travel for name, teacher in scored.items()},
         extractor_accuracy=np.mean(by_student.probabilities.argmax(1) == labels),

@@ -61,7 +61,10 @@ def play_round(coordinator: Coordinator, teams: Sequence[Team], state: RunState)
 def _rescored(coordinator: Coordinator, teams: Sequence[Team], state: RunState) -> list[Team]:
     """The teams with SPACE's shares scored anew, each under its own current model."""
     settings, federation = coordinator.settings, coordinator.federation
-    answers = federation.ask(coordinator.embedding(t.names, state.models[t.label]) for t in teams)
+    answers = federation.ask(
+        coordinator.embedding(team.names, state.models[team.label], round_number=state.round + 1)
+        for team in teams
+    )
     rules, rescored = settings.valuation.for_method("space"), []
     for team in teams:
         shares = np.zeros(len(team.names))

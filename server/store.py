@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final
+from typing import Final, Literal
 
 from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
@@ -14,22 +14,27 @@ from safetensors.numpy import load_file, save
 
 from fedtally.common.arrays import Arrays
 from fedtally.common.errors import InputError
-from fedtally.common.files import locked, write_atomically
-from fedtally.common.names import file_stem
+from fedtally.common.files import hash_of_file, locked, write_atomically
+from fedtally.common.names import unique_stem
 from fedtally.common.prototypes import Prototypes
 from fedtally.common.requests import Profile
+from fedtally.server.checksums import add_checksums
 from fedtally.server.evidence import Evidence, Minutes, Probe
 from fedtally.server.manifest import RUN_FORMAT, Manifest
 from fedtally.server.report import tables
 from fedtally.server.report.model import Report, RoundResult
+from fedtally.server.report.settlement import Settlement
+from fedtally.server.report.views import as_json, views_of
 from fedtally.server.state import RunState
 from fedtally.server.valuation.game import Game
 
-_CONTENTS: Final = (
-    *("run.json", "report.json", "report.html"),
+_FILES: Final = (
+    *("run.json", "report.json", "report.html", "settlement.json", "settlement.csv"),
     *("contributions.csv", "coalitions.csv", "history.csv"),
-    *("evidence", "checkpoints", "models"),
 )
+_FOLDERS: Final = ("evidence", "checkpoints", "models", "statements", "members")
+_EVIDENCE: Final = ("evidence/minutes.json", "evidence/**/[!.]*.safetensors")
+_RESULTS: Final = (*_FILES, *_EVIDENCE, "statements/[!.]*.html", "models/[!.]*.safetensors")
 
 
 class _CheckpointNotes(BaseModel):
@@ -50,7 +55,12 @@ class RunFolder:
         return self.path / "report.html"
 
     def holds_a_run(self) -> bool:
-        return any((self.path / name).exists() for name in _CONTENTS)
+        return any((self.path / name).exists() for name in (*_FILES, *_FOLDERS))
+
+    def results(self, patterns: Sequence[str] = _RESULTS) -> set[str]:
+        """The files here of the kinds that have checksums."""
+        paths = (path for pattern in patterns for path in self.path.glob(pattern))
+        return {path.relative_to(self.path).as_posix() for path in paths if path.is_file()}
 
     def create(self) -> None:
         try:
@@ -63,7 +73,7 @@ class RunFolder:
         return locked(self.path, refusal)
 
     def save_manifest(self, manifest: Manifest) -> None:
-        self._write_json("run.json", manifest)
+        self._write({"run.json": as_json(manifest)})
 
     def manifest(self) -> Manifest:
         path = self.path / "run.json"
@@ -76,9 +86,7 @@ class RunFolder:
             return Manifest.model_validate(stored)
 
     def teacher_path(self, name: str) -> Path:
-        """Readable, and safe whatever the name holds."""
-        unique = hashlib.sha256(name.encode()).hexdigest()[:12]
-        return self.path / "evidence" / "teachers" / f"{file_stem(name)}-{unique}.safetensors"
+        return self.path / "evidence" / "teachers" / f"{unique_stem(name)}.safetensors"
 
     def save_teacher(self, name: str, profile: Profile, weights: Arrays) -> None:
         metadata = {"profile": profile.model_dump_json()}
@@ -96,7 +104,7 @@ class RunFolder:
         for path in self.path.glob("evidence/teachers/*.safetensors"):
             path.unlink()
 
-    def save_evidence(self, evidence: Evidence, student: Arrays) -> None:
+    def save_evidence(self, evidence: Evidence, student: Arrays, probe: Arrays) -> None:
         arrays: Arrays = {
             "means": evidence.prototypes.means,
             "counts": evidence.prototypes.counts,
@@ -108,8 +116,13 @@ class RunFolder:
         if evidence.predictions is not None:
             arrays["predictions"] = evidence.predictions
         write_atomically(self.path / "evidence/student.safetensors", save(student))
+        write_atomically(self.path / "evidence/probe.safetensors", save(probe))
         write_atomically(self.path / "evidence/arrays.safetensors", save(arrays))
-        self._write_json("evidence/minutes.json", evidence.minutes)  # last: it marks them complete
+        # Last: it marks them complete.
+        write_atomically(self.path / "evidence/minutes.json", as_json(evidence.minutes))
+
+    def evidence_hashes(self) -> dict[str, str]:
+        return {name: hash_of_file(self.path / name) for name in sorted(self.results(_EVIDENCE))}
 
     def has_evidence(self) -> bool:
         return (self.path / "evidence/minutes.json").exists()
@@ -128,25 +141,34 @@ class RunFolder:
             predictions = arrays["predictions"] if minutes.teacher_accuracy else None
             return Evidence(minutes, prototypes, arrays["validation-means"], probe, predictions)
 
-    def student(self) -> Arrays:
-        with _reading(path := self.path / "evidence/student.safetensors"):
+    def extractor(self, name: Literal["student", "probe"]) -> Arrays:
+        with _reading(path := self.path / f"evidence/{name}.safetensors"):
             return load_file(path)
 
     def save_coalitions(self, names: Sequence[str], scores: Game) -> None:
         if len(names) <= tables.MAX_MEMBERS_IN_COALITIONS:
-            write_atomically(self.path / "coalitions.csv", tables.coalitions(names, scores))
+            self._write({"coalitions.csv": tables.coalitions(names, scores)})
 
-    def save_report(self, report: Report, page: str) -> None:
-        write_atomically(self.path / "contributions.csv", tables.contributions(report))
-        write_atomically(self.page, page)
-        self._write_json("report.json", report)  # last: it marks the other views complete
+    def publish(self, report: Report, settlement: Settlement | None) -> None:
+        add_checksums(self.path, report.evidence)
+        self._write(views_of(report, settlement))
 
     def has_report(self) -> bool:
         return (self.path / "report.json").exists()
 
+    def require_report(self) -> None:
+        if not self.has_report():
+            raise InputError(
+                f"{self.path}: no report.json. Name a run that has finished round one."
+            )
+
     def report(self) -> Report:
         with _reading(path := self.path / "report.json"):
             return Report.model_validate_json(path.read_bytes())
+
+    def settlement(self) -> Settlement | None:
+        with _reading(path := self.path / "settlement.json"):
+            return Settlement.model_validate_json(path.read_bytes()) if path.exists() else None
 
     def save_checkpoint(self, state: RunState) -> None:
         """One file, so that a round is saved whole or not at all. It replaces the one before."""
@@ -159,7 +181,7 @@ class RunFolder:
         write_atomically(path, save(arrays, {"notes": notes}))
         for checkpoint in earlier:
             checkpoint.unlink()
-        self.save_history(state)
+        self._write({"history.csv": tables.history(state.history)})
 
     def checkpoint(self) -> RunState | None:
         if not (saved := self._checkpoints()):
@@ -177,20 +199,20 @@ class RunFolder:
                     models.setdefault(label, {})[key] = file.get_tensor(stored)
         return RunState(notes.round, models, updates, notes.history)
 
-    def save_history(self, state: RunState) -> None:
-        write_atomically(self.path / "history.csv", tables.history(state.history))
-
     def save_model(self, label: str, weights: Arrays) -> str:
         """Returns the file's path within the run folder."""
         name = f"models/{label}.safetensors"
-        write_atomically(self.path / name, save(weights, {"format": "pt"}))
+        self._write({name: save(weights, {"format": "pt"})})
         return name
 
     def _checkpoints(self) -> list[Path]:
         return sorted(self.path.glob("checkpoints/round-*.safetensors"))
 
-    def _write_json(self, name: str, content: BaseModel) -> None:
-        write_atomically(self.path / name, content.model_dump_json(indent=2) + "\n")
+    def _write(self, files: Mapping[str, bytes]) -> None:
+        """Checksums first: a run that is cut off then writes these files again."""
+        add_checksums(self.path, {n: hashlib.sha256(data).hexdigest() for n, data in files.items()})
+        for name, content in files.items():
+            write_atomically(self.path / name, content)
 
 
 @contextmanager

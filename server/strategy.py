@@ -75,7 +75,7 @@ class Space(Strategy):
         self.roster.require_quorum(self.roster.names)
         own = self.coordinator
         evidence = gather_evidence(own, self._teachers, self._student, self._probe, answers)
-        own.folder.save_evidence(evidence, self._student)
+        own.folder.save_evidence(evidence, self._student, self._probe)
         return MetricRecord({"scored-members": len(answers)})
 
     def _admit(self, name: str, teacher: Arrays) -> None:

@@ -52,7 +52,7 @@ def test_the_twin_is_fedavg_of_a_least_squares_head(rounds):
     counts = 20 * np.take_along_axis(copies, named, axis=1)
     probe = Probe(Prototypes(("a", "b", "c"), centres[named], counts), features, labels)
     recipe = TrainingSettings(rounds=rounds, learning_rate=0.02)
-    inputs, _ = twin._standardised(probe, 5)
+    inputs, _ = twin.standardised(probe.features, probe.prototypes)
 
     weights, head = np.array([0.2, 0.3, 0.5]), np.zeros((6, 3))
     for _ in range(rounds):

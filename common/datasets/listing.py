@@ -1,8 +1,12 @@
 """Listing folders without the litter that operating systems and editors leave in them."""
 
+import hashlib
+import json
+import unicodedata
 from pathlib import Path
 
 from fedtally.common.errors import InputError
+from fedtally.common.files import hash_of_file
 from fedtally.common.names import member_names
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
@@ -14,6 +18,14 @@ def entries(folder: Path) -> list[Path]:
     except OSError as error:
         raise InputError(f"{folder}: can't list this folder: {error.strerror}.") from error
     return [p for p in found if not p.name.startswith(".") and p.name.lower() not in _LITTER]
+
+
+def hash_of_files(path: Path) -> str:
+    """Of a file's bytes, or a folder's names and files. Decoders differ, and bytes don't."""
+    if not path.is_dir():
+        return hash_of_file(path)
+    inside = {unicodedata.normalize("NFC", p.name): hash_of_files(p) for p in entries(path)}
+    return hashlib.sha256(json.dumps(inside, sort_keys=True).encode()).hexdigest()
 
 
 def list_sites(folder: Path) -> dict[str, Path]:

@@ -66,7 +66,7 @@ def compare_methods(
         reasons = " ".join(f"{name} {failure.reason}." for name, failure in failures.items())
         raise RunError(f"Every member must be scored for a comparison. {reasons}")
 
-    inside, appraisal = all_coalitions(len(sites)), Appraisal.of(evidence, study.settings)
+    inside, appraisal = all_coalitions(len(sites)), Appraisal.of(evidence)
     tables = np.array([retraining(inside) for retraining in retrainings])
     table = tables.mean(axis=0)
     truth = values_of_table(table)

@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich import box
 from rich.table import Table
 
 from fedtally.cli.options import Assignments, Sites, StudyArgument
-from fedtally.cli.terminal import command, show, showing_progress, stdout
+from fedtally.cli.terminal import command, figures_table, show, showing_progress, stdout
+from fedtally.common.errors import InputError
+from fedtally.common.limits import MAX_MEMBERS
 
 if TYPE_CHECKING:
     from fedtally.bench.methods import Comparison
@@ -39,15 +40,65 @@ def methods(
         show(f"Results: {out / 'methods.csv'}")
 
 
+@app.command()
+def coalitions(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the table and the plot.")] = Path(
+        "fedtally-bench"
+    ),
+    members: Annotated[
+        list[int] | None,
+        typer.Option(min=1, max=MAX_MEMBERS, help="May be repeated.", show_default="10 20 30 40"),
+    ] = None,
+    pair_costs: Annotated[
+        list[float] | None,
+        typer.Option(
+            "--pair-cost",
+            min=0,
+            help="The paper's alpha, which is 0.05. May be repeated.",
+            show_default="0.05 0.1",
+        ),
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="Draws of the members' sizes.")] = 10,
+) -> None:
+    """Compare the optimal groups, merge-and-split, everyone together and everyone alone."""
+    with command():
+        from fedtally.bench.coalitions import by_setting, mean_of, run_trials
+
+        if not all(cost <= 1e12 for cost in pair_costs or []):
+            raise InputError("--pair-cost: give a number of at most 1e12.")
+        counts = sorted(set(members or [10, 20, 30, 40]))
+        with showing_progress():
+            trials = run_trials(counts, sorted(set(pair_costs or [0.05, 0.1])), seeds, out)
+        totals = ("optimal", "merge_and_split", "grand", "alone", "bound")
+        table = figures_table(
+            *("Pair\ncost", "Members", "Optimal", "Merge-\nand-split", "Grand", "Alone"),
+            *("Bound", "Proved", "Groups"),
+        )
+        table.title = f"Total utility, as a mean over {seeds} draws"
+        for same in by_setting(trials):
+            table.add_row(
+                *(f"{same[0].pair_cost:g}", str(same[0].members)),
+                *(f"{mean_of(same, column):.2f}" for column in totals),
+                *(f"{mean_of(same, 'proved'):.0%}", f"{mean_of(same, 'groups'):.1f}"),
+            )
+        stdout.print(table)
+        show("Where it is not proved, Optimal is the best partition found, and none exceeds Bound.")
+        kept = sum(trial.keeps_the_papers_order for trial in trials)
+        show(f"Optimal >= merge-and-split >= grand held in {kept} of {len(trials)} trials.")
+        show(f"Results: {out / 'partitions.csv'}, {out / 'partitions.png'}")
+
+
 def _shares_table(comparison: "Comparison") -> Table:
-    table = _table("Share", *comparison.shares)
+    table = figures_table("Share", *comparison.shares)
     for row, name in enumerate(comparison.names):
         table.add_row(name, *(f"{shares[row]:.1%}" for shares in comparison.shares.values()))
     return table
 
 
 def _errors_table(comparison: "Comparison") -> Table:
-    table = _table("Method", "Pearson", "Misallocated", "Accuracy\nerror", "Covered", "Width")
+    table = figures_table(
+        "Method", "Pearson", "Misallocated", "Accuracy\nerror", "Covered", "Width"
+    )
     for result in comparison.results:
         parts = (result.misallocated, result.forecast_error, result.covered, result.width)
         table.add_row(
@@ -55,12 +106,4 @@ def _errors_table(comparison: "Comparison") -> Table:
             "" if result.pearson is None else f"{result.pearson:.3f}",
             *("" if part is None else f"{part:.1%}" for part in parts),
         )
-    return table
-
-
-def _table(first: str, *figures: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD)
-    table.add_column(first, overflow="fold")
-    for heading in figures:
-        table.add_column(heading, justify="right")
     return table

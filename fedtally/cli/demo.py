@@ -79,6 +79,7 @@ def deploy_demo(coordinator: Path, kits: Path) -> None:
         for number, (name, data) in enumerate(list_sites(sites).items(), start=1):
             kit = deployment.add_member(name, own_key=False)
             shutil.copyfile(data, kit / "data.npz")
+            (kit / "records").mkdir()
             shutil.copytree(kit, kits / str(number), dirs_exist_ok=True)
         for part in ("study", "tls", "public"):  # the registry last: it marks the rest complete
             shutil.copytree(deployment.coordinator / part, coordinator / part, dirs_exist_ok=True)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedtally.cli import bench, deployment
+from fedtally.cli import bench, deployment, record
 from fedtally.cli.options import Assignments, Out, ReportOnly, Resume, Sites, StudyArgument
 from fedtally.cli.terminal import command, show
 from fedtally.common.files import unused_path
@@ -119,4 +119,5 @@ def simulate(
 
 
 app.add_typer(deployment.app)
+app.add_typer(record.app)
 app.add_typer(bench.app, name="bench")

@@ -27,12 +27,12 @@ def showing_run(out: Path) -> Iterator[None]:
 
     report = folder.report()
     stdout.print()
-    for answer in verdict(report):
+    for answer in verdict(report, folder.settlement()):
         stdout.print(Text.assemble((answer.question, "bold"), " ", answer.text))
     stdout.print(_members_table(report))
-    show(f"Report: {folder.page}")
+    show(f"Report:     {folder.page}\nStatements: {out / 'statements'}")
     for model in report.training.models.values() if report.training else []:
-        show(f"Model:  {out / model}")
+        show(f"Model:      {out / model}")
 
 
 def _members_table(report: Report) -> Table:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import typer
+from rich import box
 from rich.console import Console
 from rich.progress import (
     BarColumn,
@@ -16,6 +17,7 @@ from rich.progress import (
     TextColumn,
     TimeElapsedColumn,
 )
+from rich.table import Table
 
 from fedtally.common.errors import InputError, RunError
 from fedtally.common.progress import Event, listening
@@ -30,6 +32,14 @@ _BAD_PATHS = (FileExistsError, IsADirectoryError, NotADirectoryError, Permission
 
 def show(text: str, console: Console = stdout, style: str | None = None) -> None:
     console.print(text, style=style, soft_wrap=True)  # a path broken over lines can't be copied
+
+
+def figures_table(first: str, *figures: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+    table.add_column(first, overflow="fold")
+    for heading in figures:
+        table.add_column(heading, justify="right", overflow="fold")
+    return table
 
 
 @contextmanager

@@ -1,39 +1,42 @@
 """Merge-and-split: from everyone alone to a partition that no merge or split improves."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Final, Literal
 
 import numpy as np
 
-from fedtally.server.valuation.game import Game
+from fedtally.common.arrays import Booleans, Floats
+from fedtally.server.coalitions.subsets import best_parts, table_of
+from fedtally.server.valuation.game import Game, all_coalitions, rounded
 
-Group = frozenset[int]
 Order = Literal["utility", "pareto"]
 
 # Up to this many groups, every merge is tried; up to this many members in a group, every split.
 EXHAUSTIVE_UP_TO: Final = 12
 # Each move must raise total utility by more than this part of it, so the search can't go round.
-_MARGIN: Final = 1e-9
+_MARGIN: Final = 1e-8
 
 
 @dataclass(frozen=True)
 class Move:
-    before: tuple[Group, ...]
-    after: tuple[Group, ...]
+    before: Booleans
+    """A row a group, as is `after`."""
+    after: Booleans
     gain: float
 
     @property
-    def kind(self) -> Literal["merge", "split"]:
-        return "merge" if len(self.after) == 1 else "split"
+    def kind(self) -> Literal["merge", "split", "regroup"]:
+        """In a regrouping, two groups merge and at once split another way."""
+        if len(self.before) == 1:
+            return "split"
+        return "merge" if len(self.after) == 1 else "regroup"
 
 
 @dataclass(frozen=True)
 class Partition:
-    groups: tuple[Group, ...]
-    payoffs: tuple[float, ...]
-    """Each member's even part of its group's utility."""
+    groups: Booleans
     moves: tuple[Move, ...]
 
     @property
@@ -44,98 +47,126 @@ class Partition:
     @property
     def every_split_tried(self) -> bool:
         """Otherwise its large groups are stable against any one member leaving, or all."""
-        return max(map(len, self.groups)) <= EXHAUSTIVE_UP_TO
+        return bool(self.groups.sum(axis=1).max() <= EXHAUSTIVE_UP_TO)
+
+    @property
+    def every_regrouping_tried(self) -> bool:
+        """Otherwise it is stable against any one member changing groups."""
+        return bool(self.groups.shape[1] <= EXHAUSTIVE_UP_TO)
 
 
-def merge_and_split(game: Game, members: int, order: Order) -> Partition:
-    """Take the best allowed split or smallest merge, again and again, until none is left."""
-    search = _Search(game, members, order)
-    groups = [Group([member]) for member in range(members)]
-    search.score(groups)
-    moves = []
-    while move := search.best_move(groups):
+def merge_and_split(
+    game: Game, start: Booleans, order: Order, benefit: Game | None = None, doubt: float = 0.0
+) -> Partition:
+    """A member's payoff is an even part of its group's utility.
+
+    Under Pareto's order a harmful member, once in, can't be made to leave. So a merge must give a
+    model whose `benefit` is within `doubt` of that of the merge with the highest payoff.
+    """
+    groups, moves, members = start, [], start.shape[1]
+    search = _Search(rounded(game, members), order, benefit and rounded(benefit, members), doubt)
+    while move := search.split(groups) or search.merge(groups) or search.regroup(groups):
         moves.append(move)
-        groups = sorted([*(g for g in groups if g not in move.before), *move.after], key=min)
-    payoffs = {member: search.payoff(group) for group in groups for member in group}
-    return Partition(tuple(groups), tuple(payoffs[m] for m in range(members)), tuple(moves))
+        untouched = groups[~groups[:, move.before.any(axis=0)].any(axis=1)]
+        groups = np.concatenate([untouched, move.after])
+        groups = groups[np.argsort(groups.argmax(axis=1))]
+    return Partition(groups, tuple(moves))
+
+
+def everyone_alone(members: int) -> Booleans:
+    return np.eye(members, dtype=bool)
 
 
 class _Search:
-    def __init__(self, game: Game, members: int, order: Order) -> None:
-        self._game, self._members, self._order = game, members, order
-        self._utility: dict[Group, float] = {}
-        self._splits: dict[Group, list[Move]] = {}
+    """Each public method gives the best move of its kind that the order allows, if any."""
 
-    def score(self, groups: Iterable[Group]) -> None:
-        new = [group for group in dict.fromkeys(groups) if group not in self._utility]
-        if not new:
-            return
-        coalitions = np.zeros((len(new), self._members), dtype=bool)
-        for row, group in zip(coalitions, new, strict=True):
-            row[list(group)] = True
-        self._utility.update(zip(new, self._game(coalitions).tolist(), strict=True))
+    def __init__(self, game: Game, order: Order, benefit: Game | None, doubt: float) -> None:
+        self._game, self._is_pareto = game, order == "pareto"
+        self._benefit, self._doubt = benefit, doubt
+        self._whole: set[bytes] = set()
 
-    def payoff(self, group: Group) -> float:
-        return self._utility[group] / len(group)
+    def merge(self, groups: Booleans) -> Move | None:
+        picks = self._merges(groups)
+        merged = picks[:, groups.argmax(axis=0)]
+        worth = self._game(merged)
+        gains, payoffs = worth - picks @ self._game(groups), worth / merged.sum(axis=1)
+        allowed = gains > _MARGIN * np.abs(worth)
+        allowed &= payoffs >= np.where(picks, self._floors(groups), -np.inf).max(axis=1)
+        if not allowed.any():
+            return None
+        if self._is_pareto and self._benefit:
+            benefits = self._benefit(merged[allowed])
+            allowed[allowed] = benefits >= benefits[payoffs[allowed].argmax()] - self._doubt
+        best = np.argmax(np.where(allowed, gains, -np.inf))
+        return Move(groups[picks[best]], merged[best, None], gains[best])
 
-    def best_move(self, groups: Sequence[Group]) -> Move | None:
+    def split(self, groups: Booleans) -> Move | None:
         for group in groups:
-            if group not in self._splits:
-                self._splits[group] = self._moves([((group,), p) for p in self._parts_of(group)])
-        moves = [move for group in groups for move in self._splits[group]]
-        # Fewest groups first. In one great merge a harmful member would slip in with the rest, who
-        # all gain, and under Pareto's order it could never be made to leave.
-        count = len(groups)
-        for size in range(2, count + 1) if count <= EXHAUSTIVE_UP_TO else (2, count):
-            merges = combinations(groups, size)
-            moves += self._moves([(merged, (Group().union(*merged),)) for merged in merges])
-            if moves:
-                break
-        return max(moves, key=lambda move: move.gain, default=None)
+            if group.tobytes() not in self._whole:
+                if move := self._best((group[None], parts) for parts in self._splits(group)):
+                    return move
+                self._whole.add(group.tobytes())
+        return None
 
-    def _moves(self, changes: list[tuple[tuple[Group, ...], tuple[Group, ...]]]) -> list[Move]:
-        """The changes that the order allows."""
-        self.score(group for _, after in changes for group in after)
+    def regroup(self, groups: Booleans) -> Move | None:
+        if groups.shape[1] <= EXHAUSTIVE_UP_TO:
+            pairs = map(np.stack, combinations(groups, 2))
+            return self._best((pair, self._best_parts(pair)) for pair in pairs)
+        return self._best(self._changes_of_group(groups))
+
+    def _merges(self, groups: Booleans) -> Booleans:
+        """A row a merge, and a column a group."""
+        count, group_of = len(groups), groups.argmax(axis=0)
+        if count <= EXHAUSTIVE_UP_TO:
+            return all_coalitions(count)[1:]
+        single = np.eye(count, dtype=bool)
+        first, second = np.triu_indices(count, 1)
+        pairs = single[first] | single[second]
+        chain = [pairs[self._payoffs(pairs[:, group_of]).argmax()]]
+        while not chain[-1].all():  # the best pair grows by the best group at each step
+            larger = chain[-1] | single[~chain[-1]]
+            chain.append(larger[self._payoffs(larger[:, group_of]).argmax()])
+        return np.concatenate([pairs, chain])
+
+    def _splits(self, group: Booleans) -> list[Booleans]:
+        if group.sum() <= EXHAUSTIVE_UP_TO:
+            return [self._best_parts(group[None])]
+        alone = everyone_alone(len(group))[group]
+        return [alone, *(np.stack([group & ~leaver, leaver]) for leaver in alone)]
+
+    def _changes_of_group(self, groups: Booleans) -> Iterator[tuple[Booleans, Booleans]]:
+        """Those that raise the total. A member that is alone would merge, so it is passed over."""
+        worth, alone = self._game(groups), everyone_alone(groups.shape[1])
+        for mover, own in zip(alone, groups.argmax(axis=0), strict=True):
+            if (left := groups[own] & ~mover).any():
+                gains = self._game(groups | mover) - worth + self._game(left[None]) - worth[own]
+                for other in np.flatnonzero(gains > 0):
+                    if other != own:
+                        yield groups[[own, other]], np.stack([left, groups[other] | mover])
+
+    def _best_parts(self, before: Booleans) -> Booleans:
+        """The best way to divide these groups' members anew that all would agree to."""
+        inside = np.logical_or.reduce(before)
+        subsets, table = all_coalitions(inside.sum()), table_of(self._game, inside)
+        floors = self._floors(before)[before.argmax(axis=0)[inside]]
+        least = np.where(subsets, floors, -np.inf).max(axis=1)
+        is_agreed = table / subsets.sum(axis=1).clip(min=1) >= least
+        return best_parts(np.where(is_agreed, table, -np.inf), inside)
+
+    def _best(self, changes: Iterator[tuple[Booleans, Booleans]]) -> Move | None:
         moves = []
         for before, after in changes:
-            old, new = (sum(self._utility[group] for group in side) for side in (before, after))
-            if new - old > _MARGIN * (abs(old) + abs(new)) and self._agreed(before, after):
+            old, new, inside = self._game(before).sum(), self._game(after).sum(), after.any(axis=0)
+            floors = self._floors(before)[before.argmax(axis=0)]
+            is_agreed = (self._payoffs(after)[after.argmax(axis=0)] >= floors)[inside].all()
+            if is_agreed and new - old > _MARGIN * abs(new):
                 moves.append(Move(before, after, new - old))
-        return moves
+        return max(moves, key=lambda move: move.gain, default=None)
 
-    def _agreed(self, before: Sequence[Group], after: Sequence[Group]) -> bool:
-        # One side is a single group, so this compares each member with itself.
-        return self._order == "utility" or (
-            min(map(self.payoff, after)) >= max(map(self.payoff, before))
-        )
+    def _payoffs(self, groups: Booleans) -> Floats:
+        payoffs: Floats = self._game(groups) / groups.sum(axis=1)
+        return payoffs
 
-    def _parts_of(self, group: Group) -> list[tuple[Group, ...]]:
-        if len(group) <= EXHAUSTIVE_UP_TO:
-            return [self._best_parts(group)]
-        alone = tuple(Group([member]) for member in sorted(group))
-        return [alone, *((group - leaver, leaver) for leaver in alone)]
-
-    def _best_parts(self, group: Group) -> tuple[Group, ...]:
-        """The best partition of `group` into parts that would agree, by dynamic programming."""
-        subsets = [Group()]
-        for member in sorted(group):
-            subsets += [subset | {member} for subset in subsets]
-        self.score(subsets[1:])
-        worth = [
-            self._utility[subset] if subset and self._agreed([group], [subset]) else -np.inf
-            for subset in subsets
-        ]
-        best, first_part = [0.0, *worth[1:]], list(range(len(subsets)))
-        for whole in range(1, len(subsets)):
-            lowest = whole & -whole
-            companions = others = whole ^ lowest
-            while companions:
-                companions = (companions - 1) & others
-                part = companions | lowest
-                if (total := worth[part] + best[whole ^ part]) > best[whole]:
-                    best[whole], first_part[whole] = total, part
-        parts, left = [], len(subsets) - 1
-        while left:
-            parts.append(subsets[first_part[left]])
-            left ^= first_part[left]
-        return tuple(parts)
+    def _floors(self, groups: Booleans) -> Floats:
+        """The least payoff that each group's members would move for."""
+        return self._payoffs(groups) if self._is_pareto else np.full(len(groups), -np.inf)

@@ -43,7 +43,7 @@ class Twin:
             pushes.append(axes * (progress / curvatures) @ axes.T @ (means.T * parts))
 
         self._pulls, self._pushes = np.array(pulls), np.array(pushes)
-        self._inputs = np.ascontiguousarray(inputs.T, np.float32)
+        self._inputs = np.ascontiguousarray(inputs.T)
         self._rounds = recipe.rounds
 
     def heads(self, weights: Floats) -> Floats:
@@ -58,8 +58,7 @@ class Twin:
 
     def __call__(self, weights: Floats) -> Floats:
         """Rows x classes x validation examples."""
-        heads = self.heads(weights).transpose(0, 2, 1).astype(np.float32, order="C")
-        outputs: Floats = np.tensordot(heads, self._inputs, 1)
+        outputs: Floats = np.tensordot(self.heads(weights).transpose(0, 2, 1), self._inputs, 1)
         return outputs
 
 

@@ -15,8 +15,13 @@ _WIDE_GAP = 0.25
 
 
 def caveats(report: Report) -> Iterator[str]:
-    scoring = report.scoring
     yield from _margins(report)
+    yield from warnings(report)
+
+
+def warnings(report: Report) -> Iterator[str]:
+    """Reasons for doubt that the ranges don't cover."""
+    scoring = report.scoring
     if not report.validation_labelled:
         yield (
             "The validation set has no labels, so the members' own models supplied them. A share "

@@ -4,6 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from fedtally.common.receipts import Kind
+from fedtally.common.rules import Change, Rules, hash_of, settings_of
+from fedtally.common.settings import CostRule, Plan, Settings
 from fedtally.server.roster import Failure
 
 Names = tuple[str, ...]
@@ -40,12 +43,32 @@ class Labels(Part):
     """For each label, the part of its examples that look like each class."""
 
 
+class Prospect(Part):
+    """What a member gets and pays in one coalition, in the study's own units."""
+
+    accuracy: float | None
+    """The forecast, if there is one."""
+    benefit: float
+    cost: float
+    net: float
+    cost_parts: dict[CostRule, float]
+    """Its part of the coalition's cost, under each rule."""
+
+
+class Prospects(Part):
+    alone: Prospect
+    in_group: Prospect
+    with_everyone: Prospect
+
+
 class Member(Part):
     """A member that wasn't scored has a reason, and null for every figure."""
 
     name: str
     status: Literal["scored", "absent", "rejected"]
     reason: str | None = None
+    statement: str
+    """Its page, within the run folder."""
     examples: int | None = None
     class_counts: tuple[int, ...] | None = None
     value: float | None = None
@@ -59,10 +82,13 @@ class Member(Part):
     score_alone: float | None = None
     teacher_accuracy: float | None = None
     group: str | None = None
+    prospects: Prospects | None = None
     findings: tuple[Finding, ...] = ()
     rare_classes: Names = ()
     """Those that the others have little of."""
     labels: Labels | None = None
+    sent: dict[Kind, str] | None = None
+    """A hash of each thing that it was scored on, to hold against its receipt."""
 
     @property
     def has_notes(self) -> bool:
@@ -78,17 +104,27 @@ class Group(Part):
     members: Names
     examples: int
     score: float
+    accuracy: float | None
     benefit: float
     cost: float
     payoff: float
-    """What each member nets."""
+    """What a member nets on average."""
 
 
 class Move(Part):
-    kind: Literal["merge", "split"]
+    kind: Literal["merge", "split", "regroup"]
     before: tuple[Names, ...]
     after: tuple[Names, ...]
     gain: float
+
+
+class Optimum(Part):
+    groups: tuple[Names, ...]
+    total: float
+    bound: float
+    """No partition has a larger total."""
+    proved: bool
+    """Otherwise these groups are only the best that were found."""
 
 
 class Formation(Part):
@@ -97,6 +133,12 @@ class Formation(Part):
     moves: tuple[Move, ...]
     every_merge_tried: bool
     every_split_tried: bool
+    every_regrouping_tried: bool
+    total: float
+    """What all members net in the report's groups."""
+    total_alone: float
+    total_together: float
+    optimum: Optimum
 
 
 class Scoring(Part):
@@ -111,6 +153,8 @@ class Scoring(Part):
     forecast_rounds: int | None
     narrowing: float | None
     """The part of the intervals' width that four times the validation examples would take away."""
+    class_accuracy: tuple[float, ...] | None
+    """The forecast for each class, with everybody in."""
 
 
 class RoundResult(Part):
@@ -126,8 +170,10 @@ class RoundResult(Part):
 class Training(Part):
     weights: str
     selection: str
-    groups: str
+    groups: Plan
     start: str
+    changes: tuple[Change, ...]
+    """Training settings that were changed after the report."""
     measured_on: Literal["test", "validation"]
     history: tuple[RoundResult, ...]
     models: dict[str, str]
@@ -137,12 +183,17 @@ class Training(Part):
     def last_round(self) -> list[RoundResult]:
         return [result for result in self.history if result.round == self.history[-1].round]
 
+    def model_of(self, member: Member) -> str | None:
+        return self.models.get("all" if self.groups == "one" else str(member.group))
+
 
 class Report(Part):
     schema_version: Literal[1] = 1
     fedtally_version: str
     method: str
     study_hash: str
+    changes: tuple[Change, ...]
+    """Where `--set` departed from the study that has that hash."""
     seed: int
     device: str
     classes: Names
@@ -156,7 +207,24 @@ class Report(Part):
     """The group with the best model first."""
     formation: Formation
     scoring: Scoring
+    rules: Rules
+    """Those in force in round one."""
+    evidence: dict[str, str]
+    """The hash of each file that all of this follows from."""
     training: Training | None = None
+
+    @property
+    def evidence_hash(self) -> str:
+        return hash_of({**self.evidence})
+
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self.rules)
+
+    @property
+    def plan(self) -> Plan:
+        """Which groups trained, or are to."""
+        return self.training.groups if self.training else self.settings.training.groups
 
     @property
     def ranked(self) -> list[Member]:

@@ -1,10 +1,13 @@
-"""report.html: one page that needs no other file and runs no script."""
+"""report.html and the statements: pages that need no other file and run no script."""
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedtally.server.report import wording
+from fedtally.server.report import formation, wording
 from fedtally.server.report.chart import training_curve
 from fedtally.server.report.model import Report
+from fedtally.server.report.settlement import Settlement
+from fedtally.server.report.statement import advice_for, answers_for
+from fedtally.server.report.usage import Usage
 from fedtally.server.report.verdict import verdict
 
 _templates = Environment(
@@ -15,18 +18,34 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {
-    "counted": wording.counted,
-    "group_title": wording.group_title,
-    "listing": wording.listing,
-    "percent": wording.percent,
-    "span": wording.span,
+    function.__name__: function
+    for function in (
+        *(wording.counted, wording.figure, wording.group_title, wording.listing, wording.money),
+        *(wording.payers, wording.percent, wording.signed, wording.span),
+        *(formation.distance_in_words, formation.move_in_words, formation.worth_joining),
+    )
 }
 
 
-def render_page(report: Report) -> str:
+def render_page(report: Report, settlement: Settlement | None) -> str:
     return _templates.get_template("report.html").render(
         report=report,
+        settings=report.settings,
+        settlement=settlement,
         place={name: number for number, name in enumerate(report.classes)},
-        verdict=verdict(report),
+        verdict=verdict(report, settlement),
         curve=training_curve(report.training) if report.training else None,
     )
+
+
+def render_statements(report: Report, settlement: Settlement | None) -> dict[str, str]:
+    return {
+        member.statement: _templates.get_template("statement.html").render(
+            report=report,
+            member=member,
+            answers=answers_for(member, report, settlement),
+            advice=advice_for(member, report),
+            usage=Usage.of(member, report),
+        )
+        for member in report.members
+    }

@@ -3,9 +3,11 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from typing import Final
 
 from fedtally.server.report.model import Report, RoundResult
+from fedtally.server.report.settlement import Settlement
 from fedtally.server.valuation.game import Game, all_coalitions
 
 MAX_MEMBERS_IN_COALITIONS: Final = 12
@@ -30,6 +32,15 @@ def contributions(report: Report) -> bytes:
     return as_csv([*_FIRST_COLUMNS, "share_low", "share_high", *_LATER_COLUMNS, "findings"], rows)
 
 
+def settlement(report: Report, settled: Settlement) -> bytes:
+    rows = (
+        [m.name, a.payout, a.cost, a.net, m.status, m.share, a.fee, a.cost_part, m.statement]
+        for m, a in zip(report.members, settled.accounts, strict=True)
+    )
+    columns = ["name", "payout", "cost", "net", "status", "share", "fee", "cost_part", "statement"]
+    return as_csv(columns, rows)
+
+
 def coalitions(names: Sequence[str], scores: Game) -> bytes:
     inside = all_coalitions(len(names))
     rows = zip(inside.astype(int).tolist(), scores(inside).tolist(), strict=True)
@@ -50,5 +61,7 @@ def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
 
 
 def _inert(cell: object) -> object:
-    """Stop a spreadsheet from running a name as a formula."""
+    """Stop a spreadsheet from running a name as a formula, and keep exponents out of money."""
+    if isinstance(cell, Decimal):
+        return f"{cell:f}"
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell

@@ -1,10 +1,11 @@
 """The report's answers in plain words, for a reader who knows neither paper."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from fedtally.server.report.caveats import caveats, disagreements
+from fedtally.server.report.caveats import caveats, disagreements, warnings
 from fedtally.server.report.model import Report
+from fedtally.server.report.settlement import Settlement
 from fedtally.server.report.wording import counted, group_title, listing, percent, span
 
 _FAULTS = {
@@ -16,6 +17,7 @@ _FAULTS = {
     "missing-classes": "Some classes are missing at {}.",
     "few-examples": "There is too little to check in full at {}. Being small is no fault.",
 }
+_NOT_FAULTS = ("missing-classes", "few-examples")
 
 
 @dataclass(frozen=True)
@@ -24,16 +26,24 @@ class Answer:
     text: str
 
 
-def verdict(report: Report) -> list[Answer]:
-    questions = {
-        "Who contributes most?": _leaders(report),
-        "Whose data needs a look?": _doubts(report),
-        "Who should train together?": _groups(report),
-        "Who was not scored?": _unscored(report),
-        "How sure is this?": caveats(report),
-        "Do the methods agree?": disagreements(report),
-        "How did training go?": _training(report),
-    }
+def verdict(report: Report, settlement: Settlement | None = None) -> list[Answer]:
+    return answered(
+        {
+            "Who contributes most?": _leaders(report),
+            "Whose data needs a look?": _doubts(report),
+            "What should we do next?": _next_steps(report, settlement),
+            "Who should train together?": _groups(report),
+            "Who was not scored?": _unscored(report),
+            "Were the rules changed?": _changes(report),
+            "How sure is this?": caveats(report),
+            "Do the methods agree?": disagreements(report),
+            "How did training go?": _training(report),
+        }
+    )
+
+
+def answered(questions: Mapping[str, Iterator[str]]) -> list[Answer]:
+    """Those on which there is something to say."""
     answers = [Answer(question, " ".join(sentences)) for question, sentences in questions.items()]
     return [answer for answer in answers if answer.text]
 
@@ -68,13 +78,36 @@ def _doubts(report: Report) -> Iterator[str]:
             f"Data from {listing(unexplained)} lowers the score and earns no share, with no fault "
             "found. That can be chance."
         )
-    if any(member.findings for member in members):
-        yield "The report says what each can do."
-    elif report.labels_checked and not unexplained:
+    if report.labels_checked and not unexplained and not any(m.findings for m in members):
         yield "Nobody's stands out."
     if not report.labels_checked:
         needed = "more" if report.validation_labelled else "labelled"
         yield f"Labels could not be checked: that takes {needed} validation examples."
+
+
+def _next_steps(report: Report, settlement: Settlement | None) -> Iterator[str]:
+    if any(warnings(report)):
+        yield "Before any money moves, read the warning under \u201cHow sure is this?\u201d"
+    faulty = [m.name for m in report.ranked if any(f.kind not in _NOT_FAULTS for f in m.findings)]
+    repairs = [f"{listing(faulty, most=3)} check the data"] if faulty else []
+    if unscored := [member.name for member in report.unscored]:
+        repairs.append(f"{listing(unscored, most=3)} reconnect")
+    yield "Send each member its statement."
+    if repairs:
+        yield f"Have {', and '.join(repairs)}, and then run again."
+    steps = [] if settlement else ["settle the pool"]
+    if not report.training:
+        steps.append("train" if len(report.groups) == 1 else "choose which groups train")
+    if steps:
+        yield f"{'To go on as things stand,' if repairs else 'Then'} {listing(steps)}."
+
+
+def _changes(report: Report) -> Iterator[str]:
+    if report.changes:
+        changed = listing([str(change) for change in report.changes], most=3)
+        yield f"Yes. This run departs from the agreed study with {changed}."
+    if report.training and (later := [str(change) for change in report.training.changes]):
+        yield f"After the report, training was given {listing(later, most=3)}."
 
 
 def _groups(report: Report) -> Iterator[str]:
@@ -93,6 +126,11 @@ def _groups(report: Report) -> Iterator[str]:
             yield f"The report lists {counted(len(teams[3:]), 'more group')}."
         if alone:
             yield f"No group takes in {listing(alone)}."
+        if (own := report.ranked[0].prospects) and own.with_everyone.accuracy is not None:
+            yield (
+                f"The best group is forecast to reach {percent(report.groups[0].accuracy)}, and "
+                f"everyone together {percent(own.with_everyone.accuracy)}."
+            )
 
 
 def _unscored(report: Report) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Figures and lists as people read them."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
 
 def percent(part: float | None) -> str:
@@ -33,3 +34,23 @@ def listing(words: Sequence[str], most: int = 6) -> str:
 
 def group_title(label: str) -> str:
     return "Everyone" if label == "all" else label.replace("-", " ").capitalize()
+
+
+def figure(number: float, decimals: int = 2) -> str:
+    return f"{number:z,.{decimals}f}"
+
+
+def signed(number: float) -> str:
+    return f"{number:+z,.2f}" if number else percent(None)
+
+
+def money(amount: Decimal, currency: str = "") -> str:
+    return f"{amount:,f} {currency}".strip()
+
+
+def payers(plan: str) -> str:
+    return {
+        "one": "all scored members, who train together",
+        "each": "the groups, each for its own training",
+        "best": "the best group, which alone trains",
+    }[plan]

@@ -13,6 +13,7 @@ A game may return a row for each coalition: its worth, and then variants of it t
 """
 
 _ROWS_A_BATCH = 2**15
+_BITS_KEPT = 34
 
 
 def coalitions_of(numbers: Integers, members: int) -> Booleans:
@@ -37,3 +38,34 @@ def ends_of(game: Game, members: int) -> Floats:
 def in_columns(game: Game) -> Game:
     """The game with a row for each coalition, even if it has no variants."""
     return lambda coalitions: np.atleast_2d(game(coalitions).T).T
+
+
+def restricted(game: Game, inside: Booleans) -> Game:
+    """The game among the members of one coalition."""
+
+    def among(coalitions: Booleans) -> Floats:
+        widened = np.zeros((len(coalitions), len(inside)), dtype=bool)
+        widened[:, inside] = coalitions
+        return game(widened)
+
+    return among
+
+
+def remembered(game: Game) -> Game:
+    """The game, scoring no coalition twice."""
+    known: dict[bytes, float] = {}
+
+    def recall(coalitions: Booleans) -> Floats:
+        keys = [row.tobytes() for row in np.packbits(coalitions, axis=1)]
+        if new := {key: row for row, key in enumerate(keys) if key not in known}:
+            known.update(zip(new, game(coalitions[list(new.values())]).tolist(), strict=True))
+        return np.array([known[key] for key in keys])
+
+    return recall
+
+
+def rounded(game: Game, members: int) -> Game:
+    """The game on a grid where sums are exact, so that ties fall alike on any machine."""
+    largest = np.abs(game(np.vstack([np.eye(members), np.ones(members)]).astype(bool))).max()
+    step = 2.0 ** (np.frexp(largest)[1] - _BITS_KEPT)
+    return lambda coalitions: np.round(game(coalitions) / step) * step

@@ -1,0 +1,147 @@
+"""The commands that work on a finished round one: `settle` and `verify`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedtally.cli.terminal import command, figures_table, show, showing_progress, stderr, stdout
+from fedtally.common.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from fedtally.server.report.model import Report
+    from fedtally.server.report.settlement import Settlement
+    from fedtally.server.report.usage import Usage
+
+app = typer.Typer()
+
+_FAULTS_SHOWN = 20
+
+
+@app.command()
+def settle(
+    run: Annotated[Path, typer.Argument(help="The run folder.")],
+    pool: Annotated[str, typer.Option(metavar="AMOUNT", help="What is paid out to members.")],
+    cost: Annotated[
+        str, typer.Option(metavar="AMOUNT", help="What members pay between them.")
+    ] = "0",
+) -> None:
+    """Divide a pool and a cost by the study's rules, and put each member's in its statement."""
+    with command():
+        from fedtally.common.amounts import parse_amount
+        from fedtally.server.audit import changed_files
+        from fedtally.server.report import settlement
+        from fedtally.server.store import RunFolder
+
+        (folder := RunFolder(run)).require_report()
+        with folder.locked():
+            _fail_on(changed_files(folder, only=("report.json", "evidence/")), run)
+            report = folder.report()
+            decimals = report.settings.settlement.decimals
+            amounts = parse_amount(pool, decimals, "--pool"), parse_amount(cost, decimals, "--cost")
+            settled = settlement.settle(report, *amounts, report.plan)
+            if (run / "settlement.csv").exists():
+                show("This replaces the run's earlier settlement.", stderr, "yellow")
+            folder.publish(report, settled)
+        _show_settlement(report, settled)
+        show(f"Settlement: {run / 'settlement.csv'}\nStatements: {run / 'statements'}")
+
+
+@app.command()
+def verify(
+    run: Annotated[Path, typer.Argument(help="The run folder, or one member's statement.")],
+    receipts: Annotated[
+        list[Path] | None,
+        typer.Option("--receipt", metavar="FILE", help="A member's receipt.json. May be repeated."),
+    ] = None,
+    study: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Also run the evidence's models on this study's validation set."
+        ),
+    ] = None,
+) -> None:
+    """Recompute a run's shares, groups and settlement from its evidence, and check its files."""
+    with command():
+        from fedtally.common.receipts import Receipt
+
+        held = {path: Receipt.read(path) for path in receipts or []}
+        if run.is_file() and (study or not held):
+            raise InputError(f"{run}: name the run's folder, or check a statement with --receipt.")
+        usages = _usage_in(run) if run.is_file() else _verify_run(run, study)
+        for path, receipt in held.items():
+            if receipt.member not in usages:
+                raise InputError(f"{path}: this is {receipt.member}'s, who is not in {run}.")
+            _fail_on(
+                [f"{path}: {d}." for d in usages[receipt.member].departures_from(receipt)], run
+            )
+            show(f"The run used exactly what {receipt.member} sent, under the rules that it saw.")
+
+
+def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
+    from fedtally.server.audit import audit, was_written_by_this_version
+    from fedtally.server.report.usage import Usage
+    from fedtally.server.store import RunFolder
+
+    folder = RunFolder(run)
+    if not folder.holds_a_run():
+        folder.require_report()
+    _fail_on(audit(folder), run)
+    report, settlement = folder.report(), folder.settlement()
+    results = "shares, groups and settlement" if settlement else "shares and groups"
+    show(f"No file was changed, and the {results} follow from the evidence.")
+    show(f"Study hash:    {report.study_hash}\nEvidence hash: {report.evidence_hash}")
+    if settlement:
+        show(f"Pool:          {settlement.pool:,f}\nCost:          {settlement.cost:,f}")
+    for change in report.changes:
+        show(f"Changed rule:  {change}")
+    if not was_written_by_this_version(report):
+        show(f"To check the pages' content too, use fedtally {report.fedtally_version}.", stderr)
+    if study:
+        from fedtally.common.study import Study
+        from fedtally.server.replay import replay
+
+        with showing_progress():
+            _fail_on(list(replay(folder, Study.load(study))), run)
+        show(f"The evidence is what its models make of the validation set of {study}.")
+    return {member.name: Usage.of(member, report) for member in report.members}
+
+
+def _usage_in(statement: Path) -> dict[str, "Usage"]:
+    from fedtally.server.report.usage import Usage
+
+    try:
+        usage = Usage.in_statement(statement.read_text("utf-8"))
+    except ValueError as error:
+        raise InputError(f"{statement}: this is not a statement as fedtally wrote it.") from error
+    return {usage.member: usage}
+
+
+def _fail_on(faults: list[str], run: Path) -> None:
+    if faults:
+        more = [f"And {len(rest)} more."] if (rest := faults[_FAULTS_SHOWN:]) else []
+        raise RunError("\n  ".join([f"{run} does not verify.", *faults[:_FAULTS_SHOWN], *more]))
+
+
+def _show_settlement(report: "Report", settled: "Settlement") -> None:
+    from fedtally.server.report.caveats import warnings
+    from fedtally.server.report.wording import listing, money, payers, percent
+
+    table = figures_table("Member", "Share", "Payout", "Cost", "Net")
+    for member in (*report.ranked, *report.unscored):
+        own = settled.of(member.name)
+        share = percent(member.share) if member.status == "scored" else member.status
+        table.add_row(member.name, share, *map(money, (own.payout, own.cost, own.net)))
+    table.add_section()
+    table.add_row("All", "", *map(money, (settled.pool, settled.cost, settled.pool - settled.cost)))
+    stdout.print(table)
+    if settled.cost:
+        show(f"The cost is borne by {payers(settled.plan)}.")
+    doubts = list(warnings(report))
+    if not report.ranked[0].share:
+        doubts.append("Nobody has a share, so the pool is divided evenly.")
+    for kind in ("duplicate", "inconsistent"):
+        if names := [m.name for m in report.ranked if any(f.kind == kind for f in m.findings)]:
+            doubts.append(f"Before you pay {listing(names)}, read the finding '{kind}'.")
+    for doubt in doubts:
+        show(doubt, stderr, "yellow")

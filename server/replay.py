@@ -1,0 +1,59 @@
+"""Holding the evidence against the study: do its models really say this of the validation set?"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from fedtally.common.arrays import Floats
+from fedtally.common.features import class_means, reading_of
+from fedtally.common.progress import track
+from fedtally.common.rules import TASK, VALIDATION, changes_between
+from fedtally.common.study import Study
+from fedtally.common.task import load_task
+from fedtally.server.store import RunFolder
+
+# A network's float32 outputs differ by this part of their size between a CPU and a GPU.
+_TOLERANCE: Final = 5e-3
+_ARRAYS: Final = "evidence/arrays.safetensors"
+
+
+def replay(folder: RunFolder, study: Study) -> Iterator[str]:
+    """What is wrong. This runs the study's task.py."""
+    evidence = folder.evidence()
+    minutes, changes = evidence.minutes, changes_between(evidence.minutes.agreed, study.agreed)
+    if changes or any(minutes.rules[key] != study.agreed[key] for key in (TASK, VALIDATION)):
+        keys = ", ".join(change.key for change in changes) or VALIDATION
+        yield f"evidence/minutes.json: the run was not of {study.folder}. They differ in {keys}."
+        return
+    data = minutes.settings.data.model_copy(update={"validation": study.settings.data.validation})
+    study = study.model_copy(
+        update={"settings": minutes.settings.model_copy(update={"data": data})}
+    )
+    task, validation = load_task(study), study.validation_set()
+
+    if not validation.labelled:
+        validation = replace(validation, labels=evidence.probe.labels)
+    elif not np.array_equal(validation.labels, evidence.probe.labels):
+        yield f"{_ARRAYS}: its labels are not the validation set's."
+    probed = reading_of(task, folder.extractor("probe"), validation)
+    means = class_means(task, folder.extractor("student"), validation)
+    if not (
+        probed
+        and _is_near(probed.features, evidence.probe.features)
+        and _is_near(means, evidence.validation_means)
+    ):
+        yield f"{_ARRAYS}: its features are not those of the validation set."
+    predictions = () if evidence.predictions is None else evidence.predictions
+    teachers = list(zip(minutes.teacher_hashes, predictions, strict=True))
+    for name, stated in track(teachers, "Running the teachers on the validation set"):
+        reading = reading_of(task, load_file(folder.teacher_path(name)), validation)
+        if not (reading and _is_near(reading.probabilities, stated)):
+            yield f"{_ARRAYS}: the predictions for {name} are not its teacher's."
+
+
+def _is_near(true: Floats, stated: Floats) -> bool:
+    reach = _TOLERANCE * np.abs(true).max()
+    return true.shape == stated.shape and np.allclose(true, stated, 0, reach)

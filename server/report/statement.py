@@ -1,0 +1,103 @@
+"""What a member's own page says. It names nobody else, and gives none of their figures."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from fedtally.server.report.caveats import warnings
+from fedtally.server.report.model import Member, Report
+from fedtally.server.report.settlement import Settlement
+from fedtally.server.report.verdict import Answer, answered
+from fedtally.server.report.wording import counted, group_title, listing, money, percent, span
+
+_WEAK_CLASSES: Final = 3
+# With more right than this, a class has little left to gain.
+_LEARNED: Final = 0.98
+_REMEDIES: Final = {
+    "swapped-classes": "Correct the swapped classes. They teach the model to be wrong.",
+    "label-noise": "Correct the wrong labels. They cancel what your right ones teach.",
+    "shift": "Prepare your data as the validation set was, or have data like yours added to it.",
+}
+
+
+def answers_for(member: Member, report: Report, settlement: Settlement | None) -> list[Answer]:
+    return answered(
+        {
+            "Your share": _share(member, report),
+            "Your money": _money(member, report, settlement),
+            "Your group": _group(member, report),
+        }
+    )
+
+
+def advice_for(member: Member, report: Report) -> Iterator[str]:
+    kinds, counts = {finding.kind for finding in member.findings}, member.class_counts or ()
+    yield from (remedy for kind, remedy in _REMEDIES.items() if kind in kinds)
+    if lacking := [name for name, count in zip(report.classes, counts, strict=False) if not count]:
+        yield f"Add examples of {listing(lacking)}. You show none, so you earn little for them."
+    accuracies = zip(report.scoring.class_accuracy or (), report.classes, strict=False)
+    if weakest := [each for each in sorted(accuracies)[:_WEAK_CLASSES] if each[0] < _LEARNED]:
+        classes = listing([f"{name} ({part:.0%} right)" for part, name in weakest])
+        yield f"Add sound examples where the model of all members is weakest: {classes}."
+    if report.method == "forecast":
+        yield "More sound examples of any class help, though each adds less than the last."
+    else:
+        yield "Hold a mix of examples like the validation set's. This method barely counts size."
+
+
+def _share(member: Member, report: Report) -> Iterator[str]:
+    if member.status != "scored":
+        yield f"None: your site is listed as {member.status}, because it {member.reason}."
+        yield "That says nothing about what your data is worth. Take part in a new run to find out."
+        return
+    within = f", with a likely range of {span(member.interval)}" if member.interval else ""
+    yield f"{percent(member.share)}{within}, for {counted(member.examples or 0, 'example')}."
+    value = member.value or 0
+    if report.method == "forecast" and report.scoring.utility == "linear":
+        verb = "adds" if value >= 0 else "takes away"
+        yield f"On average your data {verb} {abs(100 * value):.2f} points of accuracy."
+    if value < 0:
+        yield "A negative value earns nothing, and is never a debt."
+    if any(warnings(report)):
+        yield "The full report gives reasons for caution about all the shares."
+
+
+def _money(member: Member, report: Report, settlement: Settlement | None) -> Iterator[str]:
+    if settlement is None:
+        yield "The pool has not been settled yet."
+        return
+    account, rules = settlement.of(member.name), report.settings.settlement
+    payout, cost, net, fee, by_shares, whole_cost = (
+        money(amount, rules.currency)
+        for amount in (
+            *(account.payout, account.cost, account.net, account.fee),
+            *(settlement.by_shares, settlement.cost),
+        )
+    )
+    yield f"You get {payout} and pay {cost}, a net of {net}."
+    sources = [f"a fee of {fee}"] if account.fee else []
+    if member.status == "scored":
+        part = f"{member.share:.4%}" if report.ranked[0].share else "an even part"
+        sources.append(f"{part} of the {by_shares} that goes by shares")
+    if sources:
+        yield f"The payout is {listing(sources)}."
+    if account.cost:
+        part = f"{account.cost_part:.4%}"
+        yield f"You bear {part} of a cost of {whole_cost}, by the {rules.cost_rule} rule."
+
+
+def _group(member: Member, report: Report) -> Iterator[str]:
+    if not (prospects := member.prospects):
+        return
+    [group] = [group for group in report.groups if group.label == member.group]
+    if len(group.members) == 1:
+        yield f"{group_title(group.label)}, alone."
+    else:
+        yield f"{group_title(group.label)}, of {len(group.members)} members."
+        is_worth_it = prospects.in_group.net > prospects.alone.net
+        yield f"Joining it is {'' if is_worth_it else 'not '}worth your part of its cost."
+    if report.plan == "one" and len(report.groups) > 1:
+        yield "The study trains one model with everyone all the same."
+    elif report.plan == "best" and group != report.groups[0]:
+        yield "The study trains only the best group's model, so you get none."
+    if report.training and (model := report.training.model_of(member)):
+        yield f"Your model is {model}."
