@@ -1,7 +1,6 @@
 """Who should train with whom, and what each member gets and pays there, as the report has it."""
 
 import math
-from typing import Final
 
 import numpy as np
 
@@ -19,9 +18,6 @@ from fedtally.server.report import model
 from fedtally.server.valuation.game import restricted
 from fedtally.server.valuation.members import value_members
 
-# Two forecasts can't be told apart within this many standard errors of a validation accuracy.
-_STANDARD_ERRORS: Final = 1.0
-
 
 class Grouping:
     def __init__(self, evidence: Evidence, appraisal: Appraisal, reviews: list[Review]) -> None:
@@ -29,9 +25,11 @@ class Grouping:
         self._names, self._settings = evidence.prototypes.names, evidence.minutes.settings
         self._alone = everyone_alone(len(self._names))
         self._everyone = np.ones((1, len(self._names)), dtype=bool)
-        self._game = game = GroupGame(self._benefit(reviews), self._settings.groups)
+        mislabelled = np.array([any(f.is_about_labels for f in r.findings) for r in reviews])
+        self._game = game = GroupGame(self._benefit(mislabelled), self._settings.groups)
+        doubts = np.where(mislabelled, 0, self._doubt())  # the harm of wrong labels is no chance
         self._partition = merge_and_split(
-            game, self._alone, game.settings.order, game.benefit, self._doubt()
+            game, self._alone, game.settings.order, game.benefit, doubts
         )
         self._groups = self._best_model_first(self._partition.groups)
 
@@ -68,6 +66,7 @@ class Grouping:
             every_merge_tried=partition.every_merge_tried,
             every_split_tried=partition.every_split_tried,
             every_regrouping_tried=partition.every_regrouping_tried,
+            accuracy_error=self._accuracy_error(),
             total=game(partition.groups).sum(),
             total_alone=game(self._alone).sum(),
             total_together=game(self._everyone).sum(),
@@ -125,7 +124,7 @@ class Grouping:
             "shapley": values,
         }
 
-    def _benefit(self, reviews: list[Review]) -> AccuracyBenefit | ExampleBenefit:
+    def _benefit(self, mislabelled: Booleans) -> AccuracyBenefit | ExampleBenefit:
         rules, appraisal = self._settings.groups, self._appraisal
         if self._settings.benefit == "forecast" and appraisal.accuracies:
             return AccuracyBenefit(appraisal.accuracies, rules.point_value)
@@ -134,18 +133,22 @@ class Grouping:
         # SPACE's values see bad data well. With few classes they also see it in sound data.
         values = appraisal.space.values
         if self._settings.valuation.method == "forecast":
-            mislabelled = [any(f.is_about_labels for f in review.findings) for review in reviews]
             in_doubt = (appraisal.valuation.values <= 0) | mislabelled
             values = np.where(in_doubt, values, values.max() if values.max() > 0 else 1)
         return ExampleBenefit.of(self._evidence.examples, rules, values)
 
     def _doubt(self) -> float:
-        if not isinstance(benefit := self._game.benefit, AccuracyBenefit):
-            return 0
+        """Two models' benefits can't be told apart within this."""
+        benefit, error = self._game.benefit, self._accuracy_error()
+        return benefit.perfect * error if error and isinstance(benefit, AccuracyBenefit) else 0
+
+    def _accuracy_error(self) -> float | None:
+        if (accuracy := self._accuracy(self._everyone[0])) is None:
+            return None
         count = len(self._evidence.probe.labels)
         # Two more hits and two more misses, so that a set without a miss still leaves doubt.
-        part = (benefit.accuracies(self._everyone)[0] * count + 2) / (count + 4)
-        return _STANDARD_ERRORS * benefit.perfect * math.sqrt(part * (1 - part) / count)
+        part = (accuracy * count + 2) / (count + 4)
+        return math.sqrt(part * (1 - part) / count)
 
     def _best_model_first(self, groups: Booleans) -> Booleans:
         benefits = self._game.benefit(groups)

@@ -73,7 +73,8 @@ def test_class_folders_and_an_archive_of_the_same_images_give_the_same_run(tmp_p
             == 0
         )
         runs.append(made.run())
-    assert runs[0].report == runs[1].report
+    hashes = dict.fromkeys(["study_hash", "rules", "evidence"])  # they cover the files' bytes
+    assert runs[0].report | hashes == runs[1].report | hashes
     assert runs[0].report["training"]["measured_on"] == "validation"
     starter = runpy.run_path(made.study / "task.py")["model"]()
     starter.load_state_dict(load_file(runs[0].path / "models/all.safetensors"))

@@ -63,8 +63,9 @@ def test_each_member_has_only_its_own_data_and_cannot_reach_the_superlink(demo):
     volumes, superlink = [], demo.inspect("superlink")["NetworkSettings"]["Networks"]
     for service in MEMBERS:
         container = demo.inspect(service)
-        [kit] = [mount for mount in container["Mounts"] if mount["Destination"] != "/borrowed"]
-        assert not kit["RW"]
+        mounts = {mount["Destination"]: mount for mount in container["Mounts"]}
+        assert set(mounts) == {"/borrowed", "/kit", "/kit/records"}
+        assert not (kit := mounts["/kit"])["RW"]
         assert not set(container["NetworkSettings"]["Networks"]) & set(superlink)
         volumes.append(kit["Name"])
     assert len(set(volumes)) == 6

@@ -15,6 +15,7 @@ from http.client import HTTPConnection, HTTPSConnection
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from fedtally.common.study import Study
 from fedtally.deploy.processes import free_port
@@ -255,6 +256,11 @@ def test_a_run_survives_a_killed_serverapp_and_a_restart_with_a_new_certificate(
     undisturbed = deployed.consortium.run(out="inline", settings=settings)
     assert run.shares == pytest.approx(undisturbed.shares, abs=1e-6)
     assert_same_weights(run.model(), undisturbed.model())
+    records = [kit.folder / "records" for kit in deployed.members.values()]
+    verified = fedtally("verify", run.path, *(f"--receipt={r}/receipt.json" for r in records))
+    assert verified.output.count("The run used exactly what") == 4, verified.output
+    for folder in records:
+        assert_same_weights(load_file(folder / "model.safetensors"), run.model())
 
 
 def test_no_reply_is_lost_while_the_superlinks_database_is_busy(deployed):

@@ -63,9 +63,9 @@ def test_a_kit_holds_its_own_things_and_nothing_of_anyone_else(consortium, deplo
     }
     text = "".join(path.read_text() for path in files_of(kit).values())
     assert not re.search(r"Mary|validation\.npz|test\.npz|" + re.escape(str(consortium.root)), text)
-    digest = Study.load(consortium.study).digest
-    assert Kit.read(kit) == Kit(name="Zürich", address="tally.example.org:443", study_hash=digest)
-    assert Study.load(kit / "study").digest == deployment.study().digest == digest
+    digest, record = Study.load(consortium.study).digest, Kit.read(kit)
+    assert (record.address, record.study_hash) == ("tally.example.org:443", digest)
+    assert record.study(kit).digest == deployment.study().digest == digest
     assert len(deployment.study().validation_set()) == 90
 
 
@@ -90,10 +90,11 @@ def test_only_the_proxy_is_published_and_no_container_sees_the_authoritys_key(de
     }
     assert mounted == {"./public", "./tls", "./study", "state", "scratch"}
     assert (deployment.coordinator / "ca.key").exists()
-    assert all(
-        v["read_only"] if isinstance(v, dict) else v.endswith(":ro")
+    assert [
+        v
         for v in member["services"]["member"]["volumes"]
-    )
+        if not (v["read_only"] if isinstance(v, dict) else v.endswith(":ro"))
+    ] == ["./records:/kit/records"]
 
 
 def test_private_keys_are_distinct_and_for_their_owner_alone(deployment):
@@ -180,7 +181,9 @@ def test_set_cannot_change_what_the_kits_fix(deployment, tmp_path):
 
 def ask(site, message_type, study_hash):
     InlineGrid(app := client_app(lambda _: site), 1, {})
-    terms = ConfigRecord({"protocol": PROTOCOL_VERSION, "study": study_hash, "deadline": 60.0})
+    terms = ConfigRecord(
+        {"protocol": PROTOCOL_VERSION, "study": study_hash, "changes": "{}", "deadline": 60.0}
+    )
     return app(
         Message(RecordDict({TERMS: terms}), 1, message_type), Context(1, 1, {}, RecordDict(), {})
     )

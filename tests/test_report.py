@@ -1,42 +1,19 @@
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from fedtally.server.report.model import Report
 from fedtally.server.report.verdict import verdict
 from fedtally.server.report.wording import listing
 from fedtally.server.valuation.shapley import exact_shapley
-from tests.consortium import FAULTY_TASK, Consortium, Run, blobs, fedtally, read_csv
-from tests.machine import program
-
-ODD_NAMES = ["St. Mary's <Nord>", "=SUM(A1)", "Zürich", "$x_1$", "[bold]:smile:", "<img src=x>"]
-CLASSES = np.array(["<b>one<b>", "@two", "{{ three }}"])
+from tests.consortium import Run, read_csv
+from tests.odd import ODD_NAMES, odd_consortium
 
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    made = Consortium.create(tmp_path_factory.mktemp("report"), FAULTY_TASK)
-    for seed, name in enumerate(ODD_NAMES, 10):
-        made.add(name, **blobs(40, seed))
-    made.add("wrong", **blobs(40, 6, wrong=0.9))
-    made.add("narrow", **blobs(20, 7, classes=(0,)))
-    made.add_marked("raises", 1001)
-    for path in made.root.rglob("*.npz"):
-        data = dict(np.load(path))
-        np.savez(path, features=data["features"], labels=CLASSES[data["labels"]])
-    (made.study / "study.toml").unlink()
-    fedtally(
-        "init", made.study, "--validation", made.root / "validation.npz", "--model", "task:net"
-    )
+    made = odd_consortium(tmp_path_factory.mktemp("report"))
     result = made.attempt(settings={"training.groups": "each"})
     return Run(made.root / "run"), result.stdout
-
-
-@pytest.fixture(scope="module")
-def browser():
-    executable = program("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable)
 
 
 def answers(report):
@@ -87,6 +64,7 @@ def test_the_verdict_names_who_it_should(finished):
         "Classes look swapped at wrong. Some classes are missing at narrow."
     )
     assert "wrong" in said["Who should train together?"].partition("No group takes in")[2]
+    assert "Have wrong check the data, and raises reconnect" in said["What should we do next?"]
     assert said["Who was not scored?"].startswith("raises is absent")
     assert "can't be told apart" in said["How sure is this?"]
     assert "validation examples would narrow the ranges" in said["How sure is this?"]
@@ -149,26 +127,3 @@ def test_lists_read_as_prose():
     assert [listing(list("abcd")[:n], most=3) for n in (1, 2, 3, 4)] == [
         *("a", "a and b", "a, b and c", "a, b and 2 others")
     ]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("width", "media"), [(1280, "screen"), (375, "screen"), (680, "print")])
-def test_the_page_in_a_browser(finished, browser, width, media):
-    run, _ = finished
-    page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
-    requests, complaints = [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("console", lambda message: complaints.append(message.text))
-    page.emulate_media(media=media)
-    page.goto(address := (run.path / "report.html").as_uri())
-
-    assert (requests, complaints) == ([address], [])
-    sections = page.locator("section").evaluate_all("all => all.map(section => section.id)")
-    assert sections == ["verdict", "shares", "findings", "classes", "groups", "training", "guide"]
-    assert set(page.locator("#shares tbody th").all_inner_texts()) == set(run.members)
-    assert page.locator("#classes thead th").all_inner_texts() == CLASSES.tolist()
-    assert page.locator("img, b, script").count() == 0
-    row = page.locator("#shares tr", has_text="Zürich")
-    assert row.locator(".share").inner_text() == f"{run.shares['Zürich']:.1%}"
-    assert page.locator("#training svg").is_visible()
-    assert page.evaluate("document.documentElement.scrollWidth") <= width

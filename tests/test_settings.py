@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from fedtally.common.errors import InputError
@@ -11,7 +12,7 @@ from fedtally.common.study_file import (
     render_settings,
     setting_fields,
 )
-from tests.consortium import REPOSITORY
+from tests.consortium import REPOSITORY, blobs
 
 DATA = '[data]\nclasses = [0, "b"]\ninput = "features"\nshape = [2]\n'
 
@@ -90,15 +91,35 @@ def test_bad_files(load, text, message):
         load(text, encoding="latin-1")
 
 
-def test_the_hash_covers_rules_and_code_but_not_where_files_are(consortium):
-    def digest(*assignments):
-        return Study.load(consortium.study, parse_overrides(assignments)).digest
+def test_the_hash_covers_rules_code_and_the_validation_set_but_not_where_files_are(consortium):
+    def digest(path=consortium.study / "study.toml", old="", new=""):
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+        return Study.load(consortium.study).digest
 
-    original = digest()
-    assert digest("data.validation=moved.npz", "federation.deadline=5") == original
-    assert digest("valuation.utility=linear") != original
-    consortium.write_task("# changed")
-    assert digest() != original
+    digests = [digest()]
+    validation = (consortium.root / "validation.npz").rename(consortium.root / "moved.npz")
+    assert digest(old="validation.npz", new="moved.npz") == digests[0]
+    assert digest(old="deadline = 3600.0", new="deadline = 5") == digests[0]
+    digests.append(digest(old='method = "forecast"', new='method = "space"'))
+    digests.append(digest(old='cost-rule = "shapley"', new='cost-rule = "size"'))
+    digests.append(digest(consortium.study / "task.py", "16", "17"))
+    np.savez(validation, **blobs(90, 9))
+    assert len({*digests, digest()}) == 5
+
+
+def test_set_leaves_the_hash_and_is_listed_as_a_change(consortium):
+    changed = Study.load(consortium.study, {"settlement.base-fee": 5, "federation.deadline": 5})
+    assert changed.digest == Study.load(consortium.study).digest
+    assert list(map(str, changed.changes)) == ["settlement.base-fee = 5.0 (agreed: 0.0)"]
+
+
+def test_a_studys_hash_never_changes(load, tmp_path):
+    """Kits and receipts hold it, so a setting added later must leave it as it is."""
+    load(DATA)
+    assert Study.load(tmp_path).digest == (
+        "86931e9e3b2b55ddb188fd35a3e226a2e1d640ba87eed86f1cf6144dfc7d6406"
+    )
 
 
 def test_the_docs_give_every_setting_with_its_default():

@@ -29,7 +29,10 @@ def clinics(root, validation, **members):
 def test_sound_members_train_together_and_a_flipped_one_is_left_out(tmp_path, draw):
     sound = {name: cases(200, seed) for seed, name in enumerate("abcd", draw + 1)}
     made = clinics(tmp_path, cases(400, draw), **sound, flipped=cases(200, 9, flipped=1))
-    run = report_of(made)
+    by_forecast = report_of(made, out="forecast").report["groups"]
+    assert by_forecast[-1]["members"] == ["flipped"]
+    assert len(by_forecast[0]["members"]) >= 3  # a fourth adds less than chance does
+    run = report_of(made, settings={"groups.benefit": "quality"})
     assert [group["members"] for group in run.report["groups"]] == [list("abcd"), ["flipped"]]
     assert run.findings == {"flipped": ["swapped-classes"]}
 

@@ -56,15 +56,20 @@ class Partition:
 
 
 def merge_and_split(
-    game: Game, start: Booleans, order: Order, benefit: Game | None = None, doubt: float = 0.0
+    game: Game,
+    start: Booleans,
+    order: Order,
+    benefit: Game | None = None,
+    doubts: Floats | float = 0.0,
 ) -> Partition:
     """A member's payoff is an even part of its group's utility.
 
     Under Pareto's order a harmful member, once in, can't be made to leave. So a merge must give a
-    model whose `benefit` is within `doubt` of that of the merge with the highest payoff.
+    model whose `benefit` is near that of the merge with the highest payoff: within the least of
+    its members' `doubts`.
     """
     groups, moves, members = start, [], start.shape[1]
-    search = _Search(rounded(game, members), order, benefit and rounded(benefit, members), doubt)
+    search = _Search(rounded(game, members), order, benefit and rounded(benefit, members), doubts)
     while move := search.split(groups) or search.merge(groups) or search.regroup(groups):
         moves.append(move)
         untouched = groups[~groups[:, move.before.any(axis=0)].any(axis=1)]
@@ -80,9 +85,11 @@ def everyone_alone(members: int) -> Booleans:
 class _Search:
     """Each public method gives the best move of its kind that the order allows, if any."""
 
-    def __init__(self, game: Game, order: Order, benefit: Game | None, doubt: float) -> None:
+    def __init__(
+        self, game: Game, order: Order, benefit: Game | None, doubts: Floats | float
+    ) -> None:
         self._game, self._is_pareto = game, order == "pareto"
-        self._benefit, self._doubt = benefit, doubt
+        self._benefit, self._doubts = benefit, doubts
         self._whole: set[bytes] = set()
 
     def merge(self, groups: Booleans) -> Move | None:
@@ -96,7 +103,8 @@ class _Search:
             return None
         if self._is_pareto and self._benefit:
             benefits = self._benefit(merged[allowed])
-            allowed[allowed] = benefits >= benefits[payoffs[allowed].argmax()] - self._doubt
+            doubts = np.where(merged[allowed], self._doubts, np.inf).min(axis=1)
+            allowed[allowed] = benefits >= benefits[payoffs[allowed].argmax()] - doubts
         best = np.argmax(np.where(allowed, gains, -np.inf))
         return Move(groups[picks[best]], merged[best, None], gains[best])
 

@@ -134,6 +134,8 @@ class Formation(Part):
     every_merge_tried: bool
     every_split_tried: bool
     every_regrouping_tried: bool
+    accuracy_error: float | None
+    """The standard error that the validation set's size alone puts on a forecast."""
     total: float
     """What all members net in the report's groups."""
     total_alone: float

@@ -88,7 +88,8 @@ def _doubts(report: Report) -> Iterator[str]:
 def _next_steps(report: Report, settlement: Settlement | None) -> Iterator[str]:
     if any(warnings(report)):
         yield "Before any money moves, read the warning under \u201cHow sure is this?\u201d"
-    faulty = [m.name for m in report.ranked if any(f.kind not in _NOT_FAULTS for f in m.findings)]
+    worst_first = reversed(report.ranked)
+    faulty = [m.name for m in worst_first if any(f.kind not in _NOT_FAULTS for f in m.findings)]
     repairs = [f"{listing(faulty, most=3)} check the data"] if faulty else []
     if unscored := [member.name for member in report.unscored]:
         repairs.append(f"{listing(unscored, most=3)} reconnect")
@@ -126,11 +127,14 @@ def _groups(report: Report) -> Iterator[str]:
             yield f"The report lists {counted(len(teams[3:]), 'more group')}."
         if alone:
             yield f"No group takes in {listing(alone)}."
-        if (own := report.ranked[0].prospects) and own.with_everyone.accuracy is not None:
+        own, best = report.ranked[0].prospects, report.groups[0].accuracy
+        if best and own and (together := own.with_everyone.accuracy):
             yield (
-                f"The best group is forecast to reach {percent(report.groups[0].accuracy)}, and "
-                f"everyone together {percent(own.with_everyone.accuracy)}."
+                f"The best group is forecast to reach {percent(best)}, and everyone together "
+                f"{percent(together)}."
             )
+            if abs(best - together) < (report.formation.accuracy_error or 0):
+                yield "That difference can be chance."
 
 
 def _unscored(report: Report) -> Iterator[str]:
