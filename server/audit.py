@@ -1,6 +1,7 @@
 """Holding a run folder against its checksums, and its results against their evidence."""
 
 import csv
+import io
 import math
 import re
 from collections.abc import Iterator
@@ -8,17 +9,21 @@ from importlib.metadata import version
 from typing import Any, Final
 
 import numpy as np
+from jinja2 import UndefinedError
 
 from fedtally.common.errors import InputError
 from fedtally.common.files import hash_of_file
 from fedtally.common.receipts import hash_of_arrays
+from fedtally.common.rules import changes_between
 from fedtally.server.appraisal import Appraisal
 from fedtally.server.assess import assess
 from fedtally.server.checksums import CHECKSUMS, read_checksums
+from fedtally.server.evidence import Evidence
+from fedtally.server.forecast.guessing import guess_labels
 from fedtally.server.report import tables
 from fedtally.server.report.model import Report
 from fedtally.server.report.settlement import settle
-from fedtally.server.report.views import views_of
+from fedtally.server.report.views import as_json, views_of
 from fedtally.server.store import RunFolder
 
 # Two machines' arithmetic differs by far less. The MILP's bound is only as fine as its solver.
@@ -30,15 +35,17 @@ _CURVE: Final = re.compile(rb"<svg [^>]*xmlns.*?</svg>", re.DOTALL)
 
 def audit(folder: RunFolder) -> list[str]:
     """What is wrong, each with the file that it is wrong in."""
+    if faults := changed_files(folder):
+        return faults
     try:
-        return changed_files(folder) or list(_unfounded_results(folder))
+        report = folder.report()
+        faults = _unfounded_results(folder, report)
     except InputError as error:
         return [str(error)]
-
-
-def was_written_by_this_version(report: Report) -> bool:
-    """Otherwise its pages may be laid out differently, and only their checksums are checked."""
-    return report.fedtally_version == version("fedtally")
+    # Another version excuses nothing, since whoever changes a page can change that number too.
+    if faults and (writer := report.fedtally_version) != version("fedtally"):
+        faults.insert(0, f"report.json: it names fedtally {writer:.40}. Verify with that version.")
+    return faults
 
 
 def changed_files(folder: RunFolder, only: tuple[str, ...] = ("",)) -> list[str]:
@@ -56,21 +63,59 @@ def changed_files(folder: RunFolder, only: tuple[str, ...] = ("",)) -> list[str]
     return faults
 
 
-def _unfounded_results(folder: RunFolder) -> Iterator[str]:
+def _unfounded_results(folder: RunFolder, report: Report) -> list[str]:
     """What someone who changed a file, and its checksum too, leaves behind."""
-    report, files = folder.report(), folder.evidence_hashes()
+    files = folder.evidence_hashes()
     if swapped := {name for name, _ in files.items() ^ report.evidence.items()}:
-        yield from (
-            f"{name}: report.json was made from other evidence." for name in sorted(swapped)
-        )
-        return
-
+        return [f"{name}: report.json was made from other evidence." for name in sorted(swapped)]
     evidence = folder.evidence()
-    for name, sha256 in evidence.minutes.teacher_hashes.items():
-        teacher = folder.teacher(name, evidence.minutes.profiles[name])
+    stages = (
+        ("evidence/", _contradictions(folder, evidence)),
+        ("evidence/", _recomputation(folder, report, evidence, files)),
+        ("report.json", _plan(folder, report)),
+        ("settlement.json", _settlement(folder, report)),
+        ("report.json", _views(folder, report)),
+    )
+    for source, stage in stages:  # each relies on those before it
+        try:
+            if faults := list(stage):
+                return faults
+        except (LookupError, UndefinedError, ValueError) as error:
+            return [f"{source}: its parts don't fit together ({type(error).__name__})."]
+    return []
+
+
+def _contradictions(folder: RunFolder, evidence: Evidence) -> Iterator[str]:
+    minutes, probe, predictions = evidence.minutes, evidence.probe, evidence.predictions
+    settings = minutes.settings
+    # Receipts and --study vouch for the predictions only through this list, row for row.
+    teachers = [] if settings.valuation.method == "space-avg" else list(minutes.profiles)
+    if not teachers == list(minutes.teacher_hashes) == list(minutes.teacher_accuracy):
+        yield "evidence/minutes.json: its teachers are not those of the scored members."
+        return
+    for name, sha256 in minutes.teacher_hashes.items():
+        teacher = folder.teacher(name, minutes.profiles[name])
         if teacher is None or hash_of_arrays(teacher) != sha256:
             yield f"evidence/minutes.json: {name} is not scored on the teacher that is kept for it."
 
+    hits = [] if predictions is None else (predictions.argmax(2) == probe.labels).mean(1).tolist()
+    counts = np.bincount(probe.labels, minlength=len(settings.data.classes))
+    for key, stated, true in (
+        ("teacher_accuracy", list(minutes.teacher_accuracy.values()), hits),
+        ("validation_counts", list(minutes.validation_counts), counts.tolist()),
+        ("labelled", minutes.labelled, settings.data.validation_labels),
+    ):
+        if stated != true:
+            yield f"evidence/minutes.json: {key} is not what the rest of the evidence gives."
+    if not minutes.labelled:
+        guesses = guess_labels(probe.features, probe.prototypes, evidence.examples, predictions)
+        if not np.array_equal(guesses, probe.labels):
+            yield "evidence/arrays.safetensors: its labels are not what the members' models guess."
+
+
+def _recomputation(
+    folder: RunFolder, report: Report, evidence: Evidence, files: dict[str, str]
+) -> Iterator[str]:
     appraisal = Appraisal.of(evidence)
     recomputed = assess(evidence, appraisal, files)
     ours, theirs = (
@@ -81,7 +126,6 @@ def _unfounded_results(folder: RunFolder) -> Iterator[str]:
         return
     if len(names := evidence.prototypes.names) <= tables.MAX_MEMBERS_IN_COALITIONS:
         yield from _coalitions(folder, tables.coalitions(names, appraisal.scores))
-    yield from _views(folder, report)
 
 
 def _differences(stated: Any, true: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
@@ -101,7 +145,7 @@ def _differences(stated: Any, true: Any, key: str = "") -> Iterator[tuple[str, A
 
 def _coalitions(folder: RunFolder, recomputed: bytes) -> Iterator[str]:
     def parsed(content: bytes) -> tuple[list[str], Any]:
-        header, *rows = csv.reader(content.decode("utf-8-sig").split("\r\n")[:-1])
+        header, *rows = csv.reader(io.StringIO(content.decode("utf-8-sig")))
         return header, np.array(rows, np.float64)
 
     try:
@@ -109,26 +153,59 @@ def _coalitions(folder: RunFolder, recomputed: bytes) -> Iterator[str]:
             parsed, ((folder.path / "coalitions.csv").read_bytes(), recomputed)
         )
         is_same = header == true_header and np.allclose(scores, true_scores, 0, _TOLERANCE)
-    except (OSError, ValueError):
+    except (OSError, ValueError, csv.Error):
         is_same = False
     if not is_same:
         yield "coalitions.csv: the evidence gives other scores."
 
 
-def _views(folder: RunFolder, report: Report) -> Iterator[str]:
-    if settlement := folder.settlement():
-        plans = (report.plan, report.settings.training.groups)
-        plan = settlement.plan if settlement.plan in plans else report.plan
-        settlement = settle(report, settlement.pool, settlement.cost, plan)
-    views = views_of(report, settlement)
-    for name, content in views.items():
-        path = folder.path / name
-        if not path.is_file():
+def _plan(folder: RunFolder, report: Report) -> Iterator[str]:
+    """Only training may depart from round one's rules, and who trains decides who pays."""
+    if not (folder.path / "run.json").is_file():
+        yield "run.json: it is missing."
+        return
+    manifest = folder.manifest()
+    for change in changes_between(manifest.settings.agreed(), report.rules):
+        if not change.key.startswith("training."):
+            yield f"run.json: its {change.key} is not the evidence's."
+    if sorted(manifest.members) != [member.name for member in report.members]:
+        yield "run.json: its members are not the evidence's."
+    if training := report.training:
+        declared = report.rules | {change.key: change.used for change in training.changes}
+        for key in ("groups", "selection", "start", "weights"):
+            if getattr(training, key) != declared[f"training.{key}"]:
+                yield f"report.json: training.{key} departs from the rules without saying so."
+        for name in sorted(set(training.models.values()) - folder.results()):
             yield f"{name}: it is missing."
-        elif not was_written_by_this_version(report) and not name.startswith("settlement."):
+
+
+def _settlement(folder: RunFolder, report: Report) -> Iterator[str]:
+    if not (stated := folder.settlement()):
+        return
+    # It may have been made before training was given other groups.
+    plan = stated.plan if stated.plan == report.settings.training.groups else report.plan
+    try:
+        is_same = as_json(settle(report, stated.pool, stated.cost, plan)) == as_json(stated)
+    except InputError:
+        is_same = False
+    if not is_same:
+        yield "settlement.json: it is not what report.json and the settlement rules give."
+
+
+def _views(folder: RunFolder, report: Report) -> Iterator[str]:
+    views = views_of(report, folder.settlement())
+    for name, content in views.items():
+        if not (path := folder.path / name).is_file():
+            yield f"{name}: it is missing."
             continue
-        elif _CURVE.sub(b"", path.read_bytes()) != _CURVE.sub(b"", content):
-            yield f"{name}: it is not what report.json and the settlement rules give."
-    for name in folder.results().difference(views):
+        stated = path.read_bytes()
+        if path == folder.page:
+            stated, content = (_CURVE.sub(b"<svg/>", page) for page in (stated, content))
+        elif name == "history.csv" and stated != content and stated.startswith(content):
+            state = folder.checkpoint()  # further rounds were begun, and have not finished
+            content = tables.history(state.history) if state else content
+        if stated != content:
+            yield f"{name}: it is not what report.json and the settlement give."
+    for name in sorted(folder.results().difference(views)):
         if name.startswith(("statements/", "settlement.")):
             yield f"{name}: nothing in report.json accounts for it."

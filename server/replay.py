@@ -8,6 +8,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from fedtally.common.arrays import Floats
+from fedtally.common.errors import InputError
 from fedtally.common.features import class_means, reading_of
 from fedtally.common.progress import track
 from fedtally.common.rules import TASK, VALIDATION, changes_between
@@ -23,9 +24,13 @@ _ARRAYS: Final = "evidence/arrays.safetensors"
 def replay(folder: RunFolder, study: Study) -> Iterator[str]:
     """What is wrong. This runs the study's task.py."""
     evidence = folder.evidence()
-    minutes, changes = evidence.minutes, changes_between(evidence.minutes.agreed, study.agreed)
-    if changes or any(minutes.rules[key] != study.agreed[key] for key in (TASK, VALIDATION)):
-        keys = ", ".join(change.key for change in changes) or VALIDATION
+    minutes = evidence.minutes
+    if not study.validation_digest:
+        raise InputError(f"{study.folder}: --study needs the validation set, which is not there.")
+    # --set may have named another validation set, and that is the one to replay.
+    expected = minutes.agreed | {key: minutes.rules[key] for key in (TASK, VALIDATION)}
+    if changes := changes_between(expected, study.agreed):
+        keys = ", ".join(change.key for change in changes)
         yield f"evidence/minutes.json: the run was not of {study.folder}. They differ in {keys}."
         return
     data = minutes.settings.data.model_copy(update={"validation": study.settings.data.validation})

@@ -1,5 +1,6 @@
 """The commands that work on a finished round one: `settle` and `verify`."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -75,16 +76,23 @@ def verify(
             _fail_on(
                 [f"{path}: {d}." for d in usages[receipt.member].departures_from(receipt)], run
             )
-            show(f"The run used exactly what {receipt.member} sent, under the rules that it saw.")
+            user = "The statement says that the run" if run.is_file() else "The run"
+            show(
+                f"{user} used exactly what {receipt.member} sent, under the rules that it saw."
+                if usages[receipt.member].used
+                else f"{receipt.member} was not scored, and by its receipt did not finish."
+            )
+        if run.is_file():
+            show("Its share and money were not checked. That takes the run's folder.")
 
 
 def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
-    from fedtally.server.audit import audit, was_written_by_this_version
+    from fedtally.server.audit import audit
     from fedtally.server.report.usage import Usage
     from fedtally.server.store import RunFolder
 
     folder = RunFolder(run)
-    if not folder.holds_a_run():
+    if not folder.page.exists():  # otherwise a missing report.json was taken away
         folder.require_report()
     _fail_on(audit(folder), run)
     report, settlement = folder.report(), folder.settlement()
@@ -95,8 +103,11 @@ def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
         show(f"Pool:          {settlement.pool:,f}\nCost:          {settlement.cost:,f}")
     for change in report.changes:
         show(f"Changed rule:  {change}")
-    if not was_written_by_this_version(report):
-        show(f"To check the pages' content too, use fedtally {report.fedtally_version}.", stderr)
+    for change in report.training.changes if report.training else ():
+        show(f"Changed later: {change}")
+    if settlement and settlement.cost and settlement.plan != report.plan:
+        stale = "The cost was settled for other groups than those that trained. Settle again."
+        show(stale, stderr, "yellow")
     if study:
         from fedtally.common.study import Study
         from fedtally.server.replay import replay
@@ -114,6 +125,12 @@ def _usage_in(statement: Path) -> dict[str, "Usage"]:
         usage = Usage.in_statement(statement.read_text("utf-8"))
     except ValueError as error:
         raise InputError(f"{statement}: this is not a statement as fedtally wrote it.") from error
+    except RunError as error:
+        raise RunError(f"{statement} does not verify: {error}.") from error
+    for sent in usage.used[:1]:  # these are held against the receipt, and the printed ones are not
+        show(f"Study hash:    {sent.study_hash}")
+        for key, used in sent.changes.items():
+            show(f"Changed rule:  {key} = {json.dumps(used, ensure_ascii=False)}")
     return {usage.member: usage}
 
 

@@ -6,7 +6,10 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Literal
 
+from pydantic import Field
+
 from fedtally.common.errors import InputError
+from fedtally.common.limits import MAX_AMOUNT
 from fedtally.common.settings import Plan, SettlementSettings
 from fedtally.server.report.model import Part, Report
 
@@ -23,8 +26,8 @@ class Account(Part):
 
 class Settlement(Part):
     format: Literal[1] = 1
-    pool: Decimal
-    cost: Decimal
+    pool: Decimal = Field(ge=0, lt=MAX_AMOUNT)
+    cost: Decimal = Field(ge=0, lt=MAX_AMOUNT)
     plan: Plan
     """The `training.groups` that the cost was shared under."""
     accounts: tuple[Account, ...]

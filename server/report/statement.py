@@ -7,7 +7,15 @@ from fedtally.server.report.caveats import warnings
 from fedtally.server.report.model import Member, Report
 from fedtally.server.report.settlement import Settlement
 from fedtally.server.report.verdict import Answer, answered
-from fedtally.server.report.wording import counted, group_title, listing, money, percent, span
+from fedtally.server.report.wording import (
+    counted,
+    group_title,
+    listing,
+    money,
+    payers,
+    percent,
+    span,
+)
 
 _WEAK_CLASSES: Final = 3
 # With more right than this, a class has little left to gain.
@@ -83,6 +91,10 @@ def _money(member: Member, report: Report, settlement: Settlement | None) -> Ite
     if account.cost:
         part = f"{account.cost_part:.4%}"
         yield f"You bear {part} of a cost of {whole_cost}, by the {rules.cost_rule} rule."
+    if settlement.cost and settlement.plan != report.plan:
+        yield "The cost was settled for other groups than those that trained."
+    elif settlement.cost and settlement.plan != report.settings.training.groups:
+        yield f"By a change after the report, the cost is borne by {payers(settlement.plan)}."
 
 
 def _group(member: Member, report: Report) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from fedtally.common.errors import RunError
 from fedtally.common.receipts import Receipt, Sent
 from fedtally.common.requests import Embed, Hello, Train
 from fedtally.server.report.model import Member, Report
@@ -39,16 +40,17 @@ class Usage(BaseModel, frozen=True):
 
     @classmethod
     def in_statement(cls, page: str) -> Self:
-        """Raises ValueError if the page is no statement, or prints other hashes than it holds."""
+        """Raises ValueError if the page is no statement, and RunError if it was changed."""
         before, held, _ = _IN_A_STATEMENT.split(page)
         usage = cls.model_validate_json(html.unescape(held))
         if not all(sent.sha256 in before and sent.study_hash in before for sent in usage.used):
-            raise ValueError("the printed hashes were changed")
+            raise RunError("it prints other hashes than it holds")
         return usage
 
     def departures_from(self, receipt: Receipt) -> Iterator[str]:
-        if not self.used:
-            yield f"the run used nothing of {self.member}, who was not scored"
+        # Prototypes come last, so a member that never sent them was rightly left unscored.
+        if not self.used and any(entry.sent.kind == "prototypes" for entry in receipt.entries):
+            yield f"{self.member} was not scored, though it finished this round one or an earlier"
         for used in self.used:
             same = [
                 entry.sent
