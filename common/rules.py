@@ -33,8 +33,7 @@ class Change(BaseModel, frozen=True):
 
 
 def rules_of(settings: Settings, task_digest: str, validation_digest: str) -> Rules:
-    labels = {"data.validation-labels": settings.data.validation_labels}
-    return settings.agreed() | labels | {TASK: task_digest, VALIDATION: validation_digest}
+    return settings.agreed() | {TASK: task_digest, VALIDATION: validation_digest}
 
 
 def settings_of(rules: Rules) -> Settings:

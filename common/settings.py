@@ -289,5 +289,9 @@ class Settings(Section):
 
     def agreed(self) -> dict[str, Any]:
         """The settings that bear on results: all but file locations and how the run is operated."""
-        local = ("data.validation", "data.test", "federation.", "simulation.")
-        return {key: value for key, value in self.by_key().items() if not key.startswith(local)}
+        local = {"data.validation", "data.test", "federation", "simulation"}
+        return {
+            key: value
+            for key, value in self.by_key().items()
+            if local.isdisjoint((key, key.partition(".")[0]))
+        }

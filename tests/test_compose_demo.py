@@ -65,9 +65,9 @@ def test_each_member_has_only_its_own_data_and_cannot_reach_the_superlink(demo):
         container = demo.inspect(service)
         mounts = {mount["Destination"]: mount for mount in container["Mounts"]}
         assert set(mounts) == {"/borrowed", "/kit", "/kit/records"}
-        assert not (kit := mounts["/kit"])["RW"]
+        assert not mounts["/kit"]["RW"]
         assert not set(container["NetworkSettings"]["Networks"]) & set(superlink)
-        volumes.append(kit["Name"])
+        volumes.append(mounts["/kit"]["Name"])
     assert len(set(volumes)) == 6
     found = docker("exec", demo.container("fir"), "find", "/kit", "/coordinator", "-name", "*.npz")
     assert found.split() == ["/kit/data.npz"]

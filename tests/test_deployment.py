@@ -7,6 +7,7 @@ import csv
 import json
 import re
 import secrets
+import shutil
 import signal
 import ssl
 import subprocess
@@ -261,6 +262,10 @@ def test_a_run_survives_a_killed_serverapp_and_a_restart_with_a_new_certificate(
     assert verified.output.count("The run used exactly what") == 4, verified.output
     for folder in records:
         assert_same_weights(load_file(folder / "model.safetensors"), run.model())
+    shutil.copy(run.path / run.members["ash"]["statement"], records[0] / "ash.html")
+    check = ["verify", "/kit/records/ash.html", "--receipt", "/kit/records/receipt.json"]
+    shown = deployed.members["ash"]("run", "--rm", "-T", "--entrypoint=fedtally", "member", *check)
+    assert "The run used exactly what ash sent" in shown
 
 
 def test_no_reply_is_lost_while_the_superlinks_database_is_busy(deployed):

@@ -118,7 +118,7 @@ def test_a_studys_hash_never_changes(load, tmp_path):
     """Kits and receipts hold it, so a setting added later must leave it as it is."""
     load(DATA)
     assert Study.load(tmp_path).digest == (
-        "86931e9e3b2b55ddb188fd35a3e226a2e1d640ba87eed86f1cf6144dfc7d6406"
+        "c6a6e4efb0f0242b76ee14cdcc4bc88b6ef6a34c7fd3223d871da1051c72b15a"
     )
 
 

@@ -82,13 +82,14 @@ def test_everyone_gets_its_quota_to_within_a_unit(units, weights):
 def test_money_sums_exactly_and_equals_fare_alike(report, values, units, decimals, absent):
     pool, cost = (Decimal(f"{count}e-{decimals}") for count in units)
     twinned = imagined(report, [values[0], *values], 1, decimals=decimals, absent=absent)
-    accounts = settle(twinned, pool, cost, "one").accounts
+    accounts = (settled := settle(twinned, pool, cost, "one")).accounts
     assert (sum(a.payout for a in accounts), sum(a.cost for a in accounts)) == (pool, cost)
     for account in accounts:
         assert min(account.payout, account.cost) >= 0
         assert account.net == account.payout - account.cost
         assert account.payout.as_tuple().exponent == -decimals
     first, twin = accounts[:2]
+    assert not re.search(r"\dE", settled.model_dump_json())
     assert max(abs(first.payout - twin.payout), abs(first.cost - twin.cost)) * 10**decimals <= 1
 
 

@@ -4,30 +4,33 @@ import math
 from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer
 
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_AMOUNT
 from fedtally.common.settings import Plan, SettlementSettings
 from fedtally.server.report.model import Part, Report
 
+# Decimal's own text has an exponent at seven decimals or more.
+Money = Annotated[Decimal, PlainSerializer("{:f}".format, str, "json")]
+
 
 class Account(Part):
     name: str
-    fee: Decimal
+    fee: Money
     """The part of the payout that doesn't depend on a share."""
-    payout: Decimal
+    payout: Money
     cost_part: float
-    cost: Decimal
-    net: Decimal
+    cost: Money
+    net: Money
 
 
 class Settlement(Part):
     format: Literal[1] = 1
-    pool: Decimal = Field(ge=0, lt=MAX_AMOUNT)
-    cost: Decimal = Field(ge=0, lt=MAX_AMOUNT)
+    pool: Money = Field(ge=0, lt=MAX_AMOUNT)
+    cost: Money = Field(ge=0, lt=MAX_AMOUNT)
     plan: Plan
     """The `training.groups` that the cost was shared under."""
     accounts: tuple[Account, ...]

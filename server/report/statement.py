@@ -90,7 +90,8 @@ def _money(member: Member, report: Report, settlement: Settlement | None) -> Ite
         yield f"The payout is {listing(sources)}."
     if account.cost:
         part = f"{account.cost_part:.4%}"
-        yield f"You bear {part} of a cost of {whole_cost}, by the {rules.cost_rule} rule."
+        rule = rules.cost_rule.replace("shapley", "Shapley")
+        yield f"You bear {part} of a cost of {whole_cost}, by the {rule} rule."
     if settlement.cost and settlement.plan != report.plan:
         yield "The cost was settled for other groups than those that trained."
     elif settlement.cost and settlement.plan != report.settings.training.groups:
@@ -112,4 +113,4 @@ def _group(member: Member, report: Report) -> Iterator[str]:
     elif report.plan == "best" and group != report.groups[0]:
         yield "The study trains only the best group's model, so you get none."
     if report.training and (model := report.training.model_of(member)):
-        yield f"Your model is {model}."
+        yield f"Your model goes to your kit's records folder. The coordinator keeps it as {model}."
