@@ -296,6 +296,8 @@ def test_a_member_cut_from_the_network_misses_rounds_and_rejoins(deployed):
 
 
 def test_members_killed_or_hung_in_round_one_are_absent_and_the_rest_are_scored(deployed):
+    # Members answer in order, so this outlasts what the killed run before had asked of them.
+    wait_for(lambda: sum("| passed" in row for row in deployed.status().values()) == 4)
     killed, hung = (deployed.members[name].container("member") for name in ("beech", "cherry"))
     for container in (killed, hung):
         docker("exec", container, "touch", "/tmp/hang")
