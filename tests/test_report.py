@@ -13,6 +13,7 @@ from tests.odd import ODD_NAMES, odd_consortium
 def finished(tmp_path_factory):
     made = odd_consortium(tmp_path_factory.mktemp("report"))
     result = made.attempt(settings={"training.groups": "each"})
+    assert result.stderr.count("This run changes the study's rules") == 1
     return Run(made.root / "run"), result.stdout
 
 

@@ -78,15 +78,15 @@ class _Display(logging.Handler):
         super().__init__(logging.INFO)
         self._bars = bars
         self._tasks: dict[str, TaskID] = {}
-        self._last_line = 0.0
+        self._last_line, self._last_notice = 0.0, ""
 
     def emit(self, record: logging.LogRecord) -> None:
         event = Event.of(record)
         if event.total is not None:
             self._advance(event)
-        elif (
-            event.level < logging.ERROR
-        ):  # tracebacks stay in the log, and `command` has the last word
+        # Tracebacks stay in the log, and simulated members all say the same.
+        elif event.level < logging.ERROR and event.text != self._last_notice:
+            self._last_notice = event.text
             show(event.text, stderr, "yellow" if event.level == logging.WARNING else None)
 
     def _advance(self, event: Event) -> None:
