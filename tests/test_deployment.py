@@ -265,7 +265,7 @@ def test_a_run_survives_a_killed_serverapp_and_a_restart_with_a_new_certificate(
     shutil.copy(run.path / run.members["ash"]["statement"], records[0] / "ash.html")
     check = ["verify", "/kit/records/ash.html", "--receipt", "/kit/records/receipt.json"]
     shown = deployed.members["ash"]("run", "--rm", "-T", "--entrypoint=fedtally", "member", *check)
-    assert "The run used exactly what ash sent" in shown
+    assert "what ash sent, under the rules that it saw" in shown
 
 
 def test_no_reply_is_lost_while_the_superlinks_database_is_busy(deployed):
