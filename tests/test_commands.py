@@ -156,6 +156,7 @@ def test_a_single_member_has_the_whole_share(consortium):
     assert consortium.run(settings={"training.selection": "clustered-update"}).shares == {"ash": 1}
 
 
+@pytest.mark.slow
 def test_thirty_members_are_sampled_through_a_hierarchy(consortium):
     for number in range(26):
         consortium.add(f"member {number}", **blobs(30, 10 + number))

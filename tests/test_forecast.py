@@ -93,6 +93,7 @@ def test_shuffled_labels_earn_about_nothing(run):
     assert run.shares["shuffled"] < 0.01
 
 
+@pytest.mark.slow
 def test_sampled_values_are_near_the_exact_ones(made, run):
     sampled = report_of(made, out="sampled", settings={"valuation.exact-up-to": 4})
     assert sampled.report["scoring"]["permutations"] >= 256

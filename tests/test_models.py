@@ -143,6 +143,7 @@ def test_the_mlp_learns_from_features_of_any_scale(consortium):
     assert run.history[-1]["accuracy"] > 0.8
 
 
+@pytest.mark.slow
 def test_a_trained_resnet_loads_into_torchvisions_own(tmp_path):
     rng, made = np.random.default_rng(0), Consortium(tmp_path)
     made.sites.mkdir()

@@ -37,6 +37,7 @@ def assert_same_run(first, second):
         assert_same_weights(first.model(label), second.model(label))
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_models(consortium, monkeypatch):
     consortium.write_task(MORTAL_TASK)
     consortium.add("dogwood", **blobs(50, 6))

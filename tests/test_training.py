@@ -12,7 +12,8 @@ from fedtally.common.task import load_task
 from fedtally.server.aggregate import average
 from tests.consortium import assert_same_weights, blobs, read_csv
 
-SELECTIONS = ["all", "multinomial", "clustered-size", "clustered-update", "clustered-prototype"]
+DRAWN = ["multinomial", "clustered-size", "clustered-update", "clustered-prototype"]
+SELECTIONS = ["all", *(pytest.param(selection, marks=pytest.mark.slow) for selection in DRAWN)]
 # With one batch an epoch, the order of examples can't matter, so plain torch can follow along.
 WHOLE_BATCHES = {"training.batch-size": 1000, "training.local-epochs": 2}
 
