@@ -29,6 +29,7 @@ def test_help_imports_neither_torch_nor_flower():
     assert "simulate" in fedtally("--help").output
 
 
+@pytest.mark.slow
 def test_the_demo_finds_its_two_faulty_members(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "fedtally-demo").mkdir()

@@ -106,6 +106,7 @@ def test_unknown_functions_and_taps_are_named(consortium):
         "nn.Sequential(nn.Linear(6, 16).requires_grad_(False), nn.Tanh(), nn.Linear(16, 3))",
     ],
 )
+@pytest.mark.slow
 def test_plain_models_learn_and_repeat_with_members_of_awkward_sizes(consortium, body):
     task_of(consortium, body)
     consortium.add("one past a batch", **blobs(33, 6))

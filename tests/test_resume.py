@@ -56,6 +56,7 @@ def test_a_killed_run_resumes_to_the_same_models(consortium, monkeypatch):
 @pytest.mark.parametrize(
     "step", ["save_teacher", "save_evidence", "publish", "save_checkpoint", "save_model"]
 )
+@pytest.mark.slow
 def test_a_run_resumes_from_wherever_it_was_interrupted(consortium, monkeypatch, step):
     def interrupt(*_):
         raise KeyboardInterrupt
