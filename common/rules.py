@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any, Final
 
 from pydantic import BaseModel, JsonValue
@@ -47,6 +48,10 @@ def settings_of(rules: Rules) -> Settings:
 
 def hash_of(rules: Rules) -> str:
     return hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()
+
+
+def as_used(changes: Iterable[Change]) -> Rules:
+    return {change.key: change.used for change in changes}
 
 
 def changes_between(agreed: Rules, used: Rules) -> tuple[Change, ...]:

@@ -44,18 +44,17 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         study = cls.with_settings(folder, read_settings(path, {}), validation_digest)
         settings = read_settings(path, overrides or {})
         is_same_set = settings.data.validation == study.settings.data.validation
-        used = cls.with_settings(folder, settings, study.validation_digest if is_same_set else None)
-        return used.model_copy(update={"agreed": study.agreed})
+        digest = study.validation_digest if is_same_set else _hash_of_validation(folder, settings)
+        return study.model_copy(update={"settings": settings, "validation_digest": digest})
 
     @classmethod
     def with_settings(
         cls, folder: Path, settings: Settings, validation_digest: str | None = None
     ) -> "Study":
-        task, validation = folder / TASK_FILE, settings.data.validation
+        task = folder / TASK_FILE
         source = task.read_bytes() if task.is_file() else b""
-        if validation_digest is None:  # a set that isn't there is refused when it is read
-            is_there = validation and (folder / validation).exists()
-            validation_digest = hash_of_files(folder / validation) if is_there else ""
+        if validation_digest is None:
+            validation_digest = _hash_of_validation(folder, settings)
         return cls(
             folder=folder.resolve(),
             settings=settings,
@@ -101,3 +100,9 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         return (
             read_examples((self.folder / data.test).resolve(), data, "test") if data.test else None
         )
+
+
+def _hash_of_validation(folder: Path, settings: Settings) -> str:
+    """Empty for a set that isn't there, which is refused when it is read."""
+    path = folder / settings.data.validation
+    return hash_of_files(path) if settings.data.validation and path.exists() else ""

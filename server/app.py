@@ -19,6 +19,7 @@ from fedtally.server.coordinator import Coordinator
 from fedtally.server.federation import Federation
 from fedtally.server.planning.plan import Team, teams_of
 from fedtally.server.report.model import Report, Training
+from fedtally.server.report.settlement import STALE
 from fedtally.server.rounds import play_round
 from fedtally.server.state import RunState
 from fedtally.server.store import RunFolder
@@ -110,8 +111,8 @@ def _later_rounds(coordinator: Coordinator, report: Report) -> None:
     )
     settlement = folder.settlement()
     folder.publish(report.model_copy(update={"training": training}), settlement)
-    if settlement and settlement.cost and settlement.plan != recipe.groups:
-        log.warning("The cost was settled for other groups than those that trained. Settle again.")
+    if settlement and settlement.is_stale_under(recipe.groups):
+        log.warning("%s Settle again.", STALE)
     _deliver(coordinator.federation, teams, state)
 
 

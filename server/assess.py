@@ -46,7 +46,7 @@ def assess(evidence: Evidence, appraisal: Appraisal, files: dict[str, str]) -> m
         validation_labelled=minutes.labelled,
         labels_checked=can_check_labels(evidence),
         members=tuple(sorted(members, key=lambda member: member.name)),
-        groups=grouping.groups(),
+        groups=grouping.groups,
         formation=grouping.formation(),
         scoring=model.Scoring(
             utility=str(settings.valuation.for_method(settings.valuation.method).utility),
@@ -74,7 +74,7 @@ def _scored(
 ) -> Iterator[model.Member]:
     minutes, names, valuation = evidence.minutes, evidence.prototypes.names, appraisal.valuation
     alone, intervals = appraisal.scores(np.eye(len(names), dtype=bool)), appraisal.intervals()
-    group_of = {name: group.label for group in grouping.groups() for name in group.members}
+    group_of = {name: group.label for group in grouping.groups for name in group.members}
     prospects = grouping.prospects()
     for row, review in enumerate(reviews):
         name = names[row]

@@ -14,7 +14,7 @@ from jinja2 import UndefinedError
 from fedtally.common.errors import InputError
 from fedtally.common.files import hash_of_file
 from fedtally.common.receipts import hash_of_arrays
-from fedtally.common.rules import changes_between
+from fedtally.common.rules import as_used, changes_between
 from fedtally.server.appraisal import Appraisal
 from fedtally.server.assess import assess
 from fedtally.server.checksums import CHECKSUMS, read_checksums
@@ -171,7 +171,7 @@ def _plan(folder: RunFolder, report: Report) -> Iterator[str]:
     if sorted(manifest.members) != [member.name for member in report.members]:
         yield "run.json: its members are not the evidence's."
     if training := report.training:
-        declared = report.rules | {change.key: change.used for change in training.changes}
+        declared = report.rules | as_used(training.changes)
         for key in ("groups", "selection", "start", "weights"):
             if getattr(training, key) != declared[f"training.{key}"]:
                 yield f"report.json: training.{key} departs from the rules without saying so."

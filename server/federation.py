@@ -35,6 +35,7 @@ from fedtally.common.requests import (
     RollCall,
     Train,
 )
+from fedtally.common.rules import as_used
 from fedtally.server.grid import StreamingGrid
 from fedtally.server.roster import Failure, Roster
 
@@ -79,6 +80,12 @@ class Federation:
         self._rules, self._classes = self._settings.federation, len(self._settings.data.classes)
         self.roster = Roster(job.members, self._rules.quorum)
         self.timeout = job.turns * self._rules.deadline + self._rules.grace
+        self._terms: dict[str, int | float | str] = {
+            "protocol": PROTOCOL_VERSION,
+            "study": job.study.digest,
+            "changes": json.dumps(as_used(job.study.changes)),
+            "deadline": self._rules.deadline,
+        }
         self._simulated: dict[str, int] = {}
         self._sent: list[_Sent] = []
 
@@ -190,14 +197,7 @@ class Federation:
 
     def _message(self, node: int, request: Request, arrays: ArrayRecord) -> Message:
         content = pack(request, arrays)
-        content[TERMS] = ConfigRecord(
-            {
-                "protocol": PROTOCOL_VERSION,
-                "study": self._job.study.digest,
-                "changes": json.dumps({c.key: c.used for c in self._job.study.changes}),
-                "deadline": self._rules.deadline,
-            }
-        )
+        content[TERMS] = ConfigRecord({**self._terms})
         return Message(content, node, request.message_type, ttl=self.timeout)
 
     def _call_the_roll(self) -> None:

@@ -1,6 +1,7 @@
 """Who should train with whom, and what each member gets and pays there, as the report has it."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Grouping:
         )
         self._groups = self._best_model_first(self._partition.groups)
 
+    @cached_property
     def groups(self) -> tuple[model.Group, ...]:
         return tuple(
             model.Group(

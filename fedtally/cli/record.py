@@ -88,6 +88,7 @@ def verify(
 
 def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
     from fedtally.server.audit import audit
+    from fedtally.server.report.settlement import STALE
     from fedtally.server.report.usage import Usage
     from fedtally.server.store import RunFolder
 
@@ -105,9 +106,8 @@ def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
         show(f"Changed rule:  {change}")
     for change in report.training.changes if report.training else ():
         show(f"Changed later: {change}")
-    if settlement and settlement.cost and settlement.plan != report.plan:
-        stale = "The cost was settled for other groups than those that trained. Settle again."
-        show(stale, stderr, "yellow")
+    if settlement and settlement.is_stale_under(report.plan):
+        show(f"{STALE} Settle again.", stderr, "yellow")
     if study:
         from fedtally.common.study import Study
         from fedtally.server.replay import replay
@@ -158,7 +158,7 @@ def _show_settlement(report: "Report", settled: "Settlement") -> None:
     if not report.ranked[0].share:
         doubts.append("Nobody has a share, so the pool is divided evenly.")
     for kind in ("duplicate", "inconsistent"):
-        if names := [m.name for m in report.ranked if any(f.kind == kind for f in m.findings)]:
+        if names := report.found_with(kind):
             doubts.append(f"Before you pay {listing(names)}, read the finding '{kind}'.")
     for doubt in doubts:
         show(doubt, stderr, "yellow")

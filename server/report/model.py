@@ -237,3 +237,7 @@ class Report(Part):
     @property
     def unscored(self) -> list[Member]:
         return [member for member in self.members if member.status != "scored"]
+
+    def found_with(self, kind: str) -> list[str]:
+        """The names of those with such a finding."""
+        return [m.name for m in self.ranked if any(f.kind == kind for f in m.findings)]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 from pydantic import Field, PlainSerializer
 
@@ -12,6 +12,8 @@ from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_AMOUNT
 from fedtally.common.settings import Plan, SettlementSettings
 from fedtally.server.report.model import Part, Report
+
+STALE: Final = "The cost was settled for other groups than those that trained."
 
 # Decimal's own text has an exponent at seven decimals or more.
 Money = Annotated[Decimal, PlainSerializer("{:f}".format, str, "json")]
@@ -38,6 +40,9 @@ class Settlement(Part):
     @property
     def by_shares(self) -> Decimal:
         return self.pool - sum(account.fee for account in self.accounts)
+
+    def is_stale_under(self, plan: Plan) -> bool:
+        return bool(self.cost) and self.plan != plan
 
     def of(self, name: str) -> Account:
         return next(account for account in self.accounts if account.name == name)

@@ -5,7 +5,7 @@ from typing import Final
 
 from fedtally.server.report.caveats import warnings
 from fedtally.server.report.model import Member, Report
-from fedtally.server.report.settlement import Settlement
+from fedtally.server.report.settlement import STALE, Settlement
 from fedtally.server.report.verdict import Answer, answered
 from fedtally.server.report.wording import (
     counted,
@@ -92,8 +92,8 @@ def _money(member: Member, report: Report, settlement: Settlement | None) -> Ite
         part = f"{account.cost_part:.4%}"
         rule = rules.cost_rule.replace("shapley", "Shapley")
         yield f"You bear {part} of a cost of {whole_cost}, by the {rule} rule."
-    if settlement.cost and settlement.plan != report.plan:
-        yield "The cost was settled for other groups than those that trained."
+    if settlement.is_stale_under(report.plan):
+        yield STALE
     elif settlement.cost and settlement.plan != report.settings.training.groups:
         yield f"By a change after the report, the cost is borne by {payers(settlement.plan)}."
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from fedtally.common.errors import RunError
 from fedtally.common.receipts import Receipt, Sent
 from fedtally.common.requests import Embed, Hello, Train
+from fedtally.common.rules import as_used
 from fedtally.server.report.model import Member, Report
 
 _IN_A_STATEMENT = re.compile(r'<p [^>]*data-usage="([^"]*)"')
@@ -31,7 +32,7 @@ class Usage(BaseModel, frozen=True):
                 kind=kind,
                 sha256=sha256,
                 study_hash=report.study_hash,
-                changes={change.key: change.used for change in report.changes},
+                changes=as_used(report.changes),
                 request=requests[kind].model_dump(),
             )
             for kind, sha256 in (member.sent or {}).items()

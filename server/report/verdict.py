@@ -71,7 +71,7 @@ def _leaders(report: Report) -> Iterator[str]:
 def _doubts(report: Report) -> Iterator[str]:
     members = report.ranked
     for kind, sentence in _FAULTS.items():
-        if names := [m.name for m in members if any(f.kind == kind for f in m.findings)]:
+        if names := report.found_with(kind):
             yield sentence.format(listing(names))
     if unexplained := [m.name for m in members if (m.value or 0) < 0 and not m.findings]:
         yield (
