@@ -3,20 +3,19 @@
 import json
 import logging
 from collections.abc import Callable
-from pathlib import Path
 from typing import cast
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
-from safetensors.numpy import save
 
 from fedtally.client.deadline import DeadlinePassed, deadline
 from fedtally.client.site import Site
 from fedtally.common.arrays import Arrays
 from fedtally.common.errors import InputError
 from fedtally.common.files import write_atomically
-from fedtally.common.job import JOB_KEY, Job
+from fedtally.common.job import Job
+from fedtally.common.model_file import model_file
 from fedtally.common.names import file_stems
 from fedtally.common.protocol import TERMS, arrays_of, body_of, pack, to_record
 from fedtally.common.receipts import RECEIPT_FILE, Kind, Sent, hash_of_arrays, note_sent
@@ -27,13 +26,27 @@ log = logging.getLogger(__name__)
 
 
 def client_app(site_of: Callable[[Context], Site]) -> ClientApp:
-    app = ClientApp()
+    add_handlers(app := ClientApp(), lambda _, context: site_of(context), train_by_the_recipe)
+    return app
 
+
+def train_by_the_recipe(site: Site, message: Message, _context: Context) -> Arrays:
+    from fedtally.client import participant
+
+    return participant.train(site, arrays_of(message.content), body_of(message.content, Train))
+
+
+def add_handlers(
+    app: ClientApp,
+    site_of: Callable[[Message, Context], Site],
+    trained: Callable[[Site, Message, Context], Arrays],
+) -> None:
     def guard(message: Message, context: Context, handle: ClientAppCallable) -> Message:
         """Refuse another study, and keep errors' text, with its paths and data, at the site."""
-        site, terms = site_of(context), message.content.config_records[TERMS]
+        terms = message.content.config_records[TERMS]
         if terms["protocol"] != PROTOCOL_VERSION:
             return refusal(message, Fault.OTHER_PROTOCOL)
+        site = site_of(message, context)
         if not terms["study"] == site.study.digest == site.pinned:
             log.warning("%s refuses a study other than the one that it agreed to.", site.name)
             return refusal(message, Fault.OTHER_STUDY)
@@ -46,13 +59,13 @@ def client_app(site_of: Callable[[Context], Site]) -> ClientApp:
             fault = Fault.BAD_DATA if isinstance(error, InputError) else Fault.RAISED
             return refusal(message, fault, type(error).__name__)
 
-    @app.query("name")
+    @app.query("fedtally_name")
     def roll_call(message: Message, context: Context) -> Message:
-        return Message(pack(Name(name=site_of(context).name)), reply_to=message)
+        return Message(pack(Name(name=site_of(message, context).name)), reply_to=message)
 
-    @app.query("hello", mods=[guard])
+    @app.query("fedtally_hello", mods=[guard])
     def hello(message: Message, context: Context) -> Message:
-        site = site_of(context)
+        site = site_of(message, context)
         if changes := changed_rules(message):
             log.info("This run changes the study's rules: %s", json.dumps(changes))
         with deadline(time_allowed(message)):
@@ -60,36 +73,32 @@ def client_app(site_of: Callable[[Context], Site]) -> ClientApp:
         keep_receipt(site, message, Hello(), "counts", counts)
         return Message(pack(arrays=to_record(counts)), reply_to=message)
 
-    @app.train(mods=[guard])
+    @app.train("fedtally", mods=[guard])
     def train(message: Message, context: Context) -> Message:
-        from fedtally.client import participant
-
-        recipe = body_of(message.content, Train)
+        site, recipe = site_of(message, context), body_of(message.content, Train)
         with deadline(time_allowed(message)):
-            weights = participant.train(site_of(context), arrays_of(message.content), recipe)
+            weights = trained(site, message, context)
         if recipe.round == 0:
-            keep_receipt(site_of(context), message, recipe, "teacher", weights)
+            keep_receipt(site, message, recipe, "teacher", weights)
         return Message(pack(arrays=to_record(weights)), reply_to=message)
 
-    @app.evaluate(mods=[guard])
+    @app.evaluate("fedtally", mods=[guard])
     def embed(message: Message, context: Context) -> Message:
         from fedtally.client import participant
 
-        request = body_of(message.content, Embed)
+        site, request = site_of(message, context), body_of(message.content, Embed)
         with deadline(time_allowed(message)):
-            prototypes = participant.embed(site_of(context), arrays_of(message.content), request)
+            prototypes = participant.embed(site, arrays_of(message.content), request)
         if request.round == 0:
-            keep_receipt(site_of(context), message, request, "prototypes", prototypes)
+            keep_receipt(site, message, request, "prototypes", prototypes)
         return Message(pack(arrays=to_record(prototypes)), reply_to=message)
 
-    @app.query("model", mods=[guard])
+    @app.query("fedtally_model", mods=[guard])
     def keep_model(message: Message, context: Context) -> Message:
-        if records := site_of(context).records:
-            model = save(arrays_of(message.content), {"format": "pt"})
-            write_atomically(records / "model.safetensors", model)
+        if (site := site_of(message, context)).records:
+            model = model_file(arrays_of(message.content), site.study.settings)
+            write_atomically(site.records / "model.safetensors", model)
         return Message(pack(arrays=to_record({})), reply_to=message)
-
-    return app
 
 
 def keep_receipt(
@@ -119,12 +128,11 @@ def time_allowed(message: Message) -> float:
     return cast(float, message.content.config_records[TERMS]["deadline"])
 
 
-def simulated_site(context: Context) -> Site:
-    job = Job.read(Path(str(context.run_config[JOB_KEY])))
+def simulated_site(job: Job, context: Context) -> Site:
     name = job.members[int(context.node_config["partition-id"])]
     study, records = job.study, job.out / "members" / file_stems(job.members)[name]
     threads = study.settings.simulation.threads
     return Site(name, study, study.digest, job.sites[name], threads, records=records)
 
 
-app = client_app(simulated_site)
+app = client_app(lambda context: simulated_site(Job.of(context.run_config), context))

@@ -16,8 +16,9 @@ def train(site: Site, weights: Arrays, recipe: Train) -> Arrays:
     # A teacher doesn't depend on its member's name, so equal data earns equal shares.
     seed = derive_seed(recipe.seed, "train", recipe.round, site.name if recipe.round else "")
     with cpu_threads(site.threads):
-        model = load_task(site.study).model(weights)
-        fit(model, site.examples, recipe, seed)
+        task = load_task(site.study)
+        model = task.model(weights)
+        fit(model, task.layers, site.examples, recipe, seed)
         return weights_of(model)
 
 

@@ -7,13 +7,14 @@ from torch.nn import functional
 
 from fedtally.common.compute import enter_training, seeded, shuffled_batches, to_device
 from fedtally.common.datasets.examples import Examples
+from fedtally.common.layers import Layers
 from fedtally.common.requests import Train
 
 # The first optimiser imports much of torch, which shouldn't count against a member's deadline.
 torch.optim.SGD([torch.zeros(1)])
 
 
-def fit(model: nn.Module, examples: Examples, recipe: Train, seed: int) -> None:
+def fit(model: nn.Module, layers: Layers, examples: Examples, recipe: Train, seed: int) -> None:
     trainable = [weight for weight in model.parameters() if weight.requires_grad]
     device = trainable[0].device
     optimiser = torch.optim.SGD(trainable, lr=recipe.learning_rate, momentum=recipe.momentum)
@@ -24,7 +25,7 @@ def fit(model: nn.Module, examples: Examples, recipe: Train, seed: int) -> None:
             if epoch % recipe.restart_every == 0:
                 optimiser.state.clear()
             for rows in shuffled_batches(len(examples), recipe.batch_size, rng):
-                logits = model(to_device(examples.inputs(rows), device))
+                logits = layers.logits(model, to_device(examples.inputs(rows), device))
                 loss = functional.cross_entropy(logits, to_device(examples.labels[rows], device))
                 optimiser.zero_grad()
                 loss.backward()

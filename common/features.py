@@ -11,6 +11,8 @@ from fedtally.common.arrays import Arrays, Floats, Integers
 from fedtally.common.compute import seeded, to_device
 from fedtally.common.datasets.examples import Examples
 from fedtally.common.layers import Outputs
+from fedtally.common.metric import score_of
+from fedtally.common.settings import Metric
 from fedtally.common.task import Task
 
 
@@ -51,16 +53,18 @@ def class_means(task: Task, weights: Arrays, examples: Examples) -> Floats:
     return (sums / np.maximum(counts, 1)[:, None]).astype(np.float32)
 
 
-def evaluate(task: Task, weights: Arrays, examples: Examples) -> tuple[float, float]:
-    """Accuracy and mean cross-entropy. The second is NaN if the model's outputs overflow."""
-    correct, loss = 0, 0.0
+def evaluate(
+    task: Task, weights: Arrays, examples: Examples, metric: Metric = "accuracy"
+) -> tuple[float, float]:
+    """The metric and mean cross-entropy. The second is NaN if the model's outputs overflow."""
+    hits, loss = np.empty(len(examples), bool), 0.0
     for rows, result in outputs(task, weights, examples):
         labels = to_device(examples.labels[rows], task.device)
-        correct += int((result.logits.argmax(1) == labels).sum())
+        hits[rows] = (result.logits.argmax(1) == labels).cpu().numpy()
         loss += float(functional.cross_entropy(result.logits.double(), labels, reduction="sum"))
         if not _is_finite(result):
             loss = float("nan")
-    return correct / len(examples), loss / len(examples)
+    return score_of(hits, examples.labels, metric), loss / len(examples)
 
 
 def _is_finite(result: Outputs) -> bool:

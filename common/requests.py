@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 from fedtally.common.arrays import Arrays
+from fedtally.common.datasets.examples import Oddity
 from fedtally.common.limits import MAX_MEMBER_EXAMPLES
 from fedtally.common.settings import Settings
 
@@ -24,12 +25,13 @@ class Payload(BaseModel):
 
 class Request(Payload):
     message_type: ClassVar[str]
+    """None is Flower's default, so that the handlers can join those of an existing app."""
 
 
 class RollCall(Request):
     """Answered with a `Name`. Only simulated nodes are asked: they have no registered name."""
 
-    message_type = "query.name"
+    message_type = "query.fedtally_name"
 
 
 class Name(Payload):
@@ -39,13 +41,13 @@ class Name(Payload):
 class Hello(Request):
     """Answered with the arrays of a `Profile`."""
 
-    message_type = "query.hello"
+    message_type = "query.fedtally_hello"
 
 
 class Train(Request):
     """Comes with a model's weights, and is answered with those weights after training."""
 
-    message_type = "train"
+    message_type = "train.fedtally"
 
     seed: int
     round: int
@@ -82,7 +84,7 @@ class Train(Request):
 class Embed(Request):
     """Comes with feature extractors' weights, and is answered with `means` and `counts`."""
 
-    message_type = "evaluate"
+    message_type = "evaluate.fedtally"
 
     extractors: int
     """The weights and the means are stacked along a first axis of this length."""
@@ -93,13 +95,15 @@ class Embed(Request):
 class Deliver(Request):
     """Comes with the finished model of the member's own group, for it to keep."""
 
-    message_type = "query.model"
+    message_type = "query.fedtally_model"
 
 
 class Profile(Payload):
     examples: int = Field(gt=0, le=MAX_MEMBER_EXAMPLES)
     counts: tuple[NonNegativeInt, ...]
     """Examples of each class, with 0 for a class that the member withholds."""
+    oddities: tuple[Oddity, ...] = ()
+    """One for each of a table's columns."""
 
     @model_validator(mode="after")
     def _counts_fit(self) -> Self:
@@ -115,7 +119,11 @@ class Profile(Payload):
         return self.examples - sum(self.counts)
 
     def arrays(self) -> Arrays:
-        return {"examples": np.array(self.examples), "counts": np.array(self.counts)}
+        return {
+            "examples": np.array(self.examples),
+            "counts": np.array(self.counts),
+            "oddities": np.array(self.oddities, dtype=np.int64),
+        }
 
 
 class Fault(IntEnum):

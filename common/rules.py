@@ -3,11 +3,11 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from typing import Any, Final
+from typing import Final
 
 from pydantic import BaseModel, JsonValue
 
-from fedtally.common.settings import Settings
+from fedtally.common.settings import Settings, with_dotted_keys
 
 Rules = dict[str, JsonValue]
 """The settings by dotted key, and the hashes of the task and the validation set."""
@@ -38,12 +38,8 @@ def rules_of(settings: Settings, task_digest: str, validation_digest: str) -> Ru
 
 
 def settings_of(rules: Rules) -> Settings:
-    table: dict[str, Any] = {}
-    for key, value in rules.items():
-        if key not in (TASK, VALIDATION):
-            section, _, name = key.rpartition(".")
-            (table.setdefault(section, {}) if section else table)[name] = value
-    return Settings.model_validate(table)
+    by_key = {key: value for key, value in rules.items() if key not in (TASK, VALIDATION)}
+    return Settings.model_validate(with_dotted_keys({}, by_key))
 
 
 def hash_of(rules: Rules) -> str:

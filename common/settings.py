@@ -1,5 +1,7 @@
 """The contents of study.toml. Every default, and the comment that explains it, lives here."""
 
+from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import (
@@ -12,19 +14,25 @@ from pydantic import (
     model_validator,
 )
 
-from fedtally.common.datasets.labels import label_key
-from fedtally.common.limits import MAX_CLASSES
+from fedtally.common.datasets.labels import column_key, label_key
+from fedtally.common.limits import MAX_CATEGORIES, MAX_CLASSES
 
 STUDY_FORMAT: Final = 1
 PRESETS: Final = ("mlp", "cnn", "resnet18")
 
-InputKind = Literal["images", "features"]
+InputKind = Literal["images", "features", "table"]
+Metric = Literal["accuracy", "balanced-accuracy"]
 Method = Literal["forecast", "space", "space-avg"]
 Plan = Literal["one", "each", "best"]
 CostRule = Literal["size", "accuracy", "shapley"]
 ClassName = Annotated[
     str, BeforeValidator(lambda name: str(name) if type(name) is int else name), Field(min_length=1)
 ]
+
+
+def _names_a_function(name: str) -> bool:
+    module, _, function = name.partition(":")
+    return module == "task" and function.isidentifier()
 
 
 class Section(BaseModel):
@@ -39,13 +47,40 @@ class Section(BaseModel):
     )
 
 
+class Column(Section):
+    """A column that the model learns from. It holds numbers, unless it has categories."""
+
+    name: str = Field(min_length=1)
+    categories: tuple[ClassName, ...] = Field(default=(), max_length=MAX_CATEGORIES)
+    """Each becomes an input of 0 or 1. They are all 0 for a missing or unknown value."""
+    mean: float = 0.0
+    deviation: float = Field(default=1.0, gt=0)
+    fill: float = 0.0
+    """Stands in for a missing number."""
+    commonest: float = Field(default=1.0, ge=0, le=1)
+    """The part of the validation set's values that are its most frequent one."""
+    missing: float = Field(default=1.0, ge=0, le=1)
+    """The part of the validation set's rows that have no value."""
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) or 1
+
+    @field_validator("categories")
+    @classmethod
+    def _distinct(cls, categories: tuple[str, ...]) -> tuple[str, ...]:
+        if len(set(map(label_key, categories))) < len(categories):
+            raise ValueError("two names mean the same category")
+        return categories
+
+
 class DataSettings(Section):
     """What every member's data must look like, and where the coordinator's own data is."""
 
     classes: tuple[ClassName, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     """The class names, in the order of the model's outputs."""
     input: InputKind
-    """Images reach the model as floats in [0, 1], features as they are."""
+    """Images reach the model as floats in [0, 1], features as they are, a table by its columns."""
     shape: tuple[PositiveInt, ...] = Field(min_length=1)
     """One example's shape: for images, channels, height and width. Files are resized to it."""
     validation: str = ""
@@ -54,6 +89,21 @@ class DataSettings(Section):
     """False: the validation set has no labels, and guesses from the members' models stand in."""
     test: str = ""
     """A test set for the training curve. Without one, the curve uses the validation set."""
+    loader: str = ""
+    """task:FUNCTION, for a function in task.py from a path to a torch Dataset. Empty: none."""
+    label_column: str = ""
+    """The column with the labels, in a table or in the label table beside images."""
+    header: tuple[str, ...] = ()
+    """The names of all columns in order, for tables with no header row. Empty: they need one."""
+    columns: tuple[Column, ...] = ()
+    """A table's inputs. A missing number becomes fill, and then (number - mean) / deviation."""
+
+    @field_validator("loader")
+    @classmethod
+    def _function(cls, loader: str) -> str:
+        if loader and not _names_a_function(loader):
+            raise ValueError("use task:FUNCTION")
+        return loader
 
     @field_validator("classes")
     @classmethod
@@ -68,6 +118,17 @@ class DataSettings(Section):
             raise ValueError("the shape of images is [channels, height, width]")
         return self
 
+    @model_validator(mode="after")
+    def _columns_make_the_input(self) -> Self:
+        if (self.input == "table") != bool(self.columns):
+            raise ValueError("a table, and nothing else, has columns")
+        if self.columns and self.shape != (width := sum(c.width for c in self.columns),):
+            raise ValueError(f"these columns make {width} inputs, so set shape = [{width}]")
+        names = [self.label_column, *(column.name for column in self.columns)]
+        if len(set(map(column_key, names))) < len(names):
+            raise ValueError("a column is listed twice, or is the label-column as well")
+        return self
+
 
 class ModelSettings(Section):
     """The model that everyone trains."""
@@ -76,12 +137,20 @@ class ModelSettings(Section):
     """mlp, cnn, resnet18, or task:FUNCTION for a function in task.py that returns an nn.Module."""
     taps: tuple[str, ...] = ()
     """Layers whose outputs the student learns. Empty: the last with weights before the head."""
+    files: tuple[str, ...] = ()
+    """Files in this folder that task.py reads, such as pretrained weights. Kits get a copy."""
+
+    @field_validator("files")
+    @classmethod
+    def _inside_the_study(cls, files: tuple[str, ...]) -> tuple[str, ...]:
+        if any(p.is_absolute() or ".." in p.parts for p in map(PurePosixPath, files)):
+            raise ValueError("give paths inside the study's folder")
+        return files
 
     @field_validator("name")
     @classmethod
     def _preset_or_function(cls, name: str) -> str:
-        module, _, function = name.partition(":")
-        if name not in PRESETS and not (module == "task" and function.isidentifier()):
+        if name not in PRESETS and not _names_a_function(name):
             raise ValueError(f"use {', '.join(PRESETS)} or task:FUNCTION")
         return name
 
@@ -147,6 +216,8 @@ class ValuationSettings(Section):
 
     method: Method = "forecast"
     """Score by forecast accuracy, or by SPACE's prototypes after one round or a whole training."""
+    metric: Metric = "accuracy"
+    """The part of examples that are right, or its mean over classes, for when those are uneven."""
     utility: Literal["logistic", "linear"] | None = None
     """A logistic of the score, or the score. Unset: logistic for SPACE, linear for forecast."""
     steepness: float = Field(default=100.0, gt=0, le=400)
@@ -295,3 +366,15 @@ class Settings(Section):
             for key, value in self.by_key().items()
             if local.isdisjoint((key, key.partition(".")[0]))
         }
+
+
+def with_dotted_keys(table: Mapping[str, Any], by_key: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of a table of settings, with these set in it."""
+    merged = dict(table)
+    for key, value in by_key.items():
+        section, _, name = key.rpartition(".")
+        if not section:
+            merged[name] = value
+        elif isinstance(inner := merged.get(section, {}), dict):  # anything else fails validation
+            merged[section] = inner | {name: value}
+    return merged

@@ -1,22 +1,33 @@
 """A study: what the consortium agreed, as a folder with study.toml and task.py."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, InstanceOf
 
-from fedtally.common.datasets.examples import Examples
+from fedtally.common.datasets.examples import Data, Examples, Split
 from fedtally.common.datasets.listing import hash_of_files
-from fedtally.common.datasets.reader import read_examples
+from fedtally.common.datasets.reader import Checkup, check_examples, read_examples
 from fedtally.common.errors import InputError
+from fedtally.common.files import hash_of_file
 from fedtally.common.rules import Change, Rules, changes_between, hash_of, rules_of
 from fedtally.common.settings import Settings
 from fedtally.common.study_file import read_settings
+from fedtally.common.task_file import TASK_FILE, TaskFile
 
 SETTINGS_FILE: Final = "study.toml"
-TASK_FILE: Final = "task.py"
+
+
+@dataclass(frozen=True, eq=False)
+class Holdings:
+    """What a study that was made in Python holds in memory, in place of a folder's files."""
+
+    factory: Callable[[], Any] | None
+    validation: Data | None = None
+    test: Data | None = None
 
 
 class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="base64"):
@@ -25,12 +36,15 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
     folder: Path
     settings: Settings
     task_source: bytes
+    task_digest: str
+    """Of task.py and the files that it reads."""
     validation_digest: str
     agreed: Rules
     """As the files have them, whatever `--set` has done to the settings."""
+    held: InstanceOf[Holdings] | None = Field(default=None, exclude=True)
 
     def __hash__(self) -> int:
-        return hash((self.folder, self.settings, self.task_source))
+        return hash((self.folder, self.settings, self.task_digest))
 
     @classmethod
     def load(
@@ -51,21 +65,36 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
     def with_settings(
         cls, folder: Path, settings: Settings, validation_digest: str | None = None
     ) -> "Study":
-        task = folder / TASK_FILE
-        source = task.read_bytes() if task.is_file() else b""
+        task = TaskFile.read(folder)
+        task_digest = _hash_of_task(task, settings)
         if validation_digest is None:
             validation_digest = _hash_of_validation(folder, settings)
         return cls(
             folder=folder.resolve(),
             settings=settings,
-            task_source=source,
+            task_source=task.source,
+            task_digest=task_digest,
             validation_digest=validation_digest,
-            agreed=rules_of(settings, hashlib.sha256(source).hexdigest(), validation_digest),
+            agreed=rules_of(settings, task_digest, validation_digest),
+        )
+
+    @classmethod
+    def holding(
+        cls, held: Holdings, settings: Settings, task_digest: str = "", validation_digest: str = ""
+    ) -> "Study":
+        return cls(
+            folder=Path(),
+            settings=settings,
+            task_source=b"",
+            task_digest=task_digest,
+            validation_digest=validation_digest,
+            agreed=rules_of(settings, task_digest, validation_digest),
+            held=held,
         )
 
     @property
-    def task_digest(self) -> str:
-        return hashlib.sha256(self.task_source).hexdigest()
+    def task_file(self) -> TaskFile:
+        return TaskFile(self.folder / TASK_FILE, self.task_source)
 
     @property
     def digest(self) -> str:
@@ -80,26 +109,49 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
     def changes(self) -> tuple[Change, ...]:
         return changes_between(self.agreed, self.rules)
 
+    def read(self, data: Data, split: Split = "train") -> Examples:
+        spec = self.settings.data
+        labelled = split != "val" or spec.validation_labels
+        return read_examples(self.task_file.loaded(spec.loader, data), spec, split, labelled)
+
+    def check(self, data: Data) -> Checkup:
+        """Go through all of a site's data."""
+        try:
+            loaded = self.task_file.loaded(self.settings.data.loader, data)
+        except InputError as error:
+            return Checkup(error.faults, [])
+        return check_examples(loaded, self.settings.data, "train")
+
     def validation_set(self) -> Examples:
-        data = self.settings.data
-        if not data.validation:
+        spec = self.settings.data
+        if (data := self.held.validation if self.held else self._at(spec.validation)) is None:
             raise InputError(f"{self.folder / SETTINGS_FILE}: set data.validation to a path.")
-        examples = read_examples((self.folder / data.validation).resolve(), data, "val")
+        examples = self.read(data, "val")
         if not examples.labelled:
             return examples
         counts = examples.class_counts()
-        if lacking := [name for name, count in zip(data.classes, counts, strict=True) if not count]:
+        if lacking := [name for name, count in zip(spec.classes, counts, strict=True) if not count]:
             raise InputError(
-                f"{examples.path}: the validation set has no example of "
+                f"{examples.source}: the validation set has no example of "
                 f"{', '.join(map(repr, lacking))}. Add some, or take the class out of the study."
             )
         return examples
 
     def test_set(self) -> Examples | None:
-        data = self.settings.data
-        return (
-            read_examples((self.folder / data.test).resolve(), data, "test") if data.test else None
-        )
+        data = self.held.test if self.held else self._at(self.settings.data.test)
+        return None if data is None else self.read(data, "test")
+
+    def _at(self, path: str) -> Path | None:
+        return (self.folder / path).resolve() if path else None
+
+
+def _hash_of_task(task: TaskFile, settings: Settings) -> str:
+    content = hashlib.sha256(task.source)
+    for name in settings.model.files:
+        if not (path := task.path.parent / name).is_file():
+            raise InputError(f"{path}: model.files lists this file, and it is not there.")
+        content.update(hash_of_file(path).encode())
+    return content.hexdigest()
 
 
 def _hash_of_validation(folder: Path, settings: Settings) -> str:

@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import Table
+from tomlkit.items import Array, Table
 
 from fedtally.common.errors import InputError, suggest
-from fedtally.common.settings import STUDY_FORMAT, Section, Settings
+from fedtally.common.settings import STUDY_FORMAT, Section, Settings, with_dotted_keys
 
 Overrides = dict[str, Any]
 
@@ -58,11 +58,7 @@ def read_settings(path: Path, overrides: Mapping[str, Any]) -> Settings:
     if isinstance(table.get("format"), int) and table["format"] > STUDY_FORMAT:
         raise InputError(f"{path}: a newer fedtally wrote this study. Upgrade fedtally.")
 
-    for key, value in overrides.items():
-        section, _, name = key.rpartition(".")
-        target = table.setdefault(section, {}) if section else table
-        if isinstance(target, dict):  # anything else fails validation below
-            target[name] = value
+    table = with_dotted_keys(table, overrides)
     return validate_settings(table, str(path), dict.fromkeys(overrides, "--set"))
 
 
@@ -91,6 +87,8 @@ def _explain(key: str, fault: ErrorDetails) -> str:
     reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if not key:  # several settings disagree
         return f"{reason}."
+    if fault["type"] == "value_error" and isinstance(fault["input"], dict):
+        return f"{key}: {reason}."
     value = textwrap.shorten(json.dumps(fault["input"], ensure_ascii=False), 60, placeholder="...")
     return f"{key} can't be {value}: {reason}."
 
@@ -118,5 +116,15 @@ def _add_section(table: tomlkit.TOMLDocument | Table, section: Section) -> None:
                 table.add(tomlkit.comment(f"One of: {', '.join(get_args(kind))}."))
         if value is None:
             table.add(tomlkit.comment(f"{key} ="))
+        elif isinstance(value, tuple) and value and isinstance(value[0], Section):
+            table.add(key, _a_line_each(value))
         else:
             table.add(key, list(value) if isinstance(value, tuple) else value)
+
+
+def _a_line_each(sections: Iterable[Section]) -> Array:
+    lines = tomlkit.array().multiline(True)
+    for section in sections:
+        lines.append(line := tomlkit.inline_table())
+        line.update(section.model_dump(mode="json", exclude_defaults=True))
+    return lines

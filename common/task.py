@@ -1,26 +1,27 @@
 """The study's model: how to build it, and how to move its weights in and out."""
 
-import sys
-import traceback
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.nn.parameter import is_lazy
 
-from fedtally.common.arrays import Arrays
-from fedtally.common.compute import best_device, seeded
+from fedtally.common.arrays import Arrays, Layout, layout_of
+from fedtally.common.compute import best_device, seeded, to_device
 from fedtally.common.datasets.examples import Examples
-from fedtally.common.errors import InputError, suggest
+from fedtally.common.errors import InputError
 from fedtally.common.layers import Layers, UnusableModelError, find_layers
+from fedtally.common.limits import MAX_MODEL_BYTES
 from fedtally.common.presets import Standardise, build_preset
 from fedtally.common.seeds import derive_seed
 from fedtally.common.settings import PRESETS
-from fedtally.common.study import SETTINGS_FILE, TASK_FILE, Study
+from fedtally.common.study import SETTINGS_FILE, Study
+from fedtally.common.wording import listing
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,15 @@ class Task:
     shape: tuple[int, ...]
     layers: Layers
     trainable: tuple[str, ...]
+    layout: Layout
     device: torch.device
 
+    @property
+    def weight_count(self) -> int:
+        return sum(math.prod(shape) for shape, _ in self.layout.values())
+
     def initial_weights(self, seed: int, validation: Examples) -> Arrays:
-        with seeded(derive_seed(seed, "initial model")), torch.no_grad():
-            model = self.factory().eval()
-            model(torch.zeros(2, *self.shape))  # gives lazy layers their weights
+        model = self._build(derive_seed(seed, "initial model"))
         for module in model.modules():
             if isinstance(module, Standardise):
                 module.fit(validation)
@@ -42,9 +46,7 @@ class Task:
 
     def model(self, weights: Arrays) -> nn.Module:
         """A model on the device, in evaluation mode. `weights` may lack the head."""
-        with seeded(0), torch.no_grad():
-            model = self.factory().eval()
-            model(torch.zeros(2, *self.shape))
+        model = self._build(0)
         state = {name: torch.tensor(array) for name, array in weights.items()}
         model.load_state_dict(model.state_dict() | state)
         return model.to(self.device)
@@ -52,6 +54,12 @@ class Task:
     def without_head(self, weights: Arrays) -> Arrays:
         prefixes = tuple(f"{name}." if name else "" for name in self.layers.head_names)
         return {name: array for name, array in weights.items() if not name.startswith(prefixes)}
+
+    def _build(self, seed: int) -> nn.Module:
+        with seeded(seed), torch.no_grad():
+            (model := self.factory().cpu()).eval()
+            self.layers.logits(model, torch.ones(2, *self.shape))  # gives lazy layers their weights
+        return model
 
 
 def weights_of(model: nn.Module) -> Arrays:
@@ -61,59 +69,91 @@ def weights_of(model: nn.Module) -> Arrays:
 @lru_cache(maxsize=1)
 def load_task(study: Study) -> Task:
     """Run the study's task.py if it has the model, and prove that the model can be used."""
-    data, name = study.settings.data, study.settings.model.name
-    path = study.folder / (SETTINGS_FILE if name in PRESETS else TASK_FILE)
-    try:
-        with seeded(0):
-            factory = _factory(study, path)
-            model = factory()
-            if not isinstance(model, nn.Module):
-                raise UnusableModelError(f"it is a {type(model).__name__}, not a torch nn.Module")
-            sample = torch.zeros(2, *data.shape)
-            layers = find_layers(model, sample, len(data.classes), study.settings.model.taps)
-            _check_training(model, sample)
-    except InputError:
-        raise
-    except UnusableModelError as error:
-        raise InputError(f"{path}: can't use the model {name}: {error}.") from error
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        raise InputError(
-            f"{path}{''.join(lines[-1:])}: the model {name} can't be built and run on float32 "
-            f"inputs of shape {[2, *data.shape]}: {type(error).__name__}: {error}"
-        ) from error
+    data, name, task_file = study.settings.data, study.settings.model.name, study.task_file
+    factory: Callable[[], nn.Module]
+    source: object
+    if name in PRESETS:
+        factory = partial(build_preset, name, data.shape, len(data.classes))
+        source, called = study.folder / SETTINGS_FILE, f"the model {name}"
+    elif study.held and study.held.factory:
+        factory, source, called = study.held.factory, "model", "it"
+    else:
+        factory, source, called = partial(task_file.call, name), task_file.path, f"the model {name}"
+
+    failure = f"{called} can't be built and run on float32 inputs of shape {[2, *data.shape]}"
+    with task_file.blamed(failure, source), seeded(0):
+        try:
+            model = _built_within_the_limit(factory)
+            layers = find_layers(model, data.shape, len(data.classes), study.settings.model.taps)
+            _check_weights(model)
+            _check_training(model, layers, torch.ones(2, *data.shape))
+        except UnusableModelError as error:
+            raise InputError(f"{source}: can't use {called}: {error}.") from error
     trainable = tuple(key for key, weight in model.named_parameters() if weight.requires_grad)
-    return Task(factory, data.shape, layers, trainable, best_device())
+    return Task(factory, data.shape, layers, trainable, layout_of(weights_of(model)), best_device())
 
 
-def _check_training(model: nn.Module, sample: torch.Tensor) -> None:
-    for name, array in weights_of(model).items():
-        if not np.isfinite(array).all():
+def try_on(study: Study, examples: Examples) -> None:
+    """Real data can fail a model that a sample passed, as with a token past its vocabulary."""
+    task = load_task(study)
+    batch = to_device(examples.inputs(next(examples.chunks())), task.device)
+    failure = f"the model fails on the first examples of {examples.source}"
+    with study.task_file.blamed(failure, "model"), torch.no_grad(), seeded(0):
+        task.layers.logits(task.model({}), batch)
+
+
+def require_layout(task: Task, weights: Arrays, source: str) -> None:
+    if odd := sorted({name for name, _ in layout_of(weights).items() ^ task.layout.items()}):
+        raise InputError(
+            f"{source}: these are not the model's state_dict. They differ in name, shape or type "
+            f"at {listing(odd)}."
+        )
+
+
+def _built_within_the_limit(factory: Callable[[], nn.Module]) -> nn.Module:
+    """Layers register their weights before they fill them, so a huge model never takes memory."""
+    sizes: dict[int, int] = {}
+
+    def count(_module: nn.Module, _name: str, weight: Tensor) -> None:
+        sizes[id(weight)] = 0 if is_lazy(weight) else weight.nbytes
+        _require_fit(sum(sizes.values()))
+
+    with register_module_parameter_registration_hook(count):
+        model = factory()
+    if not isinstance(model, nn.Module):
+        raise UnusableModelError(f"it is a {type(model).__name__}, not a torch nn.Module")
+    for name, weight in model.named_parameters():
+        if weight.dtype in (torch.float16, torch.bfloat16, torch.float64):
+            raise UnusableModelError(f"{name!r} is {weight.dtype}. Return model.float()")
+    if isinstance(model, torch.jit.ScriptModule):
+        raise UnusableModelError("TorchScript hides its layers. Return the plain nn.Module")
+    return model.cpu()
+
+
+def _require_fit(size: int) -> None:
+    if size > MAX_MODEL_BYTES:
+        raise UnusableModelError(
+            f"its weights take more than {MAX_MODEL_BYTES // 2**30} GiB. Use a smaller one"
+        )
+
+
+def _check_weights(model: nn.Module) -> None:
+    state = model.state_dict()
+    if others := [name for name, value in state.items() if not isinstance(value, Tensor)]:
+        raise UnusableModelError(f"{others[0]!r} in its state_dict is not a tensor")
+    _require_fit(sum(tensor.nbytes for tensor in state.values()))
+    for name, tensor in state.items():
+        if not np.isfinite(tensor.numpy()).all():
             raise UnusableModelError(
                 f"{name!r} is not finite. If it is a mask, register it with persistent=False"
             )
-    if not isinstance(logits := model.train()(sample), torch.Tensor):
+
+
+def _check_training(model: nn.Module, layers: Layers, sample: Tensor) -> None:
+    model.train()
+    result = model(sample.to(layers.input_type))
+    if not isinstance(logits := getattr(result, "logits", result), Tensor):
         raise UnusableModelError("in training mode too, it must return only the logits")
     if not logits.requires_grad:
         raise UnusableModelError("all its weights are frozen")
     logits.sum().backward()
-
-
-def _factory(study: Study, path: Path) -> Callable[[], nn.Module]:
-    data, name = study.settings.data, study.settings.model.name
-    if name in PRESETS:
-        return partial(build_preset, name, data.shape, len(data.classes))
-    function = name.removeprefix("task:")
-    if not study.task_source:
-        raise InputError(f"{path}: missing or empty. Write {function}() there to return the model.")
-
-    module = ModuleType(f"fedtally_task_{study.task_digest[:16]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # dataclasses look their module up
-    exec(compile(study.task_source, path, "exec"), vars(module))  # the very bytes that were hashed
-    if not callable(factory := getattr(module, function, None)):
-        raise InputError(
-            f"{path}: it has no function {function!r}.{suggest(function, dir(module))}"
-        )
-    return factory  # type: ignore[no-any-return]

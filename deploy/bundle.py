@@ -15,8 +15,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fedtally.common.errors import InputError, suggest
 from fedtally.common.files import unused_path, write_atomically
 from fedtally.common.names import file_stem, member_names
-from fedtally.common.study import SETTINGS_FILE, TASK_FILE, Study
+from fedtally.common.study import SETTINGS_FILE, Study
 from fedtally.common.study_file import render_settings
+from fedtally.common.task_file import TASK_FILE
 from fedtally.deploy import keys
 from fedtally.deploy.records import CONTAINER_USER, Kit, Registry
 from fedtally.deploy.source import copy_source
@@ -76,7 +77,7 @@ class Deployment:
             study_hash=study.digest,
             validation_hash=study.validation_digest,
         ).write(kit)
-        _write_study(study, kit / "study", validation="", test="")
+        write_study(study, kit / "study", validation="", test="")
         shutil.copyfile(self.coordinator / "public/ca.crt", kit / "ca.crt")
         shutil.copytree(self.coordinator / "source", kit / "source")
         project = f"{registry.project}-{kit.name.lower()}-{secrets.token_hex(2)}"
@@ -119,7 +120,7 @@ class Deployment:
         for role, path in (("validation", data.validation), ("test", data.test)):
             if path:
                 copies[role] = _copy_data(study.folder / path, root / "study", role)
-        _write_study(study, root / "study", **copies)
+        write_study(study, root / "study", **copies)
         registry = Registry(
             project=f"fedtally-{secrets.token_hex(3)}",
             host=host,
@@ -182,12 +183,14 @@ def _copy_data(source: Path, folder: Path, role: str) -> str:
     return shutil.copyfile(source, folder / f"{role}{source.suffix}").name
 
 
-def _write_study(study: Study, folder: Path, **paths: str) -> None:
+def write_study(study: Study, folder: Path, **paths: str) -> None:
     settings = study.settings.model_copy(
         update={"data": study.settings.data.model_copy(update=paths)}
     )
     write_atomically(folder / SETTINGS_FILE, render_settings(settings))
     write_atomically(folder / TASK_FILE, study.task_source)
+    for name in settings.model.files:
+        write_atomically(folder / name, (study.folder / name).read_bytes())
 
 
 def _render(role: str, folder: Path, **values: object) -> None:

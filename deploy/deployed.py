@@ -3,16 +3,13 @@
 from pathlib import Path
 from typing import Final
 
-from flwr.app import Context, RecordDict
-from flwr.common.constant import SUPERLINK_NODE_ID
-
 from fedtally.common.errors import InputError
 from fedtally.common.files import locked
 from fedtally.deploy.bundle import deployed_study
 from fedtally.deploy.jobs import RunOptions, opened_job
 from fedtally.deploy.records import Registry
 from fedtally.deploy.superlink import SuperLink
-from fedtally.server.app import app as server_app
+from fedtally.server.app import conduct
 
 # Members read these from their own kits, and requests don't carry them.
 _IN_THE_KITS: Final = ("data.", "model.", "privacy.")
@@ -25,9 +22,6 @@ def run_deployed(coordinator: Path, options: RunOptions) -> None:
     with (
         locked(study.folder, "This deployment is already running a study. Stop it or wait for it."),
         opened_job(study.folder, members, options) as job,
-        job.run_config() as run_config,
         SuperLink(coordinator).grid("fedtally-study") as grid,
     ):
-        server_app(
-            grid, Context(grid.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), {**run_config})
-        )
+        conduct(grid, job)

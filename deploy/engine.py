@@ -22,7 +22,7 @@ from fedtally.deploy.flower_app import app_project
 from fedtally.deploy.processes import LOOPBACK, ProcessGroup, free_port, process_group
 from fedtally.server.store import RunFolder
 
-_CONNECTION: Final = "fedtally"
+CONNECTION: Final = "fedtally"
 _START_SECONDS: Final = 120
 
 
@@ -37,12 +37,12 @@ def run_on_engine(job: Job) -> None:
     home = Path(tempfile.mkdtemp(prefix="fedtally-", dir="/tmp"))
     log.info("Starting Flower's simulation engine")
     with flower_log.open("ab") as output, process_group(home, output) as processes:
-        servers = _start_superlink(processes, home)
+        servers = start_superlink(processes, home)
         app = home / "app"
         write_atomically(app / "pyproject.toml", app_project("fedtally-study", job.write(home)))
         resources = f"num-supernodes={len(job.sites)} {_resources(workers)}"
         run = processes.start(
-            "flwr", "run", str(app), _CONNECTION, "--stream", "--federation-config", resources
+            "flwr", "run", str(app), CONNECTION, "--stream", "--federation-config", resources
         )
         failures = [e.text for e in _relay(events, [run, *servers]) if e.level == logging.CRITICAL]
         if failures:
@@ -51,11 +51,11 @@ def run_on_engine(job: Job) -> None:
             raise RunError(f"Flower's simulation engine stopped early. See {flower_log}.")
 
 
-def _start_superlink(processes: ProcessGroup, home: Path) -> list[subprocess.Popen[bytes]]:
+def start_superlink(processes: ProcessGroup, home: Path) -> list[subprocess.Popen[bytes]]:
     port = free_port()
     address = f"{LOOPBACK}:{port}"
     (home / "flwr").mkdir()
-    connections = {"default": _CONNECTION, _CONNECTION: {"address": address, "insecure": True}}
+    connections = {"default": CONNECTION, CONNECTION: {"address": address, "insecure": True}}
     (home / "flwr" / "config.toml").write_text(tomlkit.dumps({"superlink": connections}))
 
     # We start the SuperExec: one that the SuperLink starts leaves the process group.
@@ -101,6 +101,6 @@ def _relay(events: EventReader, processes: list[subprocess.Popen[bytes]]) -> lis
 
 
 def _completed(processes: ProcessGroup) -> bool:
-    listing = processes.start("flwr", "list", _CONNECTION, "--format", "json", capture=True)
+    listing = processes.start("flwr", "list", CONNECTION, "--format", "json", capture=True)
     runs = json.loads(listing.communicate()[0] or "{}").get("runs", [])
     return [run["status"] for run in runs] == ["finished:completed"]

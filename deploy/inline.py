@@ -10,9 +10,10 @@ from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedtally.client.app import app as client_app
+from fedtally.client.app import client_app, simulated_site
+from fedtally.client.site import Site
 from fedtally.common.job import Job
-from fedtally.server.app import app as server_app
+from fedtally.server.app import conduct
 
 _RUN_ID = 1
 _FIRST_NODE = 100
@@ -75,7 +76,11 @@ class InlineGrid(Grid):
         ]
 
 
-def run_inline(job: Job, members: ClientApp = client_app) -> None:
-    with job.model_copy(update={"turns": len(job.members)}).run_config() as run_config:
-        grid = InlineGrid(members, len(job.members), {**run_config})
-        server_app(grid, Context(_RUN_ID, SUPERLINK_NODE_ID, {}, RecordDict(), {**run_config}))
+def run_inline(job: Job, members: ClientApp | None = None) -> None:
+    sites: dict[int, Site] = {}  # so that each member reads its data once
+
+    def site_of(context: Context) -> Site:
+        return sites.setdefault(context.node_id, simulated_site(job, context))
+
+    grid = InlineGrid(members or client_app(site_of), len(job.members), {})
+    conduct(grid, job.model_copy(update={"turns": len(job.members)}))

@@ -1,17 +1,20 @@
 """From a study and a run folder to a job whose inputs are sound."""
 
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fedtally.common.datasets.reader import read_examples
+from fedtally.common.datasets.examples import Data
 from fedtally.common.errors import InputError
 from fedtally.common.job import Job
 from fedtally.common.progress import log, track
-from fedtally.common.study import TASK_FILE, Study
-from fedtally.common.task import load_task
+from fedtally.common.study import Study
+from fedtally.common.task import load_task, try_on
+from fedtally.common.task_file import TASK_FILE
+from fedtally.deploy.bundle import write_study
 from fedtally.server.manifest import TEST_SET, Manifest
 from fedtally.server.store import RunFolder
 
@@ -26,10 +29,10 @@ class RunOptions:
 
 @contextmanager
 def opened_job(
-    study_folder: Path,
+    agreed: Path | Study,
     members: Sequence[str],
     options: RunOptions,
-    sites: Mapping[str, Path] | None = None,
+    sites: Mapping[str, Data] | None = None,
 ) -> Iterator[Job]:
     """A checked job, with its run folder locked. Without `sites`, the members are deployed."""
     folder, overrides = RunFolder(options.out), dict(options.overrides)
@@ -40,14 +43,15 @@ def opened_job(
             members = earlier.members
     else:
         _require_no_run(folder)
-    study = Study.load(study_folder, overrides)
+    study = agreed if isinstance(agreed, Study) else Study.load(agreed, overrides)
     if (quorum := study.settings.federation.quorum) > len(members):
         raise InputError(f"federation.quorum is {quorum}, with {len(members)} members. Lower it.")
+    site_digests = _check_sites(study, sites or {})  # first: the model may take long to build
     manifest = Manifest(
         settings=study.settings,
         overrides=overrides,
         members=tuple(members),
-        digests=check_study(study) | _check_sites(study, sites or {}),
+        digests=check_study(study) | site_digests,
     )
     folder.create()
     with folder.locked():
@@ -68,20 +72,35 @@ def opened_job(
 def check_study(study: Study) -> dict[str, str]:
     """Build the model and read the coordinator's data once, and return a hash of each."""
     load_task(study)
-    digests = {TASK_FILE: study.task_digest, "the validation set": study.validation_set().digest()}
+    validation = study.validation_set()
+    digests = {TASK_FILE: study.task_digest, "the validation set": validation.digest()}
+    try_on(study, validation)
     if test := study.test_set():
         digests[TEST_SET] = test.digest()
     return digests
 
 
-def _check_sites(study: Study, sites: Mapping[str, Path]) -> dict[str, str]:
-    digests, faults = {}, []
-    for name, path in track(sites.items(), "Checking the sites") if sites else ():
+def check_portable(study: Study) -> None:
+    """Build the model from only what a kit will hold."""
+    with tempfile.TemporaryDirectory(prefix="fedtally-") as scratch:
+        write_study(study, Path(scratch))
         try:
-            examples = read_examples(path, study.settings.data, "train")
-            digests[f"the data of {name}"] = examples.digest()
+            load_task(Study.load(Path(scratch), validation_digest=""))
         except InputError as error:
-            faults.append(str(error))
+            fault = str(error).replace(scratch, str(study.folder))
+            raise InputError(
+                f"Members could not build the model from their kits. {fault}"
+            ) from error
+
+
+def _check_sites(study: Study, sites: Mapping[str, Data]) -> dict[str, str]:
+    digests, faults = {}, []
+    for name, data in track(sites.items(), "Checking the sites") if sites else ():
+        checkup = study.check(data)
+        digests[f"the data of {name}"] = checkup.digest
+        faults += [str(InputError(*checkup.faults))] * bool(checkup.faults)
+        for note in checkup.notes:
+            log.info("%s", note)
     if faults:
         raise InputError("\n".join(faults))
     return digests

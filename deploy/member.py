@@ -8,10 +8,9 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Final, NoReturn
+from typing import Final, NoReturn, cast
 
 import httpx
 from flwr.app import Context, Message
@@ -22,6 +21,8 @@ from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message
 
 from fedtally.client.app import client_app, refusal, time_allowed
 from fedtally.client.site import Site
+from fedtally.common.compute import cpu_threads
+from fedtally.common.datasets.reader import Checkup
 from fedtally.common.errors import InputError
 from fedtally.common.files import write_atomically
 from fedtally.common.progress import log
@@ -44,12 +45,12 @@ def serve_member(
     if not key.exists():
         create_member_key(key)
         log.warning("Made a key. Send %s.pub, and only that, to the coordinator.", key)
-    site = _checked(Site(kit.name, study, kit.study_hash, data, threads, min_class_size, records))
-    app = client_app(lambda _: site)  # nothing in the coordinator's run config can redirect it
 
     # Each message gets a forked process, which then starts at once. CUDA must not start before it.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     import_module("fedtally.client.participant")
+    site = _checked(Site(kit.name, study, kit.study_hash, data, threads, min_class_size, records))
+    app = client_app(lambda _: site)  # nothing in the coordinator's run config can redirect it
 
     home, port = Path(tempfile.mkdtemp(prefix="fedtally-")), local_port or free_port()
     api = RuntimeApi(f"{LOOPBACK}:{port}", secret=secrets.token_bytes(32))
@@ -84,12 +85,16 @@ def _checked(site: Site) -> Site:
     log.info("The study's hash is %s", site.pinned)
     if site.study.digest != site.pinned:
         log.warning("The kit's study/ was changed, so every request will be refused. Restore it.")
-    try:
-        site.examples.digest()
-    except InputError as error:
-        log.warning("The data failed its check. Fix it, and start again.\n%s", error)
-        return replace(site, failed_check=True)
-    log.info("The data passed its check: %s examples.", f"{len(site.examples):,}")
+    with cpu_threads(1):  # a loader may use torch, whose pool of threads would hang after a fork
+        site = site.checked()
+    checkup = cast(Checkup, site.checkup)
+    for note in checkup.notes:
+        log.info("%s", note)
+    if checkup.faults:
+        faults = "\n".join(checkup.faults)
+        log.warning("The data failed its check. Fix it, and start again.\n%s", faults)
+    else:
+        log.info("The data passed its check: %s examples.", f"{len(site.examples):,}")
     return site
 
 

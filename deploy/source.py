@@ -3,14 +3,14 @@
 import hashlib
 import shutil
 from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
 
 import tomlkit
 
-import fedtally
 from fedtally.common.files import write_atomically
 
-_PACKAGE = Path(fedtally.__file__).parent
+_PACKAGE = Path(str(files("fedtally")))
 _BUILD_FILES = ("Dockerfile", "nginx.conf", "requirements.txt")
 
 

@@ -1,16 +1,44 @@
 """What each member's data is worth, and who should train together, after one federated round."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torch import nn
+    from fedtally.api.models import TrainedModel, load_model, preset
+    from fedtally.api.studies import read_report, simulate
+    from fedtally.common.errors import InputError, RunError
+    from fedtally.server.report.model import Report
 
-__all__ = ["preset"]
+__all__ = [
+    "InputError",
+    "Report",
+    "RunError",
+    "TrainedModel",
+    "load_model",
+    "preset",
+    "read_report",
+    "simulate",
+]
+
+# Each is imported when it is first used, which keeps torch out of `fedtally --help`.
+_HOMES = {
+    "InputError": "common.errors",
+    "Report": "server.report.model",
+    "RunError": "common.errors",
+    "TrainedModel": "api.models",
+    "load_model": "api.models",
+    "preset": "api.models",
+    "read_report": "api.studies",
+    "simulate": "api.studies",
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'fedtally' has no attribute {name!r}")
+        return getattr(import_module(f"fedtally.{_HOMES[name]}"), name)
 
 
-def preset(name: str, shape: Sequence[int], classes: int) -> "nn.Module":
-    """Build the untrained model `mlp`, `cnn` or `resnet18` for inputs of `shape`."""
-    from fedtally.common.presets import build_preset  # keeps torch out of `fedtally --help`
-
-    return build_preset(name, tuple(shape), classes)
+def __dir__() -> list[str]:
+    return __all__

@@ -1,14 +1,17 @@
 """The ServerApp: round one, the report, and the later rounds, from wherever the run stopped."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from fedtally.common.arrays import Arrays
 from fedtally.common.errors import InputError, RunError
-from fedtally.common.job import JOB_KEY, Job
+from fedtally.common.job import Job
+from fedtally.common.model_file import model_file
 from fedtally.common.progress import EventWriter, advance, listening, log
 from fedtally.common.protocol import to_record
 from fedtally.common.rules import changes_between
@@ -30,13 +33,15 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    job = Job.read(Path(str(context.run_config[JOB_KEY])))
+    conduct(grid, Job.of(context.run_config))
+
+
+def conduct(grid: Grid, job: Job) -> None:
     folder = RunFolder(job.out)
-    logging.getLogger("flwr").setLevel(logging.WARNING)  # its rounds are not the study's
     with listening(EventWriter(folder.events)):
         try:
-            coordinator = _convene(grid, job, folder)
-            report = folder.report() if folder.has_report() else _round_one(coordinator)
+            coordinator = convene(Federation(grid, job), job)
+            report = folder.report() if folder.has_report() else round_one(coordinator)
             if not job.report_only:
                 _later_rounds(coordinator, report)
         except (InputError, RunError) as error:
@@ -48,11 +53,10 @@ def main(grid: Grid, context: Context) -> None:
             raise RunError(cause) from error
 
 
-def _convene(grid: Grid, job: Job, folder: RunFolder) -> Coordinator:
-    study, task = job.study, load_task(job.study)
+def convene(federation: Federation, job: Job, initial: Arrays | None = None) -> Coordinator:
+    study, task, folder = job.study, load_task(job.study), RunFolder(job.out)
     validation = study.validation_set()
-    initial = task.initial_weights(study.settings.seed, validation)
-    federation = Federation(grid, job)
+    initial = initial or task.initial_weights(study.settings.seed, validation)
     log.info("The study's hash is %s", study.digest)
     federation.wait_for_members()
     if folder.has_evidence():
@@ -62,13 +66,14 @@ def _convene(grid: Grid, job: Job, folder: RunFolder) -> Coordinator:
     return Coordinator(study, task, initial, validation, study.test_set(), federation, folder)
 
 
-def _round_one(coordinator: Coordinator) -> Report:
+def round_one(coordinator: Coordinator) -> Report:
     folder, federation = coordinator.folder, coordinator.federation
     if not folder.has_evidence():
         is_averaged = coordinator.settings.valuation.method == "space-avg"
         strategy = SpaceAvg(coordinator) if is_averaged else Space(coordinator)
         initial = to_record(coordinator.initial)
-        strategy.start(federation.grid, initial, strategy.rounds, federation.timeout)
+        with _flower_hushed():
+            strategy.start(federation.grid, initial, strategy.rounds, federation.timeout)
     advance(step := "Scoring coalitions and forming groups", 0, 1)
     evidence = folder.evidence()
     appraisal = Appraisal.of(evidence)
@@ -78,6 +83,18 @@ def _round_one(coordinator: Coordinator) -> Report:
     advance(step, 1, 1)
     log.info("Round one is over. The report is %s", folder.page)
     return report
+
+
+@contextmanager
+def _flower_hushed() -> Iterator[None]:
+    """Its rounds are not the study's."""
+    flower = logging.getLogger("flwr")
+    level = flower.level
+    flower.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        flower.setLevel(level)
 
 
 def _later_rounds(coordinator: Coordinator, report: Report) -> None:
@@ -95,8 +112,13 @@ def _later_rounds(coordinator: Coordinator, report: Report) -> None:
         state = play_round(coordinator, teams, state)
         folder.save_checkpoint(state)
         advance("Training", state.round, recipe.rounds)
+    publish_training(coordinator, report, state)
+    _deliver(coordinator.federation, teams, state)
 
-    changes = changes_between(report.rules, coordinator.study.rules)
+
+def publish_training(coordinator: Coordinator, report: Report, state: RunState) -> None:
+    folder, settings = coordinator.folder, coordinator.settings
+    recipe, changes = settings.training, changes_between(report.rules, coordinator.study.rules)
     training = Training(
         weights=recipe.weights,
         selection=recipe.selection,
@@ -106,14 +128,14 @@ def _later_rounds(coordinator: Coordinator, report: Report) -> None:
         measured_on="test" if coordinator.test else "validation",
         history=state.history,
         models={
-            team.label: folder.save_model(team.label, state.models[team.label]) for team in teams
+            label: folder.save_model(label, model_file(state.models[label], settings))
+            for label in dict.fromkeys(result.group for result in state.history)
         },
     )
     settlement = folder.settlement()
     folder.publish(report.model_copy(update={"training": training}), settlement)
     if settlement and settlement.is_stale_under(recipe.groups):
         log.warning("%s Settle again.", STALE)
-    _deliver(coordinator.federation, teams, state)
 
 
 def _deliver(federation: Federation, teams: list[Team], state: RunState) -> None:

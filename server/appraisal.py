@@ -49,7 +49,7 @@ class Appraisal:
         chance, together = ends_of(accuracies, members)
         is_linear = settings.valuation.for_method("forecast").utility == "linear"
         gain = forecast.values.clip(min=0).sum() if is_linear else together - chance
-        doubt = Doubt.of(forecast, gain, len(evidence.probe.labels), evidence.minutes.labelled)
+        doubt = Doubt.of(forecast, gain, evidence.effective_validation, evidence.minutes.labelled)
         own = (accuracies, forecast) if method == "forecast" else (prototype_game, space)
         return cls(*own, space, forecast, doubt, accuracies, game.by_class())
 

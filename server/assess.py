@@ -37,6 +37,7 @@ def assess(evidence: Evidence, appraisal: Appraisal, files: dict[str, str]) -> m
     return model.Report(
         fedtally_version=version("fedtally"),
         method=settings.valuation.method,
+        metric=settings.valuation.metric,
         study_hash=hash_of(minutes.agreed),
         changes=changes_between(minutes.agreed, minutes.rules),
         seed=settings.seed,

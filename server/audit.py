@@ -13,6 +13,7 @@ from jinja2 import UndefinedError
 
 from fedtally.common.errors import InputError
 from fedtally.common.files import hash_of_file
+from fedtally.common.metric import score_of
 from fedtally.common.receipts import hash_of_arrays
 from fedtally.common.rules import as_used, changes_between
 from fedtally.server.appraisal import Appraisal
@@ -98,7 +99,8 @@ def _contradictions(folder: RunFolder, evidence: Evidence) -> Iterator[str]:
         if teacher is None or hash_of_arrays(teacher) != sha256:
             yield f"evidence/minutes.json: {name} is not scored on the teacher that is kept for it."
 
-    hits = [] if predictions is None else (predictions.argmax(2) == probe.labels).mean(1).tolist()
+    right = [] if predictions is None else predictions.argmax(2) == probe.labels
+    hits = [score_of(own, probe.labels, settings.valuation.metric) for own in right]
     counts = np.bincount(probe.labels, minlength=len(settings.data.classes))
     for key, stated, true in (
         ("teacher_accuracy", list(minutes.teacher_accuracy.values()), hits),

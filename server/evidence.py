@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from fedtally.common.arrays import Arrays, Floats, Integers
+from fedtally.common.metric import effective_count
 from fedtally.common.prototypes import Prototypes
 from fedtally.common.receipts import Kind, hash_of_arrays
 from fedtally.common.requests import Profile
@@ -62,6 +63,11 @@ class Evidence:
     @property
     def examples(self) -> Integers:
         return np.array([profile.examples for profile in self.minutes.profiles.values()])
+
+    @property
+    def effective_validation(self) -> float:
+        """Fewer than the validation examples, if the metric leans on the few of a small class."""
+        return effective_count(self.probe.labels, self.minutes.settings.valuation.metric)
 
     def sent_by(self, name: str) -> dict[Kind, str]:
         """The hashes that the member's receipt has, if this is what it sent."""

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Error, Message
+from flwr.app import ArrayRecord, ConfigRecord, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
-from pydantic import ValidationError
 
 from fedtally.common.arrays import Arrays, Layout, layout_of
+from fedtally.common.datasets.examples import Oddity
 from fedtally.common.job import Job
 from fedtally.common.progress import advance
 from fedtally.common.protocol import (
@@ -67,6 +67,15 @@ class Errand:
 
 
 @dataclass(frozen=True)
+class Guests:
+    """Members that run a Flower app of their own, and so have no kit."""
+
+    nodes: dict[str, int]
+    enclosures: RecordDict
+    """Records to add to every request."""
+
+
+@dataclass(frozen=True)
 class _Sent:
     name: str
     errand: Errand
@@ -74,7 +83,7 @@ class _Sent:
 
 
 class Federation:
-    def __init__(self, grid: Grid, job: Job) -> None:
+    def __init__(self, grid: Grid, job: Job, guests: Guests | None = None) -> None:
         self.grid = StreamingGrid(grid)
         self._job, self._settings = job, job.study.settings
         self._rules, self._classes = self._settings.federation, len(self._settings.data.classes)
@@ -86,7 +95,8 @@ class Federation:
             "changes": json.dumps(as_used(job.study.changes)),
             "deadline": self._rules.deadline,
         }
-        self._simulated: dict[str, int] = {}
+        self._called = guests.nodes if guests else {}
+        self._enclosures = guests.enclosures if guests else RecordDict()
         self._sent: list[_Sent] = []
 
     def wait_for_members(self) -> None:
@@ -95,7 +105,8 @@ class Federation:
         give_up = time.monotonic() + self._rules.grace
         while True:
             if self._job.sites and len(list(self.grid.get_node_ids())) == total:
-                self._call_the_roll()
+                names = call_the_roll(self.grid, self.timeout)
+                self._called = {name: node for node, name in names.items()}
             advance(step, connected := len(self.nodes()), total)
             if connected == total or time.monotonic() > give_up:
                 return
@@ -103,20 +114,26 @@ class Federation:
 
     def nodes(self) -> dict[str, int]:
         """The connected members' nodes. A deployed member is who its key is registered as."""
-        nodes = self._simulated or {node.name: node.node_id for node in self.grid.get_nodes()}
+        nodes = self._called or {node.name: node.node_id for node in self.grid.get_nodes()}
         return {name: node for name, node in nodes.items() if name in self.roster.names}
 
     def greet(self) -> None:
         """Learn what each member holds."""
-        answer: Layout = {"examples": ((), _COUNT), "counts": ((self._classes,), _COUNT)}
+        answer: Layout = {
+            "examples": ((), _COUNT),
+            "counts": ((self._classes,), _COUNT),
+            "oddities": ((len(self._settings.data.columns),), _COUNT),
+        }
         hellos = self.messages([Errand(self.roster.names, Hello(), {}, answer)])
         replies = self.grid.send_and_receive(hellos, timeout=self.timeout)
         for name, arrays in self.answers(replies, "Members count their examples"):
             try:
                 self.roster.profiles[name] = Profile(
-                    examples=arrays["examples"].item(), counts=tuple(arrays["counts"].tolist())
+                    examples=arrays["examples"].item(),
+                    counts=tuple(arrays["counts"].tolist()),
+                    oddities=tuple(map(Oddity, arrays["oddities"].tolist())),
                 )
-            except ValidationError:
+            except ValueError:
                 self.roster.fail(name, Failure(status="rejected", reason="sent impossible counts"))
 
     def training(self, names: Sequence[str], weights: Arrays, round_number: int) -> Errand:
@@ -198,13 +215,21 @@ class Federation:
     def _message(self, node: int, request: Request, arrays: ArrayRecord) -> Message:
         content = pack(request, arrays)
         content[TERMS] = ConfigRecord({**self._terms})
+        content.update(self._enclosures)
         return Message(content, node, request.message_type, ttl=self.timeout)
 
-    def _call_the_roll(self) -> None:
-        calls = [self._message(n, RollCall(), ArrayRecord()) for n in self.grid.get_node_ids()]
-        for reply in self.grid.send_and_receive(calls, timeout=self.timeout):
-            if reply.has_content():
-                self._simulated[body_of(reply.content, Name).name] = reply.metadata.src_node_id
+
+def call_the_roll(
+    grid: Grid, timeout: float, enclosures: RecordDict | None = None
+) -> dict[int, str]:
+    """What each node calls itself, if it answers."""
+    content = enclosures or RecordDict()
+    calls = [Message(content, n, RollCall.message_type, ttl=timeout) for n in grid.get_node_ids()]
+    return {
+        reply.metadata.src_node_id: body_of(reply.content, Name).name
+        for reply in grid.send_and_receive(calls, timeout=timeout)
+        if reply.has_content()
+    }
 
 
 def _failure_of(error: Error) -> Failure:

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 from fedtally.common.arrays import Arrays, Floats
 from fedtally.common.errors import RunError
 from fedtally.common.features import class_means, reading_of
+from fedtally.common.metric import score_of
 from fedtally.common.prototypes import Prototypes
 from fedtally.common.receipts import hash_of_arrays
 from fedtally.server.coordinator import Coordinator
@@ -79,15 +80,19 @@ def gather_evidence(
         labels = guess_labels(by_probe.features, probed, examples, predictions)
         validation = replace(validation, labels=labels)
 
+    def accuracy(probabilities: Floats) -> float:
+        hits = probabilities.argmax(1) == labels
+        return score_of(hits, labels, coordinator.settings.valuation.metric)
+
     minutes = Minutes(
         profiles={name: roster.profiles[name] for name in prototypes.names},
         failures=dict(sorted(roster.failures.items())),
         agreed=coordinator.study.agreed,
         rules=coordinator.study.rules,
         teacher_hashes={name: teacher.sha256 for name, teacher in scored.items()},
-        teacher_accuracy={n: np.mean(t.predictions.argmax(1) == labels) for n, t in scored.items()},
+        teacher_accuracy={name: accuracy(teacher.predictions) for name, teacher in scored.items()},
         teacher_travel={name: teacher.travel for name, teacher in scored.items()},
-        extractor_accuracy=np.mean(by_student.probabilities.argmax(1) == labels),
+        extractor_accuracy=accuracy(by_student.probabilities),
         validation_counts=tuple(validation.class_counts().tolist()),
         labelled=coordinator.validation.labelled,
         device=task.device.type,

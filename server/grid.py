@@ -1,4 +1,4 @@
-"""A view of any Flower grid that hands over replies as they arrive."""
+"""Views of any Flower grid."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -11,27 +11,9 @@ from flwr.supercore.run import Run
 _LONGEST_PAUSE = 1.0
 
 
-class StreamingGrid(Grid):
-    """Flower's grids hold every reply until the last, which hides progress and fills memory."""
-
+class ForwardingGrid(Grid):
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
-
-    def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
-    ) -> Iterator[Message]:
-        pending = {message_id for message_id in self.push_messages(list(messages)) if message_id}
-        started = time.monotonic()
-        while pending:
-            # Read the clock first: a reply that came in time is never lost to our own slowness.
-            waited = time.monotonic() - started
-            replies = list(self.pull_messages(sorted(pending)))
-            pending -= {reply.metadata.reply_to_message_id for reply in replies}
-            yield from replies
-            if not replies:
-                if timeout is not None and waited > timeout:
-                    return
-                time.sleep(min(_LONGEST_PAUSE, 0.02 + waited / 20))
 
     def set_run(self, run: Run) -> None:
         self._grid.set_run(run)
@@ -61,3 +43,23 @@ class StreamingGrid(Grid):
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
         return self._grid.pull_messages(message_ids)
+
+
+class StreamingGrid(ForwardingGrid):
+    """Flower's grids hold every reply until the last, which hides progress and fills memory."""
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterator[Message]:
+        pending = {message_id for message_id in self.push_messages(list(messages)) if message_id}
+        started = time.monotonic()
+        while pending:
+            # Read the clock first: a reply that came in time is never lost to our own slowness.
+            waited = time.monotonic() - started
+            replies = list(self.pull_messages(sorted(pending)))
+            pending -= {reply.metadata.reply_to_message_id for reply in replies}
+            yield from replies
+            if not replies:
+                if timeout is not None and waited > timeout:
+                    return
+                time.sleep(min(_LONGEST_PAUSE, 0.02 + waited / 20))

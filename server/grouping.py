@@ -147,7 +147,7 @@ class Grouping:
     def _accuracy_error(self) -> float | None:
         if (accuracy := self._accuracy(self._everyone[0])) is None:
             return None
-        count = len(self._evidence.probe.labels)
+        count = self._evidence.effective_validation
         # Two more hits and two more misses, so that a set without a miss still leaves doubt.
         part = (accuracy * count + 2) / (count + 4)
         return math.sqrt(part * (1 - part) / count)

@@ -54,7 +54,7 @@ def play_round(coordinator: Coordinator, teams: Sequence[Team], state: RunState)
             models[label] = average(answers, asked)
         used = {name: asked[name] / sum(asked[n] for n in answers) for name in answers}
         called = team.names if rescoring else list(asked)
-        history.append(_result(coordinator, number, label, models[label], used, called))
+        history.append(result_of(coordinator, number, label, models[label], used, called))
     return RunState(number, models, updates, tuple(history))
 
 
@@ -96,7 +96,7 @@ def _updates_of(team: Team, state: RunState) -> Floats:
     return np.array([state.updates.get(name, none_yet) for name in team.names], dtype=np.float64)
 
 
-def _result(
+def result_of(
     coordinator: Coordinator,
     number: int,
     label: str,
@@ -104,7 +104,11 @@ def _result(
     weights: dict[str, float],
     called: Sequence[str],
 ) -> RoundResult:
-    accuracy, loss = evaluate(coordinator.task, model, coordinator.test or coordinator.validation)
+    yardstick, metric = (
+        coordinator.test or coordinator.validation,
+        coordinator.settings.valuation.metric,
+    )
+    accuracy, loss = evaluate(coordinator.task, model, yardstick, metric)
     if not math.isfinite(loss):
         raise RunError(f"The model diverged in round {number}. Lower training.learning-rate.")
     failures = coordinator.federation.roster.failures

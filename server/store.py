@@ -199,10 +199,10 @@ class RunFolder:
                     models.setdefault(label, {})[key] = file.get_tensor(stored)
         return RunState(notes.round, models, updates, notes.history)
 
-    def save_model(self, label: str, weights: Arrays) -> str:
+    def save_model(self, label: str, content: bytes) -> str:
         """Returns the file's path within the run folder."""
         name = f"models/{label}.safetensors"
-        self._write({name: save(weights, {"format": "pt"})})
+        self._write({name: content})
         return name
 
     def _checkpoints(self) -> list[Path]:

@@ -44,7 +44,7 @@ def untrained_teacher(cheat, jitter=0.0):
     rng = np.random.default_rng(0)
 
     def spoil(message, arrays):
-        if message.metadata.message_type == "train":
+        if message.metadata.message_type == "train.fedtally":
             for key, weights in arrays_of(message.content).items():
                 noise = rng.normal(0, jitter, weights.shape)
                 arrays[key] = Array(np.asarray(weights + noise, weights.dtype))

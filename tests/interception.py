@@ -13,9 +13,9 @@ def run_with(consortium, intercept, report_only=True, out="run", **settings):
     """Run with `intercept(name, message, answer)` between the coordinator and each member."""
 
     def members(message, context):
-        return intercept(
-            client.simulated_site(context).name, message, lambda m: client.app(m, context)
-        )
+        site = client.simulated_site(job, context)
+        app = client.client_app(lambda _: site)
+        return intercept(site.name, message, lambda m: app(m, context))
 
     out, sites = consortium.root / out, list_sites(consortium.sites)
     options = RunOptions(out, QUICK | settings, report_only)

@@ -31,7 +31,7 @@ def school(consortium):
         consortium.add("site", **blobs(60, number, classes=(number % 3, (number + 1) % 3)))
         examples = read_examples(consortium.sites / "site.npz", study.settings.data, "train")
         model = task.model(initial)
-        fit(model, examples, Train.for_teacher(60, study.settings), seed=number)
+        fit(model, task.layers, examples, Train.for_teacher(60, study.settings), seed=number)
         teachers.append(consortium.root / f"{number}.safetensors")
         save_file(weights_of(model), teachers[-1])
     rules = AmalgamationSettings(min_steps=100, learning_rate=0.02)

@@ -7,6 +7,7 @@ from PIL import Image
 
 from fedtally.common import names
 from fedtally.common.datasets import images, npz
+from fedtally.common.datasets.examples import Description, Hints
 from fedtally.common.datasets.listing import list_sites
 from fedtally.common.datasets.reader import describe_examples, read_examples
 from fedtally.common.errors import InputError
@@ -16,6 +17,10 @@ PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 5, 3), dtype=np.uint
 LABELS = np.array([2, 0, 2, 10])
 EXPECTED = PIXELS.transpose(0, 3, 1, 2) / 255
 SPEC = DataSettings(classes=("0", "1", "2", "10"), input="images", shape=(3, 6, 5))
+
+
+def describe(path):
+    return describe_examples(path, Hints())[0]
 
 
 def read(path, spec=SPEC, split="train"):
@@ -60,7 +65,7 @@ def test_archives_as_people_save_them(archive, arrays):
 
 def test_one_archive_can_hold_the_validation_and_test_sets(archive):
     path = archive(val_images=PIXELS, val_labels=LABELS, test_images=PIXELS[:1], test_labels=[1])
-    assert describe_examples(path).classes == ("0", "2", "10")
+    assert describe(path).classes == ("0", "2", "10")
     assert read(path, split="test")[1] == [1]
 
 
@@ -74,7 +79,7 @@ def test_one_archive_can_hold_the_validation_and_test_sets(archive):
     ],
 )
 def test_the_validation_set_decides_the_input(archive, arrays, kind, shape):
-    found = describe_examples(path := archive(**arrays, labels=LABELS))
+    found = describe(path := archive(**arrays, labels=LABELS))
     assert (found.input, found.shape) == (kind, shape)
     assert read(path, DataSettings(**vars(found)))[0].shape == (4, *shape)
 
@@ -83,7 +88,10 @@ def test_the_validation_set_decides_the_input(archive, arrays, kind, shape):
     ("arrays", "message"),
     [
         ({"images": PIXELS, "labels": LABELS[:3]}, "4 examples and 3 labels"),
-        ({"images": PIXELS, "labels": [0, 1, 2, 100]}, "'100' is not one .* Did you mean '10'"),
+        (
+            {"images": PIXELS, "labels": [0, 1, 2, 100]},
+            "'100', in row 3 .* is not one .* Did you mean '10'",
+        ),
         ({"images": PIXELS, "labels": [0, 1, 2, np.nan]}, "NaN or fractions"),
         ({"images": PIXELS, "labels": ["0", "1", "2", " "]}, "blank"),
         ({"images": PIXELS, "labels": np.eye(4)}, "one label an example"),
@@ -109,7 +117,7 @@ def test_a_value_that_is_not_finite_names_its_row(archive, dtype, value):
     features = np.zeros((4, 2), dtype)
     features[2, 1] = value
     spec = DataSettings(classes=SPEC.classes, input="features", shape=(2,))
-    with pytest.raises(InputError, match="example 2"):
+    with pytest.raises(InputError, match="NaN or infinite in row 2 "):
         read(archive(features=features, labels=LABELS), spec)
 
 
@@ -170,7 +178,7 @@ def test_images_are_turned_upright(tmp_path, suffix):
     exif = Image.Exif()
     exif[0x0112] = 6
     save_image(Image.fromarray(np.rot90(PIXELS[0])), tmp_path / "0" / f"a.{suffix}", exif=exif)
-    assert describe_examples(tmp_path).shape == (3, 6, 5)
+    assert describe(tmp_path).shape == (3, 6, 5)
     assert read(tmp_path)[0] == pytest.approx(EXPECTED[:1])
 
 
@@ -181,11 +189,7 @@ def test_a_study_takes_the_commonest_size_scaled_down_and_any_colour(tmp_path):
         ("A/3", "RGB", (9, 9)),
     ]:
         save_image(Image.new(mode, size), tmp_path / f"{name}.png")
-    assert vars(describe_examples(tmp_path)) == {
-        "input": "images",
-        "shape": (3, 112, 224),
-        "classes": ("A", "b"),
-    }
+    assert describe(tmp_path) == Description("images", (3, 112, 224), ("A", "b"))
 
 
 def test_bad_folders_name_the_file(tmp_path, monkeypatch):
@@ -200,7 +204,7 @@ def test_bad_folders_name_the_file(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"scan\.png: it is damaged"):
         read(tmp_path)
     (tmp_path / "loose.png").touch()
-    with pytest.raises(InputError, match=r"loose\.png: this file is in no class folder"):
+    with pytest.raises(InputError, match=r"no class folder holds loose\.png"):
         read(tmp_path)
 
 

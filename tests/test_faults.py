@@ -57,26 +57,38 @@ def test_the_text_of_an_error_stays_at_the_site(consortium):
 @pytest.mark.parametrize(
     ("message_type", "spoil", "reason"),
     [
-        ("train", edit("0.weight", lambda a: a * np.nan), "NaN"),
-        ("train", edit("0.weight", lambda a: a.T), "wrong shape"),
-        ("train", edit("0.weight", lambda a: a.astype(np.int32)), "wrong shape or type"),
-        ("train", edit("0.weight", lambda a: np.zeros(10**5)), "wrong shape"),
-        ("train", edit("0.weight", lambda a: np.full_like(a, 3e38)), "outputs are NaN or infinite"),
-        ("train", put("0.bias", lambda a: Array(a.dtype, a.shape, a.stype, b"junk")), "be read"),
+        ("train.fedtally", edit("0.weight", lambda a: a * np.nan), "NaN"),
+        ("train.fedtally", edit("0.weight", lambda a: a.T), "wrong shape"),
+        ("train.fedtally", edit("0.weight", lambda a: a.astype(np.int32)), "wrong shape or type"),
+        ("train.fedtally", edit("0.weight", lambda a: np.zeros(10**5)), "wrong shape"),
         (
-            "train",
+            "train.fedtally",
+            edit("0.weight", lambda a: np.full_like(a, 3e38)),
+            "outputs are NaN or infinite",
+        ),
+        (
+            "train.fedtally",
+            put("0.bias", lambda a: Array(a.dtype, a.shape, a.stype, b"junk")),
+            "be read",
+        ),
+        (
+            "train.fedtally",
             put("0.bias", lambda a: Array(a.dtype, a.shape, a.stype, Array(np.zeros(2, "f")).data)),
             "wrong shape",
         ),
-        ("train", lambda record: record.pop("0.bias"), "other arrays"),
-        ("train", lambda record: record.update(extra=Array(np.zeros(1))), "other arrays"),
-        ("query.hello", edit("counts", lambda a: a[:2]), "wrong shape"),
-        ("query.hello", edit("counts", lambda a: -a), "impossible counts"),
-        ("query.hello", edit("examples", np.ones_like), "impossible counts"),
-        ("query.hello", edit("examples", lambda a: np.asarray(a + 1)), "impossible counts"),
-        ("evaluate", edit("means", lambda a: a + np.inf), "infinite"),
-        ("evaluate", edit("means", lambda a: a[:, :2]), "wrong shape"),
-        ("evaluate", edit("counts", lambda a: a * 10), "other class counts"),
+        ("train.fedtally", lambda record: record.pop("0.bias"), "other arrays"),
+        ("train.fedtally", lambda record: record.update(extra=Array(np.zeros(1))), "other arrays"),
+        ("query.fedtally_hello", edit("counts", lambda a: a[:2]), "wrong shape"),
+        ("query.fedtally_hello", edit("counts", lambda a: -a), "impossible counts"),
+        ("query.fedtally_hello", edit("examples", np.ones_like), "impossible counts"),
+        (
+            "query.fedtally_hello",
+            edit("examples", lambda a: np.asarray(a + 1)),
+            "impossible counts",
+        ),
+        ("evaluate.fedtally", edit("means", lambda a: a + np.inf), "infinite"),
+        ("evaluate.fedtally", edit("means", lambda a: a[:, :2]), "wrong shape"),
+        ("evaluate.fedtally", edit("counts", lambda a: a * 10), "other class counts"),
     ],
 )
 def test_a_bad_answer_is_rejected(consortium, message_type, spoil, reason):
@@ -101,7 +113,7 @@ def test_a_bad_answer_is_rejected(consortium, message_type, spoil, reason):
 )
 def test_a_bad_greeting(consortium, content, status):
     def replace(name, message, answer):
-        if (name, message.metadata.message_type) == ("beech", "query.hello"):
+        if (name, message.metadata.message_type) == ("beech", "query.fedtally_hello"):
             return Message(content, reply_to=message)
         return answer(message)
 
@@ -132,7 +144,7 @@ def test_the_coordinator_stops_waiting_for_a_reply_that_never_comes(consortium, 
 
     def lose_beech(name, message, answer):
         reply = answer(message)
-        if (name, message.metadata.message_type) == ("beech", "evaluate"):
+        if (name, message.metadata.message_type) == ("beech", "evaluate.fedtally"):
             reply.metadata.group_id = "lost"
         return reply
 
@@ -158,7 +170,7 @@ def test_a_member_that_fails_to_be_rescored_counts_as_missing(consortium):
     embeddings = []
 
     def stop_embedding(name, message, answer):
-        if (name, message.metadata.message_type) == ("beech", "evaluate"):
+        if (name, message.metadata.message_type) == ("beech", "evaluate.fedtally"):
             embeddings.append(message)
             if len(embeddings) > 1:
                 return Message(Error(5), reply_to=message)
@@ -196,7 +208,7 @@ def test_members_get_no_head_and_withhold_small_classes(consortium):
 
     def listen(name, message, answer):
         reply = answer(message)
-        if (name, message.metadata.message_type) == ("shy", "evaluate"):
+        if (name, message.metadata.message_type) == ("shy", "evaluate.fedtally"):
             seen.update(got=set(arrays_of(message.content)), sent=arrays_of(reply.content))
         return reply
 

@@ -189,7 +189,9 @@ def ask(site, message_type, study_hash):
     )
 
 
-@pytest.mark.parametrize("message_type", ["query.hello", "train", "evaluate"])
+@pytest.mark.parametrize(
+    "message_type", ["query.fedtally_hello", "train.fedtally", "evaluate.fedtally"]
+)
 def test_a_changed_task_in_the_kit_is_refused_before_it_runs(consortium, tmp_path, message_type):
     pinned = Study.load(consortium.study).digest
     consortium.write_task(f"open({str(tmp_path / 'ran')!r}, 'w')")
@@ -207,7 +209,10 @@ def test_a_member_can_raise_the_privacy_bar_and_not_lower_it(consortium, own_bar
     consortium.add("shy", features=blobs(18, 0)["features"], labels=np.repeat([0, 1, 2], [9, 6, 3]))
     study = Study.load(consortium.study)
     site = Site("shy", study, study.digest, consortium.sites / "shy.npz", min_class_size=own_bar)
-    assert arrays_of(ask(site, "query.hello", study.digest).content)["counts"].tolist() == counts
+    assert (
+        arrays_of(ask(site, "query.fedtally_hello", study.digest).content)["counts"].tolist()
+        == counts
+    )
 
 
 def test_the_image_installs_every_dependency_at_the_tested_version():

@@ -64,6 +64,7 @@ def test_prototypes_are_class_means_of_the_heads_input(consortium):
         ),
         ("nn.Linear(6, 3).requires_grad_(False)", "frozen"),
         ("nn.Linear", "not a torch nn.Module"),
+        ("nn.Linear(6, 3).half()", "'weight' is torch.float16. Return model.float()"),
         ("1 / 0", "line 5: .*ZeroDivisionError"),
         ("nn.Linear(6, 3", "SyntaxError.*line 5"),
     ],

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from fedtally.common.wording import listing
 from fedtally.server.report.model import Report
 from fedtally.server.report.verdict import verdict
-from fedtally.server.report.wording import listing
 from fedtally.server.valuation.shapley import exact_shapley
 from tests.consortium import Run, read_csv
 from tests.odd import ODD_NAMES, odd_consortium

@@ -3,18 +3,49 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
-from typing import Final
+from typing import Any, Final, Literal
 
 import numpy as np
 
 from fedtally.common.arrays import Floats, Integers
-from fedtally.common.settings import DataSettings, InputKind
+from fedtally.common.errors import InputError
+from fedtally.common.settings import Column, DataSettings, InputKind
 
 NO_LABEL: Final = -1
 
 _VALUES_A_CHUNK = 2**22
+
+Split = Literal["train", "val", "test"]
+ColumnKind = Literal["number", "category", "ignore"]
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """Data that is in memory: a pair of arrays, a DataFrame or a torch Dataset."""
+
+    name: str
+    content: Any
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Data = Path | Held
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user says of a validation set, where it can't speak for itself."""
+
+    label_column: str = ""
+    header: tuple[str, ...] = ()
+    kinds: dict[str, ColumnKind] = field(default_factory=dict)
+    unlabelled: bool = False
+    floats_as_they_are: bool = False
+    """For arrays in memory, which were made for the user's own model."""
 
 
 @dataclass(frozen=True)
@@ -25,15 +56,41 @@ class Description:
     shape: tuple[int, ...]
     classes: tuple[str, ...]
     """Empty if it has no labels."""
+    label_column: str = ""
+    columns: tuple[Column, ...] = ()
+
+
+class Oddity(IntEnum):
+    """How a site's column differs from the validation set's, beyond chance."""
+
+    NONE = 0
+    MISSING = 1
+    ZERO = 2
+    CONSTANT = 3
+    HIGH = 4
+    LOW = 5
+
+    def in_words(self, column: Column) -> str:
+        usual = f"the validation set's mean of {column.mean:.4g}. Check its unit."
+        how = {
+            Oddity.MISSING: "is missing throughout. Export it, if the site records it.",
+            Oddity.ZERO: "is 0 throughout. If that means not measured, leave those cells blank.",
+            Oddity.CONSTANT: "has one value throughout. If that is a placeholder, leave it blank.",
+            Oddity.HIGH: f"is mostly far above {usual}",
+            Oddity.LOW: f"is mostly far below {usual}",
+        }
+        return f"column {column.name!r} {how[self]}"
 
 
 @dataclass(frozen=True)
 class Examples:
-    path: Path
+    source: str
     spec: DataSettings
     labels: Integers
     inputs: Callable[[Integers], Floats]
     """From row numbers to a float32 batch. Image files are decoded only here."""
+    oddities: tuple[Oddity, ...] = ()
+    """One for each of a table's columns."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -43,7 +100,7 @@ class Examples:
         return NO_LABEL not in self.labels
 
     def class_counts(self) -> Integers:
-        return np.bincount(self.labels, minlength=len(self.spec.classes))
+        return np.bincount(self.labels[self.labels != NO_LABEL], minlength=len(self.spec.classes))
 
     def chunks(self) -> Iterator[Integers]:
         """All row numbers in order, as many at a time as go through a model with ease."""
@@ -53,8 +110,26 @@ class Examples:
         )
 
     def digest(self) -> str:
-        """A hash of the decoded content. It reads every example, so it finds any damaged one."""
-        content = hashlib.sha256(self.labels.tobytes())
+        """A hash of the decoded content. It reads every example, and names each damaged one."""
+        content, faults = hashlib.sha256(self.labels.tobytes()), []
         for rows in self.chunks():
-            content.update(self.inputs(rows).tobytes())
+            try:
+                content.update(self.inputs(rows).tobytes())
+            except InputError as error:
+                faults += error.faults
+        if faults:
+            raise InputError(*faults)
         return content.hexdigest()
+
+
+def gathered(read_one: Callable[[int], Floats], rows: Integers) -> Floats:
+    """A batch of examples that are read one by one, or every fault among them."""
+    batch, faults = [], []
+    for row in rows.tolist():
+        try:
+            batch.append(read_one(row))
+        except InputError as error:
+            faults += error.faults
+    if faults:
+        raise InputError(*faults)
+    return np.ascontiguousarray(batch)

@@ -1,83 +1,83 @@
-"""Examples as image files in a folder for each class."""
+"""Examples as image files, in a folder for each class."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 
 from fedtally.common.arrays import Floats, Integers
-from fedtally.common.datasets.examples import NO_LABEL, Description, Examples
+from fedtally.common.datasets.examples import NO_LABEL, Description, Examples, gathered
 from fedtally.common.datasets.images import decode_image, image_shape
-from fedtally.common.datasets.labels import class_names, class_numbers
-from fedtally.common.datasets.listing import entries
+from fedtally.common.datasets.labels import class_names
+from fedtally.common.datasets.listing import files_below
+from fedtally.common.datasets.remarks import Remarks, class_numbers
 from fedtally.common.errors import InputError
 from fedtally.common.settings import DataSettings
+from fedtally.common.wording import counted, listing
 
-_LONGEST_SIDE = 224
+_LONGEST_SIDE: Final = 224
 
 
 def describe(path: Path) -> Description:
+    files = _all_files(path)
+    in_classes = [file for file in files if "/" in file]
+    return describe_images(path, in_classes or files, {f.partition("/")[0] for f in in_classes})
+
+
+def read(path: Path, spec: DataSettings, labelled: bool, remarks: Remarks) -> Examples:
+    files = _all_files(path)
+    if not labelled:
+        return read_unlabelled(path, files, spec)
+    if loose := [file for file in files if "/" not in file]:
+        remarks.faults.append(
+            f"{path}: no class folder holds {listing(loose)}. Lay images out as "
+            f"{path.name}/CLASS/IMAGE and move other files away, or add a label table."
+        )
+        files = [file for file in files if "/" in file]
+    sizes = Counter(file.partition("/")[0] for file in files)  # in the order of the files
+    folders = list(sizes)
+
+    def where(place: int) -> str:
+        return f"a folder of {counted(sizes[folders[place]], 'file')}"
+
+    numbers = class_numbers(folders, spec.classes, path, where, remarks)
+    return read_images(path, files, np.repeat(numbers, list(sizes.values())), spec)
+
+
+def read_unlabelled(path: Path, files: Sequence[str], spec: DataSettings) -> Examples:
+    return read_images(path, files, np.full(len(files), NO_LABEL), spec)
+
+
+def describe_images(path: Path, files: Sequence[str], labels: Iterable[str]) -> Description:
     """The commonest size, scaled down if it is large, in colour if any image is."""
-    labels = _files_by_label(path) if any(entry.is_dir() for entry in entries(path)) else {}
-    shapes = [image_shape(file) for file in _all_files(path)]
-    sizes = Counter(shape[1:] for shape in shapes)
+    shapes = gathered(lambda row: np.array(image_shape(path / files[row])), np.arange(len(files)))
+    sizes = Counter(map(tuple, shapes[:, 1:].tolist()))
     size = max(sizes, key=lambda size: (sizes[size], size))
     scale = min(1, _LONGEST_SIDE / max(size))
     height, width = (max(1, round(side * scale)) for side in size)
-    return Description("images", (max(shapes)[0], height, width), class_names(labels))
+    return Description("images", (int(shapes[:, 0].max()), height, width), class_names(labels))
 
 
-def read(path: Path, spec: DataSettings, labelled: bool) -> Examples:
+def read_images(path: Path, files: Sequence[str], labels: Integers, spec: DataSettings) -> Examples:
+    """`files` are in the order of their names."""
     if spec.input != "images" or spec.shape[0] not in (1, 3):
+        needed = "a table" if spec.input == "table" else f"arrays of shape {list(spec.shape)}"
         raise InputError(
-            f"{path}: class folders hold grey or colour images, and the study takes {spec.input} "
-            f"of shape {list(spec.shape)}. Give an .npz file."
+            f"{path}: this is read as a folder of grey or colour images, and the study takes "
+            f"{needed}. Name the file that holds the data."
         )
-    if labelled:
-        by_label = _files_by_label(path)
-        numbers = class_numbers(list(by_label), spec.classes, path)
-        # In the study's class order, so that how a folder is spelled doesn't change the result.
-        groups = sorted(zip(numbers, by_label.values(), strict=True))
-    else:
-        groups = [(NO_LABEL, _all_files(path))]
-    files = [file for _, group in groups for file in group]
-    labels = np.array([number for number, group in groups for _ in group], dtype=np.int64)
+    # By the study's classes, so that how a label is spelled or stored doesn't change the result.
+    order = np.argsort(labels, kind="stable")
 
-    def batch(rows: Integers) -> Floats:
-        return np.ascontiguousarray([decode_image(files[row], spec.shape) for row in rows])
+    def decode(row: int) -> Floats:
+        return decode_image(path / files[order[row]], spec.shape)
 
-    return Examples(path, spec, labels, batch)
+    return Examples(str(path), spec, labels[order], lambda rows: gathered(decode, rows))
 
 
-def _files_by_label(path: Path) -> dict[str, list[Path]]:
-    files = {}
-    for entry in entries(path):
-        if not entry.is_dir():
-            raise InputError(
-                f"{entry}: this file is in no class folder. Lay images out as "
-                f"{path.name}/CLASS/IMAGE, and move other files away."
-            )
-        if found := list(_files_below(entry)):
-            files[entry.name] = found
-    if not files:
-        raise _empty(path)
+def _all_files(path: Path) -> list[str]:
+    if not (files := list(files_below(path))):
+        raise InputError(f"{path}: it holds no examples. Add some, or remove the folder.")
     return files
-
-
-def _all_files(path: Path) -> list[Path]:
-    if not (files := list(_files_below(path))):
-        raise _empty(path)
-    return files
-
-
-def _empty(path: Path) -> InputError:
-    return InputError(f"{path}: it holds no examples. Add some, or remove the folder.")
-
-
-def _files_below(folder: Path) -> Iterator[Path]:
-    for entry in entries(folder):
-        if entry.is_dir():
-            yield from _files_below(entry)
-        else:
-            yield entry

@@ -14,6 +14,7 @@ from fedtally.common.limits import MAX_IMAGE_PIXELS
 
 # Pillow hands some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm")
 _QUARTER_TURNS = (5, 6, 7, 8)
 
 

@@ -1,24 +1,29 @@
-"""Matching the ways in which people spell a label to the study's classes."""
+"""Matching the ways in which people spell a label or a column's name to the study's."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
-from fedtally.common.errors import InputError, suggest
+from fedtally.common.errors import suggest
 
-_WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,18})(\.0*)?")
+_WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,18})(\.0*|,0{1,2})?")
+_DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]{1,2}")
 
 
 def label_text(label: str) -> str:
     """The label as a study shows it: trimmed, its accents composed, and 1.0 or 01 as 1."""
-    text = unicodedata.normalize("NFC", label).strip()
-    number = _WHOLE_NUMBER.fullmatch(text)
-    return str(int(number[1])) if number else text
+    text = " ".join(unicodedata.normalize("NFC", label).split())
+    if number := _WHOLE_NUMBER.fullmatch(text):
+        return str(int(number[1]))
+    return text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
 
 
 def label_key(label: str) -> str:
     return label_text(label).casefold()
+
+
+def column_key(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
 def class_names(labels: Iterable[str]) -> tuple[str, ...]:
@@ -28,14 +33,12 @@ def class_names(labels: Iterable[str]) -> tuple[str, ...]:
     return tuple(names[key] for key in order)
 
 
-def class_numbers(labels: Sequence[str], classes: Sequence[str], path: Path) -> list[int]:
-    """Each label's position among the study's classes."""
-    numbers = {label_key(name): number for number, name in enumerate(classes)}
-    for label in labels:
-        if label_key(label) not in numbers:
-            known = ", ".join(classes[:12]) + (", ..." if len(classes) > 12 else "")
-            raise InputError(
-                f"{path}: the label {label!r} is not one of the study's classes ({known})."
-                f"{suggest(label_text(label), classes)} Relabel or remove those examples."
-            )
-    return [numbers[label_key(label)] for label in labels]
+def places_among(labels: Iterable[str], names: Sequence[str]) -> list[int]:
+    """Each label's position among the names, or -1."""
+    places = {label_key(name): place for place, name in enumerate(names)}
+    return [places.get(label_key(label), -1) for label in labels]
+
+
+def nearest(label: str, names: Sequence[str]) -> str:
+    """A sentence to append that offers the name most like the label, whatever their case."""
+    return suggest(label_text(label), names, key=label_key)

@@ -1,61 +1,64 @@
 """Examples in a NumPy archive."""
 
+import math
+import os
+import shutil
+import tempfile
+import weakref
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedtally.common.arrays import Floats, Integers
-from fedtally.common.datasets.examples import NO_LABEL, Description, Examples
-from fedtally.common.datasets.labels import class_names, class_numbers
+from fedtally.common.arrays import Integers
+from fedtally.common.datasets import arrays
+from fedtally.common.datasets.examples import Description, Examples, Split
+from fedtally.common.datasets.remarks import Remarks
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_UNPACKED_BYTES
-from fedtally.common.settings import DataSettings, InputKind
+from fedtally.common.settings import DataSettings
 
-_INPUT_NAMES = ("images", "features", "x", "{split}_images", "x_{split}")
-_LABEL_NAMES = ("labels", "y", "{split}_labels", "y_{split}")
+_INPUT_NAMES: Final = ("images", "features", "x", "{split}_images", "x_{split}")
+_LABEL_NAMES: Final = ("labels", "y", "{split}_labels", "y_{split}")
+_BYTES_IN_MEMORY: Final = 2**26
 
 
-def describe(path: Path, split: str) -> Description:
+class _RowsOnDisk:
+    """An array that is unpacked into a temporary file. A memory map would count as memory."""
+
+    def __init__(self, packed: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.shape, self.dtype = shape, dtype
+        self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        shutil.copyfileobj(packed, self._file)
+        self._file.flush()
+        if self._file.tell() < shape[0] * self._row_bytes:
+            raise ValueError("an array ends early")
+
+    def __getitem__(self, rows: Integers) -> NDArray[Any]:
+        file, size = self._file.fileno(), self._row_bytes
+        content = b"".join(os.pread(file, size, row * size) for row in rows.tolist())
+        return np.frombuffer(content, self.dtype).reshape(len(rows), *self.shape[1:])
+
+
+def describe(path: Path, split: Split) -> Description:
     with _opened(path) as archive:
         labelled = len(archive.namelist()) > 1
     name, inputs, labels = _load(path, split, labelled)
-    is_image = name.endswith("images") or (name != "features" and inputs.ndim > 2)
-    kind: InputKind = "images" if is_image else "features"
-    shape = (_channels_first(inputs, path) if is_image else inputs).shape[1:]
-    return Description(kind, shape, class_names(_distinct(labels, path)[0] if labelled else ()))
+    as_images = name.endswith("images") or (name != "features" and len(inputs.shape) > 2)
+    return arrays.describe(path, inputs, labels, as_images)
 
 
-def read(path: Path, spec: DataSettings, split: str, labelled: bool) -> Examples:
+def read(
+    path: Path, spec: DataSettings, split: Split, labelled: bool, remarks: Remarks
+) -> Examples:
     _, inputs, labels = _load(path, split, labelled)
-    if spec.input == "images" and inputs.shape[1:] != spec.shape:
-        inputs = _channels_first(inputs, path)
-    if inputs.shape[1:] != spec.shape:
-        raise InputError(
-            f"{path}: its examples have the shape {list(inputs.shape[1:])}, and the study's "
-            f"have {list(spec.shape)}. Save them in the study's shape."
-        )
-    largest = np.finfo(np.float32).max
-    if inputs.dtype.kind == "f" and (bad := ~(np.abs(inputs) <= largest)).any():
-        row = int(bad.reshape(len(bad), -1).any(axis=1).argmax())
-        raise InputError(
-            f"{path}: example {row} (counting from 0) has a value that is NaN or infinite. "
-            "Fill it in, or remove the example."
-        )
-    white = _white_level(inputs, path) if spec.input == "images" else 1
-
-    def batch(rows: Integers) -> Floats:
-        return inputs[rows].astype(np.float32, order="C") / np.float32(white)
-
-    if not labelled:
-        return Examples(path, spec, labels, batch)
-    spellings, positions = _distinct(labels, path)
-    numbers = np.array(class_numbers(spellings, spec.classes, path), dtype=np.int64)
-    return Examples(path, spec, numbers[positions], batch)
+    return arrays.read(path, inputs, labels, spec, remarks)
 
 
 @contextmanager
@@ -72,8 +75,8 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         ) from error
 
 
-def _load(path: Path, split: str, labelled: bool) -> tuple[str, NDArray[Any], NDArray[Any]]:
-    """The name of the input array, the inputs, and a label for each."""
+def _load(path: Path, split: str, labelled: bool) -> tuple[str, arrays.Rows, NDArray[Any] | None]:
+    """The name of the input array, the inputs, and their labels."""
     with _opened(path) as archive:
         stored = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
         wanted = (_INPUT_NAMES, _LABEL_NAMES) if labelled else (_INPUT_NAMES,)
@@ -81,29 +84,25 @@ def _load(path: Path, split: str, labelled: bool) -> tuple[str, NDArray[Any], ND
         if sum(stored[name].file_size for name in names) > MAX_UNPACKED_BYTES:
             raise InputError(
                 f"{path}: it unpacks to more than {MAX_UNPACKED_BYTES // 2**30} GiB. "
-                "Store the images in class folders, which are read a batch at a time."
+                "Store the images in class folders, which have no limit."
             )
-        inputs, *given = (
-            np.lib.format.read_array(archive.open(stored[name]), allow_pickle=False)
-            for name in names
-        )
+        labels = _whole(archive.open(stored[names[1]])) if labelled else None
+        return names[0].lower(), _rows(archive, stored[names[0]]), labels
 
-    labels = given[0] if given else np.full(inputs.shape[:1] or 0, NO_LABEL)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.ndim != 1:
-        raise InputError(
-            f"{path}: {names[1]!r} has the shape {list(labels.shape)}. Save one label an example."
-        )
-    if not labels.size or not inputs.size:
-        raise InputError(f"{path}: it holds no examples. Add some, or remove the file.")
-    if inputs.ndim < 2 or inputs.dtype.kind not in "biuf":
-        raise InputError(f"{path}: {names[0]!r} must hold numbers, with a row for each example.")
-    if len(inputs) != len(labels):
-        raise InputError(
-            f"{path}: {len(inputs):,} examples and {len(labels):,} labels. The two must match."
-        )
-    return names[0].lower(), inputs, labels
+
+def _rows(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> arrays.Rows:
+    if entry.file_size > _BYTES_IN_MEMORY:
+        packed = archive.open(entry)
+        # Later versions of the format are for records with long lists of fields.
+        if np.lib.format.read_magic(packed) == (1, 0):
+            shape, by_columns, dtype = np.lib.format.read_array_header_1_0(packed)
+            if not (by_columns or dtype.hasobject):
+                return _RowsOnDisk(packed, shape, dtype)
+    return _whole(archive.open(entry))
+
+
+def _whole(packed: IO[bytes]) -> NDArray[Any]:
+    return np.lib.format.read_array(packed, allow_pickle=False)
 
 
 def _choose(stored: list[str], patterns: tuple[str, ...], split: str, path: Path) -> str:
@@ -116,41 +115,3 @@ def _choose(stored: list[str], patterns: tuple[str, ...], split: str, path: Path
             "labels=...), or with features=... for rows of numbers."
         )
     return found[0]
-
-
-def _distinct(labels: NDArray[Any], path: Path) -> tuple[list[str], Integers]:
-    """The distinct labels as text, and which of them each example has."""
-    if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == labels.round())).all():
-        raise InputError(f"{path}: some labels are NaN or fractions. A label names a class.")
-    distinct, positions = np.unique(labels, return_inverse=True)
-    try:
-        spellings = [x.decode() if isinstance(x, bytes) else str(x) for x in distinct.tolist()]
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: its labels are not UTF-8. Save them as strings.") from error
-    if not all(spelling.strip() for spelling in spellings):
-        raise InputError(f"{path}: some labels are blank. Label or remove those examples.")
-    return spellings, positions
-
-
-def _channels_first(images: NDArray[Any], path: Path) -> NDArray[Any]:
-    if images.ndim == 3:
-        return images[:, None]
-    if images.ndim != 4:
-        raise InputError(
-            f"{path}: an array of shape {list(images.shape)} is not a stack of images. Save it as "
-            "N x height x width, with or without channels."
-        )
-    return images if images.shape[1] < images.shape[3] else images.transpose(0, 3, 1, 2)
-
-
-def _white_level(images: NDArray[Any], path: Path) -> int:
-    if images.dtype.kind in "fb":
-        white = 1
-    else:
-        white = 65535 if images.dtype.kind == "u" and images.dtype.itemsize == 2 else 255
-    if images.min() < 0 or images.max() > white:
-        raise InputError(
-            f"{path}: its {images.dtype} images run from {images.min():g} to {images.max():g}, "
-            f"outside 0 to {white}. Save them as uint8, as uint16, or as floats from 0 to 1."
-        )
-    return white

@@ -1,34 +1,59 @@
-"""Choosing the reader for a path."""
+"""Reading any form of data as the study defines it, with all its faults at once."""
 
-from pathlib import Path
-from typing import Literal
+from dataclasses import dataclass
 
-from fedtally.common.datasets import folders, npz
-from fedtally.common.datasets.examples import Description, Examples
+from fedtally.common.datasets.examples import Data, Description, Examples, Hints, Split
+from fedtally.common.datasets.forms import form_of
+from fedtally.common.datasets.remarks import Remarks
 from fedtally.common.errors import InputError
 from fedtally.common.settings import DataSettings
 
-Split = Literal["train", "val", "test"]
+
+@dataclass(frozen=True)
+class Checkup:
+    faults: list[str]
+    notes: list[str]
+    examples: Examples | None = None
+    """As much as could be read, faults or not."""
+    digest: str = ""
+
+    def passed(self) -> Examples:
+        if self.faults or self.examples is None:
+            raise InputError(*self.faults)
+        return self.examples
 
 
-def describe_examples(path: Path, split: Split = "val") -> Description:
-    return folders.describe(path) if _is_folder(path) else npz.describe(path, split)
+def describe_examples(
+    data: Data, hints: Hints, split: Split = "val"
+) -> tuple[Description, list[str]]:
+    """What a study of such data would take, and notes on what that leaves out."""
+    remarks = Remarks()
+    description = form_of(data, split).describe(hints, remarks)
+    if remarks.faults:
+        raise InputError(*remarks.faults)
+    return description, remarks.notes
 
 
-def read_examples(path: Path, spec: DataSettings, split: Split) -> Examples:
-    """Read data as the study defines it. `split` picks from an archive that holds several."""
-    labelled = split != "val" or spec.validation_labels
-    if _is_folder(path):
-        return folders.read(path, spec, labelled)
-    return npz.read(path, spec, split, labelled)
+def read_examples(data: Data, spec: DataSettings, split: Split, labelled: bool = True) -> Examples:
+    """`split` picks from an archive that holds several. Images are decoded only when used."""
+    return _read(data, spec, split, labelled).passed()
 
 
-def _is_folder(path: Path) -> bool:
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder. Check the path.")
-    if not path.is_dir() and path.suffix.lower() != ".npz":
-        raise InputError(
-            f"{path}: data is an .npz file or a folder of class folders. Convert this file, or "
-            "move it away if it is not data."
-        )
-    return path.is_dir()
+def check_examples(data: Data, spec: DataSettings, split: Split, labelled: bool = True) -> Checkup:
+    """Goes through every example."""
+    found = _read(data, spec, split, labelled)
+    if (examples := found.examples) is None:
+        return found
+    try:
+        return Checkup(found.faults, found.notes, examples, examples.digest())
+    except InputError as error:
+        return Checkup(list(dict.fromkeys([*found.faults, *error.faults])), found.notes, examples)
+
+
+def _read(data: Data, spec: DataSettings, split: Split, labelled: bool) -> Checkup:
+    remarks = Remarks()
+    try:
+        examples = form_of(data, split).read(spec, labelled, remarks)
+    except InputError as error:
+        return Checkup([*remarks.faults, *error.faults], remarks.notes)
+    return Checkup(remarks.faults, remarks.notes, examples)

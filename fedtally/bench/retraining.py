@@ -51,7 +51,7 @@ class Retraining:
         yardstick = study.test_set() or validation
         if not yardstick.labelled:
             raise InputError(
-                f"{validation.path}: it has no labels to measure accuracy by. Set data.test."
+                f"{validation.source}: it has no labels to measure accuracy by. Set data.test."
             )
         members = [Site(name, study, study.digest, path, threads) for name, path in sites.items()]
         path = out / f"retrained-{repeat}.json"
@@ -85,13 +85,14 @@ class Retraining:
         for number in range(1, settings.training.rounds + 1):
             recipe = Train.in_round(number, settings)
             model = average({s.name: participant.train(s, model, recipe) for s in sites}, sizes)
-        return evaluate(task, model, self.yardstick)[0]
+        return evaluate(task, model, self.yardstick, settings.valuation.metric)[0]
 
     def saved(self) -> _Saved:
         settings = self.study.settings
         inputs = [
             Train.in_round(1, settings).model_dump(),
-            [settings.training.rounds, settings.model.name, self.study.task_digest],
+            [settings.training.rounds, settings.valuation.metric],
+            [settings.model.name, self.study.task_digest],
             [self.validation.digest(), self.yardstick.digest()],
             [[site.name, site.examples.digest()] for site in self.sites],
         ]

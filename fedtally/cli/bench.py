@@ -7,7 +7,8 @@ import typer
 from rich.table import Table
 
 from fedtally.cli.options import Assignments, Sites, StudyArgument
-from fedtally.cli.terminal import command, figures_table, show, showing_progress, stdout
+from fedtally.cli.terminal import command, figures_table
+from fedtally.common.console import show, showing_progress, stdout
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_MEMBERS
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_digits
 
-from fedtally.cli.init import create_study
-from fedtally.cli.terminal import show, stderr
+from fedtally.cli.init import Choices, create_study
 from fedtally.common.arrays import Integers
+from fedtally.common.console import show, stderr
 from fedtally.common.datasets.listing import list_sites
 from fedtally.common.errors import InputError
 from fedtally.common.files import write_atomically
@@ -23,7 +23,7 @@ SOUND = ("Alder Hospital", "Birch Clinic", "Cedar Institute", "Dogwood Lab")
 MISLABELLED = "Elm Registry"
 SPECIALIST = "Fir Centre"
 # An epoch of a member's 200 examples is only seven steps.
-_RECIPE = {"local-epochs": 5, "weights": "static"}
+_RECIPE = {"training.local-epochs": 5, "training.weights": "static"}
 
 _HELD_OUT = 300
 _SPECIALIST_EXAMPLES = 150
@@ -58,8 +58,7 @@ def write_demo(out: Path) -> tuple[Path, Path]:
         inputs / "study",
         write("validation", validation),
         write("test", test),
-        "mlp",
-        training=_RECIPE,
+        Choices("mlp", settings=_RECIPE),
     )
     show(
         f"Six members hold handwritten digits. {MISLABELLED} has 60% of its labels wrong, and "

@@ -1,14 +1,22 @@
 """The commands of a real deployment."""
 
-import csv
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fedtally.cli.options import Assignments, Out, ReportOnly, Resume, StudyArgument
-from fedtally.cli.terminal import command, service, show
+from fedtally.cli.options import (
+    Assignments,
+    MinClassSize,
+    Out,
+    ReportOnly,
+    Resume,
+    StudyArgument,
+    names_in,
+)
+from fedtally.cli.terminal import command, service
+from fedtally.common.console import show
 
 app = typer.Typer()
 members_app = typer.Typer(no_args_is_help=True, help="Add and revoke a deployment's members.")
@@ -36,13 +44,11 @@ def deploy(
     with command():
         from fedtally.common.study import Study
         from fedtally.deploy.bundle import Deployment
-        from fedtally.deploy.jobs import check_study
+        from fedtally.deploy.jobs import check_portable, check_study
 
         check_study(loaded := Study.load(study))
-        names = [
-            name for row in csv.reader(members.splitlines(), skipinitialspace=True) for name in row
-        ]
-        deployment = Deployment.create(out, loaded, names or [""], address, own_keys)
+        check_portable(loaded)
+        deployment = Deployment.create(out, loaded, names_in(members) or [""], address, own_keys)
         show(
             f"Wrote {out}. The study's hash is {loaded.digest}\n"
             f"1. Start the coordinator: `docker compose up -d` in {deployment.coordinator}\n"
@@ -117,18 +123,11 @@ def renew(folder: Folder) -> None:
 @app.command()
 def member(
     kit: Annotated[Path, typer.Argument(help="The kit that the coordinator sent.")],
-    data: Annotated[Path, typer.Option(help="Your data: .npz or class folders.")],
+    data: Annotated[Path, typer.Option(help="Your data, which `fedtally check` can try first.")],
     threads: Annotated[
         int | None, typer.Option(min=1, envvar="FEDTALLY_THREADS", help="CPU threads to train on.")
     ] = None,
-    min_class_size: Annotated[
-        int,
-        typer.Option(
-            min=1,
-            envvar="FEDTALLY_MIN_CLASS_SIZE",
-            help="Withhold classes with fewer examples, if this is above the study's own bar.",
-        ),
-    ] = 1,
+    min_class_size: MinClassSize = 1,
     local_port: Annotated[int, typer.Option(hidden=True)] = 0,
 ) -> None:
     """Take part in a study as a member, until stopped."""

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from fedtally.cli.terminal import command, show, stderr
+from fedtally.cli.terminal import command
+from fedtally.common.console import show, stderr
 from fedtally.common.errors import InputError
 from fedtally.common.files import unused_path
 

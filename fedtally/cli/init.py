@@ -2,20 +2,22 @@
 
 import os
 import shlex
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Final, cast, get_args
 
-from fedtally.common.datasets.labels import class_names
-from fedtally.common.datasets.reader import describe_examples
+from fedtally.common.datasets.examples import ColumnKind, Hints
+from fedtally.common.drafting import advice_on_metric, draft_study
 from fedtally.common.errors import InputError
 from fedtally.common.files import write_atomically
-from fedtally.common.limits import MAX_CLASSES
-from fedtally.common.settings import PRESETS, Settings
-from fedtally.common.study import SETTINGS_FILE, TASK_FILE, Study
+from fedtally.common.settings import PRESETS, Settings, with_dotted_keys
+from fedtally.common.study import SETTINGS_FILE, Study
 from fedtally.common.study_file import render_settings, validate_settings
-from fedtally.deploy.jobs import check_study
-from fedtally.server.report.wording import listing
+from fedtally.common.task_file import TASK_FILE, TaskFile
+from fedtally.common.wording import listing
 
+_WEIGHTS: Final = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 _STARTER = '''\
 """The study's own code. Every member runs this file, so keep it self-contained.
 
@@ -33,61 +35,90 @@ def model() -> nn.Module:
 '''
 
 
+@dataclass(frozen=True)
+class Choices:
+    """The options of `init`."""
+
+    model: str | None = None
+    loader: str = ""
+    classes: Sequence[str] | None = None
+    hints: Hints = field(default_factory=Hints)
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def column_kinds(assignments: Sequence[str]) -> dict[str, ColumnKind]:
+    kinds = {}
+    for assignment in assignments:
+        name, _, kind = assignment.rpartition("=")
+        if not name or kind.strip() not in get_args(ColumnKind):
+            raise InputError(f"--column {assignment}: write NAME={'|'.join(get_args(ColumnKind))}.")
+        kinds[name] = cast(ColumnKind, kind.strip())
+    return kinds
+
+
 def create_study(
-    folder: Path,
-    validation: Path,
-    test: Path | None,
-    model: str | None,
-    classes: str | None = None,
-    **sections: object,
-) -> Settings:
+    folder: Path, validation: Path, test: Path | None, choices: Choices
+) -> tuple[Settings, list[str]]:
     """Write study.toml, and a task.py if there is none. Bad input writes nothing."""
     if (folder / SETTINGS_FILE).exists():
         raise InputError(f"{folder / SETTINGS_FILE}: it exists. Edit it, or choose another folder.")
     if folder.is_file():
         raise InputError(f"{folder}: this is a file, and a study is a folder. Choose another name.")
-    found, source = describe_examples(validation), str(validation)
-    labelled = bool(found.classes)
-    if labelled and classes is not None:
-        raise InputError(f"{validation}: its labels give the classes. Leave out --classes.")
-    if classes is not None:
-        named = class_names(filter(str.strip, classes.split(",")))
-        found, source = replace(found, classes=named), "--classes"
-    elif not labelled and test:
-        found, source = replace(found, classes=describe_examples(test, "test").classes), str(test)
-    elif not labelled:
-        raise InputError(
-            f"{validation}: it has no labels. Save it with labels=..., or in a folder for each "
-            "class. To do without, at a cost in trust, name the classes with --classes A,B,C."
-        )
-    if not 2 <= len(found.classes) <= MAX_CLASSES:
-        raise InputError(
-            f"{source}: a study needs 2 to {MAX_CLASSES:,} classes, and its labels make "
-            f"{len(found.classes):,}. Give a validation set with examples of every class."
-        )
-    data = asdict(found) | {"validation-labels": labelled}
+    task, loader = TaskFile.read(folder), choices.loader
+    loaded = task.loaded(loader, validation), task.loaded(loader, test) if test else None
+    draft = draft_study(*loaded, choices.hints, choices.classes)
+
+    data = draft.data | {"loader": loader}
     for key, path in (("validation", validation), ("test", test)):
         if path:
             data[key] = os.path.relpath(path.resolve(), folder.resolve())
-    name = model or ("cnn" if found.input == "images" else "mlp")
-    table = {"data": data, "model": {"name": name}, **sections}
-    settings = validate_settings(table, str(validation), {"model.name": "--model"})
+    name = choices.model or draft.preset
+    table = {"data": data, "model": {"name": name, "files": _weights_named_in(task)}}
+    flags = {"model.name": "--model", "data.loader": "--loader"}
+    flags |= dict.fromkeys(choices.settings, "--set")
+    settings = validate_settings(with_dotted_keys(table, choices.settings), str(validation), flags)
 
-    check_study(Study.with_settings(folder, settings))
-    if name in PRESETS and not (folder / TASK_FILE).exists():
-        starter = _STARTER.format(name=name, shape=found.shape, classes=len(found.classes))
+    from fedtally.deploy.jobs import check_study  # late, so that a refusal needs no torch
+
+    check_study(study := Study.with_settings(folder, settings))
+    if name in PRESETS and not task.path.exists():
+        data_settings = settings.data
+        starter = _STARTER.format(
+            name=name, shape=data_settings.shape, classes=len(data_settings.classes)
+        )
         write_atomically(folder / TASK_FILE, starter)
     write_atomically(folder / SETTINGS_FILE, render_settings(settings))
-    return settings
+    return settings, draft.notes + advice_on_metric(study.validation_set(), settings)
 
 
-def describe_study(folder: Path, settings: Settings) -> str:
-    data, name = settings.data, settings.model.name
+def describe_study(folder: Path, settings: Settings, notes: Sequence[str]) -> str:
+    data, model = settings.data, settings.model
     unlabelled = "" if data.validation_labels else " (the validation set has no labels)"
-    return (
-        f"Wrote {folder / SETTINGS_FILE}\n"
-        f"  classes: {listing(data.classes, most=12)}{unlabelled}\n"
-        f"  input:   {data.input} of shape {' x '.join(map(str, data.shape))}\n"
-        f"  model:   {name}{' (a preset, whatever task.py holds)' if name in PRESETS else ''}\n"
-        f"Next: fedtally simulate {shlex.quote(str(folder))} --sites SITES --out RUN"
+    shape = " x ".join(map(str, data.shape))
+    rows = {
+        "classes": listing(data.classes, most=12) + unlabelled,
+        "input": f"{data.input} of shape {shape}"
+        if not data.columns
+        else f"a table, as {shape} numbers",
+        "labels": data.label_column,
+        "numbers": listing([c.name for c in data.columns if not c.categories], most=30),
+        "categories": listing([f"{c.name} ({c.width})" for c in data.columns if c.categories], 30),
+        "model": model.name + " (a preset, whatever task.py holds)" * (model.name in PRESETS),
+        "its files": listing(model.files),
+    }
+    return "\n".join(
+        [
+            f"Wrote {folder / SETTINGS_FILE}",
+            *(f"  {heading + ':':12}{text}" for heading, text in rows.items() if text),
+            *(f"Note: {note}" for note in notes),
+            f"Next: fedtally simulate {shlex.quote(str(folder))} --sites SITES --out RUN",
+        ]
     )
+
+
+def _weights_named_in(task: TaskFile) -> list[str]:
+    """Only weights: these files go to every member, and a validation set must not."""
+    folder = task.path.parent
+    found = (path for suffix in _WEIGHTS for path in folder.rglob(f"*{suffix}") if task.source)
+    named = (path for path in found if path.is_file() and os.fsencode(path.name) in task.source)
+    return sorted(path.relative_to(folder).as_posix() for path in named)

@@ -8,8 +8,18 @@ from typing import Annotated
 import typer
 
 from fedtally.cli import bench, deployment, record
-from fedtally.cli.options import Assignments, Out, ReportOnly, Resume, Sites, StudyArgument
-from fedtally.cli.terminal import command, show
+from fedtally.cli.options import (
+    Assignments,
+    MinClassSize,
+    Out,
+    ReportOnly,
+    Resume,
+    Sites,
+    StudyArgument,
+    names_in,
+)
+from fedtally.cli.terminal import command
+from fedtally.common.console import show
 from fedtally.common.files import unused_path
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -66,7 +76,7 @@ def demo(
 def init(
     study: StudyArgument,
     validation: Annotated[
-        Path, typer.Option(metavar="DATA", help="The validation set: .npz or class folders.")
+        Path, typer.Option(metavar="DATA", help="The validation set: a table, an .npz or a folder.")
     ],
     test: Annotated[
         Path | None, typer.Option(metavar="DATA", help="A test set for the training curve.")
@@ -87,12 +97,52 @@ def init(
             show_default="those of the test set",
         ),
     ] = None,
+    label_column: Annotated[
+        str, typer.Option(metavar="NAME", help="The column with a table's labels.")
+    ] = "",
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--column",
+            metavar="NAME=KIND",
+            help="Take a column as a number or a category, or ignore it. May be repeated.",
+        ),
+    ] = None,
+    header: Annotated[
+        str, typer.Option(metavar="A,B,C", help="The columns in order, for tables with no header.")
+    ] = "",
+    loader: Annotated[
+        str,
+        typer.Option(
+            metavar="task:function", help="A function in task.py from a path to a torch Dataset."
+        ),
+    ] = "",
+    assignments: Assignments = None,
 ) -> None:
     """Start a study, with its classes and input worked out from the validation set."""
     with command():
-        from fedtally.cli.init import create_study, describe_study
+        from fedtally.cli.init import Choices, column_kinds, create_study, describe_study
+        from fedtally.common.datasets.examples import Hints
+        from fedtally.common.study_file import parse_overrides
 
-        show(describe_study(study, create_study(study, validation, test, model, classes)))
+        hints = Hints(label_column, tuple(names_in(header)), column_kinds(columns or []))
+        named = None if classes is None else names_in(classes)
+        choices = Choices(model, loader, named, hints, parse_overrides(assignments or []))
+        show(describe_study(study, *create_study(study, validation, test, choices)))
+
+
+@app.command()
+def check(
+    study: Annotated[Path, typer.Argument(help="The study's folder, or your kit.")],
+    data: Annotated[Path, typer.Argument(help="One site's file or folder.")],
+    min_class_size: MinClassSize = 1,
+) -> None:
+    """List a site's faults, its class counts and what would leave it. Nothing is sent."""
+    with command():
+        from fedtally.cli.check import check_site
+
+        if not check_site(study, data, min_class_size):
+            raise typer.Exit(2)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+import csv
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 StudyArgument = Annotated[Path, typer.Argument(help="The folder with study.toml and task.py.")]
 Sites = Annotated[
-    Path, typer.Option(metavar="DIR", help="Holds one .npz file or folder for each member.")
+    Path, typer.Option(metavar="DIR", help="Holds one file or folder for each member.")
 ]
 Out = Annotated[Path, typer.Option("--out", metavar="RUN", help="The run folder.")]
 ReportOnly = Annotated[bool, typer.Option("--report-only", help="Stop after round one.")]
@@ -16,3 +17,16 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated."),
 ]
+MinClassSize = Annotated[
+    int,
+    typer.Option(
+        min=1,
+        envvar="FEDTALLY_MIN_CLASS_SIZE",
+        help="Withhold classes with fewer examples, if this is above the study's own bar.",
+    ),
+]
+
+
+def names_in(text: str) -> list[str]:
+    """From A,B,C, where a name that has a comma is quoted."""
+    return [name for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row]

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedtally.cli.terminal import command, figures_table, show, showing_progress, stderr, stdout
+from fedtally.cli.terminal import command, figures_table
+from fedtally.common.console import show, showing_progress, stderr, stdout
 from fedtally.common.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -141,8 +142,8 @@ def _fail_on(faults: list[str], run: Path) -> None:
 
 
 def _show_settlement(report: "Report", settled: "Settlement") -> None:
+    from fedtally.common.wording import listing, money, payers, percent
     from fedtally.server.report.caveats import warnings
-    from fedtally.server.report.wording import listing, money, payers, percent
 
     table = figures_table("Member", "Share", "Payout", "Cost", "Net")
     for member in (*report.ranked, *report.unscored):

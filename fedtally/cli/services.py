@@ -10,7 +10,8 @@ from rich import box
 from rich.table import Table
 
 from fedtally.cli.options import Assignments, Out, ReportOnly, Resume
-from fedtally.cli.terminal import command, service, show, stdout
+from fedtally.cli.terminal import command, service
+from fedtally.common.console import show, stdout
 from fedtally.common.files import unused_path
 
 _COORDINATOR: Final = Path("/coordinator")

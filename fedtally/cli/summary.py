@@ -8,11 +8,11 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from fedtally.cli.terminal import show, showing_progress, stdout
+from fedtally.common.console import show, showing_progress, stdout
 from fedtally.common.errors import RunError
+from fedtally.common.wording import percent, span
 from fedtally.server.report.model import Report
 from fedtally.server.report.verdict import verdict
-from fedtally.server.report.wording import percent, span
 from fedtally.server.store import RunFolder
 
 

@@ -1,6 +1,6 @@
-"""`missing-classes`, `few-examples` and rare classes, which the counts alone show."""
+"""What a member's profile alone shows: missing and rare classes, few examples, odd columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 import numpy as np
@@ -8,18 +8,37 @@ import numpy as np
 from fedtally.common.arrays import Booleans, Integers
 from fedtally.common.requests import Profile
 from fedtally.common.settings import Settings
+from fedtally.common.wording import counted, listing
 from fedtally.server.report.model import Finding
-from fedtally.server.report.wording import counted, listing
 
 _FEW_A_CLASS: Final = 10
 # A member with less than this part of the largest holding of a class doesn't count as holding it.
 _TRIFLE: Final = 0.05
+_NEARLY_ALL: Final = 0.9
+_FAR_FEWER: Final = 3
+_COLUMNS_NAMED: Final = 6
+_CHECK_THE_EXPORT: Final = "If the site has more, check that its export included them."
 _SMALL_IS_NO_FAULT: Final = (
     "Being small is no fault, and more examples would make its figures surer."
 )
 
 
-def count_findings(profile: Profile, settings: Settings) -> Iterator[Finding]:
+def odd_columns(profile: Profile, settings: Settings) -> str:
+    """Sentences on the member's columns that are unlike the validation set's, if any are."""
+    odd = [
+        oddity.in_words(column)
+        for column, oddity in zip(settings.data.columns, profile.oddities, strict=True)
+        if oddity
+    ]
+    sentences = [f"Its {words}" for words in odd[:_COLUMNS_NAMED]]
+    if more := odd[_COLUMNS_NAMED:]:
+        sentences.append(f"`fedtally check` names {counted(len(more), 'more column')}.")
+    return " ".join(sentences)
+
+
+def count_findings(
+    profile: Profile, settings: Settings, validation_counts: Sequence[int]
+) -> Iterator[Finding]:
     classes, bar = settings.data.classes, settings.privacy.min_class_size
     unseen = tuple(name for name, count in zip(classes, profile.counts, strict=True) if not count)
     which = f"{len(unseen)} of the {len(classes)} classes ({listing(unseen, most=10)})"
@@ -39,13 +58,19 @@ def count_findings(profile: Profile, settings: Settings) -> Iterator[Finding]:
         )
         yield Finding(kind="few-examples", classes=unseen, message=message)
         return
+    dominant = _dominant_class(profile, classes, validation_counts)
     if unseen:
         amount, taught = ("next to no", "little") if profile.withheld else ("no", "nothing")
         message = (
             f"It has {amount} examples of {which}, so it can teach the model {taught} about them. "
-            "If the site has more, check that its export included them."
+            f"{dominant if profile.withheld else ''}{_CHECK_THE_EXPORT}"
         )
         yield Finding(kind="missing-classes", classes=unseen, message=message)
+    elif dominant:
+        most = max(profile.counts)
+        rest = tuple(name for name, n in zip(classes, profile.counts, strict=True) if n < most)
+        message = f"{dominant}So it can teach the model little about {listing(rest)}. "
+        yield Finding(kind="missing-classes", classes=rest, message=message + _CHECK_THE_EXPORT)
     if profile.examples < _FEW_A_CLASS * (len(classes) - len(unseen)):
         held = tuple(name for name in classes if name not in unseen)
         message = (
@@ -53,6 +78,18 @@ def count_findings(profile: Profile, settings: Settings) -> Iterator[Finding]:
             f"so only gross errors in its labels would show. {_SMALL_IS_NO_FAULT}"
         )
         yield Finding(kind="few-examples", classes=held, message=message)
+
+
+def _dominant_class(profile: Profile, classes: Sequence[str], validation: Sequence[int]) -> str:
+    """A sentence, if one class leaves the others far less room than in the validation set."""
+    place = int(np.argmax(profile.counts))
+    own, usual = profile.counts[place] / profile.examples, validation[place] / sum(validation)
+    if own < _NEARLY_ALL or 1 - own > (1 - usual) / _FAR_FEWER:
+        return ""
+    return (
+        f"It is nearly all one class: {own:.0%} of its examples are {classes[place]}, against "
+        f"{usual:.0%} of the validation set. "
+    )
 
 
 def rare_holdings(counts: Integers, examples: Integers) -> Booleans:

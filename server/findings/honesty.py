@@ -9,12 +9,12 @@ import numpy as np
 from scipy.special import chdtr
 
 from fedtally.common.arrays import Floats
+from fedtally.common.wording import listing
 from fedtally.server.evidence import Evidence
 from fedtally.server.findings.geometry import Geometry
 from fedtally.server.findings.roughness import Roughness
 from fedtally.server.findings.straying import Straying
 from fedtally.server.report.model import Finding, Names
-from fedtally.server.report.wording import listing
 
 _LEAST_SHIFT: Final = 0.02
 # With fewer labels, scatter can't be told from a real difference between sites.

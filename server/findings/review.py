@@ -9,7 +9,7 @@ from fedtally.common.settings import Settings
 from fedtally.server.evidence import Evidence
 from fedtally.server.findings import honesty
 from fedtally.server.findings.confusion import Confusion
-from fedtally.server.findings.counts import count_findings, rare_holdings
+from fedtally.server.findings.counts import count_findings, odd_columns, rare_holdings
 from fedtally.server.findings.geometry import Geometry
 from fedtally.server.findings.labels import label_findings
 from fedtally.server.findings.roughness import Roughness
@@ -63,10 +63,22 @@ def review_members(evidence: Evidence, settings: Settings) -> list[Review]:
         doubted = {name for finding in review.findings for name in finding.classes}
         is_sound = bool(review.labels and review.labels.error < _CLEAR_VIEW and not doubted)
         review.findings += honesty.teacher_findings(member, evidence, skills, is_sound, classes)
-        review.findings += count_findings(evidence.minutes.profiles[name], settings)
+        profile, validation = evidence.minutes.profiles[name], evidence.minutes.validation_counts
+        if columns := odd_columns(profile, settings):
+            _lead_the_shift_with(columns, review.findings)
+        review.findings += count_findings(profile, settings, validation)
         held = (classes[label] for label in np.flatnonzero(rare[member]))
         review.rare_classes = tuple(name for name in held if name not in doubted)
     return reviews
+
+
+def _lead_the_shift_with(columns: str, findings: list[Finding]) -> None:
+    """An odd column is the likeliest cause of a shift, and is one by itself."""
+    for place, finding in enumerate(findings):
+        if finding.kind == "shift":
+            findings[place] = finding.model_copy(update={"message": f"{columns} {finding.message}"})
+            return
+    findings.append(Finding(kind="shift", classes=(), message=columns))
 
 
 def _labels(confusion: Confusion, classes: Names) -> Labels | None:

@@ -4,8 +4,10 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.common.arrays import Booleans, Floats
+from fedtally.common.arrays import Booleans, Floats, Integers
+from fedtally.common.metric import example_weights
 from fedtally.common.seeds import generator
+from fedtally.common.settings import Metric
 from fedtally.server.evidence import Evidence
 from fedtally.server.forecast.twin import Twin
 
@@ -31,13 +33,12 @@ class Forecast:
         self._labels = evidence.probe.labels
         self._predictions = evidence.predictions.transpose(0, 2, 1).astype(np.float64, order="C")
         self._twin = Twin(evidence.probe, self.examples, evidence.minutes.settings.training)
-        self.members, self.classes, count = self._predictions.shape
-
-        evenly = np.full(count, 1 / count)
-        drawn = generator(seed, "bootstrap").multinomial(count, evenly, _RESAMPLE_COUNT)
-        self._samples = np.column_stack([np.ones(count), drawn.T]).astype(np.float32)
+        self.members, self.classes, _ = self._predictions.shape
+        metric = evidence.minutes.settings.valuation.metric
+        self._samples = _samples(self._labels, metric, generator(seed, "bootstrap"))
+        self._totals = self._samples.sum(axis=0, dtype=np.float64)
         # The twin is only a head. A member's teacher shows how much better or worse it really is.
-        teachers, twins = self._estimates(np.eye(self.members), self._samples)
+        teachers, twins = self._estimates(np.eye(self.members), self._samples, self._totals)
         lifts = teachers - twins
         self._lifts = np.minimum(lifts, np.median(lifts, axis=0) + _LARGEST_EXTRA_LIFT)
 
@@ -50,37 +51,54 @@ class Forecast:
     def by_class(self) -> Floats:
         """Each class's accuracy with everybody in, before any lift. 1 if it has no example."""
         of_class = np.eye(self.classes, dtype=np.float32)[self._labels]
-        [hits] = np.mean(self._estimates(self.examples[None] / self.examples.sum(), of_class), 0)
-        most = np.bincount(self._labels, minlength=self.classes) / len(self._labels)
-        parts: Floats = np.divide(hits, most, out=np.ones(self.classes), where=most > 0)
+        sizes, everybody = (
+            of_class.sum(axis=0, dtype=np.float64),
+            self.examples / self.examples.sum(),
+        )
+        [hits] = np.mean(self._estimates(everybody[None], of_class, sizes.clip(min=1)), axis=0)
+        parts: Floats = np.where(sizes > 0, hits, 1)
         return parts
 
     def of_weights(self, weights: Floats, resamples: int = _RESAMPLE_COUNT) -> Floats:
         """For FedAvg with each row's weights, at any scale. A row of zeros is nobody."""
         totals, sizes = weights.sum(axis=1, keepdims=True), np.count_nonzero(weights, axis=1)
         weights = weights / np.where(totals > 0, totals, 1)
-        ensemble, twin = self._estimates(weights, self._samples[:, : 1 + resamples])
-        twin = (twin + weights @ self._lifts[:, : 1 + resamples]).clip(0, 1)
+        used = slice(1 + resamples)
+        ensemble, twin = self._estimates(weights, self._samples[:, used], self._totals[used])
+        twin = (twin + weights @ self._lifts[:, used]).clip(0, 1)
         twin[sizes == 1] = ensemble[sizes == 1]  # a teacher is its member training alone
         both = (ensemble + twin) / 2
         columns = np.column_stack([both[:, 0], ensemble[:, 0], twin[:, 0], both[:, 1:]])
         columns[sizes == 0] = 1 / self.classes
         return columns
 
-    def _estimates(self, weights: Floats, samples: Floats) -> tuple[Floats, Floats]:
-        """A column of `samples` says how often each validation example counts."""
+    def _estimates(self, weights: Floats, samples: Floats, totals: Floats) -> tuple[Floats, Floats]:
+        """A column of `samples` says how much each validation example counts."""
         rows = max(1, _VALUES_A_BATCH // self._predictions[0].size)
         ensemble, twin = [], []
         for batch in np.split(weights, range(rows, len(weights), rows)):
             ensemble.append(self._score(np.tensordot(batch, self._predictions, 1), samples))
             twin.append(self._score(self._twin(batch), samples))
-        return np.concatenate(ensemble), np.concatenate(twin)
+        return np.concatenate(ensemble) / totals, np.concatenate(twin) / totals
 
     def _score(self, outputs: Floats, samples: Floats) -> Floats:
         """Overwrites `outputs`. A tie is a miss, so that saying nothing earns nothing."""
         own = (slice(None), self._labels, np.arange(len(self._labels)))
         right = outputs[own]
         outputs[own] = -np.inf
-        hits = (right > outputs.max(axis=1) + _TIE).astype(np.float32) @ samples
-        accuracies: Floats = hits.astype(np.float64) / len(self._labels)
-        return accuracies
+        hits: Floats = (right > outputs.max(axis=1) + _TIE).astype(samples.dtype) @ samples
+        return hits
+
+
+def _samples(labels: Integers, metric: Metric, rng: np.random.Generator) -> Floats:
+    """Each validation example's weight: in the set itself, and then in each resample of it."""
+    # Balanced accuracy takes the classes' sizes as given, so each class is resampled by itself.
+    strata = labels if metric == "balanced-accuracy" else np.zeros_like(labels)
+    counts = np.ones((len(labels), 1 + _RESAMPLE_COUNT))
+    for stratum in np.unique(strata):
+        size = np.count_nonzero(strata == stratum)
+        evenly = np.full(size, 1 / size)
+        counts[strata == stratum, 1:] = rng.multinomial(size, evenly, _RESAMPLE_COUNT).T
+    if metric == "accuracy":
+        return counts.astype(np.float32)  # faster, and still exact for whole numbers
+    return counts * example_weights(labels, metric)[:, None]

@@ -27,7 +27,7 @@ class Doubt:
     other: Floats
 
     @classmethod
-    def of(cls, valuation: Valuation, gain: float, examples: int, labelled: bool) -> Self:
+    def of(cls, valuation: Valuation, gain: float, examples: float, labelled: bool) -> Self:
         """`gain` is the accuracy above chance that the members' positive values add up to."""
         values, count = valuation.values, len(valuation.values)
         if count == 1 and values[0] > 0:

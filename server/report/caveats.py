@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
+from fedtally.common.wording import listing, percent
 from fedtally.server.report.model import Member, Report
-from fedtally.server.report.wording import listing, percent
 
 # Sizes further apart than this are where SPACE is known to misjudge.
 _UNEVEN_SIZES = 2
 # With fewer classes, scores spread more widely than the logistic's steepness was chosen for.
 _FEW_CLASSES = 5
+# A class this many times its even part makes plain accuracy easy to earn.
+_UNEVEN = 1.25
 _WORTH_MORE_VALIDATION = 0.15
 # Two methods disagree on a member when they are this part of an even split apart.
 _WIDE_GAP = 0.25
@@ -34,6 +36,8 @@ def warnings(report: Report) -> Iterator[str]:
     elif scoring.utility == "logistic":
         yield "Take care: the ranges were not tested under the logistic utility."
     guessing = max(report.validation_counts) / sum(report.validation_counts)
+    if report.is_balanced:
+        guessing = 1 / sum(map(bool, report.validation_counts))
     accuracy = scoring.extractor_accuracy
     if report.method == "forecast":
         accuracy = max(scoring.score_together, *(m.score_alone or 0 for m in report.ranked))
@@ -43,11 +47,18 @@ def warnings(report: Report) -> Iterator[str]:
             "the time, which is little or no better than guessing. Check the model, the learning "
             "rate and the validation set."
         )
-    elif report.method == "forecast" and 2 * guessing > accuracy + scoring.chance_score:
+    pays_for_guessing = 2 * guessing > accuracy + scoring.chance_score
+    if (
+        report.method == "forecast"
+        and pays_for_guessing
+        and not report.is_balanced
+        and guessing > _UNEVEN * scoring.chance_score
+    ):
         commonest = report.classes[report.validation_counts.index(max(report.validation_counts))]
         yield (
             f"Take care: always answering {commonest} is right {percent(guessing)} of the time. "
-            "Most of each share pays for that, so the shares say little about the other classes."
+            "Most of each share pays for that, so the shares say little about the other classes. "
+            "Consider valuation.metric=balanced-accuracy."
         )
     if not scoring.converged:
         yield "Sampling stopped before it reached the precision that the study asks for."

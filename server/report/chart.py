@@ -6,14 +6,15 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from fedtally.common.settings import Metric
+from fedtally.common.wording import group_title
 from fedtally.server.report.model import Training
-from fedtally.server.report.wording import group_title
 
 _COLOURS = ("#1f5fa8", "#b45309", "#17795e", "#7c3a96", "#555555", "#b3264f")
 _MARKERS = "osD^vP"
 
 
-def training_curve(training: Training) -> str:
+def training_curve(training: Training, metric: Metric) -> str:
     """The first few groups' accuracy by round. Markers tell them apart without colour."""
     # Text stays text, and a fixed salt makes equal runs give equal pages.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "fedtally", "font.size": 11}):
@@ -31,7 +32,8 @@ def training_curve(training: Training) -> str:
                 markevery=max(1, len(results) // 25),
                 clip_on=False,
             )
-        axes.set(xlabel="Round", ylabel=f"Accuracy on the {training.measured_on} set", ylim=(0, 1))
+        measure = f"{metric.replace('-', ' ').capitalize()}, {training.measured_on} set"
+        axes.set(xlabel="Round", ylabel=measure, ylim=(0, 1))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.spines[["top", "right"]].set_visible(False)

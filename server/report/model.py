@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from fedtally.common.receipts import Kind
 from fedtally.common.rules import Change, Rules, hash_of, settings_of
-from fedtally.common.settings import CostRule, Plan, Settings
+from fedtally.common.settings import CostRule, Metric, Plan, Settings
 from fedtally.server.roster import Failure
 
 Names = tuple[str, ...]
@@ -193,6 +193,8 @@ class Report(Part):
     schema_version: Literal[1] = 1
     fedtally_version: str
     method: str
+    metric: Metric
+    """What every accuracy in the report is."""
     study_hash: str
     changes: tuple[Change, ...]
     """Where `--set` departed from the study that has that hash."""
@@ -214,6 +216,16 @@ class Report(Part):
     evidence: dict[str, str]
     """The hash of each file that all of this follows from."""
     training: Training | None = None
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the page, in a frame that keeps the two's styles apart."""
+        from fedtally.server.report.page import render_frame  # which imports this module
+
+        return render_frame(self)
+
+    @property
+    def is_balanced(self) -> bool:
+        return self.metric == "balanced-accuracy"
 
     @property
     def evidence_hash(self) -> str:

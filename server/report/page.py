@@ -1,8 +1,11 @@
 """report.html and the statements: pages that need no other file and run no script."""
 
+from html import escape
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedtally.server.report import formation, wording
+from fedtally.common import wording
+from fedtally.server.report import formation
 from fedtally.server.report.chart import training_curve
 from fedtally.server.report.model import Report
 from fedtally.server.report.settlement import Settlement
@@ -34,7 +37,14 @@ def render_page(report: Report, settlement: Settlement | None) -> str:
         settlement=settlement,
         place={name: number for number, name in enumerate(report.classes)},
         verdict=verdict(report, settlement),
-        curve=training_curve(report.training) if report.training else None,
+        curve=training_curve(report.training, report.metric) if report.training else None,
+    )
+
+
+def render_frame(report: Report) -> str:
+    return (
+        f'<iframe sandbox title="Contribution report" srcdoc="{escape(render_page(report, None))}" '
+        'style="width: 100%; height: 900px; border: 0; background: white"></iframe>'
     )
 
 

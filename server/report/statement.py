@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 from typing import Final
 
-from fedtally.server.report.caveats import warnings
-from fedtally.server.report.model import Member, Report
-from fedtally.server.report.settlement import STALE, Settlement
-from fedtally.server.report.verdict import Answer, answered
-from fedtally.server.report.wording import (
+from fedtally.common.wording import (
     counted,
     group_title,
     listing,
@@ -16,6 +12,10 @@ from fedtally.server.report.wording import (
     percent,
     span,
 )
+from fedtally.server.report.caveats import warnings
+from fedtally.server.report.model import Member, Report
+from fedtally.server.report.settlement import STALE, Settlement
+from fedtally.server.report.verdict import Answer, answered
 
 _WEAK_CLASSES: Final = 3
 # With more right than this, a class has little left to gain.

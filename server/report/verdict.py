@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from fedtally.common.wording import counted, group_title, listing, percent, span
 from fedtally.server.report.caveats import caveats, disagreements, warnings
 from fedtally.server.report.model import Report
 from fedtally.server.report.settlement import Settlement
-from fedtally.server.report.wording import counted, group_title, listing, percent, span
 
 _FAULTS = {
     "label-noise": "Many labels look wrong at {}.",
@@ -155,7 +155,7 @@ def _training(report: Report) -> Iterator[str]:
     )
     yield (
         f"After {counted(first.round, 'round')}, {whose} is right on {percent(first.accuracy)} of "
-        f"the {training.measured_on} set."
+        f"the {training.measured_on} set{', as a mean over its classes' * report.is_balanced}."
     )
     if training.measured_on == "validation" and not report.validation_labelled:
         yield "That is against guessed labels. Give the study a test set to measure it."

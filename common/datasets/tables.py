@@ -1,0 +1,105 @@
+"""Examples as the rows of a table."""
+
+from collections.abc import Iterator
+from typing import Final
+
+import numpy as np
+
+from fedtally.common.arrays import Integers
+from fedtally.common.datasets.columns import choose_columns
+from fedtally.common.datasets.encoding import encode
+from fedtally.common.datasets.examples import NO_LABEL, Description, Examples, Hints
+from fedtally.common.datasets.header import Wanted
+from fedtally.common.datasets.labels import class_names
+from fedtally.common.datasets.remarks import Remarks, class_numbers, rows_in_words
+from fedtally.common.datasets.sheet import Cells, Sheet
+from fedtally.common.errors import InputError
+from fedtally.common.settings import DataSettings
+from fedtally.common.wording import listing
+
+LABEL_NAMES: Final = ("label", "labels", "class", "target", "y")
+
+_OR_IMAGES: Final = "If it labels images, name the folder that holds it and them."
+_LACKING_NAMED: Final = 100
+
+
+def wanted_by(study: DataSettings | Hints) -> Wanted:
+    columns = study.kinds if isinstance(study, Hints) else [c.name for c in study.columns]
+    labels = [study.label_column] if study.label_column else LABEL_NAMES
+    return Wanted([*labels, *columns], study.header)
+
+
+def describe(sheet: Sheet, hints: Hints, remarks: Remarks) -> Description:
+    label = _label_place(sheet, hints)
+    if unknown := [name for name in hints.kinds if sheet.find(name) is None]:
+        raise InputError(*map(sheet.lacks, unknown))
+    kinds = dict(zip(sheet.find_all(hints.kinds), hints.kinds.values(), strict=True))
+    places = (place for place in range(len(sheet.names)) if place != label)
+    if not (columns := choose_columns(sheet, places, kinds, remarks)):
+        reasons = "".join(f"{note} " for note in remarks.notes)
+        raise InputError(f"{sheet.source}: it has no column to learn from. {reasons}{_OR_IMAGES}")
+    shape = (sum(column.width for column in columns),)
+    if label is None:
+        return Description("table", shape, (), hints.label_column, columns)
+    classes = class_names(spellings_in(sheet.cells(label)))
+    return Description("table", shape, classes, sheet.names[label], columns)
+
+
+def read(sheet: Sheet, spec: DataSettings, labelled: bool, remarks: Remarks) -> Examples:
+    if spec.input != "table":
+        raise InputError(
+            f"{sheet.source}: this is a table, and the study takes {spec.input}. {_OR_IMAGES}"
+        )
+    names = [column.name for column in spec.columns] + [spec.label_column] * labelled
+    label, used = sheet.find(spec.label_column), set(sheet.find_all(names))
+    if not used:
+        raise _no_header(sheet, f"the study's columns, such as {names[0]!r}", "data.header")
+    spare = [name for place, name in enumerate(sheet.names) if name and place not in used]
+    lacking = [name for name in names if sheet.find(name) is None]
+    remarks.faults += (sheet.lacks(name, spare) for name in lacking[:_LACKING_NAMED])
+    if more := lacking[_LACKING_NAMED:]:
+        remarks.faults.append(f"{sheet.source}: it also lacks {listing(more)}.")
+    if spare and labelled:
+        unused = listing(list(map(repr, spare)))
+        remarks.notes.append(f"{sheet.source}: the study doesn't use {unused}.")
+
+    inputs, oddities = encode(sheet, spec.columns, remarks)
+    labels: Integers = np.full(len(sheet.rows), NO_LABEL)
+    if labelled and label is not None:
+        labels = labels_in(sheet.source, sheet.cells(label), spec, remarks)
+    return Examples(sheet.source, spec, labels, inputs, oddities)
+
+
+def spellings_in(labels: Cells) -> Iterator[str]:
+    """A question mark is no class. NA may be one."""
+    return (label for label in labels.texts if label not in ("", "?"))
+
+
+def labels_in(source: str, cells: Cells, spec: DataSettings, remarks: Remarks) -> Integers:
+    def where(spelling: int) -> str:
+        return rows_in_words(cells.rows[cells.positions == spelling])
+
+    return class_numbers(cells.texts, spec.classes, source, where, remarks)[cells.positions]
+
+
+def _label_place(sheet: Sheet, hints: Hints) -> int | None:
+    found = sheet.find_all([hints.label_column] if hints.label_column else LABEL_NAMES)
+    if len(found) == 1:
+        return found[0]
+    if 2 * sum(name.lstrip("-.")[:1].isdigit() for name in sheet.names) > len(sheet.names):
+        raise _no_header(sheet, "its columns", "--header")
+    if hints.unlabelled and hints.label_column:
+        return None
+    if hints.label_column:
+        raise InputError(f"{sheet.lacks(hints.label_column)} It has {sheet.listed}.")
+    raise InputError(
+        f"{sheet.source}: say which column has the labels, with --label-column. It has "
+        f"{sheet.listed}."
+    )
+
+
+def _no_header(sheet: Sheet, expected: str, setting: str) -> InputError:
+    return InputError(
+        f"{sheet.source}: it has no header row that names {expected}. Its first row is "
+        f"{sheet.listed}. Add a header, or list the columns in order with {setting}."
+    )

@@ -1,0 +1,140 @@
+"""Examples in the user's own torch Dataset, which reach the model just as it gives them."""
+
+import random
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Final
+
+import numpy as np
+import torch
+from torch.utils.data import IterableDataset, Subset
+
+from fedtally.common.arrays import Floats, Integers
+from fedtally.common.datasets.examples import NO_LABEL, Description, Examples, Held, gathered
+from fedtally.common.datasets.labels import class_names, label_text, places_among
+from fedtally.common.datasets.remarks import Remarks, class_numbers, rows_in_words
+from fedtally.common.errors import InputError
+from fedtally.common.settings import DataSettings
+
+_LABEL_KEYS: Final = ("label", "labels", "target", "y")
+
+
+def describe(data: Held) -> Description:
+    labels = _labels(data, Remarks(), strict=True)
+    with _repeatable(0):
+        shape = _item(data, 0)[0].shape
+    # A dataset that names its classes numbers them for the model's outputs.
+    classes = tuple(map(label_text, _own_classes(data))) or class_names(filter(None, labels))
+    return Description("features", shape, classes if any(labels) else ())
+
+
+def read(data: Held, spec: DataSettings, labelled: bool, remarks: Remarks) -> Examples:
+    if spec.input == "table":
+        raise InputError(f"{data}: it is a Dataset, and the study takes a table. Give a DataFrame.")
+
+    def read_one(row: int) -> Floats:
+        inputs = _item(data, row)[0]
+        if inputs.shape != spec.shape:
+            fault = f"has the shape {list(inputs.shape)}, and the study's have {list(spec.shape)}"
+        elif not np.isfinite(inputs).all():
+            fault = "has a value that is NaN or infinite"
+        else:
+            return inputs
+        raise InputError(f"{data}: example {row} (counting from 0) {fault}. Change or remove it.")
+
+    def batch(rows: Integers) -> Floats:
+        # Rows are shuffled anew in each epoch, so augmentation still varies.
+        with _repeatable(zlib.crc32(rows.tobytes())):
+            return gathered(read_one, rows)
+
+    if not labelled:
+        return Examples(str(data), spec, np.full(_length(data), NO_LABEL), batch)
+    labels = _labels(data, remarks, strict=False)
+    readable = np.flatnonzero([label is not None for label in labels])
+    distinct, positions = np.unique([labels[row] or "" for row in readable], return_inverse=True)
+    spellings = distinct.tolist()
+    if -1 in places_among(spellings, spec.classes) and not any(map(str.isdecimal, spec.classes)):
+        places = {str(place): name for place, name in enumerate(spec.classes)}
+        spellings = [places.get(label, label) for label in spellings]  # torch's own convention
+
+    def where(place: int) -> str:
+        return f"{rows_in_words(readable[positions == place])} (counting from 0)"
+
+    numbers = np.full(len(labels), NO_LABEL)
+    numbers[readable] = class_numbers(spellings, spec.classes, data, where, remarks)[positions]
+    return Examples(str(data), spec, numbers, batch)
+
+
+def _length(data: Held) -> int:
+    dataset = data.content
+    if isinstance(dataset, IterableDataset) or not all(
+        hasattr(dataset, method) for method in ("__len__", "__getitem__")
+    ):
+        raise InputError(
+            f"{data}: can't read a {type(dataset).__name__}. Give a path, a pair of arrays, a "
+            "DataFrame, or a torch Dataset that has a length and can be indexed."
+        )
+    if not len(dataset):
+        raise InputError(f"{data}: it holds no examples. Add some, or leave it out.")
+    return len(dataset)
+
+
+def _labels(data: Held, remarks: Remarks, strict: bool) -> list[str | None]:
+    """Blank where an example has none, and None where it can't be read."""
+    names = {str(place): name for place, name in enumerate(_own_classes(data))}
+    labels: list[str | None] = []
+    with _repeatable(0):
+        for row in range(_length(data)):
+            try:
+                label = _item(data, row)[1]
+                labels.append(names.get(label, label))
+            except InputError as error:
+                if strict:
+                    raise
+                remarks.faults += error.faults
+                labels.append(None)
+    return labels
+
+
+def _own_classes(data: Held) -> list[str]:
+    """ImageFolder numbers the classes that its site has, so its numbers mean nothing elsewhere."""
+    dataset = data.content
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    if getattr(dataset, "target_transform", None) is not None:
+        return []
+    return list(map(str, getattr(dataset, "classes", ())))
+
+
+def _item(data: Held, row: int) -> tuple[Floats, str]:
+    try:
+        item = data.content[row]
+        if isinstance(item, Mapping):
+            item = [item[key] for key in sorted(item, key=lambda key: key in _LABEL_KEYS)]
+        inputs, *rest = item if isinstance(item, (tuple, list)) else [item]
+        if len(rest) > 1:
+            raise TypeError(f"it has {len(rest) + 1} parts")
+        label: Any = rest[0] if rest else ""
+        label = label.item() if hasattr(label, "item") else label
+        return torch.as_tensor(inputs).detach().float().cpu().numpy(), label_text(str(label))
+    except Exception as error:  # the user's own code
+        raise InputError(
+            f"{data}: can't get a tensor and one label from example {row} (counting from 0): "
+            f"{type(error).__name__}: {error}"
+        ) from error
+
+
+@contextmanager
+def _repeatable(seed: int) -> Iterator[None]:
+    """Seed each generator that a transform may draw from, and restore it after."""
+    python, numpy = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)

@@ -1,0 +1,73 @@
+"""A study that is made in Python, from data and a model that are in memory."""
+
+import copy
+import hashlib
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Final, get_args
+
+from torch import nn
+from torch.utils.data import DataLoader
+
+from fedtally.common.datasets.examples import ColumnKind, Data, Held, Hints
+from fedtally.common.drafting import advice_on_metric, draft_study
+from fedtally.common.errors import InputError
+from fedtally.common.progress import log
+from fedtally.common.receipts import hash_of_arrays
+from fedtally.common.settings import PRESETS, with_dotted_keys
+from fedtally.common.study import Holdings, Study
+from fedtally.common.study_file import validate_settings
+from fedtally.common.task import load_task, weights_of
+
+OwnModel = nn.Module | Callable[[], nn.Module]
+
+_OWN_MODEL: Final = "task:model"
+
+
+def as_data(name: str, given: object) -> Data:
+    if isinstance(given, (str, os.PathLike)):
+        return Path(given).absolute()
+    return Held(name, given.dataset if isinstance(given, DataLoader) else given)
+
+
+def factory_of(model: OwnModel) -> Callable[[], nn.Module]:
+    """A module is copied, weights and all, so the user's own is never trained."""
+    return partial(copy.deepcopy, model) if isinstance(model, nn.Module) else model
+
+
+def held_study(
+    validation: object,
+    test: object | None,
+    model: str | OwnModel | None,
+    settings: Mapping[str, Any],
+    hints: Hints,
+    classes: Sequence[str] | None = None,
+) -> Study:
+    if isinstance(model, str) and model not in PRESETS:
+        raise InputError(f"model: use {', '.join(PRESETS)}, an nn.Module or a function for one.")
+    own = None if model is None or isinstance(model, str) else factory_of(model)
+    for name, kind in hints.kinds.items():
+        if kind not in get_args(ColumnKind):
+            raise InputError(f"columns: {name!r} must be one of {', '.join(get_args(ColumnKind))}.")
+    validating = as_data("validation", validation)
+    testing = None if test is None else as_data("test", test)
+    draft = draft_study(validating, testing, replace(hints, floats_as_they_are=bool(own)), classes)
+    table = {"data": draft.data, "model": {"name": _OWN_MODEL if own else model or draft.preset}}
+    checked = validate_settings(with_dotted_keys(table, settings), "settings", {})
+
+    study = Study.holding(held := Holdings(own, validating, testing), checked)
+    examples = study.validation_set()
+    for note in (*draft.notes, *advice_on_metric(examples, checked)):
+        log.warning("%s", note)
+    return Study.holding(held, checked, _hash_of_model(study), examples.digest())
+
+
+def _hash_of_model(study: Study) -> str:
+    """With no file of code to hash, its layers and first weights stand for it."""
+    model = load_task(study).model({})
+    layers = re.sub(r" at 0x[0-9a-f]+", "", repr(model))
+    return hashlib.sha256(f"{layers}{hash_of_arrays(weights_of(model))}".encode()).hexdigest()

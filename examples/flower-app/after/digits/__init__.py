@@ -1,0 +1,1 @@
+"""A Flower app that learns handwritten digits with FedProx."""

@@ -1,0 +1,30 @@
+"""The server runs FedProx, and measures the model after each round."""
+
+from flwr.app import ArrayRecord, ConfigRecord, Context, MetricRecord
+from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp.strategy import FedProx
+
+from digits import task
+from fedtally.flower.server import Tally
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    config, held_out = context.run_config, task.load_part(task.NODES)
+
+    def evaluate(_round: int, arrays: ArrayRecord) -> MetricRecord:
+        (model := task.net()).load_state_dict(arrays.to_torch_state_dict())
+        return MetricRecord({"accuracy": task.accuracy(model, held_out)})
+
+    strategy = FedProx(proximal_mu=0.01, fraction_evaluate=0, min_available_nodes=task.NODES)
+    recipe = {"training.learning-rate": config["learning-rate"], "training.batch-size": 16}
+    strategy = Tally(strategy, task.net, held_out, settings=recipe, out=config["out"])
+    strategy.start(
+        grid,
+        ArrayRecord(task.net().state_dict()),
+        num_rounds=config["rounds"],
+        train_config=ConfigRecord({"learning-rate": config["learning-rate"]}),
+        evaluate_fn=evaluate,
+    )

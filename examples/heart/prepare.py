@@ -1,0 +1,37 @@
+"""Turns the four hospitals' files into a table each, with a validation set and a test set."""
+
+import csv
+from pathlib import Path
+
+HERE = Path(__file__).parent
+HOSPITALS = {
+    "cleveland": "Cleveland",
+    "hungarian": "Hungary",
+    "switzerland": "Switzerland",
+    "va": "Long Beach",
+}
+HEADER = (
+    "patient_id,age,sex,chest_pain,blood_pressure,cholesterol,high_blood_sugar,resting_ecg,"
+    "max_heart_rate,exercise_angina,st_depression,st_slope,vessels,thallium_scan,diagnosis"
+)
+
+
+def write(path: Path, patients: list[list[str]]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([HEADER.split(","), *patients])
+
+
+validation, test = [], []
+for source, hospital in HOSPITALS.items():
+    with (HERE / "uci" / f"processed.{source}.data").open(newline="") as file:
+        # Cells stay as each hospital wrote them. Only the four grades of disease are merged.
+        patients = [
+            [f"{source}-{number}", *cells, "healthy" if grade == "0" else "disease"]
+            for number, (*cells, grade) in enumerate(csv.reader(file), start=1)
+        ]
+    validation += patients[0::5]
+    test += patients[1::5]
+    write(HERE / "sites" / f"{hospital}.csv", [p for n, p in enumerate(patients) if n % 5 > 1])
+write(HERE / "validation.csv", validation)
+write(HERE / "test.csv", test)

@@ -1,0 +1,74 @@
+"""Ready-made models, and trained ones with the study's own way of reading data."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from fedtally.api.data import AnyData, Location
+from fedtally.common.compute import to_device
+from fedtally.common.datasets.examples import Examples
+from fedtally.common.datasets.reader import check_examples
+from fedtally.common.errors import InputError
+from fedtally.common.held_study import OwnModel, as_data, factory_of
+from fedtally.common.model_file import read_model_file
+from fedtally.common.presets import build_preset
+from fedtally.common.progress import log
+from fedtally.common.settings import PRESETS, DataSettings, ModelSettings, Settings
+from fedtally.common.study import Holdings, Study
+from fedtally.common.task import Task, load_task, require_layout
+
+
+def preset(name: str, shape: Sequence[int], classes: int) -> nn.Module:
+    """Build the untrained model `mlp`, `cnn` or `resnet18` for inputs of `shape`."""
+    return build_preset(name, tuple(shape), classes)
+
+
+class TrainedModel:
+    """Comes from `load_model`. Its methods take any of the study's forms of data."""
+
+    def __init__(self, module: nn.Module, task: Task, spec: DataSettings) -> None:
+        self.module = module
+        """The torch model, in evaluation mode."""
+        self.classes = spec.classes
+        self._task, self._spec = task, spec
+
+    def inputs(self, data: AnyData) -> NDArray[np.float32]:
+        """The data as `module` takes it: filled, scaled and encoded as in training."""
+        examples = self._read(data)
+        return np.asarray(examples.inputs(np.arange(len(examples))), np.float32)
+
+    def probabilities(self, data: AnyData) -> NDArray[np.float32]:
+        """A row for each example, and a column for each of `classes`."""
+        examples, task = self._read(data), self._task
+        with torch.no_grad():
+            batches = (to_device(examples.inputs(rows), task.device) for rows in examples.chunks())
+            logits = torch.cat([task.layers.logits(self.module, batch) for batch in batches])
+        return logits.softmax(1).cpu().numpy()
+
+    def predict(self, data: AnyData) -> list[str]:
+        """The likeliest class of each example."""
+        return [self.classes[place] for place in self.probabilities(data).argmax(axis=1)]
+
+    def _read(self, data: AnyData) -> Examples:
+        checkup = check_examples(as_data("data", data), self._spec, "test", labelled=False)
+        for note in checkup.notes:
+            log.warning("%s", note)
+        return checkup.passed()
+
+
+def load_model(path: Location, model: OwnModel | None = None) -> TrainedModel:
+    """Open a trained model's file. It holds no code, so give `model` unless it is a preset."""
+    weights, card = read_model_file(Path(path))
+    if (model is None) != (card.model in PRESETS):
+        fix = "Leave model= out" if card.model in PRESETS else "Give that function as model="
+        raise InputError(f"{path}: its model is {card.model}. {fix}.")
+    settings = Settings(data=card.data, model=ModelSettings(name=card.model))
+    task = load_task(
+        Study.holding(Holdings(None if model is None else factory_of(model)), settings)
+    )
+    require_layout(task, weights, str(path))
+    return TrainedModel(task.model(weights), task, card.data)

@@ -1,0 +1,86 @@
+"""Running a study from a program or a notebook."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedtally.api.data import AnyData, Location
+from fedtally.common.console import showing_progress
+from fedtally.common.datasets.examples import ColumnKind, Hints
+from fedtally.common.errors import InputError
+from fedtally.common.files import unused_path
+from fedtally.common.held_study import OwnModel, as_data, held_study
+from fedtally.common.names import member_names
+from fedtally.common.study import Study
+from fedtally.deploy.inline import run_inline
+from fedtally.deploy.jobs import RunOptions, opened_job
+from fedtally.server.report.model import Report
+from fedtally.server.store import RunFolder
+
+
+def simulate(
+    sites: Mapping[str, AnyData],
+    *,
+    validation: AnyData | None = None,
+    test: AnyData | None = None,
+    model: str | OwnModel | None = None,
+    label_column: str = "",
+    columns: Mapping[str, ColumnKind] | None = None,
+    classes: Sequence[str] | None = None,
+    study: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: Location | None = None,
+    report_only: bool = False,
+    resume: bool = False,
+) -> Report:
+    """Score the members in one round, train by the report, and return it. All in this process.
+
+    Args:
+        sites: Each member's data by its name: a path, a pair of arrays, a DataFrame or a Dataset.
+        validation: The coordinator's data, from which the study is worked out as `init` would.
+        test: Data for the training curve.
+        model: A preset's name, an `nn.Module` to start from, or a function that returns one.
+        label_column: The column with a table's labels.
+        columns: `"number"`, `"category"` or `"ignore"` for a column, in place of our own choice.
+        classes: The classes, if the validation set has no labels.
+        study: A folder that `fedtally init` wrote, in place of all the above but `sites`.
+        settings: Settings by dotted key, such as `{"training.rounds": 5}`.
+        out: The run folder. By default `fedtally-run`, or the next free `fedtally-run-N`.
+        report_only: Stop after round one.
+        resume: Continue the run in `out`.
+
+    Raises:
+        InputError: The data, the model or a setting is wrong. Nothing was trained.
+        RunError: The run could not finish.
+    """
+    if not isinstance(sites, Mapping) or not sites:
+        raise InputError("sites: give a dict from each member's name to its data.")
+    if resume and out is None:
+        raise InputError("resume: name the run to continue with out=.")
+    names = member_names(list(map(str, sites)), "sites")
+    data = {name: as_data(name, own) for name, own in zip(names, sites.values(), strict=True)}
+    folder = unused_path(Path("fedtally-run")) if out is None else Path(out)
+    described = (validation, test, model, label_column or None, columns, classes)
+
+    with showing_progress():
+        agreed: Path | Study
+        if study is not None and all(part is None for part in described):
+            agreed, overrides = Path(study), settings or {}
+        elif study is None and validation is not None:
+            hints = Hints(label_column, kinds=dict(columns or {}))
+            agreed = held_study(validation, test, model, settings or {}, hints, classes)
+            overrides = {}
+        else:
+            raise InputError(
+                "Give either validation=, or study=, which has its own data and model."
+            )
+        options = RunOptions(folder, overrides, report_only, resume)
+        with opened_job(agreed, sorted(data), options, data) as job:
+            run_inline(job)
+    return read_report(folder)
+
+
+def read_report(run: Location) -> Report:
+    """The report in a run folder."""
+    (folder := RunFolder(Path(run))).require_report()
+    return folder.report()

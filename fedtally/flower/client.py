@@ -1,0 +1,103 @@
+"""The member's side: round one's handlers, on an existing ClientApp."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import cast
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+
+from fedtally.api.data import AnyData, Location
+from fedtally.client.app import add_handlers
+from fedtally.client.site import Site
+from fedtally.common.arrays import Arrays
+from fedtally.common.datasets.examples import Examples, Held
+from fedtally.common.errors import InputError, RunError
+from fedtally.common.held_study import OwnModel, as_data, factory_of
+from fedtally.common.protocol import body_of, from_record
+from fedtally.common.requests import Train
+from fedtally.common.study import Holdings, Study
+from fedtally.flower.enclosure import Enclosure, own_records
+
+__all__ = ["join"]
+
+
+def join(
+    app: ClientApp,
+    model: OwnModel,
+    data: Callable[[Context], AnyData],
+    *,
+    name: Callable[[Context], str] | None = None,
+    min_class_size: int = 1,
+    records: Location | None = None,
+) -> None:
+    """Let `app` answer a `Tally`. Its own training function trains its teacher.
+
+    Args:
+        app: A ClientApp with an `@app.train()` function.
+        model: The app's model, or a function that returns one.
+        data: From a node's context to its training data, just as the model takes it.
+        name: From a node's context to its name in the report, unless it is registered with one.
+            By default its node config's `name`, or else its `partition-id`.
+        min_class_size: Withhold classes with fewer examples, if this is above the study's bar.
+        records: A folder for this member's receipt.
+    """
+    held = Holdings(factory_of(model))
+
+    def site_of(message: Message, context: Context) -> Site:
+        told, called = Enclosure.of(message), (name or _name_in_config)(context)
+        study = Study.holding(held, told.settings, told.task_digest, told.validation_digest)
+        return _Guest(
+            called,
+            study,
+            study.digest,
+            Held(called, partial(data, context)),
+            min_class_size=min_class_size,
+            records=None if records is None else Path(records),
+        )
+
+    try:
+        add_handlers(app, site_of, partial(_train_alone, app))
+    except ValueError as error:
+        raise InputError(
+            "join needs a ClientApp with an @app.train() function, not a client_fn, and is "
+            "called once for it."
+        ) from error
+
+
+@dataclass(frozen=True)
+class _Guest(Site):
+    """Its data is a function, which only the requests that need examples call."""
+
+    @cached_property
+    def examples(self) -> Examples:
+        return self.study.check(as_data(self.name, cast(Held, self.data).content())).passed()
+
+
+def _name_in_config(context: Context) -> str:
+    config = context.node_config
+    if "name" in config:
+        return str(config["name"])
+    return f"partition {config['partition-id']}" if "partition-id" in config else ""
+
+
+def _train_alone(app: ClientApp, _site: Site, message: Message, context: Context) -> Arrays:
+    """Play the app's own rounds, as if this member were the only one."""
+    told, recipe = Enclosure.of(message), body_of(message.content, Train)
+    arrays, metadata = message.content.array_records["arrays"], copy.copy(message.metadata)
+    metadata.message_type = told.message_type
+    for number in range(1, math.ceil(recipe.epochs / recipe.restart_every) + 1):
+        content = copy.deepcopy(own_records(message))
+        for config in content.config_records.values():
+            if "server-round" in config:
+                config["server-round"] = number
+        content[told.arrays_key] = arrays
+        reply = app(Message(content=content, metadata=metadata), context)  # type: ignore[call-overload]
+        if reply.has_error() or len(reply.content.array_records) != 1:
+            raise RunError("The app's training function must reply with one ArrayRecord.")
+        [arrays] = reply.content.array_records.values()
+    return from_record(arrays)

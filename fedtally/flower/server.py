@@ -1,0 +1,233 @@
+"""The coordinator's side: round one and the report, in front of an existing strategy."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Final
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result, Strategy
+
+from fedtally.api.data import AnyData, Location
+from fedtally.common.arrays import Arrays
+from fedtally.common.datasets.examples import Hints
+from fedtally.common.errors import InputError
+from fedtally.common.files import unused_path
+from fedtally.common.held_study import OwnModel, held_study
+from fedtally.common.names import member_names
+from fedtally.common.progress import Event, EventWriter, listening
+from fedtally.common.protocol import from_record
+from fedtally.common.study import Study
+from fedtally.common.task import load_task, require_layout
+from fedtally.deploy.jobs import RunOptions, opened_job
+from fedtally.flower.enclosure import Enclosure
+from fedtally.flower.steering import SteeringGrid
+from fedtally.server.app import convene, publish_training, round_one
+from fedtally.server.coordinator import Coordinator
+from fedtally.server.federation import Federation, Guests, call_the_roll
+from fedtally.server.planning.plan import member_weights, teams_of
+from fedtally.server.report.model import Report, RoundResult
+from fedtally.server.roster import Failure
+from fedtally.server.rounds import result_of
+from fedtally.server.state import RunState
+from fedtally.server.store import RunFolder
+
+__all__ = ["Tally"]
+
+Evaluate = Callable[[int, ArrayRecord], MetricRecord | None]
+
+# The other choices are about how rounds are run, which is the strategy's own business.
+_CHOICES: Final = {
+    "training.weights": ("size", "static", "fitted"),
+    "training.groups": ("one", "best"),
+    "training.selection": ("all",),
+    "training.start": ("initial",),
+    "valuation.method": ("forecast", "space"),
+    "data.input": ("images", "features"),
+}
+_LONGEST_DEADLINE: Final = 30 * 24 * 3600
+_SECONDS_TO_SETTLE: Final = 1
+_MISSED: Final = Failure(status="absent", reason="sent no model")
+
+
+class Tally:
+    """Stands in for `strategy`: `start` writes the report, and then runs the strategy itself.
+
+    Args:
+        strategy: Any strategy from `flwr.serverapp.strategy`, or one of your own.
+        model: The app's model, or a function that returns one.
+        validation: The coordinator's data, just as the model takes it, with every class in it.
+        test: Data for the training curve.
+        settings: Settings by dotted key. State the app's recipe here, for the forecast.
+        members: How many nodes to wait for. By default the strategy's `min_available_nodes`.
+        out: The run folder. By default `fedtally-run`, or the next free `fedtally-run-N`.
+        report_only: Stop after round one.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        model: OwnModel,
+        validation: AnyData,
+        *,
+        test: AnyData | None = None,
+        settings: Mapping[str, Any] | None = None,
+        members: int | None = None,
+        out: Location | None = None,
+        report_only: bool = False,
+    ) -> None:
+        if not isinstance(strategy, Strategy):
+            raise InputError("Tally needs a strategy from flwr.serverapp.strategy.")
+        self.strategy = strategy
+        self.report: Report | None = None
+        """There once round one is over."""
+        self._model, self._validation, self._test = model, validation, test
+        self._settings, self._out, self._report_only = settings or {}, out, report_only
+        self._members = members or getattr(strategy, "min_available_nodes", 1)
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Evaluate | None = None,
+    ) -> Result:
+        """As `Strategy.start`, whose result it returns."""
+        folder = unused_path(Path("fedtally-run")) if self._out is None else Path(self._out)
+        with listening(_ToFlowersLog()):
+            study, initial = self._study(num_rounds, timeout), from_record(initial_arrays)
+            require_layout(load_task(study), initial, "initial_arrays")
+            _wait_for_nodes(grid, self._members)
+            # The strategy shows how it asks for training, and each teacher is asked for that way.
+            config = ConfigRecord(dict(train_config or {}))
+            asks = self.strategy.configure_train(1, initial_arrays, config, grid)
+            guests = _guests(grid, _enclosures(study, next(iter(asks), None)), timeout)
+
+            with (
+                opened_job(study, sorted(guests.nodes), RunOptions(folder)) as job,
+                listening(EventWriter(RunFolder(job.out).events)),
+            ):
+                coordinator = convene(Federation(grid, job, guests), job, initial)
+                self.report = round_one(coordinator)
+                if self._report_only:
+                    return Result()
+                rounds = _OwnRounds(coordinator, self.report, self.strategy, grid, evaluate_fn)
+                result = self.strategy.start(
+                    *(rounds.grid, initial_arrays, num_rounds, timeout),
+                    *(train_config, evaluate_config, rounds.evaluate),
+                )
+                publish_training(coordinator, self.report, rounds.state)
+                self.report = coordinator.folder.report()
+                return result
+
+    def _study(self, rounds: int, timeout: float) -> Study:
+        deadline = min(
+            timeout * rounds, _LONGEST_DEADLINE
+        )  # a teacher plays all the rounds at once
+        settings = {"federation.deadline": deadline, **self._settings, "training.rounds": rounds}
+        study = held_study(self._validation, self._test, self._model, settings, Hints())
+        chosen = study.settings.by_key()
+        for key, choices in _CHOICES.items():
+            if chosen[key] not in choices:
+                raise InputError(
+                    f"{key} can't be {chosen[key]} with your own app. Use {' or '.join(choices)}."
+                )
+        return study
+
+
+class _OwnRounds:
+    """The strategy's rounds: steered by the report, and measured for it."""
+
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        report: Report,
+        strategy: Strategy,
+        grid: Grid,
+        evaluate: Evaluate | None,
+    ) -> None:
+        recipe, nodes = coordinator.settings.training, coordinator.federation.nodes()
+        [team] = teams_of(report, coordinator.folder.evidence(), coordinator.settings)
+        weights = None
+        if (recipe.weights, recipe.groups) != ("size", "one"):
+            # As examples, so that a strategy that reads them as a count sees a likely one.
+            counts = member_weights(team, recipe) * team.examples.sum()
+            weights = {nodes[n]: float(w) for n, w in zip(team.names, counts, strict=True) if w > 0}
+            for least in ("min_available_nodes", "min_train_nodes", "min_evaluate_nodes"):
+                if getattr(strategy, least, 0) > len(weights):  # or it would wait for ever
+                    setattr(strategy, least, len(weights))
+        self.grid = SteeringGrid(
+            grid, weights, getattr(strategy, "weighted_by_key", "num-examples")
+        )
+        self.state = RunState(0, {})
+        self._coordinator, self._label, self._evaluate = coordinator, team.label, evaluate
+        self._names = {node: name for name, node in nodes.items()}
+
+    def evaluate(self, number: int, arrays: ArrayRecord) -> MetricRecord | None:
+        if number:
+            # FedAvg turns whole numbers, such as BatchNorm's counter, into floats.
+            initial = self._coordinator.initial
+            model = {key: a.astype(initial[key].dtype) for key, a in from_record(arrays).items()}
+            history = (*self.state.history, self._result(number, model))
+            self.state = RunState(number, {self._label: model}, history=history)
+        return self._evaluate(number, arrays) if self._evaluate else None
+
+    def _result(self, number: int, model: Arrays) -> RoundResult:
+        names = {node: self._names.get(node, f"node {node}") for node in self.grid.asked}
+        answered, roster = self.grid.answered, self._coordinator.federation.roster
+        for node, name in names.items():
+            if node in answered:
+                roster.succeed(name)
+            else:
+                roster.fail(name, _MISSED)
+        total = sum(answered.values()) or 1
+        weights = dict(sorted((names[node], weight / total) for node, weight in answered.items()))
+        called = sorted(names.values())
+        return result_of(self._coordinator, number, self._label, model, weights, called)
+
+
+class _ToFlowersLog(logging.Handler):
+    """`flwr run --stream` shows that log."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        event, flower = Event.of(record), logging.getLogger("flwr")
+        if event.level >= logging.INFO and not event.done:
+            flower.handle(flower.makeRecord("flwr", event.level, "", 0, event.text, (), None))
+
+
+def _wait_for_nodes(grid: Grid, least: int) -> None:
+    """Until there are enough, and no more have just come."""
+    before = -1
+    while (count := len(list(grid.get_node_ids()))) < least or count != before:
+        if count != before and count < least:
+            Event(text=f"Waiting for {least} nodes. {count} are connected.").emit()
+        before = count
+        time.sleep(_SECONDS_TO_SETTLE)
+
+
+def _enclosures(study: Study, request: Message | None) -> RecordDict:
+    if request is None or len(request.content.array_records) != 1:
+        raise InputError("The strategy's requests to train must hold the model as one ArrayRecord.")
+    enclosure = Enclosure(
+        settings=study.settings,
+        task_digest=study.task_digest,
+        validation_digest=study.validation_digest,
+        message_type=request.metadata.message_type,
+        arrays_key=next(iter(request.content.array_records)),
+    )
+    return enclosure.records(request.content)
+
+
+def _guests(grid: Grid, enclosures: RecordDict, timeout: float) -> Guests:
+    """A registered name goes before what a node calls itself."""
+    if not (called := call_the_roll(grid, timeout, enclosures)):
+        raise InputError("No node answered. Call fedtally.flower.client.join on the ClientApp.")
+    registered = {node.node_id: node.name for node in grid.get_nodes()}
+    nodes = list(grid.get_node_ids())
+    written = [registered.get(node) or called.get(node) or f"node {node}" for node in nodes]
+    return Guests(dict(zip(member_names(written, "the nodes"), nodes, strict=True)), enclosures)
