@@ -36,7 +36,7 @@ class Numbers:
             self._is_text[place] = cells.texts[place].lower() not in _NO_NUMBER
         self._two_ways = is_read.all(axis=0) & (self._readings[0] != self._readings[1])
         self.marks = {
-            m for m, own in zip(_MARKS, is_read, strict=True) if any(own > is_read.all(0))
+            m for m, own in zip(_MARKS, is_read, strict=True) if (own > is_read.all(0)).any()
         }
         """Those of the cells that only one mark can read."""
 
@@ -118,11 +118,15 @@ class _Notation:
         return float(text.translate(self._to_plain)) if self._pattern.fullmatch(text) else math.nan
 
 
+# Most distinct cells of a large table, which this reads several times as fast.
+_COMMONEST: Final = re.compile(r"-?\d+\.(\d\d?|\d{4,})")
 _POINT, _COMMA = _Notation(".", ","), _Notation(",", ".")
 
 
 def _readings(value: object) -> tuple[float, float]:
     if isinstance(value, str):
+        if _COMMONEST.fullmatch(value):
+            return float(value), math.nan
         return _POINT.read(text := value.strip()), _COMMA.read(text)
     if isinstance(value, (float, Real, Decimal)) and not isinstance(value, bool):
         return float(value), float(value)
