@@ -32,7 +32,7 @@ def draft_study(
     if labelled and classes is not None:
         raise InputError(f"{validation}: its labels give the classes. Leave out --classes.")
     if classes is not None:
-        names, source = class_names(filter(str.strip, classes)), "--classes"
+        names, source = class_names(filter(str.strip, map(str, classes))), "--classes"
     elif not labelled and test is not None:
         tested, _ = describe_examples(test, replace(hints, unlabelled=False), "test")
         names, source = tested.classes, str(test)
@@ -46,6 +46,11 @@ def draft_study(
             f"{source}: a study needs 2 to {MAX_CLASSES:,} classes, and its labels make "
             f"{len(names):,}. Give a validation set with examples of every class."
         )
+    notes += (
+        f"{name!r} and {twin!r} are two classes. If they are one, spell them alike."
+        for name in names
+        if (twin := name.rstrip(".,;:")) != name and twin in names
+    )
     data = {
         "classes": names,
         "input": found.input,

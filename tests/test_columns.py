@@ -10,6 +10,7 @@ from fedtally.common.errors import InputError
 from fedtally.common.settings import Column
 from fedtally.common.study import Study
 from tests.consortium import fedtally
+from tests.odd import ODD_NAMES
 
 RNG = np.random.default_rng(0)
 VALIDATION = "Age,ward,stage,label\n10,b,1,x\n?,A,2,NA\n20,a,2,x\n60,,2,None\n"
@@ -135,3 +136,30 @@ def test_columns_that_are_edited_by_hand_must_still_make_the_input(init, tmp_pat
     path.write_text(path.read_text().replace('["A", "b"]', '["A", "b", "c"]'))
     with pytest.raises(InputError, match=r"make 5 inputs, so set shape = \[5\]"):
         Study.load(path.parent)
+
+
+def test_true_and_false_make_a_number_unless_other_words_join_them():
+    found, _ = describe(flag=[True, False] * 20, said=["true", "false", "true", "unsure"] * 10)
+    _, flag, said = found.columns
+    assert (flag.categories, flag.mean, said.categories) == ((), 0.5, ("false", "true", "unsure"))
+
+
+def test_classes_that_differ_by_a_full_stop_are_pointed_out(init):
+    assert "'x.' and 'x' are two classes" in init(VALIDATION + "30,b,1,x.\n").output
+
+
+def test_a_validation_set_that_lacks_a_class(init, tmp_path):
+    init(VALIDATION)
+    (path := tmp_path / "validation.csv").write_text(VALIDATION.replace("None", "x"))
+    with pytest.raises(InputError, match=f"{path}: .* no example of 'None'. Add some"):
+        Study.load(tmp_path / "study").validation_set()
+
+
+def test_odd_names_of_columns_and_categories_survive_the_study_file(init, tmp_path):
+    odd = sorted([*ODD_NAMES, 'a "b" \\ #c', "'''"], key=str.casefold)
+    table = pd.DataFrame(dict.fromkeys([*odd, "label", "wrapped\nname"], odd * 3))
+    said = init(table.to_csv(index=False)).output
+    data = Study.load(tmp_path / "study").settings.data
+    assert [column.name for column in data.columns] == [*odd, "wrapped name"]
+    assert {data.classes, *(column.categories for column in data.columns)} == {tuple(odd)}
+    assert all(f"{name} (8)" in said for name in odd)

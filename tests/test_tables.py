@@ -11,6 +11,7 @@ from openpyxl import Workbook
 
 from fedtally.common.datasets import table_files
 from fedtally.common.datasets.examples import Held, Oddity
+from fedtally.common.datasets.listing import list_sites
 from fedtally.common.settings import Column, DataSettings
 from tests.clinic import (
     HEADER,
@@ -39,7 +40,7 @@ AS_PEOPLE_SAVE_IT = {
         [[" AGE", "dose  (µG) ", "smoker", "DIAGNOSIS"], *ROWS]
     ),
     "extra columns": as_text(
-        [["", "id", *HEADER, "id"], *(["0", "a,b", *r, "x\ny"] for r in ROWS)]
+        [["", "_age", *HEADER, "_age"], *(["0", "a,b", *r, "x\ny"] for r in ROWS)]
     ),
     "semicolons": as_text([HEADER, *ROWS], ";"),
     "tabs": as_text([HEADER, *ROWS], "\t"),
@@ -65,6 +66,10 @@ AS_PEOPLE_SAVE_IT = {
     "a label with a decimal comma": as_text(changed((2, 3, "1,0")), ";"),
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
     "categories spelled otherwise": as_text(changed((1, 2, " NONE"), (2, 2, "pipe"))),
+    "underscores and line breaks in names": as_text(changed((0, 0, "Age\n"), (0, 1, "dose_(µg)"))),
+    "full-width letters and digits": as_text(
+        changed((0, 0, "\uff21ge"), (1, 3, "\uff2delanoma"), (3, 0, "\uff16\uff12\uff0e\uff15"))
+    ),
     "NA for missing": as_text(changed((2, 0, "NA"), (3, 1, "N/A"), (3, 2, "NA"))),
     "? for missing": as_text(changed((2, 0, "?"), (3, 1, " ? "), (3, 2, "?"))),
 }
@@ -136,6 +141,35 @@ def test_parquet_and_dataframes(tmp_path):
     assert_is_the_clean_table(Held("frame", pd.DataFrame(TYPED, columns=HEADER)))
 
 
+def test_parquet_in_parts_and_with_text_as_bytes(tmp_path):
+    (folder := tmp_path / "North.parquet").mkdir()
+    frame = pd.DataFrame(ROWS, columns=HEADER).map(str.encode)
+    frame[:2].to_parquet(folder / "part-00000-c000.snappy.parquet")
+    frame[2:].to_parquet(folder / "part-00001-c000.snappy.parquet")
+    for marker in ("_SUCCESS", "._SUCCESS.crc"):
+        (folder / marker).touch()
+    assert list_sites(tmp_path) == {"North": folder}
+    assert_is_the_clean_table(folder)
+    frame.to_parquet(folder / "test.parquet")
+    assert "a site is one table" in check(folder).faults[0]
+
+
+def test_true_and_false_are_1_and_0_in_any_file(save, tmp_path):
+    spec = SPEC.model_copy(update={"columns": (Column(name="x", fill=0.5),), "shape": (1,)})
+    rows = [["x", "Diagnosis"], [True, "NA"], [False, "NA"], [None, "NA"]]
+    pd.DataFrame(rows[1:], columns=rows[0]).to_parquet(parquet := tmp_path / "site.parquet")
+    text = save("x,Diagnosis\nTRUE,NA\nfalse,NA\n,NA\n")
+    for path in (parquet, text, workbook(tmp_path / "site.xlsx", Data=rows)):
+        assert contents(path, spec)[0].tolist() == [[1], [0], [0.5]]
+
+
+def test_a_formula_that_was_never_worked_out_is_noted(tmp_path):
+    assert check(workbook(tmp_path / "site.xlsx", Data=[HEADER, *TYPED])).notes == []
+    rows = [HEADER, *TYPED, [40, "=A7*2", "Pipe", 1]]
+    [note] = check(workbook(tmp_path / "site.xlsx", Data=rows)).notes
+    assert "formulas with no saved result, as in B7, count as missing" in note
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_the_encoding_is_the_one_that_the_site_names(save, tmp_path, encoding):
     [fault] = check(save(CLEAN, encoding=encoding)).faults
@@ -190,6 +224,13 @@ def test_any_number_reads_back_in_any_notation(cents, notation):
     assert inputs[:, 0] * 1e6 == pytest.approx(numbers, rel=1e-6)
 
 
+def test_negative_numbers_as_accounts_have_them(save):
+    doses = ["(1,500.5)", "250-", "-"]
+    inputs, _ = contents(save(as_text([HEADER, *(["40", dose, "Pipe", "1"] for dose in doses)])))
+    assert inputs[:, 1] * 500 + 1000 == pytest.approx([-1500.5, -250, 0], abs=1e-3)
+    assert "has text in row 2 ('(-5)')" in check(save(as_text(changed((1, 0, "(-5)"))))).faults[0]
+
+
 @pytest.mark.parametrize(
     ("text", "parts"),
     [
@@ -198,25 +239,27 @@ def test_any_number_reads_back_in_any_notation(cents, notation):
         (as_text(changed((0, 0, "Aeg"))), ["no column 'Age'. Did you mean 'Aeg'?"]),
         (as_text(row[:3] for row in (HEADER, *ROWS)), ["no column 'Diagnosis'"]),
         (as_text(changed((1, 0, "<40"), (5, 0, "inf"))), ["'Age'", "rows 2 ('<40') and 6 ('inf')"]),
+        (as_text(changed((1, 0, "10²"))), ["has text in row 2 ('10²')"]),
         (as_text(changed((1, 0, "1.2.3"))), ["has text in row 2 ('1.2.3')"]),
         (as_text(ROWS), ["no header row", "data.header"]),
         (as_text([[*HEADER, "age"], *([*r, "1"] for r in ROWS)]), ["2 columns are named 'Age'"]),
         (CLEAN + "62,5,100,Pipe,1\n", ["more cells than the 4 columns in row 7"]),
         (CLEAN + '40,1,"Pipe,1\n40,1,Pipe,1\n', ["can't split row 7", "quotes"]),
-        ("Title\n\n" + CLEAN + "Total\n", []),
         (as_text([HEADER]), ["no examples"]),
         ("", ["no examples"]),
     ],
 )
 def test_a_fault_names_the_file_the_row_and_the_cause(save, text, parts):
     faults = check(path := save(text)).faults
-    if not parts:  # a footer is a row like any other, and is not dropped
-        assert all("row 9" in fault for fault in faults)
-        assert len(faults) == 2
-        return
     [fault] = faults
     assert fault.startswith(f"{path}: ")
     assert [part for part in parts if part not in fault] == []
+
+
+def test_a_footer_is_a_row_like_any_other_and_is_not_dropped(save):
+    text, blank = check(save("Title\n\n" + CLEAN + "Total\n")).faults
+    assert "has text in row 9 ('Total')" in text
+    assert "the label is blank in row 9" in blank
 
 
 def test_a_table_without_a_header_is_read_if_the_study_lists_its_columns(save):

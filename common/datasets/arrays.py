@@ -116,7 +116,9 @@ def _distinct(source: object, labels: NDArray[Any]) -> tuple[list[str], Integers
     if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == labels.round())).all():
         raise InputError(f"{source}: some labels are NaN or fractions. A label names a class.")
     if labels.dtype.kind == "O":
-        labels = np.array(["" if x is None or x != x else str(x) for x in labels.tolist()])
+        from pandas import isna
+
+        labels = np.where(isna(labels), "", labels).astype(str)
     distinct, positions = np.unique(labels, return_inverse=True)
     try:
         return [

@@ -2,15 +2,17 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
+from numbers import Real
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from fedtally.common.datasets import arrays, folders, npz
 from fedtally.common.datasets.examples import Data, Description, Examples, Held, Hints, Split
 from fedtally.common.datasets.images import IMAGE_SUFFIXES
-from fedtally.common.datasets.listing import entries, files_below
+from fedtally.common.datasets.listing import PARQUET_PARTS, entries, files_below
 from fedtally.common.datasets.remarks import Remarks
 from fedtally.common.datasets.site_file import SiteFile
 from fedtally.common.errors import InputError
@@ -61,6 +63,8 @@ def _folder(folder: Path) -> Form:
             lambda _hints, _remarks: folders.describe(folder),
             lambda spec, labelled, remarks: folders.read(folder, spec, labelled, remarks),
         )
+    if all(table.match(PARQUET_PARTS) for table in tables):
+        return _table_file(folder, SiteFile.read(folder))
     if len(tables) > 1:
         raise InputError(
             f"{folder}: it holds the tables {listing([table.name for table in tables])}, and a "
@@ -95,29 +99,40 @@ def _table_file(path: Path, site: SiteFile) -> Form:
     return Form(describe, read)
 
 
-def _frame(data: Held) -> Form:
+def _frame(data: Held, frame: Any, labels: Any = None) -> Form:
+    """Labels that come apart from the frame, as scikit-learn takes them, go by their order."""
     from fedtally.common.datasets import tables
     from fedtally.common.datasets.table_files import sheet_of_frame
 
+    def whole(label_column: str) -> Any:
+        if labels is None:
+            return frame
+        if (column := np.asarray(labels, object)).shape not in ((len(frame),), (len(frame), 1)):
+            raise InputError(
+                f"{data}: {len(frame):,} examples, and labels of shape {list(column.shape)}. "
+                "Give one label an example."
+            )
+        return frame.assign(**{label_column: column.ravel()})
+
     def describe(hints: Hints, remarks: Remarks) -> Description:
-        return tables.describe(sheet_of_frame(data, data.content), hints, remarks)
+        if labels is not None and not hints.label_column:
+            hints = replace(hints, label_column=str(getattr(labels, "name", None) or "label"))
+        return tables.describe(sheet_of_frame(data, whole(hints.label_column)), hints, remarks)
 
     def read(spec: DataSettings, labelled: bool, remarks: Remarks) -> Examples:
         # Predictions must line up with the frame's rows.
-        sheet = sheet_of_frame(data, data.content, keep_empty_rows=not labelled)
+        sheet = sheet_of_frame(data, whole(spec.label_column), keep_empty_rows=not labelled)
         return tables.read(sheet, spec, labelled, remarks)
 
     return Form(describe, read)
 
 
 def _held(data: Held) -> Form:
-    content = data.content
-    if "pandas" in sys.modules and isinstance(content, sys.modules["pandas"].DataFrame):
-        return _frame(data)
-    if isinstance(content, tuple) and len(content) == 2:
-        return _arrays(data, *content)
-    if hasattr(content, "__array__"):
-        return _arrays(data, content, None)
+    inputs, labels = data.content if _is_pair(data.content) else (data.content, None)
+    if "pandas" in sys.modules and isinstance(inputs, sys.modules["pandas"].DataFrame):
+        return _frame(data, inputs, labels)
+    if labels is not None or hasattr(inputs, "__array__") or _is_rows_of_numbers(inputs):
+        return _arrays(data, inputs, labels)
 
     from fedtally.common.datasets import torch_datasets
 
@@ -127,9 +142,21 @@ def _held(data: Held) -> Form:
     )
 
 
+def _is_pair(content: object) -> bool:
+    """A list of two may also be a dataset of two examples, whose shapes are alike."""
+    if isinstance(content, list) and len(content) == 2:
+        return bool(getattr(content[0], "shape", ()) != getattr(content[1], "shape", ()))
+    return isinstance(content, tuple) and len(content) == 2
+
+
+def _is_rows_of_numbers(content: object) -> bool:
+    first = content[0] if isinstance(content, list) and content else None
+    return isinstance(first, (list, tuple)) and all(isinstance(x, Real) for x in first)
+
+
 def _arrays(data: Held, given_inputs: object, given_labels: object) -> Form:
     if hasattr(given_inputs, "columns"):  # as bare numbers, columns in another order would pass
-        raise InputError(f"{data}: give one DataFrame, with the labels as one of its columns.")
+        raise InputError(f"{data}: give this table as a pandas DataFrame, or as a file.")
     try:
         inputs = np.asarray(given_inputs)
         labels = None if given_labels is None else np.asarray(given_labels)

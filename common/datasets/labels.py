@@ -8,6 +8,9 @@ from fedtally.common.errors import suggest
 
 _WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,18})(\.0*|,0{1,2})?")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]{1,2}")
+_JOINER = re.compile(r"(?<=[^\s_])_(?=[^\s_])")  # _race and race may be two columns
+# As East Asian keyboards type ASCII. NFKC would also make 102 of ten squared.
+FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 
 
 def label_text(label: str) -> str:
@@ -19,11 +22,12 @@ def label_text(label: str) -> str:
 
 
 def label_key(label: str) -> str:
-    return label_text(label).casefold()
+    return label_text(label.translate(FULL_WIDTH)).casefold()
 
 
 def column_key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+    text = unicodedata.normalize("NFC", name).translate(FULL_WIDTH)
+    return " ".join(_JOINER.sub(" ", text).split()).casefold()
 
 
 def class_names(labels: Iterable[str]) -> tuple[str, ...]:

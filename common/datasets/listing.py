@@ -11,6 +11,9 @@ from fedtally.common.errors import InputError
 from fedtally.common.files import hash_of_file
 from fedtally.common.names import member_names
 
+PARQUET_PARTS = "part[-.]*.parquet"
+"""How Spark, Dask and Arrow name the files of one table."""
+
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini"}
 _HIDDEN = (".", "~$")  # the second marks a workbook that is open in Excel
 
@@ -52,6 +55,7 @@ def list_sites(folder: Path) -> dict[str, Path]:
     paths = entries(folder)
     if not paths:
         raise InputError(f"{folder}: no sites. Put one file or folder a member in it.")
-    # A folder has no extension: "St. Mary's" keeps what follows its dot.
-    names = member_names([path.name if path.is_dir() else path.stem for path in paths], str(folder))
+    # A folder has no extension, unless it is Parquet: "St. Mary's" keeps what follows its dot.
+    stems = [path.name.removesuffix(".parquet") if path.is_dir() else path.stem for path in paths]
+    names = member_names(stems, str(folder))
     return dict(sorted(zip(names, map(Path.absolute, paths), strict=True)))

@@ -10,12 +10,14 @@ from typing import Final
 import numpy as np
 
 from fedtally.common.arrays import Floats
+from fedtally.common.datasets.labels import FULL_WIDTH
 from fedtally.common.datasets.sheet import Cells, Sheet
 from fedtally.common.datasets.site_file import saying
 
 MISSING: Final = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 # These may name a category, and are never a number.
 _NO_NUMBER: Final = MISSING | {"none", "-", "\N{EN DASH}", "\N{EM DASH}", "."}
+_TRUTHS: Final = {"false": 0, "true": 1}
 _MARKS: Final = ".,"
 _GAPS: Final = " '\u2019\u00a0\u202f\u2009"
 _LARGEST: Final = 1e100
@@ -31,9 +33,12 @@ class Numbers:
             self._readings[:] = self._readings[_MARKS.index(named_mark)]
         self._readings[np.abs(self._readings) > _LARGEST] = np.nan
         is_read = ~np.isnan(self._readings)
-        self._is_text = ~is_read.any(axis=0)
-        for place in np.flatnonzero(self._is_text):
-            self._is_text[place] = cells.texts[place].lower() not in _NO_NUMBER
+        self._is_number = is_read.any(axis=0)
+        self._is_text = np.zeros_like(self._is_number)
+        for place in np.flatnonzero(~self._is_number):
+            word = cells.texts[place].lower()
+            self._readings[:, place] = _TRUTHS.get(word, np.nan)
+            self._is_text[place] = word not in _NO_NUMBER and word not in _TRUTHS
         self._two_ways = is_read.all(axis=0) & (self._readings[0] != self._readings[1])
         self.marks = {
             m for m, own in zip(_MARKS, is_read, strict=True) if (own > is_read.all(0)).any()
@@ -53,22 +58,18 @@ class Numbers:
     @property
     def values(self) -> Floats:
         """For each row. NaN where a cell is missing or at fault."""
-        values: Floats = self._cells.each_row(np.where(self._two_ways, np.nan, self._either))
+        either = np.fmax(*self._readings)
+        values: Floats = self._cells.each_row(np.where(self._two_ways, np.nan, either))
         return values
 
     @property
     def is_mostly_numbers(self) -> bool:
-        numbers, texts = map(self._cells.each_row, (~np.isnan(self._either), self._is_text))
-        return bool(numbers.sum() > texts.sum())
+        numbers, texts = map(self._cells.each_row, (self._is_number, self._is_text))
+        return bool(numbers.sum() > texts.sum() or not texts.any())
 
     @property
     def is_unsettled(self) -> bool:
         return bool(self._two_ways.any())
-
-    @property
-    def _either(self) -> Floats:
-        either: Floats = np.fmax(*self._readings)
-        return either
 
     def faults(self, source: str, otherwise: str = "") -> Iterator[str]:
         column = f"the column {self._cells.name!r}"
@@ -120,6 +121,8 @@ class _Notation:
 
 # Most distinct cells of a large table, which this reads several times as fast.
 _COMMONEST: Final = re.compile(r"-?\d+\.(\d\d?|\d{4,})")
+# As banks and SAP write a negative number.
+_OWED: Final = re.compile(r"\((.+)\)|(.+)-")
 _POINT, _COMMA = _Notation(".", ","), _Notation(",", ".")
 
 
@@ -127,7 +130,10 @@ def _readings(value: object) -> tuple[float, float]:
     if isinstance(value, str):
         if _COMMONEST.fullmatch(value):
             return float(value), math.nan
-        return _POINT.read(text := value.strip()), _COMMA.read(text)
+        text = (value if value.isascii() else value.translate(FULL_WIDTH)).strip()
+        if owed := _OWED.fullmatch(text):
+            text = f"-{owed[1] or owed[2]}"
+        return _POINT.read(text), _COMMA.read(text)
     if isinstance(value, (float, Real, Decimal)) and not isinstance(value, bool):
         return float(value), float(value)
     return math.nan, math.nan

@@ -58,7 +58,9 @@ class Sheet:
         if values.dtype == object:  # a cell of Parquet may hold a list
             values = np.fromiter((v if isinstance(v, Hashable) else str(v) for v in values), object)
         positions, found = pd.factorize(values)
-        distinct = found.tolist() + [None] * bool((positions < 0).any())
+        # SAS, and older writers of Parquet, store text as bytes.
+        distinct = [v.decode(errors="replace") if type(v) is bytes else v for v in found.tolist()]
+        distinct += [None] * bool((positions < 0).any())
         positions = np.where(positions < 0, len(found), positions)
         return Cells(self.names[place], distinct, positions, self.rows)
 

@@ -16,6 +16,7 @@ import pandas as pd
 import pyarrow
 
 from fedtally.common.datasets.header import FIRST_ROWS, Row, Wanted, filled
+from fedtally.common.datasets.listing import PARQUET_PARTS
 from fedtally.common.datasets.remarks import Remarks, rows_in_words
 from fedtally.common.datasets.sheet import Sheet
 from fedtally.common.datasets.site_file import SiteFile, saying
@@ -31,10 +32,11 @@ from fedtally.common.wording import listing
 # The comma last, since it also splits decimals.
 _DELIMITERS: Final = "\t;|,"
 _CELLS_AT_A_TIME: Final = 2**18
+_BLANK: Final = (None, "n")  # a formula whose result is "" has another type
 
 
 def read_sheet(path: Path, site: SiteFile, wanted: Wanted, remarks: Remarks) -> Sheet:
-    match path.suffix.lower():
+    match ".parquet" if path.is_dir() else path.suffix.lower():
         case ".parquet":
             sheet = _parquet(path)
         case ".xlsx":
@@ -48,7 +50,7 @@ def sheet_of_frame(source: object, frame: pd.DataFrame, keep_empty_rows: bool = 
     kept = np.flatnonzero(keep_empty_rows | frame.notna().any(axis=1).to_numpy())
     if not len(kept):
         raise _empty(source)
-    names = [str(name).strip() for name in frame.columns]
+    names = _names(frame.columns)
     return Sheet(str(source), names, kept + 1, lambda place: frame.iloc[kept, place])
 
 
@@ -108,8 +110,28 @@ def _workbook(path: Path, site: SiteFile, wanted: Wanted, remarks: Remarks) -> S
             heads = {title: list(islice(page.values, FIRST_ROWS)) for title, page in pages.items()}
             title = _choose_page(path, heads, site.sheet, wanted)
             source = f"{path}, sheet {title!r}" if len(pages) > 1 else str(path)
-            rows = pages[title].values
-            return _sheet_of_rows(source, rows, wanted, False, remarks)
+            if blank := _formulas_without_results(path, pages[title]):
+                remarks.notes.append(
+                    f"{source}: formulas with no saved result, as in {blank[0]}, count as missing. "
+                    "Open the workbook in a spreadsheet program, and save it again."
+                )
+            return _sheet_of_rows(source, pages[title].values, wanted, False, remarks)
+
+
+def _formulas_without_results(path: Path, page: Any) -> list[str]:
+    """Among the first rows. A script that writes a formula doesn't work it out."""
+    from openpyxl import load_workbook
+    from openpyxl.cell.read_only import ReadOnlyCell
+
+    def first_cells(of: Any) -> Iterator[Any]:
+        of.reset_dimensions()
+        return (c for row in islice(of.rows, FIRST_ROWS) for c in row if type(c) is ReadOnlyCell)
+
+    if not (blank := {c.coordinate for c in first_cells(page) if (c.value, c.data_type) == _BLANK}):
+        return []
+    with closing(load_workbook(path, read_only=True)) as workbook:
+        cells = first_cells(workbook[page.title])
+        return [c.coordinate for c in cells if c.data_type == "f" and c.coordinate in blank]
 
 
 def _choose_page(
@@ -133,18 +155,21 @@ def _choose_page(
 
 
 def _parquet(path: Path) -> Sheet:
+    """A file, or a folder of parts."""
     from pyarrow import parquet
 
-    with _reading(path, "Parquet"), parquet.ParquetFile(path) as file:
-        about = file.metadata
-        groups = map(about.row_group, range(about.num_row_groups))
+    parts = sorted(path.glob(PARQUET_PARTS)) if path.is_dir() else [path]
+    with _reading(path, "Parquet"):
+        abouts = list(map(parquet.read_metadata, parts))
+        groups = (about.row_group(n) for about in abouts for n in range(about.num_row_groups))
         if sum(group.total_byte_size for group in groups) > MAX_UNPACKED_BYTES:
             raise _too_large(path, f"unpacks to more than {MAX_UNPACKED_BYTES // 2**30} GiB")
-        if about.num_rows * about.num_columns > MAX_TABLE_CELLS:
+        if sum(about.num_rows * about.num_columns for about in abouts) > MAX_TABLE_CELLS:
             raise _too_large(path, f"has more than {MAX_TABLE_CELLS:,} cells")
+        table = pyarrow.concat_tables([parquet.ParquetFile(part).read() for part in parts])
         # pandas stores its row labels as a column, which would make an empty row look filled.
-        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        return sheet_of_frame(path, file.read(names).to_pandas(ignore_metadata=True))
+        labels = [name for name in table.column_names if name.startswith("__index_level_")]
+        return sheet_of_frame(path, table.drop_columns(labels).to_pandas(ignore_metadata=True))
 
 
 def _sheet_of_rows(
@@ -200,8 +225,12 @@ def _sheet_of_rows(
         flat = pd.array(pyarrow.concat_arrays(packed), "str")
     else:
         flat = np.fromiter(cells, object)
-    names = ["" if cell is None else str(cell).strip() for cell in header]
-    return Sheet(source, names, np.array(numbers), lambda place: flat[place::width])
+    return Sheet(source, _names(header), np.array(numbers), lambda place: flat[place::width])
+
+
+def _names(header: Iterable[object]) -> list[str]:
+    """On one line: a spreadsheet's headings are often wrapped by hand."""
+    return ["" if cell is None else " ".join(str(cell).split()) for cell in header]
 
 
 def _has_content(row: Row) -> bool:

@@ -21,7 +21,9 @@ _LABEL_KEYS: Final = ("label", "labels", "target", "y")
 
 
 def describe(data: Held) -> Description:
-    labels = _labels(data, Remarks(), strict=True)
+    labels = _labels(data, remarks := Remarks())
+    if remarks.faults:
+        raise InputError(*remarks.faults)
     with _repeatable(0):
         shape = _item(data, 0)[0].shape
     # A dataset that names its classes numbers them for the model's outputs.
@@ -31,7 +33,7 @@ def describe(data: Held) -> Description:
 
 def read(data: Held, spec: DataSettings, labelled: bool, remarks: Remarks) -> Examples:
     if spec.input == "table":
-        raise InputError(f"{data}: it is a Dataset, and the study takes a table. Give a DataFrame.")
+        raise InputError(f"{data}: the study takes a table. Give a DataFrame or a path.")
 
     def read_one(row: int) -> Floats:
         inputs = _item(data, row)[0]
@@ -50,7 +52,7 @@ def read(data: Held, spec: DataSettings, labelled: bool, remarks: Remarks) -> Ex
 
     if not labelled:
         return Examples(str(data), spec, np.full(_length(data), NO_LABEL), batch)
-    labels = _labels(data, remarks, strict=False)
+    labels = _labels(data, remarks)
     readable = np.flatnonzero([label is not None for label in labels])
     distinct, positions = np.unique([labels[row] or "" for row in readable], return_inverse=True)
     spellings = distinct.tolist()
@@ -80,7 +82,7 @@ def _length(data: Held) -> int:
     return len(dataset)
 
 
-def _labels(data: Held, remarks: Remarks, strict: bool) -> list[str | None]:
+def _labels(data: Held, remarks: Remarks) -> list[str | None]:
     """Blank where an example has none, and None where it can't be read."""
     names = {str(place): name for place, name in enumerate(_own_classes(data))}
     labels: list[str | None] = []
@@ -90,8 +92,6 @@ def _labels(data: Held, remarks: Remarks, strict: bool) -> list[str | None]:
                 label = _item(data, row)[1]
                 labels.append(names.get(label, label))
             except InputError as error:
-                if strict:
-                    raise
                 remarks.faults += error.faults
                 labels.append(None)
     return labels
