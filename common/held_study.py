@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Final, get_args
 
+import numpy as np
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -30,13 +31,18 @@ _OWN_MODEL: Final = "task:model"
 
 def as_data(name: str, given: object) -> Data:
     if isinstance(given, (str, os.PathLike)):
-        return Path(given).absolute()
+        return Path(given).expanduser().absolute()
     return Held(name, given.dataset if isinstance(given, DataLoader) else given)
 
 
 def factory_of(model: OwnModel) -> Callable[[], nn.Module]:
     """A module is copied, weights and all, so the user's own is never trained."""
     return partial(copy.deepcopy, model) if isinstance(model, nn.Module) else model
+
+
+def plain(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With Python's own numbers for NumPy's, which a sweep over an array gives."""
+    return {key: v.item() if isinstance(v, np.generic) else v for key, v in settings.items()}
 
 
 def held_study(
@@ -57,7 +63,7 @@ def held_study(
     testing = None if test is None else as_data("test", test)
     draft = draft_study(validating, testing, replace(hints, floats_as_they_are=bool(own)), classes)
     table = {"data": draft.data, "model": {"name": _OWN_MODEL if own else model or draft.preset}}
-    checked = validate_settings(with_dotted_keys(table, settings), "settings", {})
+    checked = validate_settings(with_dotted_keys(table, plain(settings)), "settings", {})
 
     study = Study.holding(held := Holdings(own, validating, testing), checked)
     examples = study.validation_set()

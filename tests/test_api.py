@@ -6,10 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import fedtally
+from fedtally.common.datasets.examples import Hints
+from fedtally.common.held_study import held_study
+from fedtally.common.model_file import model_file
+from fedtally.common.settings import DataSettings, Settings
+from fedtally.common.task import weights_of
 from tests.consortium import QUICK, REPOSITORY, Run, assert_same_weights, blobs
 
 SITES = {"ash": (60, 3), "beech": (90, 4), "cherry": (45, 5)}
@@ -96,6 +102,69 @@ def test_the_final_model_reads_a_new_table_as_the_study_did(tmp_path, monkeypatc
     assert blank[0, 6:].tolist() == [0, 0]
 
 
+@pytest.mark.slow
+def test_a_frame_and_its_labels_may_come_apart(tmp_path):
+    def apart(*size):
+        table = frame(*size).set_axis(range(size[0], 0, -1))
+        return table.drop(columns="kind"), table["kind"].reset_index(drop=True)
+
+    whole = simulate(frame, tmp_path / "whole", label_column="kind", report_only=True)
+    assert simulate(apart, tmp_path / "apart", report_only=True).members == whole.members
+
+
+@pytest.mark.slow
+def test_numbers_as_a_notebook_has_them(tmp_path):
+    def numbered(*size):
+        return pd.DataFrame(np.column_stack(arrays(*size)))
+
+    options = {"settings": QUICK | {"training.rounds": np.int64(1)}, "columns": {0: "ignore"}}
+    simulate(numbered, tmp_path, label_column=6, **options)
+    model = fedtally.load_model(tmp_path / "models/all.safetensors")
+    assert (model.classes, model.inputs(numbered(4, 1)).shape) == (("0", "1", "2"), (4, 5))
+    unlabelled = held_study(arrays(9, 1)[0], None, None, {}, Hints(), range(3))
+    assert unlabelled.settings.data.classes == model.classes
+
+
+def saved_model(path, **data):
+    settings = Settings(data=DataSettings(classes=("a", "b"), **data))
+    weights = weights_of(fedtally.preset("mlp", settings.data.shape, 2))
+    path.write_bytes(model_file(weights, settings))
+    return fedtally.load_model(path)
+
+
+def test_a_model_takes_one_image_or_plain_lists(tmp_path):
+    Image.new("L", (9, 9), 51).save(scan := tmp_path / "scan.PNG")
+    model = saved_model(tmp_path / "model", input="images", shape=(1, 2, 2))
+    assert model.inputs(scan) == pytest.approx(np.full((1, 1, 2, 2), 0.2))
+    model = saved_model(tmp_path / "model", input="features", shape=(2,))
+    for rows in ([[1, 2], [3, 4]], [np.array([1, 2]), np.array([3, 4])], [np.eye(2) + 1, [0, 1]]):
+        expected = rows[0] if np.ndim(rows[0]) == 2 else rows
+        np.testing.assert_array_equal(model.inputs(rows), expected)
+
+
+def test_a_model_never_reads_a_path_without_the_studys_loader(tmp_path):
+    np.savez(tmp_path / "new.npz", features=np.ones((3, 2)))
+    model = saved_model(tmp_path / "model", input="features", shape=(2,), loader="task:load")
+    with pytest.raises(fedtally.InputError, match="reads paths with task:load"):
+        model.predict(tmp_path / "new.npz")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("classes", "counts", "share", "accuracy"),
+    [((0, 1, 2), [30, 30, 30], 0.5, 0.75), ((0,), [90, 0, 0], 1, 0.5)],
+)
+def test_two_members_of_which_one_may_have_one_class(tmp_path, classes, counts, share, accuracy):
+    sites = {"all": arrays(90, 3), "other": tuple(blobs(90, 4, classes).values())}
+    settings = QUICK | {"training.rounds": 10}
+    report = fedtally.simulate(sites, validation=arrays(90, 1), settings=settings, out=tmp_path)
+    full, other = report.members
+    assert list(other.class_counts) == counts
+    assert full.share + other.share == pytest.approx(1)
+    assert full.share == pytest.approx(share, abs=0.2)
+    assert report.training.history[-1].accuracy > accuracy
+
+
 def test_a_notebook_shows_the_page_in_a_frame_that_runs_nothing(tmp_path):
     shown = simulate(arrays, tmp_path, report_only=True)._repr_html_()
     assert shown.startswith("<iframe sandbox ")
@@ -113,7 +182,8 @@ def test_a_notebook_shows_the_page_in_a_frame_that_runs_nothing(tmp_path):
         ({"study": "study"}, "Give either validation=, or study="),
         ({"validation": (np.zeros((3, 6)), [0, 1])}, "validation: 3 examples and 2 labels"),
         ({"validation": (np.zeros((2, 6)), [0, 1])}, "ash: the label '2'"),
-        ({"validation": (frame(9, 1), range(9))}, "give one DataFrame"),
+        ({"validation": (frame(9, 1), range(8))}, r"9 examples, and labels of shape \[8\]"),
+        ({"validation": (np.eye(3, 6), pd.array(["a", None, "b"], "string"))}, "blank in row 1"),
         ({"validation": frame(30, 1), "label_column": "kind", "columns": {"a": "text"}}, "'a'"),
     ],
 )

@@ -11,6 +11,8 @@ from torch import nn
 from fedtally.api.data import AnyData, Location
 from fedtally.common.compute import to_device
 from fedtally.common.datasets.examples import Examples
+from fedtally.common.datasets.folders import read_unlabelled
+from fedtally.common.datasets.images import IMAGE_SUFFIXES
 from fedtally.common.datasets.reader import check_examples
 from fedtally.common.errors import InputError
 from fedtally.common.held_study import OwnModel, as_data, factory_of
@@ -54,7 +56,15 @@ class TrainedModel:
         return [self.classes[place] for place in self.probabilities(data).argmax(axis=1)]
 
     def _read(self, data: AnyData) -> Examples:
-        checkup = check_examples(as_data("data", data), self._spec, "test", labelled=False)
+        given, spec = as_data("data", data), self._spec
+        if isinstance(given, Path) and spec.loader:
+            raise InputError(
+                f"{given}: the study reads paths with {spec.loader}, which the model's file "
+                "doesn't hold. Give the Dataset that it returns."
+            )
+        if isinstance(given, Path) and given.suffix.lower() in IMAGE_SUFFIXES and given.is_file():
+            return read_unlabelled(given.parent, [given.name], spec)
+        checkup = check_examples(given, spec, "test", labelled=False)
         for note in checkup.notes:
             log.warning("%s", note)
         return checkup.passed()

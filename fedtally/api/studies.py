@@ -9,7 +9,7 @@ from fedtally.common.console import showing_progress
 from fedtally.common.datasets.examples import ColumnKind, Hints
 from fedtally.common.errors import InputError
 from fedtally.common.files import unused_path
-from fedtally.common.held_study import OwnModel, as_data, held_study
+from fedtally.common.held_study import OwnModel, as_data, held_study, plain
 from fedtally.common.names import member_names
 from fedtally.common.study import Study
 from fedtally.deploy.inline import run_inline
@@ -24,7 +24,7 @@ def simulate(
     validation: AnyData | None = None,
     test: AnyData | None = None,
     model: str | OwnModel | None = None,
-    label_column: str = "",
+    label_column: str | int | None = None,
     columns: Mapping[str, ColumnKind] | None = None,
     classes: Sequence[str] | None = None,
     study: Location | None = None,
@@ -60,14 +60,15 @@ def simulate(
     names = member_names(list(map(str, sites)), "sites")
     data = {name: as_data(name, own) for name, own in zip(names, sites.values(), strict=True)}
     folder = unused_path(Path("fedtally-run")) if out is None else Path(out)
-    described = (validation, test, model, label_column or None, columns, classes)
+    described = (validation, test, model, label_column, columns, classes)
 
     with showing_progress():
         agreed: Path | Study
         if study is not None and all(part is None for part in described):
-            agreed, overrides = Path(study), settings or {}
+            agreed, overrides = Path(study), plain(settings or {})
         elif study is None and validation is not None:
-            hints = Hints(label_column, kinds=dict(columns or {}))
+            kinds = {str(name): kind for name, kind in (columns or {}).items()}
+            hints = Hints("" if label_column is None else str(label_column), kinds=kinds)
             agreed = held_study(validation, test, model, settings or {}, hints, classes)
             overrides = {}
         else:

@@ -126,9 +126,8 @@ class Tally:
                 return result
 
     def _study(self, rounds: int, timeout: float) -> Study:
-        deadline = min(
-            timeout * rounds, _LONGEST_DEADLINE
-        )  # a teacher plays all the rounds at once
+        # A teacher plays all the rounds at once.
+        deadline = min(timeout * rounds, _LONGEST_DEADLINE)
         settings = {"federation.deadline": deadline, **self._settings, "training.rounds": rounds}
         study = held_study(self._validation, self._test, self._model, settings, Hints())
         chosen = study.settings.by_key()
