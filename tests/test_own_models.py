@@ -3,8 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
+from torchvision.models import shufflenet_v2_x0_5
 
 from fedtally.client.training import fit
 from fedtally.common.requests import Train
@@ -135,3 +137,39 @@ def test_pretrained_weights_are_hashed_and_travel_in_kits(pretrained, tmp_path):
     settings.write_text(settings.read_text().replace('"weights/body.safetensors"', ""))
     refusal = fedtally("deploy", pretrained.study, *options, tmp_path / "again")
     assert (refusal.exit_code, "list them in model.files" in refusal.output) == (2, True)
+
+
+TORCHVISION = """\
+import torch
+from safetensors.torch import load_file
+from torchvision.models import shufflenet_v2_x0_5
+
+def net():
+    model = shufflenet_v2_x0_5().requires_grad_(False)
+    model.load_state_dict(load_file("imagenet.safetensors"))
+    model.fc = torch.nn.Linear(model.fc.in_features, 2)
+    return model
+"""
+
+
+@pytest.mark.slow
+def test_a_torchvision_backbone_from_a_local_file_on_a_label_table(tmp_path):
+    made, rng = Consortium(tmp_path), np.random.default_rng(0)
+    made.study.mkdir()
+    made.write_task(TORCHVISION)
+    save_file(backbone := shufflenet_v2_x0_5().state_dict(), made.study / "imagenet.safetensors")
+    for folder in (tmp_path / "validation", made.sites / "north", made.sites / "south"):
+        folder.mkdir(parents=True)
+        for n in range(10):
+            Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(
+                folder / f"{n}.jpg"
+            )
+        rows = (f"{n},{n % 2}.0,{1 - n % 2}.0\n" for n in range(10))
+        (folder / "truth.csv").write_text("image,MEL,NV\n" + "".join(rows))
+    fedtally("init", made.study, "--validation", tmp_path / "validation", "--model", "task:net")
+    assert Study.load(made.study).settings.model.files == ("imagenet.safetensors",)
+
+    brief = ("training.rounds", "training.teacher-epochs", "amalgamation.min-steps")
+    run = made.run(settings=dict.fromkeys(brief, 1))
+    assert [member["class_counts"] for member in run.members.values()] == [[5, 5]] * 2
+    np.testing.assert_array_equal(run.model()["conv5.0.weight"], backbone["conv5.0.weight"])

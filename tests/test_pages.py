@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.consortium import Consortium, blobs, fedtally, read_csv
 from tests.machine import program
-from tests.odd import CLASSES, odd_consortium
+from tests.odd import CLASSES, ODD_NAMES, odd_consortium, odd_tables
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +32,11 @@ def settled(made, *flags, **settings):
 @pytest.fixture(scope="module")
 def odd(tmp_path_factory):
     return settled(odd_consortium(tmp_path_factory.mktemp("odd")), **{"training.groups": "each"})
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    return settled(odd_tables(tmp_path_factory.mktemp("tables")))
 
 
 @pytest.fixture(scope="module")
@@ -117,3 +122,29 @@ def test_what_a_bar_or_a_shade_shows_is_also_written(odd, browser):
             "all => all.map(use => document.querySelector(use.href.baseVal).getAttribute('d'))"
         )
         assert len(set(markers)) == len(odd.report["groups"]) > 1
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_odd_classes_and_columns_stay_text(tables, browser, view):
+    names = ODD_NAMES[:4]
+    with opened(browser, tables.path / "report.html", view) as page:
+        assert set(page.locator("#shares tbody th").all_inner_texts()) == set(ODD_NAMES)
+        assert sorted(page.locator("#classes thead th").all_text_contents()) == sorted(names)
+        findings = page.locator("#findings").inner_text()
+        assert all(f"column {name!r} is 0 throughout" in findings for name in names)
+    for name in names:
+        with opened(browser, tables.path / tables.members[name]["statement"], view) as page:
+            assert page.locator("h1").inner_text() == name
+            assert f"column {name!r} is 0 throughout" in page.locator("main").inner_text()
+
+
+def test_odd_names_match_between_the_sites_the_report_and_its_cells(tables):
+    assert sorted(tables.members) == sorted(ODD_NAMES)
+    swap = tables.members["<img src=x>"]["findings"][0]
+    assert (swap["kind"], sorted(swap["classes"])) == ("swapped-classes", sorted(ODD_NAMES[:2]))
+    for file in ("contributions.csv", "settlement.csv"):
+        cells = [row["name"] for row in read_csv(tables.path / file)]
+        assert sorted(cells) == sorted(name.replace("=S", "'=S") for name in ODD_NAMES)
+    for path in tables.path.rglob("*.csv"):
+        cells = [cell for row in read_csv(path) for cell in (*row, *row.values())]
+        assert [cell for cell in cells if cell.startswith(("=", "@"))] == []
