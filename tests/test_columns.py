@@ -163,3 +163,11 @@ def test_odd_names_of_columns_and_categories_survive_the_study_file(init, tmp_pa
     assert [column.name for column in data.columns] == [*odd, "wrapped name"]
     assert {data.classes, *(column.categories for column in data.columns)} == {tuple(odd)}
     assert all(f"{name} (8)" in said for name in odd)
+
+
+def test_a_row_of_answers_y_and_n_is_not_taken_for_the_header(init, tmp_path):
+    rows = "40,n,no\n50,y,yes\n61,n,no\n65,n,yes\n"
+    refusal = init("age,smokes,sick\n" + rows)
+    assert "with --label-column. It has 'age', 'smokes' and 'sick'" in refusal.output
+    assert init(rows, "--header", "age,smokes,y").exit_code == 0
+    assert Study.load(tmp_path / "study").validation_set().labels.tolist() == [0, 1, 0, 1]

@@ -101,3 +101,8 @@ def test_an_image_without_a_row_is_noted(archive):
     checkup = check(archive("file,label\na,NV\n"), SPEC)
     assert "no label for 2 images, which won't be used: scans/b.png and" in checkup.notes[0]
     assert np.array_equal(checkup.passed().labels, [2])
+
+
+def test_labels_y_and_n_are_not_taken_for_the_header(archive):
+    found, _ = describe_examples(archive("scan,sick\na,n\nb,y\nc,n\n"), Hints())
+    assert (found.classes, found.label_column) == (("n", "y"), "sick")

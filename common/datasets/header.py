@@ -44,8 +44,8 @@ class Wanted:
         # A title or a note has few cells filled, even where a spreadsheet has padded it.
         full = [n for n, row in enumerate(rows) if 2 * len(filled(row)) > min(width, widest)]
         best = max(range(len(rows)), key=lambda n: (self.matches(rows[n]), n in full))
-        if self.header and not self.matches(rows[best]):
-            return self.header, next(
-                n for n, row in enumerate(rows) if len(filled(row)) > 1 or n == best
-            )
+        names = min(len(self.header), len(filled(rows[best])))
+        if self.header and 2 * self.matches(rows[best]) <= names:
+            start = next(n for n, row in enumerate(rows) if len(filled(row)) > 1 or n == best)
+            return self.header, start
         return rows[best], best + 1

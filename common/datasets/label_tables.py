@@ -17,7 +17,7 @@ from fedtally.common.datasets.remarks import Remarks, rows_in_words
 from fedtally.common.datasets.sheet import Cells, Sheet
 from fedtally.common.datasets.site_file import SiteFile
 from fedtally.common.datasets.table_files import read_sheet
-from fedtally.common.datasets.tables import LABEL_NAMES, labels_in, spellings_in
+from fedtally.common.datasets.tables import LABEL_NAMES, LABEL_WORDS, labels_in, spellings_in
 from fedtally.common.errors import InputError
 from fedtally.common.settings import DataSettings
 from fedtally.common.wording import counted, listing
@@ -103,7 +103,7 @@ def _the_labelling(
     classes: Sequence[str],
 ) -> _Labelling:
     """An archive may come with tables of other things too."""
-    wanted = Wanted([study.label_column, *LABEL_NAMES, *_FILE_NAMES], study.header)
+    wanted = Wanted([study.label_column, *LABEL_WORDS, *_FILE_NAMES], study.header)
     site, found, faults = SiteFile.read(folder), [], []
     for table in tables:
         try:

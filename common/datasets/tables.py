@@ -17,7 +17,9 @@ from fedtally.common.errors import InputError
 from fedtally.common.settings import DataSettings
 from fedtally.common.wording import listing
 
-LABEL_NAMES: Final = ("label", "labels", "class", "target", "y")
+# A cell that says y is more likely a yes, so that name is no sign of the header row.
+LABEL_WORDS: Final = ("label", "labels", "class", "target")
+LABEL_NAMES: Final = (*LABEL_WORDS, "y")
 
 _OR_IMAGES: Final = "If it labels images, name the folder that holds it and them."
 _LACKING_NAMED: Final = 100
@@ -25,7 +27,7 @@ _LACKING_NAMED: Final = 100
 
 def wanted_by(study: DataSettings | Hints) -> Wanted:
     columns = study.kinds if isinstance(study, Hints) else [c.name for c in study.columns]
-    labels = [study.label_column] if study.label_column else LABEL_NAMES
+    labels = [study.label_column] if study.label_column else LABEL_WORDS
     return Wanted([*labels, *columns], study.header)
 
 
