@@ -12,13 +12,16 @@ from fedtally.common.seeds import derive_seed
 from fedtally.common.task import load_task, weights_of
 
 
+def seed_for(site: Site, recipe: Train) -> int:
+    """A teacher doesn't depend on its member's name, so equal data earns equal shares."""
+    return derive_seed(recipe.seed, "train", recipe.round, site.name if recipe.round else "")
+
+
 def train(site: Site, weights: Arrays, recipe: Train) -> Arrays:
-    # A teacher doesn't depend on its member's name, so equal data earns equal shares.
-    seed = derive_seed(recipe.seed, "train", recipe.round, site.name if recipe.round else "")
     with cpu_threads(site.threads):
         task = load_task(site.study)
         model = task.model(weights)
-        fit(model, task.layers, site.examples, recipe, seed)
+        fit(model, task.layers, site.examples, recipe, seed_for(site, recipe))
         return weights_of(model)
 
 

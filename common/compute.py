@@ -24,8 +24,12 @@ def to_device(array: Floats | Integers, device: torch.device) -> Tensor:
 def seeded(seed: int) -> Iterator[None]:
     """Seed the global generator, which initialisers and dropout draw from, and restore it after."""
     torch.backends.cudnn.deterministic = True
-    with torch.random.fork_rng(devices=[0] if torch.cuda.is_available() else []):
-        torch.manual_seed(seed)
+    gpus = [0] if torch.cuda.is_available() else []
+    with torch.random.fork_rng(devices=gpus):
+        # torch.manual_seed takes milliseconds, to leave a note for each kind of absent device.
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
         yield
 
 

@@ -76,11 +76,14 @@ class InlineGrid(Grid):
         ]
 
 
-def run_inline(job: Job, members: ClientApp | None = None) -> None:
+def inline_grid(job: Job, members: ClientApp | None = None) -> InlineGrid:
     sites: dict[int, Site] = {}  # so that each member reads its data once
 
     def site_of(context: Context) -> Site:
         return sites.setdefault(context.node_id, simulated_site(job, context))
 
-    grid = InlineGrid(members or client_app(site_of), len(job.members), {})
-    conduct(grid, job.model_copy(update={"turns": len(job.members)}))
+    return InlineGrid(members or client_app(site_of), len(job.members), {})
+
+
+def run_inline(job: Job, members: ClientApp | None = None) -> None:
+    conduct(inline_grid(job, members), job.model_copy(update={"turns": len(job.members)}))

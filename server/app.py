@@ -66,14 +66,17 @@ def convene(federation: Federation, job: Job, initial: Arrays | None = None) -> 
     return Coordinator(study, task, initial, validation, study.test_set(), federation, folder)
 
 
+def collect_evidence(coordinator: Coordinator) -> None:
+    is_averaged = coordinator.settings.valuation.method == "space-avg"
+    strategy = SpaceAvg(coordinator) if is_averaged else Space(coordinator)
+    federation, initial = coordinator.federation, to_record(coordinator.initial)
+    with _flower_hushed():
+        strategy.start(federation.grid, initial, strategy.rounds, federation.timeout)
+
+
 def round_one(coordinator: Coordinator) -> Report:
-    folder, federation = coordinator.folder, coordinator.federation
-    if not folder.has_evidence():
-        is_averaged = coordinator.settings.valuation.method == "space-avg"
-        strategy = SpaceAvg(coordinator) if is_averaged else Space(coordinator)
-        initial = to_record(coordinator.initial)
-        with _flower_hushed():
-            strategy.start(federation.grid, initial, strategy.rounds, federation.timeout)
+    if not (folder := coordinator.folder).has_evidence():
+        collect_evidence(coordinator)
     advance(step := "Scoring coalitions and forming groups", 0, 1)
     evidence = folder.evidence()
     appraisal = Appraisal.of(evidence)

@@ -1,6 +1,5 @@
 """The coalition paper's experiment: four ways to partition members of uneven size."""
 
-import io
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, fields
@@ -10,6 +9,7 @@ from typing import Final
 import numpy as np
 from matplotlib.figure import Figure
 
+from fedtally.bench.plots import as_png
 from fedtally.common.files import write_atomically
 from fedtally.common.progress import track
 from fedtally.common.seeds import generator
@@ -112,6 +112,4 @@ def _plot(trials: Sequence[Trial]) -> bytes:
         axes.set(title=f"Pair cost {cost:g}", xlabel="Members", ylabel="Total utility")
         axes.set_xticks(members)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=110, metadata={"Software": None})
-    return picture.getvalue()
+    return as_png(figure)

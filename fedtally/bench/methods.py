@@ -1,114 +1,198 @@
 """Each way of valuing members, held against retraining every coalition."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, fields
+from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any, Final
+from statistics import fmean, stdev
+from typing import Final
 
 import numpy as np
 
-from fedtally.bench.retraining import Retraining
+from fedtally.bench.case import Case, Handicap
+from fedtally.bench.contest import METHODS, Contest, Entrant, Outcome
+from fedtally.bench.plots import error_against_cost, estimates_against_truth
+from fedtally.bench.retraining import retrain
+from fedtally.bench.workers import Workers
 from fedtally.common.arrays import Floats
-from fedtally.common.errors import InputError, RunError
+from fedtally.common.errors import InputError, suggest
 from fedtally.common.files import write_atomically
-from fedtally.common.study import Study
-from fedtally.deploy.jobs import RunOptions
-from fedtally.deploy.simulation import simulate
-from fedtally.server.appraisal import Appraisal
-from fedtally.server.report.tables import as_csv, coalitions
-from fedtally.server.store import RunFolder
-from fedtally.server.valuation.game import all_coalitions
+from fedtally.server.report.tables import as_csv
 from fedtally.server.valuation.shapley import shares_of, values_of_table
 
 MAX_MEMBERS: Final = 12
+TRUTH: Final = "retraining"
+
+
+@dataclass(frozen=True)
+class Ablations:
+    group_sizes: Sequence[int] = ()
+    validation_sizes: Sequence[int] = ()
+    without_labels: bool = False
+    linear: bool = False
+    prunings: Sequence[float] = ()
+
+    def entrants(self) -> Iterator[Entrant]:
+        for size in self.group_sizes:  # the forecast doesn't use the student
+            yield Entrant("space", f"groups of {size}", {"amalgamation.group-size": size})
+        if self.linear:
+            yield Entrant("space", "linear", {"valuation.utility": "linear"})
+        for method in ("space", "forecast"):
+            for size in self.validation_sizes:
+                yield Entrant(method, f"{size:,} to validate", handicap=Handicap(examples=size))
+            if self.without_labels:
+                yield Entrant(method, "no labels", handicap=Handicap(labelled=False))
+            for floor in self.prunings:
+                yield Entrant(method, f"pruned at {floor:g}", {"valuation.prune-below": floor})
+
+
+@dataclass(frozen=True)
+class Played:
+    case: Case
+    accuracies: Floats
+    """Of every coalition, retrained."""
+    outcomes: dict[str, Outcome]
+
+    def shares(self, method: str) -> Floats:
+        return shares_of(np.array(self.outcomes[method].values))
 
 
 @dataclass(frozen=True)
 class Result:
+    """Means over seeds. Errors and costs are for one federation."""
+
+    setting: str
     method: str
     pearson: float | None
-    """Between the method's values and the true ones. None where either are all equal."""
+    """None where the method's values or the true ones are all equal."""
+    pearson_deviation: float | None
+    """Between seeds."""
     misallocated: float
     """The part of a pool that would go to the wrong members."""
-    forecast_error: float | None = None
+    misallocated_deviation: float | None
+    seconds: float
+    rounds: float
+    megabytes: float
+    forecast_error: float | None
     """The mean absolute error of the coalitions' accuracies."""
-    covered: float | None = None
+    covered: float | None
     """The part of the true shares that lie in their intervals."""
-    width: float | None = None
+    width: float | None
     """The sum of the intervals' widths."""
 
 
-@dataclass(frozen=True)
-class Comparison:
-    names: tuple[str, ...]
-    shares: dict[str, Floats]
-    """By method, with retraining first."""
-    results: list[Result]
+def entrants_named(methods: Sequence[str], ablations: Ablations) -> list[Entrant]:
+    for method in methods:
+        if method not in METHODS:
+            hint = suggest(method, METHODS) or f" Use {', '.join(METHODS)}."
+            raise InputError(f"--method {method}: there is no such method.{hint}")
+    chosen = [method for method in METHODS if method in (TRUTH, *(methods or METHODS))]
+    return [*map(Entrant, chosen), *ablations.entrants()]
 
 
 def compare_methods(
-    folder: Path, sites: Mapping[str, Path], out: Path, overrides: Mapping[str, Any], seeds: int
-) -> Comparison:
-    """Continues whatever an earlier call left in `out`."""
-    if not 2 <= len(sites) <= MAX_MEMBERS:
-        raise InputError(
-            f"Retraining every coalition needs 2 to {MAX_MEMBERS} sites, and there are "
-            f"{len(sites)}. Give --sites a folder with that many."
-        )
-    overrides = {**overrides, "valuation.method": "forecast", "valuation.utility": "linear"}
-    study, run = Study.load(folder, overrides), RunFolder(out / "run")
-    retrainings = [Retraining.of(study, sites, seed, out) for seed in range(1, seeds + 1)]
-    for retraining in retrainings:
-        retraining.saved()  # refuses the results of other inputs before anything trains
-    simulate(folder, sites, "inline", RunOptions(run.path, overrides, True, run.holds_a_run()))
-    evidence = run.evidence()
-    if failures := evidence.minutes.failures:
-        reasons = " ".join(f"{name} {failure.reason}." for name, failure in failures.items())
-        raise RunError(f"Every member must be scored for a comparison. {reasons}")
+    cases: Sequence[Case],
+    entrants: Sequence[Entrant],
+    repeats: int,
+    is_logistic: bool,
+    out: Path,
+    workers: Workers,
+) -> tuple[list[Played], list[Result]]:
+    """Continues from whatever earlier calls left in `out`. Cases come by setting, then seed."""
+    for case in cases:
+        if not 2 <= len(case.sites) <= MAX_MEMBERS:
+            raise InputError(
+                f"Retraining every coalition needs 2 to {MAX_MEMBERS} sites, and there are "
+                f"{len(case.sites)}. Give --sites a folder with that many."
+            )
+    first = cases[0].open()
+    for entrant in entrants:  # a bad option is refused before hours of training
+        first.study_with(entrant.overrides)
+        first.validation_under(entrant.handicap)
+    retrain(cases, repeats, out, workers)
+    jobs = [partial(_play, case, entrants, repeats, is_logistic, out) for case in cases]
+    played = workers.run(jobs, "Running the methods")
+    results = [
+        _result(same, method)
+        for same in (list(group) for _, group in groupby(played, lambda p: p.case.setting))
+        for method in same[0].outcomes
+    ]
+    _save(played, results, out)
+    return played, results
 
-    inside, appraisal = all_coalitions(len(sites)), Appraisal.of(evidence)
-    tables = np.array([retraining(inside) for retraining in retrainings])
-    table = tables.mean(axis=0)
-    truth = values_of_table(table)
-    values = {
-        "size": evidence.examples.astype(np.float64),
-        "alone": np.array(list(evidence.minutes.teacher_accuracy.values())),
-        "space": appraisal.space.values,
-    }
-    results = [Result(method, *errors_of(own, truth)) for method, own in values.items()]
 
-    values["forecast"] = appraisal.valuation.values
-    low, high = np.transpose(np.asarray(appraisal.intervals()))
-    results.append(
-        Result(
-            "forecast",
-            *errors_of(values["forecast"], truth),
-            forecast_error=float(np.abs(appraisal.scores(inside) - table)[1:].mean()),
-            covered=float(np.mean((low <= shares_of(truth)) & (shares_of(truth) <= high))),
-            width=float((high - low).sum()),
-        )
+def errors_of(values: Sequence[Floats], truths: Sequence[Floats]) -> tuple[float | None, float]:
+    """Pearson and the part misallocated. Several federations are pooled, as in the paper."""
+    ours, true = (list(map(shares_of, each)) for each in (values, truths))
+    misallocated = fmean(np.abs(a - b).sum() / 2 for a, b in zip(ours, true, strict=True))
+    x, y = map(np.concatenate, (ours, true) if len(values) > 1 else (values, truths))
+    is_flat = min(np.ptp(each) - 1e-12 * np.abs(each).max() for each in (x, y)) <= 0
+    return None if is_flat else float(np.corrcoef(x, y)[0, 1]), misallocated
+
+
+def _play(
+    case: Case, entrants: Sequence[Entrant], repeats: int, is_logistic: bool, out: Path
+) -> Played:
+    contest = Contest(case, repeats, is_logistic, out)
+    outcomes = {str(entrant): contest.outcome(entrant) for entrant in entrants}
+    if repeats > 1:  # one retraining against the mean of all understates the noise in the truth
+        first = values_of_table(contest.utility(contest.tables[0])).tolist()
+        outcomes["one retraining"] = outcomes[TRUTH].model_copy(update={"values": first})
+    return Played(case, contest.tables.mean(axis=0), outcomes)
+
+
+def _result(played: Sequence[Played], method: str) -> Result:
+    by_seed = [list(group) for _, group in groupby(played, lambda each: each.case.seed)]
+    errors = [
+        errors_of(*([np.array(p.outcomes[m].values) for p in same] for m in (method, TRUTH)))
+        for same in by_seed
+    ]
+    pearsons = [pearson for pearson, _ in errors if pearson is not None]
+    misallocated = [part for _, part in errors]
+    outcomes = [each.outcomes[method] for each in played]
+    forecasts = [_forecast_errors(each, method) for each in played if outcomes[0].intervals]
+    return Result(
+        *(played[0].case.setting, method),
+        fmean(pearsons) if pearsons else None,
+        stdev(pearsons) if len(pearsons) > 1 else None,
+        fmean(misallocated),
+        stdev(misallocated) if len(misallocated) > 1 else None,
+        fmean(outcome.seconds for outcome in outcomes),
+        fmean(outcome.rounds for outcome in outcomes),
+        fmean(outcome.bytes_sent for outcome in outcomes) / 1e6,
+        *(np.mean(forecasts, axis=0).tolist() if forecasts else [None] * 3),
     )
-    if seeds > 1:  # the noise in the truth itself
-        first, rest = tables[0], tables[1:].mean(axis=0)
-        errors = errors_of(values_of_table(first), values_of_table(rest))
-        results.append(Result("retraining again", *errors, float(np.abs(first - rest)[1:].mean())))
-
-    shares = {method: shares_of(own) for method, own in ({"retraining": truth} | values).items()}
-    comparison = Comparison(evidence.prototypes.names, shares, results)
-    _save(comparison, table, out)
-    return comparison
 
 
-def errors_of(values: Floats, truth: Floats) -> tuple[float | None, float]:
-    pearson = float(np.corrcoef(values, truth)[0, 1]) if np.ptp(values) and np.ptp(truth) else None
-    return pearson, float(np.abs(shares_of(values) - shares_of(truth)).sum() / 2)
+def _forecast_errors(played: Played, method: str) -> tuple[float, float, float]:
+    outcome, true = played.outcomes[method], played.shares(TRUTH)
+    low, high = np.transpose(np.asarray(outcome.intervals))
+    error = np.abs(np.asarray(outcome.accuracies) - played.accuracies)[1:].mean()
+    return float(error), float(np.mean((low <= true) & (true <= high))), float((high - low).sum())
 
 
-def _save(comparison: Comparison, table: Floats, out: Path) -> None:
+def _save(played: Sequence[Played], results: Sequence[Result], out: Path) -> None:
+    methods, where = list(played[0].outcomes), ("setting", "seed", "federation")
+    shares, coalitions = [], []
+    for each in played:
+        case, columns = each.case, [each.shares(method).tolist() for method in methods]
+        place, names = (case.setting, case.seed, case.label), [name for name, _ in case.sites]
+        shares += [(*place, *row) for row in zip(names, *columns, strict=True)]
+        for number, accuracy in enumerate(each.accuracies.tolist()):
+            inside = "".join("ny"[number >> member & 1] for member in range(len(names)))
+            coalitions.append((*place, inside, accuracy))
     columns = [field.name for field in fields(Result)]
-    by_member = zip(
-        comparison.names, *(s.tolist() for s in comparison.shares.values()), strict=True
-    )
-    write_atomically(out / "methods.csv", as_csv(columns, map(astuple, comparison.results)))
-    write_atomically(out / "shares.csv", as_csv(["name", *comparison.shares], by_member))
-    write_atomically(out / "retrained.csv", coalitions(comparison.names, lambda _: table))
+    write_atomically(out / "methods.csv", as_csv(columns, map(astuple, results)))
+    write_atomically(out / "shares.csv", as_csv([*where, "name", *methods], shares))
+    write_atomically(out / "retrained.csv", as_csv([*where, "members", "accuracy"], coalitions))
+
+    plain = [method for method in methods if method in METHODS]
+    costs = {
+        (r.setting, r.method): (r.misallocated, r.seconds, r.megabytes)
+        for r in results
+        if r.method in plain
+    }
+    pooled = {method: np.concatenate([each.shares(method) for each in played]) for method in plain}
+    write_atomically(out / "methods.png", error_against_cost(costs))
+    write_atomically(out / "shares.png", estimates_against_truth(pooled.pop(TRUTH), pooled))

@@ -1,111 +1,64 @@
 """The truth that every method estimates: each coalition's accuracy after really training it."""
 
-import hashlib
-import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import compress
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
 
-from fedtally.client import participant
-from fedtally.client.site import Site
-from fedtally.common.arrays import Booleans, Floats
-from fedtally.common.datasets.examples import Examples
-from fedtally.common.errors import InputError
-from fedtally.common.features import evaluate
-from fedtally.common.files import write_atomically
-from fedtally.common.progress import track
-from fedtally.common.requests import Train
+from fedtally.bench.case import Arena, Case
+from fedtally.bench.ledger import Ledger, key_of
+from fedtally.bench.stacks import COALITIONS_A_STACK, train_stacked
+from fedtally.bench.workers import Workers
+from fedtally.common.arrays import Arrays, Booleans, Floats
 from fedtally.common.seeds import derive_seed
-from fedtally.common.study import Study
-from fedtally.common.task import load_task
-from fedtally.server.aggregate import average
+from fedtally.server.valuation.game import all_coalitions
+
+_COALITIONS_A_JOB = 4
 
 
-class _Saved(BaseModel):
-    format: Literal[1] = 1
-    inputs: str
-    """A hash of everything that the accuracies depend on."""
-    accuracies: dict[str, float] = {}
-    """By a 0 or 1 for each member, in the order of their names."""
+def retrain(cases: Sequence[Case], repeats: int, out: Path, workers: Workers) -> None:
+    """Train every coalition that the ledger lacks. One that several cases share trains once."""
+    jobs, planned = [], set[str]()
+    for case in cases:
+        arena, inside = case.open(), all_coalitions(len(case.sites))[1:]
+        size = COALITIONS_A_STACK if case.is_stackable else _COALITIONS_A_JOB
+        for repeat in range(1, repeats + 1):
+            keys = _keys(arena, inside, repeat)
+            known = Ledger(out).get(*keys)
+            owed = inside[
+                [a is None and k not in planned for k, a in zip(keys, known, strict=True)]
+            ]
+            planned.update(keys)
+            for start in range(0, len(owed), size):
+                jobs.append(partial(_train, case, owed[start : start + size], repeat, out))
+    workers.run(jobs, "Retraining the coalitions")
 
 
-@dataclass(frozen=True)
-class Retraining:
-    """A game. It keeps its results on disk, so an interrupted benchmark loses one training."""
+def retrained(arena: Arena, repeats: int, out: Path) -> Floats:
+    """Repeats x coalitions, in the order of `all_coalitions`. Nobody scores chance."""
+    inside, chance = all_coalitions(len(arena.sites))[1:], 1 / len(arena.settings.data.classes)
+    keys = (_keys(arena, inside, repeat) for repeat in range(1, repeats + 1))
+    return np.array([[chance, *Ledger(out).get(*each)] for each in keys])
 
-    study: Study
-    sites: Sequence[Site]
-    validation: Examples
-    yardstick: Examples
-    """The test set, or else the validation set."""
-    repeat: int
-    path: Path
 
-    @classmethod
-    def of(cls, study: Study, sites: Mapping[str, Path], repeat: int, out: Path) -> "Retraining":
-        validation, threads = study.validation_set(), study.settings.simulation.threads
-        yardstick = study.test_set() or validation
-        if not yardstick.labelled:
-            raise InputError(
-                f"{validation.source}: it has no labels to measure accuracy by. Set data.test."
-            )
-        members = [Site(name, study, study.digest, path, threads) for name, path in sites.items()]
-        path = out / f"retrained-{repeat}.json"
-        return cls(study, members, validation, yardstick, repeat, path)
+def _keys(arena: Arena, coalitions: Booleans, repeat: int) -> list[str]:
+    members = list(zip(arena.names, arena.digests, strict=True))
+    return [key_of(arena.recipe_key, repeat, list(compress(members, row))) for row in coalitions]
 
-    def __call__(self, coalitions: Booleans) -> Floats:
-        saved = self.saved()
-        keys = ["".join(map(str, row.astype(int))) for row in coalitions]
-        for key, inside in track(list(zip(keys, coalitions, strict=True)), self._step):
-            if key not in saved.accuracies:
-                sites = [site for site, is_in in zip(self.sites, inside, strict=True) if is_in]
-                saved.accuracies[key] = self._train(sites)
-                write_atomically(self.path, saved.model_dump_json(indent=2))
-        return np.array([saved.accuracies[key] for key in keys])
 
-    @property
-    def _step(self) -> str:
-        return f"Retraining the coalitions with seed {self.repeat}"
+def _train(case: Case, coalitions: Booleans, repeat: int, out: Path) -> None:
+    arena = case.open()
+    # Not the teachers' seed, so that they share no luck with the truth.
+    seed = derive_seed(arena.settings.seed, "retraining", repeat)
+    models = (train_stacked if case.is_stackable else train_each)(arena, coalitions, seed)
+    accuracies = [arena.accuracy(model, arena.yardstick) for model in models]
+    Ledger(out).put(dict(zip(_keys(arena, coalitions, repeat), accuracies, strict=True)))
 
-    def _train(self, sites: Sequence[Site]) -> float:
-        """FedAvg by size. Its seed is not the teachers', so they share no luck with the truth."""
-        if not sites:
-            return 1 / len(self.study.settings.data.classes)
-        seed = derive_seed(self.study.settings.seed, "retraining", self.repeat)
-        settings, task = (
-            self.study.settings.model_copy(update={"seed": seed}),
-            load_task(self.study),
-        )
-        model = task.initial_weights(seed, self.validation)
-        sizes = {site.name: len(site.examples) for site in sites}
-        for number in range(1, settings.training.rounds + 1):
-            recipe = Train.in_round(number, settings)
-            model = average({s.name: participant.train(s, model, recipe) for s in sites}, sizes)
-        return evaluate(task, model, self.yardstick, settings.valuation.metric)[0]
 
-    def saved(self) -> _Saved:
-        settings = self.study.settings
-        inputs = [
-            Train.in_round(1, settings).model_dump(),
-            [settings.training.rounds, settings.valuation.metric],
-            [settings.model.name, self.study.task_digest],
-            [self.validation.digest(), self.yardstick.digest()],
-            [[site.name, site.examples.digest()] for site in self.sites],
-        ]
-        fresh = _Saved(inputs=hashlib.sha256(json.dumps(inputs).encode()).hexdigest())
-        if not self.path.exists():
-            return fresh
-        try:
-            saved = _Saved.model_validate_json(self.path.read_bytes())
-        except ValidationError as error:
-            raise InputError(f"{self.path}: it is damaged, or too new. Move it away.") from error
-        if saved.inputs != fresh.inputs:
-            raise InputError(
-                f"{self.path}: these coalitions were trained with other data or another recipe. "
-                "Choose another --out."
-            )
-        return saved
+def train_each(arena: Arena, coalitions: Booleans, seed: int) -> Iterator[Arrays]:
+    for inside in coalitions:
+        [last] = deque(arena.fedavg(list(compress(arena.sites, inside)), seed), maxlen=1)
+        yield last.after

@@ -1,51 +1,178 @@
 """`fedtally bench`."""
 
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any, Final
 
 import typer
-from rich.table import Table
 
-from fedtally.cli.options import Assignments, Sites, StudyArgument
+from fedtally.cli.options import Assignments
 from fedtally.cli.terminal import command, figures_table
 from fedtally.common.console import show, showing_progress, stdout
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_MEMBERS
 
-if TYPE_CHECKING:
-    from fedtally.bench.methods import Comparison
-
 app = typer.Typer(no_args_is_help=True, help="Check fedtally's answers against the slow way.")
+
+_OUT: Final = Path("fedtally-bench")
+_PAPER: Final = "The paper's federations"
+_ABLATIONS: Final = "Ablations, each of which adds rows"
+
+
+class Scale(StrEnum):
+    small = "small"
+    full = "full"
+
+
+class Truth(StrEnum):
+    accuracy = "accuracy"
+    logistic = "logistic"
+
+
+def _of_paper(text: str, *names: str, **options: Any) -> object:
+    return typer.Option(*names, help=text, rich_help_panel=_PAPER, **options)
+
+
+def _ablation(text: str, name: str, **options: Any) -> object:
+    return typer.Option(name, help=text, rich_help_panel=_ABLATIONS, **options)
+
+
+Results = Annotated[
+    Path, typer.Option(metavar="DIR", help="For the results. Give it again to continue.")
+]
+Seeds = Annotated[int, typer.Option(min=1, help="Times to repeat it all, for the spread.")]
+WorkerCount = Annotated[
+    int | None, typer.Option("--workers", min=1, help="Processes.", show_default="one a core")
+]
+Paper = Annotated[
+    list[str] | None,
+    _of_paper(
+        "mnist, cifar10 or tiny-imagenet, with -noniid or -mislabel or for both; or all.",
+        metavar="SETTING",
+    ),
+]
+Data = Annotated[Path | None, _of_paper("The folder with the data sets.", metavar="DIR")]
+Download = Annotated[bool, _of_paper("Fetch a data set that the folder lacks.", "--download")]
+ScaleOption = Annotated[Scale, _of_paper("For two cores, or the paper's own size.")]
+Examples = Annotated[int | None, _of_paper("At each member, in place of the scale's.", min=10)]
 
 
 @app.command()
 def methods(
-    study: StudyArgument,
-    sites: Sites,
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="For the results. Give it again to continue.")
-    ] = Path("fedtally-bench"),
-    seeds: Annotated[int, typer.Option(min=1, help="Times to retrain each coalition.")] = 1,
+    study: Annotated[
+        Path | None, typer.Argument(help="Your study, unless --paper is given.")
+    ] = None,
+    sites: Annotated[Path | None, typer.Option(metavar="DIR", help="Its 2 to 12 sites.")] = None,
+    out: Results = _OUT,
+    chosen: Annotated[
+        list[str] | None,
+        typer.Option("--method", metavar="NAME", help="May be repeated.", show_default="all"),
+    ] = None,
+    truth: Annotated[Truth, typer.Option(help="What the Shapley values are of.")] = Truth.accuracy,
+    seeds: Seeds = 1,
+    retrainings: Annotated[int, typer.Option(min=1, help="To average the truth over.")] = 1,
+    worker_count: WorkerCount = None,
     assignments: Assignments = None,
+    paper: Paper = None,
+    data: Data = None,
+    download: Download = False,
+    scale: ScaleOption = Scale.small,
+    examples: Examples = None,
+    faulty: Annotated[
+        list[float] | None,
+        _of_paper(
+            "The part of the members. May be repeated.", min=0, max=1, show_default="0 to 0.8"
+        ),
+    ] = None,
+    group_sizes: Annotated[
+        list[int] | None, _ablation("Amalgamate this many at a time.", "--group-size", min=2)
+    ] = None,
+    validation_sizes: Annotated[
+        list[int] | None, _ablation("Use this many validation examples.", "--validation-size")
+    ] = None,
+    no_labels: Annotated[bool, _ablation("Hide the validation labels.", "--no-labels")] = False,
+    linear: Annotated[
+        bool, _ablation("Value SPACE's score without its logistic.", "--linear")
+    ] = False,
+    prunings: Annotated[
+        list[float] | None, _ablation("Skip the subsets of weaker coalitions.", "--prune-below")
+    ] = None,
 ) -> None:
-    """Retrain every coalition of up to 12 sites, and show how far each method is from that."""
+    """Retrain every coalition, and show each method's distance from that and its cost."""
     with command():
-        from fedtally.bench.methods import compare_methods
-        from fedtally.common.datasets.listing import list_sites
+        given = tuple(map(bool, (study, sites, paper, data)))
+        if given not in ((True, True, False, False), (False, False, True, True)):
+            raise InputError("Give either STUDY and --sites, or --paper and --data.")
+
+        from fedtally.bench.case import cases_of_study
+        from fedtally.bench.methods import Ablations, compare_methods, entrants_named
+        from fedtally.bench.paper import FRACTIONS, Source, paper_cases
+        from fedtally.bench.workers import workers
+        from fedtally.cli.bench_tables import show_methods
         from fedtally.common.study_file import parse_overrides
 
         overrides = parse_overrides(assignments or [])
-        with showing_progress():
-            comparison = compare_methods(study, list_sites(sites), out, overrides, seeds)
-        stdout.print(_shares_table(comparison), _errors_table(comparison))
-        show(f"Results: {out / 'methods.csv'}")
+        ablations = Ablations(
+            group_sizes or (), validation_sizes or (), no_labels, linear, prunings or ()
+        )
+        entrants, is_logistic = entrants_named(chosen or [], ablations), truth is Truth.logistic
+        with showing_progress(), workers(worker_count) as pool:
+            if study and sites:
+                cases = cases_of_study(study, sites, seeds, overrides)
+            else:
+                source = Source(Path(data or ""), download, scale.value, examples, seeds, out)
+                cases = paper_cases(
+                    source, paper or [], sorted(set(faulty or FRACTIONS)), overrides
+                )
+            played, results = compare_methods(cases, entrants, retrainings, is_logistic, out, pool)
+        show_methods(played, results)
+        show(f"Results: {out / 'methods.csv'}, {out / 'methods.png'}")
+
+
+@app.command()
+def selection(
+    data: Annotated[Path, typer.Option(metavar="DIR", help="The folder with the data sets.")],
+    out: Results = _OUT,
+    seeds: Seeds = 3,
+    worker_count: WorkerCount = None,
+    assignments: Assignments = None,
+    paper: Paper = None,
+    faulty: Annotated[float, _of_paper("The part of the members.", min=0, max=1)] = 0.8,
+    alphas: Annotated[
+        list[float] | None,
+        _of_paper(
+            "Deal CIFAR-10 to 100 members at this concentration.", "--dirichlet", min=1e-6, max=1e6
+        ),
+    ] = None,
+    download: Download = False,
+    scale: ScaleOption = Scale.small,
+    examples: Examples = None,
+) -> None:
+    """Train under each weighting (--paper) and each way of picking members (--dirichlet).
+
+    With neither option it runs the paper's: cifar10, and 10 and 0.001.
+    """
+    with command():
+        from fedtally.bench.paper import Source
+        from fedtally.bench.selection import compare_plans, trials_of
+        from fedtally.bench.workers import workers
+        from fedtally.cli.bench_tables import show_plans
+        from fedtally.common.study_file import parse_overrides
+
+        if not (paper or alphas):
+            paper, alphas = ["cifar10"], [10, 0.001]
+        source = Source(data, download, scale.value, examples, seeds, out)
+        with showing_progress(), workers(worker_count) as pool:
+            overrides = parse_overrides(assignments or [])
+            trials = trials_of(source, paper or [], faulty, alphas or [], overrides)
+            results = compare_plans(trials, out, pool)
+        show_plans(results)
+        show(f"Results: {out / 'selection.csv'}, {out / 'selection.png'}")
 
 
 @app.command()
 def coalitions(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the table and the plot.")] = Path(
-        "fedtally-bench"
-    ),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the table and the plot.")] = _OUT,
     members: Annotated[
         list[int] | None,
         typer.Option(min=1, max=MAX_MEMBERS, help="May be repeated.", show_default="10 20 30 40"),
@@ -87,24 +214,3 @@ def coalitions(
         kept = sum(trial.keeps_the_papers_order for trial in trials)
         show(f"Optimal >= merge-and-split >= grand held in {kept} of {len(trials)} trials.")
         show(f"Results: {out / 'partitions.csv'}, {out / 'partitions.png'}")
-
-
-def _shares_table(comparison: "Comparison") -> Table:
-    table = figures_table("Share", *comparison.shares)
-    for row, name in enumerate(comparison.names):
-        table.add_row(name, *(f"{shares[row]:.1%}" for shares in comparison.shares.values()))
-    return table
-
-
-def _errors_table(comparison: "Comparison") -> Table:
-    table = figures_table(
-        "Method", "Pearson", "Misallocated", "Accuracy\nerror", "Covered", "Width"
-    )
-    for result in comparison.results:
-        parts = (result.misallocated, result.forecast_error, result.covered, result.width)
-        table.add_row(
-            result.method,
-            "" if result.pearson is None else f"{result.pearson:.3f}",
-            *("" if part is None else f"{part:.1%}" for part in parts),
-        )
-    return table

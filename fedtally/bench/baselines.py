@@ -1,0 +1,102 @@
+"""The methods that SPACE's paper compares itself with, as functions of a game or a training."""
+
+import math
+from collections.abc import Iterable
+from typing import Final
+
+import numpy as np
+
+from fedtally.common.arrays import Floats, Integers
+from fedtally.server.valuation.game import Game, ends_of, remembered
+
+# The part of everyone's gain within which TMC takes a coalition to be as good as everyone.
+TMC_TOLERANCE: Final = 0.01
+# GTG skips a round, or the rest of a permutation, that has less utility than this to share out.
+GTG_TOLERANCE: Final = 0.001
+_GTG_SETTLED: Final = 0.05
+_GTG_WINDOW: Final = 10
+_GTG_PERMUTATIONS: Final = range(30, 300)
+
+
+def tmc_budget(members: int) -> int:
+    return max(2, math.ceil(members * math.log(members)))
+
+
+def group_testing_budget(members: int) -> int:
+    return max(4, math.ceil(members * math.log(members) ** 2))
+
+
+def tmc(
+    game: Game, members: int, permutations: int, tolerance: float, rng: np.random.Generator
+) -> Floats:
+    """Truncated Monte Carlo (Ghorbani and Zou, 2019)."""
+    nobody, everybody = ends_of(game, members)
+    near = tolerance * abs(everybody - nobody)
+    orders = (rng.permutation(members) for _ in range(permutations))
+    values: Floats = np.mean([_truncated_gains(game, order, near) for order in orders], axis=0)
+    return values
+
+
+def group_testing(game: Game, members: int, tests: int, rng: np.random.Generator) -> Floats:
+    """Jia et al. (2019): random coalitions estimate every difference between two members."""
+    sizes = np.arange(1, members)
+    odds = 1 / sizes + 1 / (members - sizes)
+    drawn = rng.choice(sizes, tests, p=odds / odds.sum())
+    inside = rng.permuted(np.arange(members) < drawn[:, None], axis=1)
+    worths = game(inside)
+    # Centring leaves the differences unbiased, and without it they are mostly noise.
+    effects = odds.sum() * (worths - worths.mean()) @ inside / (tests - 1)
+    nobody, everybody = ends_of(game, members)
+    # The least-squares fit to all those differences, among the values that add up.
+    values: Floats = effects - effects.mean() + (everybody - nobody) / members
+    return values
+
+
+def gtg(
+    rounds: Iterable[Game],
+    members: int,
+    rng: np.random.Generator,
+    tolerance: float = GTG_TOLERANCE,
+) -> Floats:
+    """GTG-Shapley (Liu et al., 2022). A round's game scores models rebuilt from its updates."""
+    values = np.zeros(members)
+    for game in map(remembered, rounds):
+        before, after = ends_of(game, members)
+        if abs(after - before) > tolerance:
+            values += _guided_sampling(game, members, tolerance, rng)
+    return values
+
+
+def dig_fl(rounds: Iterable[tuple[Floats, Floats]], weights: Floats) -> Floats:
+    """DIG-FL (Wang et al., 2022): the validation loss that each update removes, to first order.
+
+    A round gives that loss's gradient where it starts, and each member's update as a row.
+    """
+    values: Floats = -weights * np.sum([updates @ gradient for gradient, updates in rounds], axis=0)
+    return values
+
+
+def _truncated_gains(game: Game, order: Integers, near: float) -> Floats:
+    worth, everybody = ends_of(game, len(order))
+    inside, gains = np.zeros((1, len(order)), bool), np.zeros(len(order))
+    for member in order:
+        if abs(everybody - worth) < near:
+            break
+        inside[0, member] = True
+        [joined] = game(inside.copy())
+        gains[member], worth = joined - worth, joined
+    return gains
+
+
+def _guided_sampling(game: Game, members: int, near: float, rng: np.random.Generator) -> Floats:
+    """Each member comes first in turn, since the first gains most, until the means settle."""
+    gains: list[Floats] = []
+    while True:
+        for first in range(members):
+            order = np.r_[first, rng.permutation(np.delete(np.arange(members), first))]
+            gains.append(_truncated_gains(game, order, near))
+        means: Floats = np.cumsum(gains, axis=0) / np.arange(1, len(gains) + 1)[:, None]
+        drift = np.abs(means[-_GTG_WINDOW:] - means[-1]) / (np.abs(means[-1]) + 1e-12)
+        is_settled = len(gains) >= _GTG_PERMUTATIONS.start and drift.mean() < _GTG_SETTLED
+        if is_settled or len(gains) >= _GTG_PERMUTATIONS.stop:
+            return means[-1]  # type: ignore[no-any-return]

@@ -1,0 +1,170 @@
+"""One federation under test, and the product's own FedAvg and round one on it."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedtally.bench.ledger import Ledger, key_of
+from fedtally.client import participant
+from fedtally.client.site import Site
+from fedtally.common.arrays import Arrays, Integers
+from fedtally.common.datasets.examples import NO_LABEL, Examples
+from fedtally.common.datasets.listing import list_sites
+from fedtally.common.errors import InputError, RunError
+from fedtally.common.features import evaluate
+from fedtally.common.job import Job
+from fedtally.common.requests import Train
+from fedtally.common.seeds import generator
+from fedtally.common.study import Study
+from fedtally.common.task import load_task
+from fedtally.deploy.inline import inline_grid
+from fedtally.server.aggregate import average
+from fedtally.server.app import collect_evidence, convene
+from fedtally.server.coordinator import Coordinator
+from fedtally.server.federation import Federation
+
+
+@dataclass(frozen=True)
+class Case:
+    """Only paths and settings, so that a worker can open it for itself."""
+
+    setting: str
+    """Cases of one setting and seed are pooled into one figure."""
+    seed: int
+    label: str
+    study: Path
+    sites: tuple[tuple[str, Path], ...]
+    overrides: Mapping[str, Any]
+    is_stackable: bool = False
+    """Its model is small and plain enough to train many copies as one."""
+
+    def open(self) -> "Arena":
+        return Arena(self)
+
+
+def cases_of_study(
+    study: Path, sites: Path, seeds: int, overrides: Mapping[str, Any]
+) -> list[Case]:
+    """At the study's own seed, and those after it."""
+    first, members = Study.load(study, overrides).settings.seed, tuple(list_sites(sites).items())
+    return [
+        Case("your study", seed, "", study.resolve(), members, {**overrides, "seed": seed})
+        for seed in range(first, first + seeds)
+    ]
+
+
+@dataclass(frozen=True)
+class Round:
+    before: Arrays
+    trained: dict[str, Arrays]
+    after: Arrays
+
+
+@dataclass(frozen=True)
+class Handicap:
+    """How round one's validation set is made poorer."""
+
+    examples: int | None = None
+    labelled: bool = True
+
+
+class Arena:
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.study = self.study_with({})
+        self.settings, self.task = self.study.settings, load_task(self.study)
+        self.validation = self.study.validation_set()
+        self.yardstick = self.study.test_set() or self.validation
+        if not self.validation.labelled:
+            raise InputError(
+                f"{self.validation.source}: a benchmark needs its labels. --no-labels hides them."
+            )
+        sites = [Site(name, self.study, "", path, threads=1).checked() for name, path in case.sites]
+        checkups = [site.checkup for site in sites if site.checkup]
+        if faults := [fault for checkup in checkups for fault in checkup.faults]:
+            raise InputError(*faults)
+        self.sites, self.names = sites, tuple(site.name for site in sites)
+        self.digests = [checkup.digest for checkup in checkups]
+        self.examples: Integers = np.array([len(site.examples) for site in sites])
+
+    def study_with(self, overrides: Mapping[str, Any]) -> Study:
+        return Study.load(self.case.study, {**self.case.overrides, **overrides})
+
+    @cached_property
+    def recipe_key(self) -> str:
+        """Of all that a training's accuracy depends on, but its members."""
+        settings = self.settings
+        return key_of(
+            Train.in_round(1, settings).model_dump(),
+            [settings.training.rounds, settings.valuation.metric],
+            [settings.model.name, self.study.task_digest],
+            [self.validation.digest(), self.yardstick.digest()],
+        )
+
+    def key(self, *parts: object) -> str:
+        """Of the whole federation, and these."""
+        return key_of(self.recipe_key, self.names, self.digests, *parts)
+
+    def fedavg(self, sites: Sequence[Site], seed: int) -> Iterator[Round]:
+        settings = self.settings.model_copy(update={"seed": seed})
+        model = self.task.initial_weights(seed, self.validation)
+        sizes = {site.name: len(site.examples) for site in sites}
+        for number in range(1, settings.training.rounds + 1):
+            recipe = Train.in_round(number, settings)
+            trained = {site.name: participant.train(site, model, recipe) for site in sites}
+            yield (played := Round(model, trained, average(trained, sizes)))
+            model = played.after
+
+    def accuracy(self, model: Arrays, examples: Examples) -> float:
+        return evaluate(self.task, model, examples, self.settings.valuation.metric)[0]
+
+    def round_one(
+        self, out: Path, overrides: Mapping[str, Any], handicap: Handicap
+    ) -> tuple[Coordinator, float]:
+        """A coordinator whose folder has the evidence, and the CPU seconds that it took."""
+        study, ledger = self.study_with(overrides), Ledger(out)
+        is_averaged = study.settings.valuation.method == "space-avg"
+        sections = ("training", "amalgamation", "model", "privacy")
+        rules = {key: rule for key, rule in study.rules.items() if key.startswith(sections)}
+        key = self.key("round one", rules, is_averaged, vars(handicap))
+        job = Job(
+            study=study,
+            members=self.names,
+            out=out / "evidence" / key,
+            report_only=True,
+            sites=dict(self.case.sites),
+            turns=len(self.names),
+        )
+        started = time.process_time()
+        coordinator = convene(Federation(inline_grid(job), job), job)
+        if (seconds := ledger.get(key)[0]) is None or not coordinator.folder.has_evidence():
+            coordinator.folder.discard_teachers()  # or their time would not be counted
+            collect_evidence(replace(coordinator, validation=self.validation_under(handicap)))
+            ledger.put({key: (seconds := time.process_time() - started)})
+        if failures := coordinator.folder.evidence().minutes.failures:
+            reasons = " ".join(f"{name} {failure.reason}." for name, failure in failures.items())
+            raise RunError(f"Every member must be scored for a comparison. {reasons}")
+        return coordinator, seconds
+
+    def validation_under(self, handicap: Handicap) -> Examples:
+        whole = self.validation
+        rows = np.arange(len(whole))
+        if handicap.examples is not None:
+            if not len(whole.spec.classes) <= handicap.examples <= len(whole):
+                raise InputError(
+                    f"--validation-size: give {len(whole.spec.classes)} to {len(whole):,}, which "
+                    "are the study's classes and its validation examples."
+                )
+            # Each class keeps its part of the set, and at least one example.
+            turns = np.empty(len(whole))
+            for label, count in enumerate(whole.class_counts()):
+                rng = generator(self.settings.seed, "validation size", label)
+                turns[whole.labels == label] = rng.permutation(count) / count
+            rows = np.sort(np.argsort(turns, kind="stable")[: handicap.examples])
+        labels = whole.labels[rows] if handicap.labelled else np.full(len(rows), NO_LABEL)
+        return replace(whole, labels=labels, inputs=lambda some: whole.inputs(rows[some]))

@@ -1,0 +1,239 @@
+"""The federations of SPACE's paper, written out as a user would hold them."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+
+from fedtally.bench.case import Case
+from fedtally.bench.ledger import key_of
+from fedtally.bench.public_data import Pool, load_pools
+from fedtally.common.arrays import Integers
+from fedtally.common.errors import InputError, suggest
+from fedtally.common.files import write_atomically
+from fedtally.common.progress import track
+from fedtally.common.seeds import generator
+from fedtally.common.settings import Settings, with_dotted_keys
+from fedtally.common.study import SETTINGS_FILE
+from fedtally.common.study_file import render_settings
+from fedtally.common.task_file import TASK_FILE
+
+FRACTIONS: Final = (0.0, 0.2, 0.4, 0.6, 0.8)
+SCENARIOS: Final = ("noniid", "mislabel")
+# The sizes of Fraboni et al.'s hundred members, as parts of a middling one.
+_UNEVEN_SIZES: Final = np.repeat([0.2, 0.5, 1, 1.5, 2], [10, 30, 30, 20, 10])
+_WRONG_LABELS: Final = 0.5
+_CLASSES_KEPT: Final = (0.2, 0.6)
+
+_SMALL_MODEL: Final = """\
+from torch import nn
+
+
+class Centre(nn.Module):
+    def forward(self, images):
+        return 4 * images - 2
+
+
+def model():
+    return nn.Sequential(
+        Centre(), nn.Flatten(), nn.Linear({inputs}, 64), nn.ReLU(), nn.Linear(64, {classes})
+    )
+"""
+
+
+@dataclass(frozen=True)
+class Scale:
+    members: int
+    examples: int
+    """At each member."""
+    shape: tuple[int, int, int]
+    model: str
+    rounds: int
+    learning_rate: float
+    validation: int
+    """Taken from the test images. The rest of them, up to `test`, measure the truth."""
+    test: int
+    threshold: float
+    """The logistic's midpoint: a little under what sound members reach together."""
+
+
+SCALES: Final = {
+    "small": {
+        "mnist": Scale(10, 500, (1, 10, 10), "task:model", 20, 0.1, 2000, 5000, 0.87),
+        "cifar10": Scale(5, 2500, (3, 8, 8), "task:model", 20, 0.1, 2000, 5000, 0.43),
+        "tiny-imagenet": Scale(10, 500, (3, 8, 8), "task:model", 10, 0.2, 1000, 1500, 0.1),
+    },
+    "full": {
+        "mnist": Scale(10, 6000, (1, 28, 28), "cnn", 20, 0.05, 2000, 8000, 0.95),
+        "cifar10": Scale(5, 10_000, (3, 32, 32), "resnet18", 20, 0.05, 2000, 8000, 0.5),
+        "tiny-imagenet": Scale(10, 2500, (3, 64, 64), "resnet18", 20, 0.05, 1000, 1500, 0.3),
+    },
+}
+SETTINGS: Final = tuple(f"{data}-{scenario}" for data in SCALES["full"] for scenario in SCENARIOS)
+
+
+def _settings_named(written: Sequence[str]) -> list[tuple[str, str]]:
+    """Each data set and scenario, from names such as mnist-noniid, mnist or all."""
+    for name in written:
+        if name not in (known := ("all", *SCALES["full"], *SETTINGS)):
+            hint = suggest(name, known) or f" Use {', '.join(known)}."
+            raise InputError(f"--paper {name}: there is no such setting.{hint}")
+    parts = (setting.rpartition("-") for setting in SETTINGS)
+    return [(d, s) for d, _, s in parts if {"all", d, f"{d}-{s}"}.intersection(written)]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where the images come from, and how many of them are used."""
+
+    folder: Path
+    download: bool
+    scale: str
+    examples: int | None
+    seeds: int
+    out: Path
+
+    def dealers(self, dataset: str) -> Iterator["Dealer"]:
+        scale = SCALES[self.scale][dataset]
+        scale = replace(scale, examples=self.examples or scale.examples)
+        train, test = load_pools(dataset, self.folder, self.download)
+        for seed in range(self.seeds):
+            yield Dealer(dataset, scale, seed, train, test, self.out)
+
+
+def paper_cases(
+    source: Source, names: Sequence[str], fractions: Sequence[float], overrides: Mapping[str, Any]
+) -> list[Case]:
+    return [
+        dealer.case(scenario, fraction, overrides)
+        for dataset, scenario in track(_settings_named(names), "Dealing the data out")
+        for dealer in source.dealers(dataset)
+        for fraction in fractions
+    ]
+
+
+@dataclass(frozen=True)
+class Dealer:
+    """One deal of a data set. A member is the same in each federation that it is sound in."""
+
+    dataset: str
+    scale: Scale
+    seed: int
+    train: Pool
+    test: Pool
+    out: Path
+
+    def case(self, scenario: str, fraction: float, overrides: Mapping[str, Any]) -> Case:
+        faulty = round(fraction * self.scale.members)
+        sites = []
+        for member in range(self.scale.members):
+            kind = scenario if member < faulty else "sound"
+            path = self._folder / kind / f"member {member + 1:02}.npz"
+            if not path.exists():
+                self._write(path, self.train, *self._member(member, kind))
+            sites.append(path)
+        return self._case(f"{self.dataset}-{scenario}", f"{faulty} faulty", sites, overrides)
+
+    def dirichlet_case(self, alpha: float, overrides: Mapping[str, Any]) -> Case:
+        """A hundred members, whose mixes of classes are more uneven the smaller `alpha` is."""
+        rng = self._rng(f"dirichlet {alpha:g}")
+        middling = self.scale.members * self.scale.examples / len(_UNEVEN_SIZES)
+        decks = [rng.permutation(np.flatnonzero(self.train.labels == k)) for k in self._classes]
+        dealt, sites = np.zeros(len(decks), int), []
+        for member, size in enumerate(np.ceil(middling * _UNEVEN_SIZES).astype(int), start=1):
+            counts = rng.multinomial(size, rng.dirichlet(np.full(len(decks), alpha)))
+            hands = zip(decks, dealt, counts, strict=True)  # a class that runs out starts again
+            rows = np.concatenate(
+                [d.take(np.arange(at, at + n), mode="wrap") for d, at, n in hands]
+            )
+            dealt += counts
+            path = self._folder / f"dirichlet-{alpha:g}" / f"member {member:03}.npz"
+            if not path.exists():
+                self._write(path, self.train, rows, self.train.labels[rows])
+            sites.append(path)
+        return self._case(f"{self.dataset}, Dirichlet {alpha:g}", "", sites, overrides)
+
+    def _case(
+        self, setting: str, label: str, sites: Sequence[Path], overrides: Mapping[str, Any]
+    ) -> Case:
+        named = tuple((path.stem, path) for path in sites)
+        is_stackable = self.scale.model == "task:model" and "model.name" not in overrides
+        overrides = {**overrides, "seed": self.seed}
+        return Case(setting, self.seed, label, self._study, named, overrides, is_stackable)
+
+    def _member(self, member: int, kind: str) -> tuple[Integers, Integers]:
+        """Its rows of the training images, and the labels that it holds."""
+        size, labels, classes = self.scale.examples, self.train.labels, len(self._classes)
+        rows, rng = self._deck[member * size : (member + 1) * size], self._rng(kind, member)
+        if kind == "noniid":
+            least, most = (max(1, round(part * classes)) for part in _CLASSES_KEPT)
+            kept = rng.choice(classes, rng.integers(least, most + 1), replace=False)
+            # It stays as large: first from images that nobody holds, and only then from others'.
+            dealt, spare = np.split(self._deck, [self.scale.members * size])
+            offered = np.r_[
+                rows, rng.permutation(spare), rng.permutation(np.setdiff1d(dealt, rows))
+            ]
+            rows = offered[np.isin(labels[offered], kept)][:size]
+        held = labels[rows]
+        if kind == "mislabel":
+            wrong = rng.permutation(size)[: round(_WRONG_LABELS * size)]
+            held[wrong] = (held[wrong] + rng.integers(1, classes, len(wrong))) % classes
+        return rows, held
+
+    @cached_property
+    def _deck(self) -> Integers:
+        if (needed := self.scale.members * self.scale.examples) > len(self.train.labels):
+            raise InputError(
+                f"{self.dataset}: this scale takes {needed:,} training images, and there are "
+                f"{len(self.train.labels):,}. Lower --examples, or get the whole data set."
+            )
+        return self._rng("deal").permutation(len(self.train.labels))
+
+    @cached_property
+    def _study(self) -> Path:
+        scale, folder = self.scale, self._folder / "study"
+        if (folder / SETTINGS_FILE).exists():
+            return folder
+        rows = self._rng("hold out").permutation(len(self.test.labels))
+        validating = min(scale.validation, len(rows) // 2)
+        held_out = {"validation": rows[:validating], "test": rows[validating:][: scale.test]}
+        for role, own in held_out.items():
+            self._write(self._folder / f"{role}.npz", self.test, own, self.test.labels[own])
+        if scale.model == "task:model":
+            source = _SMALL_MODEL.format(inputs=np.prod(scale.shape), classes=len(self._classes))
+            write_atomically(folder / TASK_FILE, source)
+        data = {"classes": list(self._classes), "input": "images", "shape": scale.shape}
+        table = {"seed": self.seed, "data": data | {role: f"../{role}.npz" for role in held_out}}
+        chosen = {
+            "model.name": scale.model,
+            "training.rounds": scale.rounds,
+            "training.learning-rate": scale.learning_rate,
+            "training.momentum": 0,
+            "valuation.threshold": scale.threshold,
+        }
+        settings = Settings.model_validate(with_dotted_keys(table, chosen))
+        write_atomically(folder / SETTINGS_FILE, render_settings(settings))
+        return folder
+
+    @cached_property
+    def _folder(self) -> Path:
+        pools = (self.train, self.test)
+        samples = [pool.images(np.arange(1), self.scale.shape).tolist() for pool in pools]
+        key = key_of(astuple(self.scale), [pool.labels.tolist() for pool in pools], samples)
+        return self.out.resolve() / "federations" / f"{self.dataset}-{key[:8]}-seed-{self.seed}"
+
+    @property
+    def _classes(self) -> range:
+        return range(int(self.train.labels.max()) + 1)
+
+    def _rng(self, purpose: str, member: int = 0) -> np.random.Generator:
+        return generator(self.seed, purpose, member, self.dataset)
+
+    def _write(self, path: Path, pool: Pool, rows: Integers, labels: Integers) -> None:
+        archive = io.BytesIO()
+        np.savez(archive, images=pool.images(rows, self.scale.shape), labels=labels)
+        write_atomically(path, archive.getvalue())

@@ -1,0 +1,58 @@
+"""Running a benchmark's independent parts side by side, on a thread each."""
+
+import logging
+import multiprocessing
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from fedtally.common.compute import cpu_threads
+from fedtally.common.progress import advance, log
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Workers:
+    pool: Executor | None
+
+    def run(self, jobs: Sequence[Callable[[], Result]], step: str) -> list[Result]:
+        results: list[Result] = []
+        done = self.pool.map(_quietly, jobs) if self.pool else map(_quietly, jobs)
+        if jobs:
+            advance(step, 0, len(jobs))
+        for result in done:
+            results.append(result)
+            advance(step, len(results), len(jobs))
+        return results
+
+
+@contextmanager
+def workers(count: int | None) -> Iterator[Workers]:
+    """By default one for each core, or one in all if there is a GPU."""
+    count = count or (1 if torch.cuda.is_available() else os.cpu_count() or 1)
+    if count == 1:
+        yield Workers(None)
+        return
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+    try:
+        yield Workers(pool)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _quietly(job: Callable[[], Result]) -> Result:
+    """One thread, so that results and CPU times don't depend on the number of workers."""
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        with cpu_threads(1), threadpool_limits(1):
+            return job()
+    finally:
+        log.setLevel(level)
