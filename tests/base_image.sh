@@ -9,7 +9,7 @@ rm -f "$root"/var/cache/apt/archives/*.deb
 # Trust what this machine trusts, in case its packages come through a proxy.
 cp /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/host.crt"
 # Torch and its kin are gigabytes. Containers borrow them from the tests' environment, at /borrowed.
-printf '%s\n' matplotlib scikit-learn scipy torch torchvision >"$root/etc/borrowed.txt"
+printf '%s\n' matplotlib pandas pyarrow scikit-learn scipy torch torchvision >"$root/etc/borrowed.txt"
 tar -C "$root" -c . | docker import \
     --change 'ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' \
     --change 'ENV UV_EXCLUDE=/etc/borrowed.txt PYTHONPATH=/borrowed' \

@@ -15,9 +15,11 @@ from contextlib import contextmanager
 from http.client import HTTPConnection, HTTPSConnection
 
 import numpy as np
+import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 
+from fedtally.common.datasets.listing import list_sites
 from fedtally.common.study import Study
 from fedtally.deploy.processes import free_port
 from tests.consortium import QUICK, SCRIPTS, Consortium, Run, assert_same_weights, blobs, fedtally
@@ -70,7 +72,7 @@ class Deployed:
         for name, kit in self.members.items():
             kit.override(services={"member": {"volumes": BORROWED}}, networks={"default": between})
             (kit.folder / ".env").write_text("FEDTALLY_THREADS=1\n")
-            data = self.consortium.sites / f"{name}.npz"
+            data = list_sites(self.consortium.sites)[name]
             subprocess.run(["sh", kit.folder / "start.sh", data], check=True)
 
     def status(self):
@@ -108,11 +110,26 @@ class Deployed:
         return [int(row["missed"]) for row in csv.DictReader(path.read_text().splitlines())]
 
 
+def turn_into_tables(made):
+    """Each in another format, since the image has to read them all."""
+    for path in list(made.root.rglob("*.npz")):
+        data = np.load(path)
+        table = pd.DataFrame(data["features"], columns=list("abcdef")).assign(label=data["labels"])
+        suffix = {"beech": ".xlsx", "cherry": ".parquet"}.get(path.stem, ".csv")
+        write = {".csv": table.to_csv, ".xlsx": table.to_excel, ".parquet": table.to_parquet}
+        write[suffix](path.with_suffix(suffix), index=False)
+        path.unlink()
+    (made.study / "study.toml").unlink()
+    data = ("--validation", made.root / "validation.csv", "--test", made.root / "test.csv")
+    assert fedtally("init", made.study, *data, "--model", "task:net").exit_code == 0
+
+
 @pytest.fixture(scope="module")
 def deployed(tmp_path_factory):
     base_image(), program("ssh-keygen")
     made = Consortium.create(tmp_path_factory.mktemp("deployment"), TASK)
     made.add(ODD, **blobs(50, 6))
+    turn_into_tables(made)
     federation = Deployed(made)
     words = ["--members", "ash,beech,cherry", "--address", "coordinator.test"]
     assert fedtally("deploy", made.study, *words, "--out", federation.folder).exit_code == 0
@@ -177,13 +194,13 @@ def test_the_published_port_speaks_only_tls_and_only_the_fleet_api(deployed):
 
 def test_a_member_without_docker_reports_bad_data_and_is_shut_out_when_revoked(deployed, tmp_path):
     assert fedtally("members", "add", deployed.folder, "late").exit_code == 0
-    kit, data, log = deployed.folder / "kits/late", tmp_path / "private.npz", tmp_path / "log"
+    kit, data, log = deployed.folder / "kits/late", tmp_path / "private.csv", tmp_path / "log"
     record = json.loads((kit / "kit.json").read_text())
     # It also claims another member's name, which must count for nothing.
     (kit / "kit.json").write_text(
         json.dumps(record | {"address": f"localhost:{deployed.port}", "name": "ash"})
     )
-    np.savez(data, features=np.ones((2, 6)), labels=[0, 7])
+    data.write_text("a,b,c,d,e,f,label\n1,2,3,4,5,6,7\n")
     with (
         log.open("w") as output,
         subprocess.Popen(
@@ -192,7 +209,7 @@ def test_a_member_without_docker_reports_bad_data_and_is_shut_out_when_revoked(d
     ):
         try:
             wait_for(lambda: "SuperNode ID:" in log.read_text())
-            assert "the label '7' is not one of the study's classes" in log.read_text()
+            assert "the label '7', in row 2, is not one of the study's classes" in log.read_text()
             status = deployed.status()
             assert status["late"] == "yes | not passed: it could not read its data"
             assert status["ash"] == "yes | passed: 60 examples"

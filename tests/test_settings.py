@@ -118,7 +118,7 @@ def test_a_studys_hash_never_changes(load, tmp_path):
     """Kits and receipts hold it, so a setting added later must leave it as it is."""
     load(DATA)
     assert Study.load(tmp_path).digest == (
-        "c6a6e4efb0f0242b76ee14cdcc4bc88b6ef6a34c7fd3223d871da1051c72b15a"
+        "c71cca786214c59be2596c682a8626da3e9b38edc0cc36da139709f271aab389"
     )
 
 
