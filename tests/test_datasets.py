@@ -173,6 +173,18 @@ def test_every_mode_and_size_gives_the_same_grey(tmp_path, image, suffix, channe
     assert inputs == pytest.approx(np.full((1, channels, 6, 5), 0.4))
 
 
+def test_a_16_bit_scan_in_which_zero_is_white(tmp_path):
+    save_image(Image.new("I;16", (5, 6), 102 * 257), tmp_path / "0" / "a.tif", tiffinfo={262: 0})
+    assert read(tmp_path)[0] == pytest.approx(np.full((1, 3, 6, 5), 0.6))
+
+
+def test_class_folders_a_level_further_down(tmp_path):
+    for name in ("train/0", "train/1", "test/0"):
+        save_image(Image.fromarray(PIXELS[0]), tmp_path / name / "a.png")
+    with pytest.raises(InputError, match="a level further down, in test and train"):
+        read(tmp_path)
+
+
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 def test_images_are_turned_upright(tmp_path, suffix):
     exif = Image.Exif()

@@ -10,7 +10,7 @@ import numpy as np
 from fedtally.common.arrays import Floats, Integers
 from fedtally.common.datasets.examples import NO_LABEL, Description, Examples, gathered
 from fedtally.common.datasets.images import decode_image, image_shape
-from fedtally.common.datasets.labels import class_names
+from fedtally.common.datasets.labels import class_names, places_among
 from fedtally.common.datasets.listing import files_below
 from fedtally.common.datasets.remarks import Remarks, class_numbers
 from fedtally.common.errors import InputError
@@ -38,6 +38,8 @@ def read(path: Path, spec: DataSettings, labelled: bool, remarks: Remarks) -> Ex
         files = [file for file in files if "/" in file]
     sizes = Counter(file.partition("/")[0] for file in files)  # in the order of the files
     folders = list(sizes)
+    if max(places_among(folders, spec.classes), default=0) < 0:
+        _refuse_deeper_classes(path, files, spec.classes)
 
     def where(place: int) -> str:
         return f"a folder of {counted(sizes[folders[place]], 'file')}"
@@ -75,6 +77,17 @@ def read_images(path: Path, files: Sequence[str], labels: Integers, spec: DataSe
         return decode_image(path / files[order[row]], spec.shape)
 
     return Examples(str(path), spec, labels[order], lambda rows: gathered(decode, rows))
+
+
+def _refuse_deeper_classes(path: Path, files: Sequence[str], classes: Sequence[str]) -> None:
+    """Archives often come as train/CLASS/IMAGE."""
+    pairs = sorted({tuple(file.split("/")[:2]) for file in files if file.count("/") > 1})
+    places = places_among((inner for _, inner in pairs), classes)
+    if outer := {pair[0] for pair, place in zip(pairs, places, strict=True) if place >= 0}:
+        raise InputError(
+            f"{path}: its class folders are a level further down, in {listing(sorted(outer))}. "
+            f"Name the folder that holds them, or lay images out as {path.name}/CLASS/IMAGE."
+        )
 
 
 def _all_files(path: Path) -> list[str]:

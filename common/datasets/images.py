@@ -16,6 +16,7 @@ from fedtally.common.limits import MAX_IMAGE_PIXELS
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm")
 _QUARTER_TURNS = (5, 6, 7, 8)
+_PHOTOMETRIC = ExifTags.Base.PhotometricInterpretation
 
 
 @contextmanager
@@ -52,7 +53,10 @@ def decode_image(path: Path, shape: tuple[int, ...]) -> Floats:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white
             white = 1 if image.mode == "F" else 65535
-            picture = Image.fromarray(np.asarray(image).astype(np.float32))
+            levels = np.asarray(image).astype(np.float32)
+            # As in many X-rays. Pillow reverses only images of up to 8 bits.
+            zero_is_white = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0
+            picture = Image.fromarray(white - levels if zero_is_white else levels)
         else:
             white = 255
             with_alpha = image.convert("RGBA") if image.mode == "P" else image

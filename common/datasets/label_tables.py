@@ -161,7 +161,7 @@ def _labelling(
         fix = f"Name it {study.label_column or 'label'!r}" if classes else "Give --label-column"
         raise InputError(
             f"{sheet.source}: can't tell which of {sheet.listed} has the labels. {fix}, or have "
-            "a 0/1 column for each class."
+            "a 0/1 column for each class. If class folders give the labels, move this table away."
         )
     return _Labelling(sheet.source, files, sheet.cells(places[0]), remarks)
 
