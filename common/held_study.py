@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, Final, get_args
 
 import numpy as np
-from torch import nn
-from torch.utils.data import DataLoader
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, Subset
 
 from fedtally.common.datasets.examples import ColumnKind, Data, Held, Hints
 from fedtally.common.drafting import advice_on_metric, draft_study
@@ -32,7 +32,16 @@ _OWN_MODEL: Final = "task:model"
 def as_data(name: str, given: object) -> Data:
     if isinstance(given, (str, os.PathLike)):
         return Path(given).expanduser().absolute()
-    return Held(name, given.dataset if isinstance(given, DataLoader) else given)
+    return Held(name, _drawn_by(given) if isinstance(given, DataLoader) else given)
+
+
+def _drawn_by(loader: DataLoader[Any]) -> Dataset[Any]:
+    """Members often share one dataset, and differ only in their samplers."""
+    sampler: Any = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    rows = getattr(sampler, "indices", sampler)
+    if isinstance(rows, (Sequence, np.ndarray, Tensor, DistributedSampler)):
+        return Subset(loader.dataset, [int(row) for row in rows])
+    return loader.dataset
 
 
 def factory_of(model: OwnModel) -> Callable[[], nn.Module]:

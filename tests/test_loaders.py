@@ -6,11 +6,20 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import ChainDataset, Subset, TensorDataset
+from torch.utils.data import (
+    BatchSampler,
+    ChainDataset,
+    DataLoader,
+    DistributedSampler,
+    Subset,
+    SubsetRandomSampler,
+    TensorDataset,
+)
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import ToTensor
 
 from fedtally.common.datasets.examples import Held
+from fedtally.common.held_study import as_data
 from fedtally.common.settings import DataSettings
 from tests.clinic import check, contents
 from tests.consortium import TASK, Consortium, assert_same_weights, fedtally
@@ -100,3 +109,18 @@ def test_every_bad_example_is_named():
 )
 def test_what_is_no_dataset(dataset, message):
     assert message in check(Held("site", dataset), SPEC).faults[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [
+        ({"shuffle": True}, [0, 1, 2, 3]),
+        ({"sampler": SubsetRandomSampler(np.array([1, 3]))}, [1, 3]),
+        ({"sampler": range(2)}, [0, 1]),
+        ({"sampler": DistributedSampler(range(4), 2, 0, shuffle=False)}, [0, 2]),
+        ({"batch_sampler": BatchSampler(SubsetRandomSampler([3]), 2, False)}, [3]),
+    ],
+)
+def test_a_data_loader_gives_only_its_samplers_part(options, rows):
+    loader = DataLoader([([row, 0], "cat") for row in range(4)], **options)
+    assert contents(as_data("site", loader), SPEC)[0][:, 0].tolist() == rows
