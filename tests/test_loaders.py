@@ -62,6 +62,10 @@ def test_an_image_folder_that_lacks_a_class_does_not_shift_the_others(tmp_path):
     assert dataset.targets == [0, 1]
     assert contents(Held("site", dataset), spec)[1] == [1, 2]
     assert contents(Held("site", Subset(dataset, [1])), spec)[1] == [2]
+    assert contents(Held("site", dataset + dataset), spec)[1] == [1, 2, 1, 2]
+    (tmp_path / "fox").rename(tmp_path / "cat")
+    mixed = dataset + ImageFolder(tmp_path, ToTensor())
+    assert "its parts have different classes" in check(Held("site", mixed), spec).faults[0]
 
 
 @pytest.mark.parametrize(

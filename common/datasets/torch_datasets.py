@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import numpy as np
 import torch
-from torch.utils.data import IterableDataset, Subset
+from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from fedtally.common.arrays import Floats, Integers
 from fedtally.common.datasets.examples import NO_LABEL, Description, Examples, Held, gathered
@@ -100,8 +100,16 @@ def _labels(data: Held, remarks: Remarks) -> list[str | None]:
 def _own_classes(data: Held) -> list[str]:
     """ImageFolder numbers the classes that its site has, so its numbers mean nothing elsewhere."""
     dataset = data.content
-    while isinstance(dataset, Subset):
-        dataset = dataset.dataset
+    if isinstance(dataset, Subset):
+        return _own_classes(Held(data.name, dataset.dataset))
+    if isinstance(dataset, ConcatDataset):
+        first, *others = (_own_classes(Held(data.name, part)) for part in dataset.datasets)
+        if any(other != first for other in others):
+            raise InputError(
+                f"{data}: its parts have different classes, and so number them differently. "
+                "Give the parts the same classes, or labels that are the classes' names."
+            )
+        return first
     if getattr(dataset, "target_transform", None) is not None:
         return []
     return list(map(str, getattr(dataset, "classes", ())))
