@@ -27,8 +27,10 @@ def data(tmp_path_factory):
     for name in ("mnist", "cifar10"):
         np.savez(
             folder / f"{name}.npz",
-            train_images=PIXELS[~test], train_labels=LABELS[~test],
-            test_images=PIXELS[test], test_labels=LABELS[test],
+            train_images=PIXELS[~test],
+            train_labels=LABELS[~test],
+            test_images=PIXELS[test],
+            test_labels=LABELS[test],
         )
     return folder
 
