@@ -83,7 +83,7 @@ def test_class_folders_and_an_archive_of_the_same_images_give_the_same_run(tmp_p
 
 def test_init_keeps_what_is_there_and_a_study_can_move_with_its_data(consortium, tmp_path):
     written = tomllib.loads((consortium.study / "study.toml").read_text())
-    assert written["data"] == {
+    assert {key: value for key, value in written["data"].items() if value} == {
         "classes": ["0", "1", "2"],
         "input": "features",
         "shape": [6],
@@ -124,7 +124,11 @@ def test_a_refused_init_writes_nothing(tmp_path, classes, options, message):
         (None, {"training.rounds": -1}, "training.rounds can't be -1"),
         (None, {"federation.quorum": 4}, "with 3 members"),
         (lambda c: (c.study / "study.toml").unlink(), {}, "fedtally init"),
-        (lambda c: (c.sites / "notes.txt").touch(), {}, "notes.txt: data is an .npz file"),
+        (
+            lambda c: (c.sites / "notes.pdf").touch(),
+            {},
+            "notes.pdf: data is a folder, or a file that ends in",
+        ),
         (
             lambda c: c.add("bad", features=np.ones((2, 6)), labels=[1, 7]),
             {},

@@ -1,23 +1,25 @@
 """One federation under test, and the product's own FedAvg and round one on it."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from fedtally.bench.ledger import Ledger, key_of
 from fedtally.client import participant
 from fedtally.client.site import Site
 from fedtally.common.arrays import Arrays, Integers
+from fedtally.common.compute import seeded, to_device
 from fedtally.common.datasets.examples import NO_LABEL, Examples
 from fedtally.common.datasets.listing import list_sites
 from fedtally.common.errors import InputError, RunError
-from fedtally.common.features import evaluate
 from fedtally.common.job import Job
+from fedtally.common.metric import score_of
 from fedtally.common.requests import Train
 from fedtally.common.seeds import generator
 from fedtally.common.study import Study
@@ -120,8 +122,19 @@ class Arena:
             yield (played := Round(model, trained, average(trained, sizes)))
             model = played.after
 
-    def accuracy(self, model: Arrays, examples: Examples) -> float:
-        return evaluate(self.task, model, examples, self.settings.valuation.metric)[0]
+    def scorer(self, examples: Examples) -> Callable[[Arrays], float]:
+        """The metric of any weights. For thousands of them, so the model and the data stay put."""
+        task, metric = self.task, self.settings.valuation.metric
+        model = task.model({})
+        batches = [to_device(examples.inputs(rows), task.device) for rows in examples.chunks()]
+
+        def score(weights: Arrays) -> float:
+            model.load_state_dict({key: torch.tensor(array) for key, array in weights.items()})
+            with torch.no_grad(), seeded(0):
+                guesses = torch.cat([task.layers.logits(model, x).argmax(1) for x in batches])
+            return score_of(guesses.cpu().numpy() == examples.labels, examples.labels, metric)
+
+        return score
 
     def round_one(
         self, out: Path, overrides: Mapping[str, Any], handicap: Handicap

@@ -116,14 +116,13 @@ class Contest:
         )
 
     def _gtg(self, _: Entrant) -> Outcome:
-        arena = self._arena
+        arena, score = self._arena, self._arena.scorer(self._arena.validation)
         sizes = dict(zip(arena.names, arena.examples.tolist(), strict=True))
 
         def rebuilt(played: Round) -> Game:
             def accuracy(inside: Booleans) -> float:
                 models = {name: played.trained[name] for name in compress(arena.names, inside)}
-                model = average(models, sizes) if models else played.before
-                return arena.accuracy(model, arena.validation)
+                return score(average(models, sizes) if models else played.before)
 
             return lambda coalitions: self.utility(np.array(list(map(accuracy, coalitions))))
 

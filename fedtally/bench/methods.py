@@ -114,7 +114,7 @@ def compare_methods(
     jobs = [partial(_play, case, entrants, repeats, is_logistic, out) for case in cases]
     played = workers.run(jobs, "Running the methods")
     results = [
-        _result(same, method)
+        _result(same, method, is_logistic)
         for same in (list(group) for _, group in groupby(played, lambda p: p.case.setting))
         for method in same[0].outcomes
     ]
@@ -142,7 +142,7 @@ def _play(
     return Played(case, contest.tables.mean(axis=0), outcomes)
 
 
-def _result(played: Sequence[Played], method: str) -> Result:
+def _result(played: Sequence[Played], method: str, is_logistic: bool) -> Result:
     by_seed = [list(group) for _, group in groupby(played, lambda each: each.case.seed)]
     errors = [
         errors_of(*([np.array(p.outcomes[m].values) for p in same] for m in (method, TRUTH)))
@@ -153,7 +153,7 @@ def _result(played: Sequence[Played], method: str) -> Result:
     outcomes = [each.outcomes[method] for each in played]
     forecasts = [_forecast_errors(each, method) for each in played if outcomes[0].intervals]
     return Result(
-        *(played[0].case.setting, method),
+        *(played[0].case.setting + ", logistic" * is_logistic, method),
         fmean(pearsons) if pearsons else None,
         stdev(pearsons) if len(pearsons) > 1 else None,
         fmean(misallocated),

@@ -54,7 +54,7 @@ def _train(case: Case, coalitions: Booleans, repeat: int, out: Path) -> None:
     # Not the teachers' seed, so that they share no luck with the truth.
     seed = derive_seed(arena.settings.seed, "retraining", repeat)
     models = (train_stacked if case.is_stackable else train_each)(arena, coalitions, seed)
-    accuracies = [arena.accuracy(model, arena.yardstick) for model in models]
+    accuracies = list(map(arena.scorer(arena.yardstick), models))
     Ledger(out).put(dict(zip(_keys(arena, coalitions, repeat), accuracies, strict=True)))
 
 

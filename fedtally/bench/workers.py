@@ -4,7 +4,7 @@ import logging
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,6 +13,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from fedtally.common.compute import cpu_threads
+from fedtally.common.errors import RunError
 from fedtally.common.progress import advance, log
 
 Result = TypeVar("Result")
@@ -43,6 +44,8 @@ def workers(count: int | None) -> Iterator[Workers]:
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
     try:
         yield Workers(pool)
+    except BrokenExecutor as error:
+        raise RunError("A worker died, perhaps for lack of memory. Lower --workers.") from error
     finally:
         pool.shutdown(cancel_futures=True)
 
