@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Callable
+from importlib import import_module
 from typing import cast
 
 from flwr.app import Context, Error, Message
@@ -75,6 +76,7 @@ def add_handlers(
 
     @app.train("fedtally", mods=[guard])
     def train(message: Message, context: Context) -> Message:
+        import_module("fedtally.client.participant")  # or the deadline could cut the import short
         site, recipe = site_of(message, context), body_of(message.content, Train)
         with deadline(time_allowed(message)):
             weights = trained(site, message, context)

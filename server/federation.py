@@ -223,7 +223,8 @@ def call_the_roll(
     grid: Grid, timeout: float, enclosures: RecordDict | None = None
 ) -> dict[int, str]:
     """What each node calls itself, if it answers."""
-    content = enclosures or RecordDict()
+    content = pack(RollCall())
+    content.update(enclosures or {})
     calls = [Message(content, n, RollCall.message_type, ttl=timeout) for n in grid.get_node_ids()]
     return {
         reply.metadata.src_node_id: body_of(reply.content, Name).name

@@ -299,22 +299,7 @@ def test_no_reply_is_lost_while_the_superlinks_database_is_busy(deployed):
     assert "database is locked" not in deployed.coordinator.logs("superlink")
 
 
-def test_a_member_cut_from_the_network_misses_rounds_and_rejoins(deployed):
-    container = deployed.members["beech"].container("member")
-    with deployed.running("cut", settings=IMPATIENT | {"training.rounds": 1000}) as command:
-        wait_for(lambda: deployed.rounds("cut") or command.poll() is not None)
-        docker("network", "disconnect", deployed.network, container)
-        try:
-            wait_for(lambda: deployed.rounds("cut")[-1] == 1)
-        finally:
-            docker("network", "connect", deployed.network, container)
-        wait_for(lambda: deployed.rounds("cut")[-1] == 0)
-        assert re.fullmatch("0+1+0+", "".join(map(str, deployed.rounds("cut"))))
-
-
 def test_members_killed_or_hung_in_round_one_are_absent_and_the_rest_are_scored(deployed):
-    # Members answer in order, so this outlasts what the killed run before had asked of them.
-    wait_for(lambda: sum("| passed" in row for row in deployed.status().values()) == 4)
     killed, hung = (deployed.members[name].container("member") for name in ("beech", "cherry"))
     for container in (killed, hung):
         docker("exec", container, "touch", "/tmp/hang")
@@ -329,3 +314,17 @@ def test_members_killed_or_hung_in_round_one_are_absent_and_the_rest_are_scored(
     assert members["cherry"]["reason"] == "did not answer by its deadline"
     assert members["ash"]["share"] + members[ODD]["share"] == pytest.approx(1)
     assert deployed.status()["cherry"] == "yes | passed: 45 examples"
+
+
+def test_a_member_cut_from_the_network_misses_rounds_and_rejoins(deployed):
+    # Last, because a ServerApp that is killed while it sends can keep members waiting for minutes.
+    container = deployed.members["ash"].container("member")
+    with deployed.running("cut", settings=IMPATIENT | {"training.rounds": 1000}) as command:
+        wait_for(lambda: deployed.rounds("cut") or command.poll() is not None)
+        docker("network", "disconnect", deployed.network, container)
+        try:
+            wait_for(lambda: deployed.rounds("cut")[-1] == 1)
+        finally:
+            docker("network", "connect", deployed.network, container)
+        wait_for(lambda: deployed.rounds("cut")[-1] == 0)
+        assert re.fullmatch("0+1+0+", "".join(map(str, deployed.rounds("cut"))))

@@ -128,7 +128,7 @@ def test_a_bad_greeting(consortium, content, status):
 )
 def test_a_member_refuses_other_terms(consortium, term, reason):
     def other_terms(name, message, answer):
-        if name == "beech":
+        if name == "beech" and TERMS in message.content:
             message.content[TERMS][term] = "other"
         return answer(message)
 

@@ -90,16 +90,25 @@ def test_a_class_is_rare_when_few_hold_it_or_one_holds_most():
 
 def test_one_stray_example_does_not_hide_missing_classes():
     settings = Settings(data=DataSettings(classes=tuple("abcde"), input="features", shape=(1,)))
-    [stray] = count_findings(Profile(examples=201, counts=(100, 100, 0, 0, 0)), settings)
+    [stray] = count_findings(Profile(examples=201, counts=(100, 100, 0, 0, 0)), settings, [9] * 5)
     assert (stray.kind, stray.classes) == ("missing-classes", ("c", "d", "e"))
-    [small] = count_findings(Profile(examples=20, counts=(5, 6, 0, 0, 0)), settings)
+    [small] = count_findings(Profile(examples=20, counts=(5, 6, 0, 0, 0)), settings, [9] * 5)
     assert small.kind == "few-examples"
 
 
 def test_a_site_with_its_own_privacy_bar_is_not_called_small():
     settings = Settings(data=DataSettings(classes=("a", "b"), input="features", shape=(1,)))
-    [finding] = count_findings(Profile(examples=340, counts=(300, 0)), settings)
+    [finding] = count_findings(Profile(examples=340, counts=(300, 0)), settings, [9, 9])
     assert "40 of its examples are taken on trust" in finding.message
+
+
+def test_a_site_is_nearly_all_one_class_only_against_the_validation_set():
+    settings = Settings(data=DataSettings(classes=("a", "b"), input="features", shape=(1,)))
+    profile = Profile(examples=200, counts=(190, 10))
+    [finding] = count_findings(profile, settings, [50, 50])
+    assert (finding.kind, finding.classes) == ("missing-classes", ("b",))
+    assert "95% of its examples are a, against 50%" in finding.message
+    assert not list(count_findings(profile, settings, [93, 7]))
 
 
 @given(st.integers(0, 10**6), st.integers(2, 6))
