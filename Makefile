@@ -1,5 +1,6 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
+SIDE_BY_SIDE := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: install demo test test-quick lint
 
@@ -15,10 +16,11 @@ demo: install
 	$(BIN)/fedtally demo
 
 test: install
-	$(BIN)/pytest
+	$(SIDE_BY_SIDE) -m 'not alone'
+	$(BIN)/pytest -m alone
 
 test-quick: install
-	$(BIN)/pytest -m 'not slow'
+	$(SIDE_BY_SIDE) -m 'not slow'
 
 lint: install
 	$(BIN)/ruff check .

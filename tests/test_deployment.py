@@ -26,7 +26,7 @@ from tests.consortium import QUICK, SCRIPTS, Consortium, Run, assert_same_weight
 from tests.containers import BORROWED, Project, base_image, docker, succeeds
 from tests.machine import program, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.alone]
 
 ODD = "St. Mary's, <Zürich> $(x)"
 KITS = {"ash": "ash", "beech": "beech", "cherry": "cherry", ODD: "St-Mary-s-Zurich-x"}

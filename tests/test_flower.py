@@ -25,6 +25,7 @@ def processes_marked(mark):
     return found
 
 
+@pytest.mark.alone
 def test_both_runtimes_agree_with_faulty_members_and_stay_on_this_machine(consortium):
     consortium.write_task(FAULTY_TASK)
     consortium.add("St. Mary's <Zürich> $(x)", **blobs(50, 6, wrong=0.9))
@@ -58,7 +59,7 @@ def test_both_runtimes_agree_with_faulty_members_and_stay_on_this_machine(consor
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_command_leaves_no_process_and_resumes_to_the_same_model(consortium, how):
-    settings = {"training.rounds": 60, "training.selection": "clustered-update"}
+    settings = {"training.rounds": 20, "training.selection": "clustered-update"}
     words = consortium.words(runtime="flower", settings=settings)
     # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
     heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)

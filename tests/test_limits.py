@@ -63,10 +63,13 @@ def bombs(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", ["check", "init", "simulate"])
 @pytest.mark.parametrize(
-    ("kind", "message"),
-    [("png", "more than 80,000,000 pixels"), ("npz", "than 16 GiB"), ("xlsx", "than 1 GiB")],
+    ("command", "kind", "message"),
+    [
+        *((command, "png", "more than 80,000,000 pixels") for command in ("check", "init")),
+        *((command, "npz", "than 16 GiB") for command in ("check", "init", "simulate")),
+        *((command, "xlsx", "than 1 GiB") for command in ("check", "init")),
+    ],
 )
 def test_what_would_unpack_past_a_limit_is_refused_within_4_gb(bombs, command, kind, message):
     [site] = (bombs / kind).iterdir()

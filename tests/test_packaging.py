@@ -17,7 +17,7 @@ FOLDERS = ("client", "common", "deploy", "server")
 def test_the_package_list_matches_the_tree():
     listed = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["setuptools"]
     found = {"fedtally"}
-    for folder in (*FOLDERS, "fedtally/bench", "fedtally/cli"):
+    for folder in (*FOLDERS, *(f"fedtally/{own}" for own in ("api", "bench", "cli", "flower"))):
         for module in (REPOSITORY / folder).rglob("*.py"):
             parts = module.parent.relative_to(REPOSITORY).parts
             found.add(".".join(["fedtally", *(part for part in parts if part != "fedtally")]))

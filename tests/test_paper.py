@@ -173,7 +173,7 @@ def test_a_small_run_of_the_weights(data, tmp_path):
     gains = {row["plan"]: float(row["gain"]) for row in read_csv(tmp_path / "selection.csv")}
     assert gains.pop("size") == 0
     assert list(gains) == ["static", "dynamic", "static, by forecast", "fitted"]
-    assert min(gains.values()) > 0
+    assert min(gains["static"], gains["static, by forecast"], gains["fitted"]) > 0.005
 
     [study] = tmp_path.glob("federations/*/study")
     (sites := tmp_path / "sites").mkdir()

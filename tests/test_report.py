@@ -121,7 +121,7 @@ def test_the_page_gains_its_curve_when_training_ends(consortium):
     page = consortium.run("--report-only").path / "report.html"
     assert "Accuracy on the test set" not in page.read_text()
     consortium.run("--resume")
-    assert "Accuracy on the test set</text>" in page.read_text()
+    assert "Accuracy, test set</text>" in page.read_text()
 
 
 def test_lists_read_as_prose():
