@@ -2,12 +2,11 @@
 
 import json
 import logging
-import math
 import os
 import socket
 import subprocess
-import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
@@ -18,8 +17,10 @@ from fedtally.common.errors import RunError
 from fedtally.common.files import write_atomically
 from fedtally.common.job import Job
 from fedtally.common.progress import Event, EventReader, log
+from fedtally.deploy.cluster import Cluster
 from fedtally.deploy.flower_app import app_project
-from fedtally.deploy.processes import LOOPBACK, ProcessGroup, free_port, process_group
+from fedtally.deploy.pool import Node, Pool
+from fedtally.deploy.processes import LOOPBACK, ProcessGroup, free_port, new_home, process_group
 from fedtally.server.store import RunFolder
 
 CONNECTION: Final = "fedtally"
@@ -29,18 +30,29 @@ _START_SECONDS: Final = 120
 def run_on_engine(job: Job) -> None:
     threads = job.study.settings.simulation.threads
     workers = max(1, min(len(job.sites), (os.cpu_count() or 1) // threads))
-    job = job.model_copy(update={"turns": math.ceil(len(job.sites) / workers)})
-    folder = RunFolder(job.out)
+    pool = Pool((Node(LOOPBACK, workers, torch.cuda.device_count()),), cpus_each=1)
+    _run(job, pool, f"init-args-num-cpus={workers}", {})
+
+
+def run_on_cluster(job: Job, cluster: Cluster) -> None:
+    _run(job, cluster.pool, "", cluster.environment)
+
+
+def _run(job: Job, pool: Pool, ray_options: str, variables: Mapping[str, str]) -> None:
+    job = job.model_copy(update={"turns": pool.turns(len(job.sites))})
+    folder, home = RunFolder(job.out), new_home()
     events, flower_log = EventReader(folder.events), folder.events.with_name("flower.log")
 
-    # Not under TMPDIR: Ray puts sockets here, and a socket's path has room for about 100 bytes.
-    home = Path(tempfile.mkdtemp(prefix="fedtally-", dir="/tmp"))
     log.info("Starting Flower's simulation engine")
-    with flower_log.open("ab") as output, process_group(home, output) as processes:
+    with flower_log.open("ab") as output, process_group(home, output, variables) as processes:
         servers = start_superlink(processes, home)
-        app = home / "app"
-        write_atomically(app / "pyproject.toml", app_project("fedtally-study", job.write(home)))
-        resources = f"num-supernodes={len(job.sites)} {_resources(workers)}"
+        # Flower loads the app here and sends it to its workers. The job they read from the run.
+        app, run_config = home / "app", job.write(flower_log.parent)
+        write_atomically(app / "pyproject.toml", app_project("fedtally-study", run_config))
+        resources = (
+            f"num-supernodes={len(job.sites)} client-resources-num-cpus={pool.cpus_each} "
+            f"client-resources-num-gpus={pool.gpus_each} {ray_options}"
+        )
         run = processes.start(
             "flwr", "run", str(app), CONNECTION, "--stream", "--federation-config", resources
         )
@@ -75,16 +87,6 @@ def start_superlink(processes: ProcessGroup, home: Path) -> list[subprocess.Pope
 def _listening(port: int) -> bool:
     with socket.socket() as connection:
         return connection.connect_ex((LOOPBACK, port)) == 0
-
-
-def _resources(workers: int) -> str:
-    """Ray's resources, cut so that exactly `workers` members run at once and share the GPUs."""
-    gpus = torch.cuda.device_count()
-    part_of_a_gpu = math.floor(1e4 / math.ceil(workers / gpus)) / 1e4 if gpus else 0.0
-    return (
-        f"init-args-num-cpus={workers} client-resources-num-cpus=1 "
-        f"client-resources-num-gpus={part_of_a_gpu}"
-    )
 
 
 def _relay(events: EventReader, processes: list[subprocess.Popen[bytes]]) -> list[Event]:

@@ -1,7 +1,7 @@
 """From a study and a run folder to a job whose inputs are sound."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,8 +33,12 @@ def opened_job(
     members: Sequence[str],
     options: RunOptions,
     sites: Mapping[str, Data] | None = None,
+    admit: Callable[[Job], None] = lambda _: None,
 ) -> Iterator[Job]:
-    """A checked job, with its run folder locked. Without `sites`, the members are deployed."""
+    """A checked job, with its run folder locked. Without `sites`, the members are deployed.
+
+    `admit` may refuse the job while the folder is still fit for another try.
+    """
     folder, overrides = RunFolder(options.out), dict(options.overrides)
     earlier = folder.manifest() if options.resume else None
     if earlier:
@@ -43,7 +47,7 @@ def opened_job(
             members = earlier.members
     else:
         _require_no_run(folder)
-    study = agreed if isinstance(agreed, Study) else Study.load(agreed, overrides)
+    study = _overridden(agreed, overrides)
     if (quorum := study.settings.federation.quorum) > len(members):
         raise InputError(f"federation.quorum is {quorum}, with {len(members)} members. Lower it.")
     site_digests = _check_sites(study, sites or {})  # first: the model may take long to build
@@ -53,20 +57,28 @@ def opened_job(
         members=tuple(members),
         digests=check_study(study) | site_digests,
     )
+    job = Job(
+        study=study,
+        members=manifest.members,
+        out=options.out.resolve(),
+        report_only=options.report_only,
+        sites=dict(sites or {}),
+    )
     folder.create()
     with folder.locked():
+        admit(job)
         if earlier:
             _prepare_to_resume(folder, manifest, earlier)
         else:
             _require_no_run(folder)  # again: checking the inputs took a while
         folder.save_manifest(manifest)
-        yield Job(
-            study=study,
-            members=manifest.members,
-            out=options.out.resolve(),
-            report_only=options.report_only,
-            sites=dict(sites or {}),
-        )
+        yield job
+
+
+def _overridden(agreed: Path | Study, overrides: Mapping[str, Any]) -> Study:
+    if isinstance(agreed, Path):
+        return Study.load(agreed, overrides)
+    return agreed if agreed.held else Study.load(agreed.folder, overrides, agreed.validation_digest)
 
 
 def check_study(study: Study) -> dict[str, str]:

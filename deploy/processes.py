@@ -2,6 +2,7 @@
 
 import socket
 import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,8 +36,15 @@ class ProcessGroup:
         return process
 
 
+def new_home() -> Path:
+    # Not under TMPDIR: Ray puts sockets here, and a socket's path has room for about 100 bytes.
+    return Path(tempfile.mkdtemp(prefix="fedtally-", dir="/tmp"))
+
+
 @contextmanager
-def process_group(home: Path, output: IO[bytes] | None = None) -> Iterator[ProcessGroup]:
+def process_group(
+    home: Path, output: IO[bytes] | None = None, variables: Mapping[str, str] | None = None
+) -> Iterator[ProcessGroup]:
     """Quiet Flower processes that write to `output`. When they have ended, `home` is removed."""
     watchdog = subprocess.Popen(
         ["sh", "-c", _WATCHDOG, home],
@@ -45,7 +53,7 @@ def process_group(home: Path, output: IO[bytes] | None = None) -> Iterator[Proce
         stderr=output,
         process_group=0,
     )
-    group = ProcessGroup(watchdog.pid, private_environment(home), output)
+    group = ProcessGroup(watchdog.pid, private_environment(home) | dict(variables or {}), output)
     try:
         yield group
     finally:

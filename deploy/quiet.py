@@ -6,12 +6,11 @@ import sysconfig
 from pathlib import Path
 from typing import Final
 
-_QUIET: Final = {
+NO_REPORTING: Final = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback
 }
 
 
@@ -19,7 +18,8 @@ def keep_quiet() -> None:
     unproxied = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
     if unproxied != "*":  # a site's web proxy must not get the calls between our own processes
         os.environ["no_proxy"] = f"{unproxied},127.0.0.1,localhost".lstrip(",")
-    os.environ.update(_QUIET)
+    os.environ.update(NO_REPORTING)
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps a Ray that we start on loopback
 
 
 def private_environment(home: Path) -> dict[str, str]:

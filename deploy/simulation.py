@@ -1,16 +1,31 @@
-"""Simulating a study on one machine."""
+"""Simulating a study, on one machine or on a Ray cluster."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from fedtally.deploy.engine import run_on_engine
+from fedtally.common.errors import InputError
+from fedtally.deploy.cluster import Cluster
+from fedtally.deploy.engine import run_on_cluster, run_on_engine
 from fedtally.deploy.inline import run_inline
 from fedtally.deploy.jobs import RunOptions, opened_job
 
 Runtime = Literal["flower", "inline"]
 
 
-def simulate(study: Path, sites: Mapping[str, Path], runtime: Runtime, options: RunOptions) -> None:
-    with opened_job(study, list(sites), options, sites) as job:
-        (run_inline if runtime == "inline" else run_on_engine)(job)
+def simulate(
+    study: Path,
+    sites: Mapping[str, Path],
+    runtime: Runtime,
+    options: RunOptions,
+    ray_address: str | None = None,
+) -> None:
+    if ray_address is None:
+        with opened_job(study, list(sites), options, sites) as job:
+            (run_inline if runtime == "inline" else run_on_engine)(job)
+    elif runtime == "inline":
+        raise InputError("--ray-address: --runtime inline uses no cluster. Leave out one of them.")
+    else:
+        cluster = Cluster(ray_address)
+        with opened_job(study, list(sites), options, sites, cluster.admit) as job:
+            run_on_cluster(job, cluster)

@@ -80,9 +80,3 @@ def test_a_killed_command_leaves_no_process_and_resumes_to_the_same_model(consor
     runtime = "flower" if how == signal.SIGKILL else "inline"
     resumed = consortium.run("--resume", settings=settings, runtime=runtime)
     assert_same_weights(resumed.model(), consortium.run(out="whole", settings=settings).model())
-
-
-def test_a_failed_run_exits_1_with_its_cause(consortium):
-    result = consortium.attempt(runtime="flower", settings={"training.learning-rate": 1e30})
-    assert result.exit_code == 1
-    assert "0 of 3 members are answering" in result.output

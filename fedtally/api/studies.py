@@ -12,6 +12,7 @@ from fedtally.common.files import unused_path
 from fedtally.common.held_study import OwnModel, as_data, held_study, plain
 from fedtally.common.names import member_names
 from fedtally.common.study import Study
+from fedtally.deploy import simulation
 from fedtally.deploy.inline import run_inline
 from fedtally.deploy.jobs import RunOptions, opened_job
 from fedtally.server.report.model import Report
@@ -32,8 +33,9 @@ def simulate(
     out: Location | None = None,
     report_only: bool = False,
     resume: bool = False,
+    ray_address: str | None = None,
 ) -> Report:
-    """Score the members in one round, train by the report, and return it. All in this process.
+    """Score the members in one round, train by the report, and return it.
 
     Args:
         sites: Each member's data by its name: a path, a pair of arrays, a DataFrame or a Dataset.
@@ -48,6 +50,8 @@ def simulate(
         out: The run folder. By default `fedtally-run`, or the next free `fedtally-run-N`.
         report_only: Stop after round one.
         resume: Continue the run in `out`.
+        ray_address: HOST:PORT of a Ray cluster to run the members on, in place of this process.
+            It needs `study`, and a path for each site.
 
     Raises:
         InputError: The data, the model or a setting is wrong. Nothing was trained.
@@ -61,6 +65,11 @@ def simulate(
     data = {name: as_data(name, own) for name, own in zip(names, sites.values(), strict=True)}
     folder = unused_path(Path("fedtally-run")) if out is None else Path(out)
     described = (validation, test, model, label_column, columns, classes)
+    paths = {name: own for name in sorted(data) if isinstance(own := data[name], Path)}
+    if ray_address is not None and (study is None or len(paths) < len(data)):
+        raise InputError(
+            "ray_address: a cluster's nodes read files. Give study=, and a path for each site."
+        )
 
     with showing_progress():
         agreed: Path | Study
@@ -76,8 +85,11 @@ def simulate(
                 "Give either validation=, or study=, which has its own data and model."
             )
         options = RunOptions(folder, overrides, report_only, resume)
-        with opened_job(agreed, sorted(data), options, data) as job:
-            run_inline(job)
+        if ray_address is not None and isinstance(agreed, Path):
+            simulation.simulate(agreed, paths, "flower", options, ray_address)
+        else:
+            with opened_job(agreed, sorted(data), options, data) as job:
+                run_inline(job)
     return read_report(folder)
 
 

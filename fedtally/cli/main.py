@@ -151,11 +151,15 @@ def simulate(
     sites: Sites,
     out: Out,
     runtime: RuntimeOption = Runtime.flower,
+    ray_address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Run the members on this Ray cluster."),
+    ] = None,
     report_only: ReportOnly = False,
     resume: Resume = False,
     assignments: Assignments = None,
 ) -> None:
-    """Score the members in one round, write the report, and train by it, all on this machine."""
+    """Score the members in one round, write the report, and train by it, with simulated members."""
     with command():
         from fedtally.cli.summary import showing_run
         from fedtally.common.datasets.listing import list_sites
@@ -165,7 +169,7 @@ def simulate(
 
         options = RunOptions(out, parse_overrides(assignments or []), report_only, resume)
         with showing_run(out):
-            simulation.simulate(study, list_sites(sites), runtime.value, options)
+            simulation.simulate(study, list_sites(sites), runtime.value, options, ray_address)
 
 
 app.add_typer(deployment.app)
