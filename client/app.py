@@ -17,7 +17,6 @@ from fedtally.common.errors import InputError
 from fedtally.common.files import write_atomically
 from fedtally.common.job import Job
 from fedtally.common.model_file import model_file
-from fedtally.common.names import file_stems
 from fedtally.common.protocol import TERMS, arrays_of, body_of, pack, to_record
 from fedtally.common.receipts import RECEIPT_FILE, Kind, Sent, hash_of_arrays, note_sent
 from fedtally.common.requests import PROTOCOL_VERSION, Embed, Fault, Hello, Name, Request, Train
@@ -132,7 +131,7 @@ def time_allowed(message: Message) -> float:
 
 def simulated_site(job: Job, context: Context) -> Site:
     name = job.members[int(context.node_config["partition-id"])]
-    study, records = job.study, job.out / "members" / file_stems(job.members)[name]
+    study, records = job.study, job.out / "members" / job.stems[name]
     threads = study.settings.simulation.threads
     return Site(name, study, study.digest, job.sites[name], threads, records=records)
 

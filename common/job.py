@@ -1,6 +1,7 @@
 """What a runtime hands to the two apps. Flower's run config carries only a path to it."""
 
 from collections.abc import Mapping
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Final
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, InstanceOf
 
 from fedtally.common.datasets.examples import Held
 from fedtally.common.files import write_atomically
+from fedtally.common.names import file_stems
 from fedtally.common.study import Study
 
 _KEY: Final = "job"
@@ -24,12 +26,21 @@ class Job(BaseModel, frozen=True):
     turns: int = 1
     """How many simulated members queue for one worker, each with its own deadline."""
 
-    @classmethod
-    def of(cls, run_config: Mapping[str, object]) -> "Job":
-        return cls.model_validate_json(Path(str(run_config[_KEY])).read_bytes())
+    @staticmethod
+    def of(run_config: Mapping[str, object]) -> "Job":
+        return _read(str(run_config[_KEY]))
+
+    @cached_property
+    def stems(self) -> dict[str, str]:
+        return file_stems(self.members)
 
     def write(self, folder: Path) -> dict[str, str]:
         """Save the job in `folder`, and return the run config that points to it."""
         path = folder / "job.json"
         write_atomically(path, self.model_dump_json())
         return {_KEY: str(path)}
+
+
+@lru_cache(maxsize=1)  # each of Flower's processes serves one run
+def _read(path: str) -> Job:
+    return Job.model_validate_json(Path(path).read_bytes())

@@ -21,7 +21,7 @@ def run_deployed(coordinator: Path, options: RunOptions) -> None:
     study, members = deployed_study(coordinator), sorted(Registry.read(coordinator).members)
     with (
         locked(study.folder, "This deployment is already running a study. Stop it or wait for it."),
-        opened_job(study.folder, members, options) as job,
+        opened_job(study, members, options) as job,
         SuperLink(coordinator).grid("fedtally-study") as grid,
     ):
         conduct(grid, job)

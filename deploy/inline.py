@@ -80,7 +80,9 @@ def inline_grid(job: Job, members: ClientApp | None = None) -> InlineGrid:
     sites: dict[int, Site] = {}  # so that each member reads its data once
 
     def site_of(context: Context) -> Site:
-        return sites.setdefault(context.node_id, simulated_site(job, context))
+        if context.node_id not in sites:
+            sites[context.node_id] = simulated_site(job, context)
+        return sites[context.node_id]
 
     return InlineGrid(members or client_app(site_of), len(job.members), {})
 

@@ -66,7 +66,8 @@ def changed_files(folder: RunFolder, only: tuple[str, ...] = ("",)) -> list[str]
 
 def _unfounded_results(folder: RunFolder, report: Report) -> list[str]:
     """What someone who changed a file, and its checksum too, leaves behind."""
-    files = folder.evidence_hashes()
+    checksums = read_checksums(folder.path)  # which the files have just been held against
+    files = {name: checksums[name] for name in sorted(checksums) if name.startswith("evidence/")}
     if swapped := {name for name, _ in files.items() ^ report.evidence.items()}:
         return [f"{name}: report.json was made from other evidence." for name in sorted(swapped)]
     evidence = folder.evidence()

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedtally.cli.terminal import figures_table
-from fedtally.client.site import profile_of
+from fedtally.client.site import Site, profile_of
 from fedtally.common.console import show, stdout
 from fedtally.common.datasets.examples import Examples
 from fedtally.common.errors import InputError
@@ -35,7 +35,7 @@ def check_site(folder: Path, data: Path, min_class_size: int) -> bool:
             show(f"{counted(len(lines), heading)}:", style=f"bold {style}")
             show("".join(f"- {line}\n" for line in lines))
     if examples is not None and examples.class_counts().any():
-        bar = max(min_class_size, study.settings.privacy.min_class_size)
+        bar = Site(data.stem, study, study.digest, data, min_class_size=min_class_size).bar
         profile = profile_of(examples, bar)
         _show_counts(examples, profile)
         show("What would leave this site:", style="bold")
