@@ -1,7 +1,8 @@
 """Where torch computes, and what makes it repeat itself."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedtally.common.arrays import Floats, Integers
+from fedtally.common.backend import HOST, Backend
 
 
 def best_device() -> torch.device:
@@ -17,7 +19,29 @@ def best_device() -> torch.device:
 
 def to_device(array: Floats | Integers, device: torch.device) -> Tensor:
     # A copy, because torch aligns its own memory and the alignment can change a sum's last bits.
-    return torch.tensor(array, device=device)
+    tensor = torch.tensor(array)
+    if device.type == "cuda":  # from pinned memory, the host needn't wait for the GPU's queue
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
+
+
+def backend_on(device: torch.device) -> Backend:
+    return HOST if device.type == "cpu" else torch_backend(device)
+
+
+def torch_backend(device: torch.device) -> Backend:
+    return Backend(torch, partial(to_device, device=device), lambda t: t.cpu().numpy(), 2**25)
+
+
+def name_of(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+    """bfloat16 on a GPU that has it. It has float32's range, so no loss needs scaling."""
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.autocast("cuda", torch.bfloat16)
+    return nullcontext()
 
 
 @contextmanager

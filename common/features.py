@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.nn import functional
 
 from fedtally.common.arrays import Arrays, Floats, Integers
@@ -28,9 +29,23 @@ def outputs(task: Task, weights: Arrays, examples: Examples) -> Iterator[tuple[I
     model = task.model(weights)
     for rows in examples.chunks():
         # Seeded, because some models keep their dropout on in evaluation mode.
-        with torch.no_grad(), seeded(int(rows[0])):
-            result = task.layers.run(model, to_device(examples.inputs(rows), task.device))
+        with seeded(int(rows[0])):
+            result = infer(task, model, to_device(examples.inputs(rows), task.device))
         yield rows, result
+
+
+@torch.no_grad()
+def infer(task: Task, model: nn.Module, inputs: Tensor) -> Outputs:
+    """A batch that is too large for the GPU goes through in halves."""
+    try:
+        return task.layers.run(model, inputs)
+    except torch.OutOfMemoryError:
+        if len(inputs) == 1:
+            raise
+    halves = (infer(task, model, half) for half in inputs.chunk(2))
+    parts = zip(*([half.logits, half.features, *half.taps] for half in halves), strict=True)
+    logits, features, *taps = map(torch.cat, parts)
+    return Outputs(logits, features, taps)
 
 
 def reading_of(task: Task, weights: Arrays, examples: Examples) -> Reading | None:

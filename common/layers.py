@@ -36,7 +36,7 @@ class Layers:
     def logits(self, model: nn.Module, inputs: Tensor) -> Tensor:
         """One for each class. A single logit is the second class's against the first."""
         with _ordinary_attention():
-            logits = _logits_in(model(inputs.to(self.input_type))).reshape(len(inputs), -1)
+            logits = logits_in(model(inputs.to(self.input_type))).reshape(len(inputs), -1)
         return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
 
     def run(self, model: nn.Module, inputs: Tensor) -> Outputs:
@@ -122,7 +122,7 @@ def _watch(model: nn.Module, sample: Tensor) -> tuple[Any, dict[str, Tensor]]:
     with ExitStack() as hooks, torch.no_grad(), _ordinary_attention():
         for name, module in model.named_modules():
             hooks.enter_context(module.register_forward_hook(partial(note, name)))
-        return _logits_in(model(sample)), outputs
+        return logits_in(model(sample)), outputs
 
 
 def _first_of(output: Any) -> Any:
@@ -130,7 +130,7 @@ def _first_of(output: Any) -> Any:
     return output[0] if isinstance(output, tuple) and output else output
 
 
-def _logits_in(result: Any) -> Tensor:
+def logits_in(result: Any) -> Tensor:
     """torchvision's Inception and Hugging Face's models wrap their logits."""
     return cast(Tensor, getattr(result, "logits", result))
 

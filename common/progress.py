@@ -42,6 +42,13 @@ def track(items: Collection[Item], step: str) -> Iterator[Item]:
 
 
 @contextmanager
+def during(step: str) -> Iterator[None]:
+    advance(step, 0, 1)
+    yield
+    advance(step, 1, 1)
+
+
+@contextmanager
 def listening(handler: logging.Handler) -> Iterator[None]:
     log.setLevel(logging.DEBUG)
     log.addHandler(handler)

@@ -205,10 +205,12 @@ class AmalgamationSettings(Section):
     """Weight of recovering a teacher's features from their projection."""
     width: PositiveInt = 64
     """Size of the common space that features are projected into."""
-    group_size: int = Field(default=16, ge=2)
+    draws: PositiveInt = 16
+    """Examples in each step whose features are matched to those of that step's teacher."""
+    group_size: int = Field(default=100, ge=2)
     """Teachers amalgamated at once. More than this go through a hierarchy."""
     cache_megabytes: int = Field(default=2048, ge=0)
-    """Memory for the teachers' cached features. What does not fit is kept on disk."""
+    """Memory for the validation set and the teachers' features. The rest is kept on disk."""
 
 
 class ValuationSettings(Section):
@@ -226,10 +228,10 @@ class ValuationSettings(Section):
     """The logistic's midpoint."""
     exact_up_to: int | None = Field(default=None, ge=0, le=24)
     """Score every coalition up to this many members. Unset: 20 for SPACE, 13 for forecast."""
-    tolerance: float = Field(default=0.001, gt=0)
-    """Sample until each standard error is below this part of the summed absolute values."""
-    max_permutations: int = Field(default=20_000, ge=256)
-    """Stop sampling after about this many permutations, precise enough or not."""
+    tolerance: float = Field(default=0.02, gt=0)
+    """Sample until each standard error is below this part of the mean absolute value."""
+    max_coalitions: PositiveInt = 50_000
+    """Stop sampling after about this many coalitions, precise enough or not."""
     prune_below: float = Field(default=0.0, ge=0, lt=1)
     """Skip the subsets of a coalition worth less than this part of everyone together. 0 is off."""
 

@@ -15,7 +15,7 @@ from fedtally.common.arrays import Arrays, Layout, layout_of
 from fedtally.common.compute import best_device, seeded, to_device
 from fedtally.common.datasets.examples import Examples
 from fedtally.common.errors import InputError
-from fedtally.common.layers import Layers, UnusableModelError, find_layers
+from fedtally.common.layers import Layers, UnusableModelError, find_layers, logits_in
 from fedtally.common.limits import MAX_MODEL_BYTES
 from fedtally.common.presets import Standardise, build_preset
 from fedtally.common.seeds import derive_seed
@@ -90,7 +90,8 @@ def load_task(study: Study) -> Task:
         except UnusableModelError as error:
             raise InputError(f"{source}: can't use {called}: {error}.") from error
     trainable = tuple(key for key, weight in model.named_parameters() if weight.requires_grad)
-    return Task(factory, data.shape, layers, trainable, layout_of(weights_of(model)), best_device())
+    layout = layout_of({key: tensor.numpy() for key, tensor in model.state_dict().items()})
+    return Task(factory, data.shape, layers, trainable, layout, best_device())
 
 
 def try_on(study: Study, examples: Examples) -> None:
@@ -151,8 +152,7 @@ def _check_weights(model: nn.Module) -> None:
 
 def _check_training(model: nn.Module, layers: Layers, sample: Tensor) -> None:
     model.train()
-    result = model(sample.to(layers.input_type))
-    if not isinstance(logits := getattr(result, "logits", result), Tensor):
+    if not isinstance(logits := logits_in(model(sample.to(layers.input_type))), Tensor):
         raise UnusableModelError("in training mode too, it must return only the logits")
     if not logits.requires_grad:
         raise UnusableModelError("all its weights are frozen")

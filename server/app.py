@@ -9,10 +9,11 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedtally.common.arrays import Arrays
+from fedtally.common.compute import backend_on
 from fedtally.common.errors import InputError, RunError
 from fedtally.common.job import Job
 from fedtally.common.model_file import model_file
-from fedtally.common.progress import EventWriter, advance, listening, log
+from fedtally.common.progress import EventWriter, advance, during, listening, log
 from fedtally.common.protocol import to_record
 from fedtally.common.rules import changes_between
 from fedtally.common.task import load_task
@@ -24,6 +25,7 @@ from fedtally.server.planning.plan import Team, teams_of
 from fedtally.server.report.model import Report, Training
 from fedtally.server.report.settlement import STALE
 from fedtally.server.rounds import play_round
+from fedtally.server.stages import Stage
 from fedtally.server.state import RunState
 from fedtally.server.store import RunFolder
 from fedtally.server.strategy import Space, SpaceAvg
@@ -77,13 +79,14 @@ def collect_evidence(coordinator: Coordinator) -> None:
 def round_one(coordinator: Coordinator) -> Report:
     if not (folder := coordinator.folder).has_evidence():
         collect_evidence(coordinator)
-    advance(step := "Scoring coalitions and forming groups", 0, 1)
-    evidence = folder.evidence()
-    appraisal = Appraisal.of(evidence)
-    report = assess(evidence, appraisal, folder.evidence_hashes())
-    folder.save_coalitions(evidence.prototypes.names, appraisal.scores)
-    folder.publish(report, None)
-    advance(step, 1, 1)
+    with during(Stage.VALUES):
+        evidence, hashes = folder.evidence(), folder.evidence_hashes()
+        appraisal = Appraisal.of(evidence, backend_on(coordinator.task.device))
+    with during(Stage.GROUPS):
+        report = assess(evidence, appraisal, hashes)
+    with during(Stage.REPORT):
+        folder.save_coalitions(evidence.prototypes.names, appraisal.scores)
+        folder.publish(report, None)
     log.info("Round one is over. The report is %s", folder.page)
     return report
 

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from fedtally.common.arrays import Floats
+from fedtally.common.backend import HOST, Backend
 from fedtally.common.seeds import generator
 from fedtally.common.settings import Method
 from fedtally.server.evidence import Evidence
@@ -30,7 +31,7 @@ class Appraisal:
     by_class: Floats | None = None
 
     @classmethod
-    def of(cls, evidence: Evidence) -> Self:
+    def of(cls, evidence: Evidence, backend: Backend = HOST) -> Self:
         settings = evidence.minutes.settings
         members, method = len(evidence.examples), settings.valuation.method
 
@@ -38,12 +39,12 @@ class Appraisal:
             rules, rng = settings.valuation.for_method(by), generator(settings.seed, "shapley")
             return value_members(game, members, rules, rng)
 
-        prototype_game = PrototypeGame(evidence.prototypes, evidence.validation_means)
+        prototype_game = PrototypeGame(evidence.prototypes, evidence.validation_means, backend)
         space = value(prototype_game, "space" if method == "forecast" else method)
         if evidence.predictions is None:
             return cls(prototype_game, space, space)
 
-        game = Forecast(evidence, settings.seed)
+        game = Forecast(evidence, settings.seed, backend)
         forecast = value(game, "forecast")
         accuracies = remembered(game.accuracies)
         chance, together = ends_of(accuracies, members)

@@ -51,7 +51,7 @@ def assess(evidence: Evidence, appraisal: Appraisal, files: dict[str, str]) -> m
         formation=grouping.formation(),
         scoring=model.Scoring(
             utility=str(settings.valuation.for_method(settings.valuation.method).utility),
-            permutations=valuation.permutations,
+            sampled=valuation.sampled,
             converged=valuation.converged,
             pruned=settings.valuation.prune_below > 0,
             chance_score=chance,
@@ -86,7 +86,7 @@ def _scored(
             examples=minutes.profiles[name].examples,
             class_counts=minutes.profiles[name].counts,
             value=valuation.values[row],
-            value_error=valuation.errors[row] if valuation.permutations else None,
+            value_error=valuation.errors[row] if valuation.sampled else None,
             share=valuation.shares[row],
             interval=None if intervals is None else tuple(intervals[row]),
             space_share=appraisal.space.shares[row],

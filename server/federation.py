@@ -236,6 +236,8 @@ def call_the_roll(
 def _failure_of(error: Error) -> Failure:
     """Our own words for an error. Of what a member wrote, only an exception's name is kept."""
     name = error.reason or ""
+    if error.code == Fault.RAISED and name == "OutOfMemoryError":
+        return Failure(status="absent", reason="ran out of GPU memory at this training.batch-size")
     if error.code == Fault.RAISED and name.isidentifier() and len(name) <= 60:
         return Failure(status="absent", reason=f"raised {name}")
     stopped = Failure(status="absent", reason=f"stopped with Flower's error code {error.code}")

@@ -2,32 +2,34 @@
 
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from safetensors.numpy import load_file
 
 from fedtally.common.arrays import Arrays, Floats
+from fedtally.common.compute import name_of
 from fedtally.common.errors import RunError
 from fedtally.common.features import class_means, reading_of
 from fedtally.common.metric import score_of
+from fedtally.common.progress import track
 from fedtally.common.prototypes import Prototypes
 from fedtally.common.receipts import hash_of_arrays
+from fedtally.server.amalgamation.lessons import Teacher
 from fedtally.server.coordinator import Coordinator
 from fedtally.server.evidence import Evidence, Minutes, Probe
 from fedtally.server.forecast.guessing import guess_labels
-from fedtally.server.store import RunFolder
+from fedtally.server.stages import Stage
 
 
 @dataclass(frozen=True)
-class Teacher:
-    predictions: Floats
+class Examined(Teacher):
     travel: float
     sha256: str
 
 
-def examine(coordinator: Coordinator, weights: Arrays) -> Teacher | None:
+def examine(coordinator: Coordinator, name: str, weights: Arrays) -> Examined | None:
     """None if its outputs overflow."""
     if not (reading := reading_of(coordinator.task, weights, coordinator.validation)):
         return None
@@ -37,16 +39,17 @@ def examine(coordinator: Coordinator, weights: Arrays) -> Teacher | None:
         if start.dtype.kind == "f"
     )
     travel = math.sqrt(sum(np.square(move).sum() for move in moves))
-    return Teacher(reading.probabilities, travel, hash_of_arrays(weights))
+    path = coordinator.folder.teacher_path(name)
+    return Examined(path, reading.probabilities, travel, hash_of_arrays(weights))
 
 
-def average_teachers(folder: RunFolder, teachers: Mapping[str, Teacher]) -> Arrays:
+def average_teachers(teachers: Sequence[Examined]) -> Arrays:
     """The probe. No teacher pulls it further than the median one, so none can bend it its way."""
-    usual = statistics.median_low(teacher.travel for teacher in teachers.values())
-    pulls = {name: usual / t.travel if t.travel > usual else 1 for name, t in teachers.items()}
+    usual = statistics.median_low(teacher.travel for teacher in teachers)
+    pulls = {t.path: usual / t.travel if t.travel > usual else 1 for t in teachers}
     sums: Arrays = {}
-    for name, pull in pulls.items():  # one teacher in memory at a time
-        weights = load_file(folder.teacher_path(name))
+    for path, pull in track(pulls.items(), Stage.PROBE):  # one teacher in memory at a time
+        weights = load_file(path)
         sums = {key: sums.get(key, 0) + pull * a.astype(np.float64) for key, a in weights.items()}
     total = sum(pulls.values())
     return {
@@ -57,7 +60,7 @@ def average_teachers(folder: RunFolder, teachers: Mapping[str, Teacher]) -> Arra
 
 def gather_evidence(
     coordinator: Coordinator,
-    teachers: Mapping[str, Teacher],
+    teachers: Mapping[str, Examined],
     student: Arrays,
     probe: Arrays,
     answers: dict[str, Arrays],
@@ -95,7 +98,7 @@ def gather_evidence(
         extractor_accuracy=accuracy(by_student.probabilities),
         validation_counts=tuple(validation.class_counts().tolist()),
         labelled=coordinator.validation.labelled,
-        device=task.device.type,
+        device=name_of(task.device),
     )
     return Evidence(
         minutes,

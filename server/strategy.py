@@ -12,8 +12,9 @@ from fedtally.common.protocol import from_record, to_record
 from fedtally.server.aggregate import average
 from fedtally.server.amalgamation.student import Amalgamator
 from fedtally.server.coordinator import Coordinator
-from fedtally.server.gathering import Teacher, average_teachers, examine, gather_evidence
+from fedtally.server.gathering import Examined, average_teachers, examine, gather_evidence
 from fedtally.server.roster import Failure
+from fedtally.server.stages import Stage
 
 
 class Space(Strategy):
@@ -24,7 +25,7 @@ class Space(Strategy):
         self.federation = coordinator.federation
         self.roster = coordinator.federation.roster
         self.rounds = 1
-        self._teachers: dict[str, Teacher] = {}
+        self._teachers: dict[str, Examined] = {}
         self._student: Arrays = {}
         self._probe: Arrays = {}
 
@@ -46,14 +47,14 @@ class Space(Strategy):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         own = self.coordinator
-        for name, teacher in self.federation.answers(replies, "Members train their teachers"):
+        for name, teacher in self.federation.answers(replies, Stage.TEACHERS):
             own.folder.save_teacher(name, self.roster.profiles[name], teacher)
             self._admit(name, teacher)
         self.roster.require_quorum(self.roster.names)
         amalgamator = Amalgamator(
             own.task, own.initial, own.validation, own.settings.amalgamation, own.settings.seed
         )
-        teachers = [own.folder.teacher_path(name) for name in self.roster.present]
+        teachers = [self._teachers[name] for name in self.roster.present]
         return to_record(amalgamator.amalgamate(teachers)), None
 
     def configure_evaluate(
@@ -71,7 +72,7 @@ class Space(Strategy):
     ) -> MetricRecord | None:
         if server_round < self.rounds:
             return None
-        answers = dict(self.federation.answers(replies, "Members embed their data"))
+        answers = dict(self.federation.answers(replies, Stage.PROTOTYPES))
         self.roster.require_quorum(self.roster.names)
         own = self.coordinator
         evidence = gather_evidence(own, self._teachers, self._student, self._probe, answers)
@@ -79,15 +80,14 @@ class Space(Strategy):
         return MetricRecord({"scored-members": len(answers)})
 
     def _admit(self, name: str, teacher: Arrays) -> None:
-        if examined := examine(self.coordinator, teacher):
+        if examined := examine(self.coordinator, name, teacher):
             self._teachers[name] = examined
         else:
             reason = "sent a model whose outputs are NaN or infinite"
             self.roster.fail(name, Failure(status="rejected", reason=reason))
 
     def _probe_beside(self, student: Arrays) -> Arrays:
-        present = {name: self._teachers[name] for name in self.roster.present}
-        return average_teachers(self.coordinator.folder, present)
+        return average_teachers([self._teachers[name] for name in self.roster.present])
 
 
 class SpaceAvg(Space):

@@ -72,3 +72,14 @@ class BruteForce:
         for number in numbers:
             floor = self.payoff(number) if is_pareto else -np.inf
             assert self.best(number, floor) <= self.worth[number] + 1e-4
+
+
+def averaging_game(members):
+    """As in a federation, a coalition is a mean, and so large ones are much alike."""
+    points = np.random.default_rng(0).normal(size=(members, 5))
+
+    def game(inside):
+        means = inside @ points / inside.sum(axis=1, keepdims=True).clip(min=1)
+        return np.exp(-np.square(means - 0.5).mean(axis=1)) * inside.any(axis=1)
+
+    return game

@@ -166,8 +166,9 @@ def test_thirty_members_are_sampled_through_a_hierarchy(consortium):
     for number in range(26):
         consortium.add(f"member {number}", **blobs(30, 10 + number))
     consortium.add("wrong", **blobs(30, 6, wrong=0.9))
-    run = consortium.run("--report-only", settings={"valuation.prune-below": 1e-6})
-    assert run.report["scoring"]["permutations"] >= 256
+    settings = {"valuation.prune-below": 1e-6, "amalgamation.group-size": 16}
+    run = consortium.run("--report-only", settings=settings)
+    assert run.report["scoring"]["sampled"] >= 1000
     assert run.members["wrong"]["value"] < -3 * run.members["wrong"]["value_error"] < 0
     assert not (run.path / "coalitions.csv").exists()
 

@@ -96,9 +96,11 @@ def test_shuffled_labels_earn_about_nothing(run):
 @pytest.mark.slow
 def test_sampled_values_are_near_the_exact_ones(made, run):
     sampled = report_of(made, out="sampled", settings={"valuation.exact-up-to": 4})
-    assert sampled.report["scoring"]["permutations"] >= 256
+    assert sampled.report["scoring"]["sampled"] >= 30
     for name, member in sampled.members.items():
-        assert abs(member["value"] - run.members[name]["value"]) < 4 * member["value_error"]
+        assert (
+            abs(member["value"] - run.members[name]["value"]) <= 4 * member["value_error"] + 1e-12
+        )
         assert member["interval"] == pytest.approx(run.members[name]["interval"], abs=0.01)
 
 

@@ -53,7 +53,7 @@ def hundred(tmp_path_factory):
     for seed in range(10, 106):
         made.add(f"General Hospital {seed}", **blobs(30 + seed, seed, wrong=0.9 * (seed % 9 == 0)))
     made.add(LONG, **blobs(60, 6, wrong=0.9))
-    return settled(made, "--report-only", **{"valuation.max-permutations": 256})
+    return settled(made, "--report-only", **{"valuation.max-coalitions": 1})
 
 
 @pytest.fixture(params=["three", "odd", "hundred"])

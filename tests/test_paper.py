@@ -192,7 +192,7 @@ def test_a_small_run_of_the_weights(data, tmp_path):
 @pytest.mark.slow
 def test_a_small_run_of_the_selection_schemes(data, tmp_path):
     flags = ("--dirichlet", 0.001, "--examples", 400, "--seeds", 1, "--workers", 1)
-    brief = {"training.rounds": 20, "amalgamation.min-steps": 20, "valuation.max-permutations": 256}
+    brief = {"training.rounds": 20, "amalgamation.min-steps": 20, "valuation.max-coalitions": 1}
     bench("selection", data, tmp_path, *flags, **brief)
     final = {row["plan"]: float(row["accuracy"]) for row in read_csv(tmp_path / "selection.csv")}
     assert len(read_csv(tmp_path / "rounds.csv")) == 4 * 20

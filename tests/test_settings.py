@@ -118,7 +118,7 @@ def test_a_studys_hash_never_changes(load, tmp_path):
     """Kits and receipts hold it, so a setting added later must leave it as it is."""
     load(DATA)
     assert Study.load(tmp_path).digest == (
-        "c71cca786214c59be2596c682a8626da3e9b38edc0cc36da139709f271aab389"
+        "2b42c573791e0aaf2114346a469e5a0127123a3890bd4919e3179c83adb7b6bf"
     )
 
 

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -6,6 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedtally.bench.speed.slow_ways import one_by_one
+from fedtally.common.backend import HOST
 from fedtally.common.prototypes import Prototypes
 from fedtally.common.settings import ValuationSettings
 from fedtally.server.valuation.game import all_coalitions
@@ -61,6 +64,10 @@ def test_batch_scorer_equals_equations_8_to_10(seed, members, classes):
         as_the_paper_reads([sites[i] for i in row.nonzero()[0]], validation) for row in inside
     ]
     assert PrototypeGame(prototypes, validation)(inside) == pytest.approx(direct, abs=1e-12)
+    assert one_by_one(prototypes, validation)(inside) == pytest.approx(direct, abs=1e-12)
+    for values_a_batch in (1, 100, 10_000):
+        game = PrototypeGame(prototypes, validation, replace(HOST, values_a_batch=values_a_batch))
+        assert game.table() == pytest.approx(direct, abs=1e-12)
     assert direct[0] == pytest.approx(1 / classes)
 
 
@@ -108,6 +115,6 @@ def test_many_members_are_sampled_near_the_exact_values():
     _, prototypes, validation = federation(4, members=9)
     exact = values_of(prototypes, validation, utility="linear")
     sampled = values_of(prototypes, validation, utility="linear", exact_up_to=8)
-    assert exact.permutations is None
-    assert sampled.permutations >= 256
-    assert (np.abs(sampled.values - exact.values) < 4 * sampled.errors).all()
+    assert exact.sampled is None
+    assert sampled.sampled > 100
+    assert (np.abs(sampled.values - exact.values) < 4 * sampled.errors + 1e-12).all()

@@ -1,7 +1,5 @@
-"""What a group of teachers has to teach. Teachers never change, so it is computed once."""
+"""What the teachers teach in each step. They never change, so it is all computed beforehand."""
 
-import math
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,70 +7,104 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors.numpy import load_file
+from scipy.special import softmax
 from torch import Tensor
 
-from fedtally.common.compute import to_device
+from fedtally.common.arrays import Floats, Integers
+from fedtally.common.compute import seeded, to_device
 from fedtally.common.datasets.examples import Examples
-from fedtally.common.features import outputs
+from fedtally.common.features import infer
 from fedtally.common.task import Task
+from fedtally.server.amalgamation.cache import Cache
+from fedtally.server.amalgamation.draws import Draws
+
+# A probability of 0 would make the KL term NaN.
+_LEAST_PROBABILITY = 1e-40
 
 
 @dataclass(frozen=True)
-class Lessons:
-    """Teachers' outputs, with a row for each validation example."""
+class Teacher:
+    path: Path
+    predictions: Floats
+    """Validation examples x classes, as probabilities."""
 
-    weights: Tensor
-    """Examples x teachers: w of equation 5."""
+
+@dataclass(frozen=True)
+class Lesson:
+    """One step. `places` and what follows are that step's row of `Draws`."""
+
+    inputs: Tensor
     targets: Tensor
-    """Examples x classes: the log-probabilities of each example's best teacher."""
+    teacher: int
+    places: Tensor
+    importance: Tensor
     taps: list[Tensor]
-    """For each tap, examples x teachers x the tap's own axes."""
-
-    def batch(self, rows: Tensor, device: torch.device) -> "Lessons":
-        def pick(cached: Tensor) -> Tensor:
-            return cached[rows.to(cached.device)].to(device)
-
-        return Lessons(pick(self.weights), pick(self.targets), [pick(tap) for tap in self.taps])
 
 
-def record_lessons(
-    task: Task, teachers: Sequence[Path], validation: Examples, budget_bytes: int
-) -> Lessons:
-    """Run each teacher over the validation set, with one teacher in memory at a time."""
-    count, classes = len(validation), len(validation.spec.classes)
-    log_probabilities = torch.empty(count, len(teachers), classes, device=task.device)
-    taps: list[Tensor] = []
-    for teacher, path in enumerate(teachers):
-        squares = torch.zeros(len(task.layers.taps), dtype=torch.float64)
-        for rows, result in outputs(task, load_file(path), validation):
-            if not taps:
-                shapes = [(count, len(teachers), *tap.shape[1:]) for tap in result.taps]
-                taps = _allocate(shapes, budget_bytes, task.device)
-            span = slice(rows[0], rows[-1] + 1)
-            log_probabilities[span, teacher] = result.logits.log_softmax(1)
-            for number, tap in enumerate(result.taps):
-                taps[number][span, teacher] = tap
-                squares[number] += tap.double().square().sum().cpu()
-        # One scale for all, so that a teacher with huge activations can't drown out the others.
-        for cached, square in zip(taps, squares.tolist(), strict=True):
-            cached[:, teacher] /= math.sqrt(square / cached[:, teacher].numel()) or 1
-
-    examples = torch.arange(count, device=task.device)
-    log_probabilities.clamp_(min=-1e4)  # a probability of 0 would make the KL term NaN
+def weights_and_targets(teachers: Sequence[Teacher], validation: Examples) -> tuple[Floats, Floats]:
+    """For each example, w of equation 5 and the log-probabilities of its best teacher."""
+    predictions = np.stack([teacher.predictions for teacher in teachers], axis=1, dtype=np.float64)
+    logarithms, examples = np.log(predictions.clip(_LEAST_PROBABILITY)), np.arange(len(validation))
     if validation.labelled:
-        confidence = log_probabilities[examples, :, to_device(validation.labels, task.device)]
+        confidence = logarithms[examples, :, validation.labels]
     else:  # appendix A.5: minus the entropy
-        confidence = (log_probabilities.exp() * log_probabilities).sum(2)
-    return Lessons(confidence.softmax(1), log_probabilities[examples, confidence.argmax(1)], taps)
+        confidence = (predictions * logarithms).sum(axis=2)
+    return softmax(confidence, 1), logarithms[examples, confidence.argmax(1)].astype(np.float32)
 
 
-def _allocate(
-    shapes: list[tuple[int, ...]], budget_bytes: int, device: torch.device
-) -> list[Tensor]:
-    if 4 * sum(map(math.prod, shapes)) <= budget_bytes:
-        return [torch.empty(shape, device=device) for shape in shapes]
-    spilled = []
-    for shape in shapes:
-        with tempfile.TemporaryFile() as file:  # the mapping outlives the handle
-            spilled.append(torch.from_numpy(np.memmap(file, np.float32, "w+", shape=shape)))
-    return spilled
+class Lessons:
+    """Each teacher is loaded once, and sees only the examples that were drawn for it."""
+
+    def __init__(
+        self,
+        task: Task,
+        teachers: Sequence[Teacher],
+        validation: Examples,
+        batches: Sequence[Integers],
+        draws_a_step: int,
+        cache: Cache,
+        rng: np.random.Generator,
+    ) -> None:
+        weights, targets = weights_and_targets(teachers, validation)
+        draws = Draws.of(weights, batches, draws_a_step, rng)
+        self._task, self._cache, self._teachers = task, cache, draws.teachers.tolist()
+        self._inputs, self._chunk = cache.inputs_of(validation), len(next(validation.chunks()))
+        self._batches = to_device(np.concatenate(batches), task.device).split([*map(len, batches)])
+        self._targets, self._rows, self._places, self._importance = (
+            to_device(array, task.device)
+            for array in (targets, draws.rows, draws.places, draws.importance)
+        )
+        self.taps: list[Tensor] = []
+        """For each tap, steps x draws x the tap's own axes."""
+        self._scales = {
+            number: self._record(teacher, np.flatnonzero(draws.teachers == number))
+            for number, teacher in enumerate(teachers)
+            if number in draws.teachers
+        }
+
+    def __getitem__(self, step: int) -> Lesson:
+        rows, teacher = self._batches[step], self._teachers[step]
+        taught = zip(self.taps, self._scales[teacher], strict=True)
+        return Lesson(
+            self._cache.fetch(self._inputs, rows),
+            self._targets[rows],
+            teacher,
+            self._places[step],
+            self._importance[step],
+            [tap[step].to(self._task.device) / scale for tap, scale in taught],
+        )
+
+    def _record(self, teacher: Teacher, steps: Integers) -> list[Tensor]:
+        """Returns each tap's root mean square: one with huge activations must not drown others."""
+        task, (all_steps, draws) = self._task, self._rows.shape
+        model, at_once = task.model(load_file(teacher.path)), max(1, self._chunk // draws)
+        squares = torch.zeros(len(task.layers.taps), dtype=torch.float64, device=task.device)
+        for some in to_device(steps, task.device).split(at_once):
+            inputs = self._cache.fetch(self._inputs, self._rows[some].flatten())
+            with seeded(0):
+                taps = [tap.unflatten(0, (-1, draws)) for tap in infer(task, model, inputs).taps]
+            self.taps = self.taps or [self._cache.allocate((all_steps, *t.shape[1:])) for t in taps]
+            for number, (cached, tap) in enumerate(zip(self.taps, taps, strict=True)):
+                cached[some.to(cached.device)] = tap.to(cached)
+                squares[number] += tap.double().square().mean() * len(some) / len(steps)
+        return list(torch.where(squares > 0, squares.sqrt(), 1).float())

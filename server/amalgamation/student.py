@@ -2,24 +2,30 @@
 
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 from safetensors.numpy import save_file
+from torch import Tensor, nn
 
-from fedtally.common.arrays import Arrays
-from fedtally.common.compute import enter_training, seeded, shuffled_batches, to_device
+from fedtally.common.arrays import Arrays, Integers
+from fedtally.common.compute import enter_training, mixed_precision, seeded, shuffled_batches
 from fedtally.common.datasets.examples import Examples
 from fedtally.common.errors import RunError
-from fedtally.common.progress import track
+from fedtally.common.features import reading_of
+from fedtally.common.progress import advance, track
 from fedtally.common.seeds import derive_seed
 from fedtally.common.settings import AmalgamationSettings
 from fedtally.common.task import Task, weights_of
-from fedtally.server.amalgamation.lessons import record_lessons
+from fedtally.server.amalgamation.cache import Cache
+from fedtally.server.amalgamation.lessons import Lessons, Teacher
 from fedtally.server.amalgamation.loss import AmalgamationLoss
+from fedtally.server.stages import Stage
+
+_DIVERGED = "The student diverged. Lower amalgamation.learning-rate."
 
 
 @dataclass(frozen=True)
@@ -30,8 +36,8 @@ class Amalgamator:
     settings: AmalgamationSettings
     seed: int
 
-    def amalgamate(self, teachers: Sequence[Path]) -> Arrays:
-        """The student of the teachers in these files. Students of groups teach the next level."""
+    def amalgamate(self, teachers: Sequence[Teacher]) -> Arrays:
+        """The student of these teachers. Students of groups teach the next level."""
         level = 0
         with tempfile.TemporaryDirectory(prefix="fedtally-") as scratch:
             while len(teachers) > self.settings.group_size:
@@ -41,41 +47,73 @@ class Amalgamator:
                 students = [group[0] for group in groups]  # a group of one passes up as it is
                 for number, group in enumerate(groups):
                     if len(group) > 1:
-                        step = f"Amalgamating group {number + 1} of {count} at level {level}"
-                        students[number] = Path(scratch, f"{level}-{number}.safetensors")
-                        save_file(self._distil(group, step, level, number), students[number])
+                        step = f"{Stage.AMALGAMATION}: level {level}, group {number + 1} of {count}"
+                        student = self._distil(group, step, level, number)
+                        path = Path(scratch, f"{level}-{number}.safetensors")
+                        students[number] = self._as_teacher(student, path)
                 teachers = students
-            return self._distil(teachers, "Amalgamating the teachers", 0, 0)
+            return self._distil(teachers, Stage.AMALGAMATION, 0, 0)
 
-    def _distil(self, teachers: Sequence[Path], step: str, level: int, group: int) -> Arrays:
-        task, settings, validation = self.task, self.settings, self.validation
-        lessons = record_lessons(task, teachers, validation, settings.cache_megabytes * 2**20)
-        seed = derive_seed(self.seed, "amalgamation", level, str(group))
-        rng = np.random.default_rng(seed)
-        batches = shuffled_batches(len(validation), settings.batch_size, rng)
-        for _ in range(max(settings.epochs, math.ceil(settings.min_steps / len(batches))) - 1):
-            batches += shuffled_batches(len(validation), settings.batch_size, rng)
-
-        student = task.model(self.initial)
-        enter_training(student, min(map(len, batches)))
+    def train(self, teachers: Sequence[Teacher], seed: int, step: str) -> nn.Module:
+        """A student on the device. Nothing comes back from there, so it never waits."""
+        task, settings, rng = self.task, self.settings, np.random.default_rng(seed)
+        batches, cache = self.batches(rng), Cache(settings.cache_megabytes, task.device)
+        advance(step, 0, len(batches))
+        lessons = Lessons(task, teachers, self.validation, batches, settings.draws, cache, rng)
+        student = self.new_student(batches)
         with seeded(seed):
-            criterion = AmalgamationLoss(lessons, settings).to(task.device)
-            weights = [
-                w for w in (*student.parameters(), *criterion.parameters()) if w.requires_grad
-            ]
-            optimiser = torch.optim.Adam(weights, lr=settings.learning_rate, foreach=True)
-            schedule = torch.optim.lr_scheduler.OneCycleLR(
-                optimiser, settings.learning_rate, total_steps=len(batches)
-            )
-            for rows in track(batches, step):
-                outputs = task.layers.run(student, to_device(validation.inputs(rows), task.device))
-                loss = criterion(outputs, lessons.batch(torch.from_numpy(rows), task.device))
-                optimiser.zero_grad()
-                loss.backward()
-                optimiser.step()
-                schedule.step()
+            shapes = [tap.shape[2:] for tap in lessons.taps]
+            criterion = AmalgamationLoss(len(teachers), shapes, settings).to(task.device)
 
-        trained = weights_of(student)
+            def loss_in(number: int) -> Tensor:
+                lesson = lessons[number]
+                return criterion.forward(task.layers.run(student, lesson.inputs), lesson)
+
+            self.minimise(loss_in, [student, criterion], len(batches), step)
+        return student
+
+    def batches(self, rng: np.random.Generator) -> list[Integers]:
+        settings, count = self.settings, len(self.validation)
+        batches = shuffled_batches(count, settings.batch_size, rng)
+        for _ in range(max(settings.epochs, math.ceil(settings.min_steps / len(batches))) - 1):
+            batches += shuffled_batches(count, settings.batch_size, rng)
+        return batches
+
+    def new_student(self, batches: Sequence[Integers]) -> nn.Module:
+        enter_training(student := self.task.model(self.initial), min(map(len, batches)))
+        return student
+
+    def minimise(
+        self, loss_in: Callable[[int], Tensor], models: Iterable[nn.Module], steps: int, step: str
+    ) -> None:
+        """Adam passes over weights without a gradient, as are those of teachers not drawn."""
+        weights = [w for model in models for w in model.parameters() if w.requires_grad]
+        peak = self.settings.learning_rate
+        optimiser = torch.optim.Adam(weights, lr=peak, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, peak, total_steps=steps)
+        for number in track(range(steps), step):
+            with mixed_precision(self.task.device):
+                loss = loss_in(number)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+
+    def _distil(self, teachers: Sequence[Teacher], step: str, level: int, group: int) -> Arrays:
+        seed = derive_seed(self.seed, "amalgamation", level, str(group))
+        try:
+            trained = weights_of(self.train(teachers, seed, step))
+        except torch.OutOfMemoryError as error:
+            raise RunError(
+                "The GPU ran out of memory while amalgamating. Lower amalgamation.batch-size, "
+                "amalgamation.cache-megabytes or amalgamation.group-size."
+            ) from error
         if not all(np.isfinite(array).all() for array in trained.values()):
-            raise RunError("The student diverged. Lower amalgamation.learning-rate.")
+            raise RunError(_DIVERGED)
         return trained
+
+    def _as_teacher(self, student: Arrays, path: Path) -> Teacher:
+        if not (reading := reading_of(self.task, student, self.validation)):
+            raise RunError(_DIVERGED)
+        save_file(student, path)
+        return Teacher(path, reading.probabilities)

@@ -5,6 +5,7 @@ from typing import Final
 import numpy as np
 
 from fedtally.common.arrays import Booleans, Floats, Integers
+from fedtally.common.backend import HOST, Backend, Resident
 from fedtally.common.metric import example_weights
 from fedtally.common.seeds import generator
 from fedtally.common.settings import Metric
@@ -16,7 +17,6 @@ ACCURACY, ENSEMBLE, TWIN = range(3)
 RESAMPLES: Final = slice(3, None)
 
 _RESAMPLE_COUNT: Final = 200
-_VALUES_A_BATCH: Final = 2**20
 # Outputs are in float64, and closer than this is a tie, so that any machine counts the same hits.
 _TIE: Final = 1e-9
 # A lift beyond the median member's is capped, or sending poor prototypes would earn a large one.
@@ -26,17 +26,18 @@ _LARGEST_EXTRA_LIFT: Final = 0.05
 class Forecast:
     """A game whose columns are the accuracy, its two estimates, and its bootstrap resamples."""
 
-    def __init__(self, evidence: Evidence, seed: int) -> None:
+    def __init__(self, evidence: Evidence, seed: int, backend: Backend = HOST) -> None:
         if evidence.predictions is None:
             raise ValueError("a forecast needs teachers")
         self.examples = evidence.examples
         self._labels = evidence.probe.labels
-        self._predictions = evidence.predictions.transpose(0, 2, 1).astype(np.float64, order="C")
-        self._twin = Twin(evidence.probe, self.examples, evidence.minutes.settings.training)
-        self.members, self.classes, _ = self._predictions.shape
-        metric = evidence.minutes.settings.valuation.metric
-        self._samples = _samples(self._labels, metric, generator(seed, "bootstrap"))
-        self._totals = self._samples.sum(axis=0, dtype=np.float64)
+        self.members, count, self.classes = evidence.predictions.shape
+        settings, self._backend = evidence.minutes.settings, backend
+        self._predictions = backend.put(evidence.predictions.mT.astype(np.float64, order="C"))
+        self._own = (slice(None), backend.put(self._labels), backend.put(np.arange(count)))
+        self._twin = Twin(evidence.probe, self.examples, settings.training, backend)
+        samples = _samples(self._labels, settings.valuation.metric, generator(seed, "bootstrap"))
+        self._samples, self._totals = backend.put(samples), samples.sum(axis=0, dtype=np.float64)
         # The twin is only a head. A member's teacher shows how much better or worse it really is.
         teachers, twins = self._estimates(np.eye(self.members), self._samples, self._totals)
         lifts = teachers - twins
@@ -51,11 +52,10 @@ class Forecast:
     def by_class(self) -> Floats:
         """Each class's accuracy with everybody in, before any lift. 1 if it has no example."""
         of_class = np.eye(self.classes, dtype=np.float32)[self._labels]
-        sizes, everybody = (
-            of_class.sum(axis=0, dtype=np.float64),
-            self.examples / self.examples.sum(),
-        )
-        [hits] = np.mean(self._estimates(everybody[None], of_class, sizes.clip(min=1)), axis=0)
+        sizes = of_class.sum(axis=0, dtype=np.float64)
+        everybody = self.examples[None] / self.examples.sum()
+        estimates = self._estimates(everybody, self._backend.put(of_class), sizes.clip(min=1))
+        [hits] = np.mean(estimates, axis=0)
         parts: Floats = np.where(sizes > 0, hits, 1)
         return parts
 
@@ -72,22 +72,24 @@ class Forecast:
         columns[sizes == 0] = 1 / self.classes
         return columns
 
-    def _estimates(self, weights: Floats, samples: Floats, totals: Floats) -> tuple[Floats, Floats]:
+    def _estimates(
+        self, weights: Floats, samples: Resident, totals: Floats
+    ) -> tuple[Floats, Floats]:
         """A column of `samples` says how much each validation example counts."""
-        rows = max(1, _VALUES_A_BATCH // self._predictions[0].size)
-        ensemble, twin = [], []
-        for batch in np.split(weights, range(rows, len(weights), rows)):
-            ensemble.append(self._score(np.tensordot(batch, self._predictions, 1), samples))
-            twin.append(self._score(self._twin(batch), samples))
-        return np.concatenate(ensemble) / totals, np.concatenate(twin) / totals
+        xp = self._backend.xp
 
-    def _score(self, outputs: Floats, samples: Floats) -> Floats:
+        def hits(batch: Resident) -> Resident:
+            ensemble = self._hits(xp.tensordot(batch, self._predictions, 1), samples)
+            return xp.stack([ensemble, self._hits(self._twin(batch), samples)], 1)
+
+        both = self._backend.in_batches(hits, weights, self.classes * len(self._labels)) / totals
+        return both[:, 0], both[:, 1]
+
+    def _hits(self, outputs: Resident, samples: Resident) -> Resident:
         """Overwrites `outputs`. A tie is a miss, so that saying nothing earns nothing."""
-        own = (slice(None), self._labels, np.arange(len(self._labels)))
-        right = outputs[own]
-        outputs[own] = -np.inf
-        hits: Floats = (right > outputs.max(axis=1) + _TIE).astype(samples.dtype) @ samples
-        return hits
+        xp, right = self._backend.xp, outputs[self._own]
+        outputs[self._own] = -xp.inf
+        return xp.asarray(right > xp.amax(outputs, 1) + _TIE, dtype=samples.dtype) @ samples
 
 
 def _samples(labels: Integers, metric: Metric, rng: np.random.Generator) -> Floats:

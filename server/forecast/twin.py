@@ -6,6 +6,7 @@ from typing import Final
 import numpy as np
 
 from fedtally.common.arrays import Floats, Integers, convex_mix, means_by_label, principal_axes
+from fedtally.common.backend import HOST, Backend, Resident
 from fedtally.common.prototypes import Prototypes
 from fedtally.common.settings import TrainingSettings
 from fedtally.server.evidence import Probe
@@ -20,7 +21,9 @@ _PACE: Final = 10.0
 class Twin:
     """A round of local training takes a head W to W - pull @ W + push, both the member's own."""
 
-    def __init__(self, probe: Probe, examples: Integers, recipe: TrainingSettings) -> None:
+    def __init__(
+        self, probe: Probe, examples: Integers, recipe: TrainingSettings, backend: Backend = HOST
+    ) -> None:
         counts, labels = probe.prototypes.counts, probe.labels
         classes = counts.shape[1]
         inputs, prototypes = standardised(probe.features, probe.prototypes)
@@ -42,24 +45,25 @@ class Twin:
             pulls.append(axes * progress @ axes.T)
             pushes.append(axes * (progress / curvatures) @ axes.T @ (means.T * parts))
 
-        self._pulls, self._pushes = np.array(pulls), np.array(pushes)
-        self._inputs = np.ascontiguousarray(inputs.T)
-        self._rounds = recipe.rounds
+        self._rounds, self._xp = recipe.rounds, backend.xp
+        self._pulls, self._pushes, self._inputs, self._identity = (
+            backend.put(np.array(each, order="C"))
+            for each in (pulls, pushes, inputs.T, np.eye(inputs.shape[1]))
+        )
 
-    def heads(self, weights: Floats) -> Floats:
+    def heads(self, weights: Resident) -> Resident:
         """For each row of weights, the head after all the rounds: axes x classes."""
-        pull, push = (np.tensordot(weights, each, 1) for each in (self._pulls, self._pushes))
-        step, heads = np.eye(pull.shape[1]) - pull, np.zeros_like(push)
+        pull, push = (self._xp.tensordot(weights, each, 1) for each in (self._pulls, self._pushes))
+        step, heads = self._identity - pull, self._xp.zeros_like(push)
         for bit in reversed(f"{self._rounds:b}"):  # by squaring, so many rounds cost no more
             if bit == "1":
                 heads = step @ heads + push
             push, step = step @ push + push, step @ step
         return heads
 
-    def __call__(self, weights: Floats) -> Floats:
+    def __call__(self, weights: Resident) -> Resident:
         """Rows x classes x validation examples."""
-        outputs: Floats = np.tensordot(self.heads(weights).transpose(0, 2, 1), self._inputs, 1)
-        return outputs
+        return self._xp.tensordot(self.heads(weights).mT, self._inputs, 1)
 
 
 def distance_a_round(examples: int, recipe: TrainingSettings) -> float:

@@ -145,8 +145,8 @@ class Formation(Part):
 
 class Scoring(Part):
     utility: str
-    permutations: int | None
-    """Null when the values are exact."""
+    sampled: int | None
+    """The coalitions in the sample. Null when the values are exact."""
     converged: bool
     pruned: bool
     chance_score: float

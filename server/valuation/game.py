@@ -1,6 +1,7 @@
 """Games, which always score coalitions in batches."""
 
 from collections.abc import Callable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -16,9 +17,17 @@ _ROWS_A_BATCH = 2**15
 _BITS_KEPT = 34
 
 
+@runtime_checkable
+class Tabulating(Protocol):
+    """A game with a faster way to score all its coalitions."""
+
+    def table(self) -> Floats: ...
+
+
 def coalitions_of(numbers: Integers, members: int) -> Booleans:
     """The coalitions that hold member i when bit i of their number is set."""
-    return (numbers[:, None] >> np.arange(members) & 1).astype(bool)
+    octets = numbers.astype("<u8")[:, None].view(np.uint8)
+    return np.unpackbits(octets, axis=1, count=members, bitorder="little").view(bool)
 
 
 def all_coalitions(members: int) -> Booleans:
@@ -28,6 +37,13 @@ def all_coalitions(members: int) -> Booleans:
 def score_numbered(game: Game, numbers: Integers, members: int) -> Floats:
     batches = np.split(numbers, range(_ROWS_A_BATCH, len(numbers), _ROWS_A_BATCH))
     return np.concatenate([game(coalitions_of(batch, members)) for batch in batches])
+
+
+def whole_table(game: Game, members: int) -> Floats:
+    """Every coalition's worth, in the order of `all_coalitions`."""
+    if isinstance(game, Tabulating):
+        return game.table()
+    return score_numbered(game, np.arange(2**members), members)
 
 
 def ends_of(game: Game, members: int) -> Floats:

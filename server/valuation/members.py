@@ -5,8 +5,10 @@ from scipy.special import log_expit
 
 from fedtally.common.arrays import Booleans, Floats
 from fedtally.common.settings import ValuationSettings
-from fedtally.server.valuation.game import Game
-from fedtally.server.valuation.shapley import Valuation, exact_shapley, sampled_shapley
+from fedtally.server.valuation.game import Game, whole_table
+from fedtally.server.valuation.orders import permutation_shapley
+from fedtally.server.valuation.shapley import Valuation, exact_shapley
+from fedtally.server.valuation.strata import stratified_shapley
 
 
 def satisfaction(scores: Floats, reference: Floats, settings: ValuationSettings) -> Floats:
@@ -24,17 +26,19 @@ def value_members(
     """`settings` are those for the method that `scores` belongs to."""
     everybody = scores(np.ones((1, members), dtype=bool))
 
-    def logistic(coalitions: Booleans) -> Floats:
-        return satisfaction(scores(coalitions), everybody, settings)
+    def utility(own: Floats) -> Floats:
+        return satisfaction(own, everybody, settings) if settings.utility == "logistic" else own
 
-    game = logistic if settings.utility == "logistic" else scores
+    def game(coalitions: Booleans) -> Floats:
+        return utility(scores(coalitions))
+
     if members <= (settings.exact_up_to or 0):
-        return exact_shapley(game, members, settings.prune_below)
-    return sampled_shapley(
-        game,
-        members,
-        rng,
-        tolerance=settings.tolerance,
-        max_permutations=settings.max_permutations,
-        prune_below=settings.prune_below,
-    )
+        if settings.prune_below:
+            return exact_shapley(game, members, settings.prune_below)
+        return Valuation.of_table(utility(whole_table(scores, members)))
+    tolerance, budget = settings.tolerance, settings.max_coalitions
+    if settings.prune_below:
+        return permutation_shapley(
+            game, members, rng, tolerance=tolerance, budget=budget, prune_below=settings.prune_below
+        )
+    return stratified_shapley(game, members, rng, tolerance=tolerance, budget=budget)

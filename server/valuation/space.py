@@ -3,9 +3,9 @@
 import numpy as np
 
 from fedtally.common.arrays import Booleans, Floats, unit_vectors
+from fedtally.common.backend import HOST, Backend, Resident
 from fedtally.common.prototypes import Prototypes
-
-_VALUES_A_BATCH = 2**20
+from fedtally.server.valuation.game import all_coalitions
 
 
 class PrototypeGame:
@@ -15,26 +15,49 @@ class PrototypeGame:
     sums. Its dot products and its length then follow from the members' own, and it is never built.
     """
 
-    def __init__(self, members: Prototypes, validation_means: Floats) -> None:
+    def __init__(
+        self, members: Prototypes, validation_means: Floats, backend: Backend = HOST
+    ) -> None:
         self.members, self.classes = members.counts.shape
-        sums = members.means.astype(np.float64) * members.counts[..., None]
+        self._backend = backend
+        sums = (members.means.astype(np.float64) * members.counts[..., None]).transpose(1, 0, 2)
         directions = unit_vectors(validation_means.astype(np.float64))
-        by_class = sums.transpose(1, 0, 2)
-        # Member x (coalition's class x validation class), and member x (class x member).
-        self._dots = (sums @ directions.T).reshape(self.members, -1)
-        self._grams = np.concatenate(by_class @ by_class.transpose(0, 2, 1), axis=1)
+        # Coalition's class x validation class x member, and class x member x member.
+        self._dots, self._grams = backend.put(directions @ sums.mT), backend.put(sums @ sums.mT)
 
     def __call__(self, coalitions: Booleans) -> Floats:
-        rows = max(1, _VALUES_A_BATCH // (self.classes * max(self.classes, self.members)))
-        batches = np.split(coalitions, range(rows, len(coalitions), rows))
-        return np.concatenate([self._score(batch.astype(np.float64)) for batch in batches])
+        def score(batch: Resident) -> Resident:
+            return self._score(*self._products(batch.T))
 
-    def _score(self, inside: Floats) -> Floats:
-        partial = (inside @ self._grams).reshape(len(inside), self.classes, self.members)
-        squared_lengths = partial @ inside[:, :, None]
+        values_a_row = self.classes * max(self.classes, self.members)
+        return self._backend.in_batches(score, coalitions, values_a_row)
+
+    def table(self) -> Floats:
+        """The products of all sets of the first few members are shared by every batch."""
+        backend = self._backend
+        few = min(self.members, max(1, backend.values_a_batch // self.classes**2).bit_length() - 1)
+        firsts, lasts = (backend.put(1.0 * all_coalitions(n)) for n in (few, self.members - few))
+        dots, squared_lengths = self._products(firsts.T)
+
+        def score(last: Resident) -> Resident:
+            across = self._grams[:, :, few:] @ last
+            added = 2 * across[:, :few] @ firsts.T + (across[:, few:] @ last)[:, None]
+            own = (self._dots[:, :, few:] @ last)[:, :, None]
+            return self._score(dots + own, squared_lengths + added)
+
+        return backend.get(backend.xp.concat([score(last) for last in lasts]))
+
+    def _products(self, inside: Resident) -> tuple[Resident, Resident]:
+        """`inside` is the first members x coalitions. All work is vectorised along coalitions."""
+        xp, count = self._backend.xp, len(inside)
+        partial = xp.tensordot(self._grams[:, :count, :count], inside, 1)
+        dots = xp.tensordot(self._dots[:, :, :count], inside, 1)
+        return dots, xp.einsum("kmc,mc->kc", partial, inside)
+
+    def _score(self, dots: Resident, squared_lengths: Resident) -> Resident:
+        """Overwrites `dots`."""
+        xp = self._backend.xp
         # A class that nobody holds has a zero prototype, and so a similarity of 0.
-        lengths = np.sqrt(np.where(squared_lengths > 0, squared_lengths, np.inf))
-        dots = (inside @ self._dots).reshape(len(inside), self.classes, self.classes)
-        odds = np.exp((dots / lengths).clip(-1, 1))
-        scores: Floats = (odds.diagonal(axis1=1, axis2=2) / odds.sum(axis=1)).mean(axis=1)
-        return scores
+        dots *= 1 / xp.sqrt(xp.where(squared_lengths > 0, squared_lengths, xp.inf))[:, None]
+        odds = xp.exp(xp.clip(dots, -1, 1, out=dots), out=dots)
+        return (xp.einsum("kkc->kc", odds) / odds.sum(0)).mean(0)

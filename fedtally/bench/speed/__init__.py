@@ -1,0 +1,1 @@
+"""`bench speed`: what round one costs, beside slower ways to the same answers."""
