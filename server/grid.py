@@ -1,7 +1,7 @@
 """Views of any Flower grid."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from flwr.app import Message, RecordDict
 from flwr.proto.node_pb2 import NodeInfo
@@ -63,3 +63,31 @@ class StreamingGrid(ForwardingGrid):
                 if timeout is not None and waited > timeout:
                     return
                 time.sleep(min(_LONGEST_PAUSE, 0.02 + waited / 20))
+
+
+class MeteredGrid(ForwardingGrid):
+    """Tells `note` of the bytes sent, the bytes received and the seconds spent waiting."""
+
+    def __init__(self, grid: Grid, note: Callable[[int, int, float], None]) -> None:
+        super().__init__(grid)
+        self._note = note
+
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        self._note(_bytes_in(messages := list(messages)), 0, 0)
+        return self._grid.push_messages(messages)
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        started = time.perf_counter()
+        replies = list(self._grid.pull_messages(message_ids))
+        self._note(0, _bytes_in(replies), time.perf_counter() - started)
+        return replies
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterable[Message]:
+        return StreamingGrid(self).send_and_receive(messages, timeout=timeout)
+
+
+def _bytes_in(messages: Iterable[Message]) -> int:
+    contents = (message.content for message in messages if message.has_content())
+    return sum(record.count_bytes() for content in contents for record in content.values())

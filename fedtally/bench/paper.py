@@ -64,7 +64,7 @@ class Scale:
 SCALES: Final = {
     "small": {
         "mnist": Scale(10, 500, (1, 10, 10), "task:model", 20, 0.1, 2000, 5000, 0.87),
-        "cifar10": Scale(5, 2500, (3, 8, 8), "task:model", 20, 0.1, 2000, 5000, 0.43),
+        "cifar10": Scale(5, 5000, (3, 8, 8), "task:model", 20, 0.1, 2000, 5000, 0.43),
         "tiny-imagenet": Scale(10, 500, (3, 8, 8), "task:model", 10, 0.2, 1000, 1500, 0.1),
     },
     "full": {

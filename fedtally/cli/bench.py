@@ -1,6 +1,7 @@
 """`fedtally bench`."""
 
 from enum import StrEnum
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Final
 
@@ -22,6 +23,12 @@ _ABLATIONS: Final = "Ablations, each of which adds rows"
 class Scale(StrEnum):
     small = "small"
     full = "full"
+
+
+class Preset(StrEnum):
+    mlp = "mlp"
+    cnn = "cnn"
+    resnet18 = "resnet18"
 
 
 class Truth(StrEnum):
@@ -168,6 +175,39 @@ def selection(
             results = compare_plans(trials, out, pool)
         show_plans(results)
         show(f"Results: {out / 'selection.csv'}, {out / 'selection.png'}")
+
+
+@app.command()
+def speed(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the tables.")] = _OUT,
+    members: Annotated[
+        list[int] | None,
+        typer.Option(min=2, max=MAX_MEMBERS, help="May be repeated.", show_default="5 10 100"),
+    ] = None,
+    models: Annotated[
+        list[Preset] | None,
+        typer.Option("--model", help="May be repeated.", show_default="cnn resnet18"),
+    ] = None,
+    examples: Annotated[int, typer.Option(min=50, max=100_000, help="At each member.")] = 200,
+    validation: Annotated[int, typer.Option(min=50, max=100_000, help="Its examples.")] = 1000,
+    assignments: Assignments = None,
+) -> None:
+    """Time each stage of round one, and slower ways to the same answers."""
+    with command():
+        if not all(map(find_spec, ("psutil", "shapiq"))):
+            raise InputError("This needs psutil and shapiq. Install fedtally with its bench extra.")
+
+        from fedtally.bench.speed.comparison import compare_speeds
+        from fedtally.cli.bench_tables import show_speeds
+        from fedtally.common.compute import best_device, name_of
+        from fedtally.common.study_file import parse_overrides
+
+        overrides, counts = parse_overrides(assignments or []), sorted(set(members or [5, 10, 100]))
+        names = [model.value for model in dict.fromkeys(models or [Preset.cnn, Preset.resnet18])]
+        with showing_progress():
+            for speeds in compare_speeds(names, counts, examples, validation, overrides, out):
+                show_speeds(speeds, name_of(best_device()))
+        show(f"Results: {out / 'speed.csv'}, {out / 'ratios.csv'}")
 
 
 @app.command()

@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING
 
 from fedtally.bench import methods, selection
 from fedtally.cli.terminal import figures_table
 from fedtally.common.console import show, stdout
+
+if TYPE_CHECKING:  # it needs the bench extra
+    from fedtally.bench.speed.comparison import Speeds
 
 
 def show_methods(played: Sequence[methods.Played], results: Sequence[methods.Result]) -> None:
@@ -39,6 +44,23 @@ def show_plans(results: Sequence[selection.Result]) -> None:
             accuracy = _spread(r.accuracy, r.accuracy_deviation, ".1%")
             table.add_row(r.plan, accuracy, _spread(r.gain, r.gain_deviation, "+.1%"))
         stdout.print(table)
+
+
+def show_speeds(speeds: "Speeds", device: str) -> None:
+    for members, laps in groupby(sorted(speeds.laps, key=itemgetter(0)), itemgetter(0)):
+        table = figures_table("Part", "Seconds", "Members'", "Peak MB", "MB out", "MB in")
+        table.title = f"{speeds.model} on {device}, {members} members"
+        for _, lap in laps:
+            table.add_row(
+                *(lap.part, f"{lap.seconds:,.2f}", f"{lap.members_seconds:,.1f}"),
+                f"{lap.peak_megabytes:,.0f}",
+                *(f"{lap.megabytes_to_members:,.1f}", f"{lap.megabytes_from_members:,.1f}"),
+            )
+        stdout.print(table)
+    table = figures_table(speeds.model, "Ratio")
+    for what, ratio in speeds.ratios.items():
+        table.add_row(what, f"{ratio:,.2f}")
+    stdout.print(table)
 
 
 def _show_shares(played: methods.Played) -> None:

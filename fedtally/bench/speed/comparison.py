@@ -1,0 +1,169 @@
+"""Running the trials for each model, and the ratios between them."""
+
+import multiprocessing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from dataclasses import astuple, dataclass, field, fields, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Final, TypeVar
+
+from fedtally.bench.case import Case
+from fedtally.bench.speed import trials
+from fedtally.bench.speed.digits import digits_case
+from fedtally.bench.speed.stopwatch import Lap
+from fedtally.common.errors import InputError, RunError
+from fedtally.common.files import write_atomically
+from fedtally.common.progress import during
+from fedtally.common.study import Study
+from fedtally.server.report.tables import as_csv
+from fedtally.server.stages import Stage
+
+Result = TypeVar("Result")
+
+ROUND_ONE: Final = "Round one"
+_TEACHERS: Final = 10
+_EXACT_MEMBERS: Final = 16
+_SAMPLED_MEMBERS: Final = 20
+_EVALUATIONS_A_MEMBER: Final = 200
+# These would make the rounds that are compared differ, or leave no teachers to time.
+_FIXED: Final = ("model.name", "valuation.method", "data.")
+
+
+@dataclass
+class Speeds:
+    """Of one model."""
+
+    model: str
+    laps: list[tuple[int, Lap]] = field(default_factory=list)
+    """Each with its number of members."""
+    errors: list[tuple[str, str, float]] = field(default_factory=list)
+    """A game, an estimator of its values, and that estimator's error."""
+    ratios: dict[str, float] = field(default_factory=dict)
+
+
+def compare_speeds(
+    models: Sequence[str],
+    counts: Sequence[int],
+    examples: int,
+    validation: int,
+    overrides: Mapping[str, Any],
+    out: Path,
+) -> Iterator[Speeds]:
+    """The files in `out` are written anew as each model ends."""
+    if fixed := [key for key in overrides if key.startswith(_FIXED)]:
+        raise InputError(f"--set {fixed[0]}: this benchmark chooses that itself. Leave it out.")
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="scratch-", dir=out.resolve()) as scratch:
+        everyone = digits_case(Path(scratch), max(counts), examples, validation, overrides)
+        cases = [_with(everyone, {"model.name": model}) for model in models]
+        for case in cases:  # a bad setting is refused before anything is timed
+            Study.load(case.study, case.overrides)
+        done: list[Speeds] = []
+        for model, case in zip(models, cases, strict=True):
+            done.append(_Comparison(model, case, Path(scratch)).run(counts))
+            _save(done, out)
+            yield done[-1]
+
+
+class _Comparison:
+    def __init__(self, model: str, everyone: Case, scratch: Path) -> None:
+        self._speeds, self._everyone, self._scratch = Speeds(model), everyone, scratch
+
+    def run(self, counts: Sequence[int]) -> Speeds:
+        usual, most = min(counts, key=lambda count: abs(count - _TEACHERS)), max(counts)
+        stages = {count: self._round_one(count) for count in counts}
+        self._methods(usual, stages[usual])
+        if most > usual:
+            large, small = _whole(stages[most]), _whole(stages[usual])
+            growth = f"Round one of {most} members / of {usual}"
+            self._speeds.ratios[f"{growth}, time"] = large.seconds / small.seconds
+            self._speeds.ratios[f"{growth}, memory"] = large.peak_megabytes / small.peak_megabytes
+        self._amalgamation(usual)
+        self._exact_values(min(most, _EXACT_MEMBERS), self._run(most))
+        # With fewer members the sample would be most of the game.
+        if 2 ** (sampled := min(most, _SAMPLED_MEMBERS)) > 4 * _EVALUATIONS_A_MEMBER * sampled:
+            self._sampling(sampled, self._run(most))
+        return self._speeds
+
+    def _round_one(self, members: int) -> list[Lap]:
+        trial = partial(trials.time_round_one, self._first(members), self._run(members))
+        stages, training = self._apart(f"round one of {members} members", trial)
+        self._speeds.laps += [(members, lap) for lap in (*stages, _whole(stages), training)]
+        rounds = _whole(stages).seconds / training.seconds
+        self._speeds.ratios[f"Round one / one FedAvg round, {members} members"] = rounds
+        return stages
+
+    def _methods(self, members: int, stages: Sequence[Lap]) -> None:
+        case = _with(self._first(members), {"valuation.method": "space"})
+        trial = partial(trials.time_round_one, case, self._scratch / "space")
+        space = _whole(self._apart("round one under space", trial)[0])
+        self._speeds.laps.append((members, replace(space, part=f"{ROUND_ONE} under space")))
+        # `space` makes a forecast too, for its intervals and groups. These stages serve that.
+        parts = {Stage.PROBE: 1, Stage.PROTOTYPES: 0.5, Stage.VALUES: 1, Stage.GROUPS: 1}
+        seconds = _whole(stages).seconds
+        extra = sum(lap.seconds * parts[Stage(lap.part)] for lap in stages if lap.part in parts)
+        self._speeds.ratios |= {
+            "Round one under forecast / under space": seconds / space.seconds,
+            "Round one / itself less the forecast's stages": seconds / (seconds - extra),
+        }
+
+    def _amalgamation(self, teachers: int) -> None:
+        trial = partial(trials.time_amalgamation, self._first(teachers), self._run(teachers))
+        for tap, laps in self._apart("amalgamation and its baselines", trial).items():
+            self._speeds.laps += [(teachers, replace(x, part=f"{x.part}, {tap}")) for x in laps]
+            alone, ours, papers = (lap.seconds for lap in laps)
+            self._speeds.ratios[f"The paper's loop / amalgamation, {tap}"] = papers / ours
+            self._speeds.ratios[f"Amalgamation / the student alone, {tap}"] = ours / alone
+
+    def _exact_values(self, members: int, run: Path) -> None:
+        laps = self._apart("exact values", partial(trials.time_exact_values, run, members))
+        self._speeds.laps += [(members, lap) for lap in laps]
+        ours, loop, shapiq = (lap.seconds for lap in laps)
+        self._speeds.ratios[f"Exact values of {members} members, the loop / ours"] = loop / ours
+        self._speeds.ratios[f"Exact values of {members} members, shapiq / ours"] = shapiq / ours
+
+    def _sampling(self, members: int, run: Path) -> None:
+        trial = partial(trials.sampling_errors, run, members, _EVALUATIONS_A_MEMBER * members)
+        for game, errors in self._apart("sampled values", trial).items():
+            self._speeds.errors += [(game, name, error) for name, error in errors.items()]
+            best = min(error for name, error in errors.items() if name.startswith("shapiq"))
+            ratio = f"Sampling error at {members} members, ours / shapiq's best, {game}"
+            self._speeds.ratios[ratio] = errors["strata"] / best
+
+    def _first(self, members: int) -> Case:
+        return replace(self._everyone, sites=self._everyone.sites[:members])
+
+    def _run(self, members: int) -> Path:
+        return self._scratch / f"run of {members}"
+
+    def _apart(self, what: str, trial: Callable[[], Result]) -> Result:
+        spawning = multiprocessing.get_context("spawn")
+        with during(f"{self._speeds.model}: {what}"), ProcessPoolExecutor(1, spawning) as process:
+            try:
+                return process.submit(trial).result()
+            except BrokenExecutor as error:
+                raise RunError("A trial died, perhaps of too many --members.") from error
+
+
+def _with(case: Case, overrides: Mapping[str, Any]) -> Case:
+    return replace(case, overrides={**case.overrides, **overrides})
+
+
+def _whole(stages: Sequence[Lap]) -> Lap:
+    figures = (
+        (max if figure.name.startswith("peak") else sum)(getattr(x, figure.name) for x in stages)
+        for figure in fields(Lap)[1:]
+    )
+    return Lap(ROUND_ONE, *figures)
+
+
+def _save(done: Sequence[Speeds], out: Path) -> None:
+    laps = [(s.model, members, *astuple(lap)) for s in done for members, lap in s.laps]
+    errors = [(s.model, *error) for s in done for error in s.errors]
+    ratios = [(s.model, *ratio) for s in done for ratio in s.ratios.items()]
+    figures = [figure.name for figure in fields(Lap)]
+    write_atomically(out / "speed.csv", as_csv(["model", "members", *figures], laps))
+    write_atomically(out / "sampling.csv", as_csv(["model", "game", "estimator", "error"], errors))
+    write_atomically(out / "ratios.csv", as_csv(["model", "what", "ratio"], ratios))

@@ -1,0 +1,57 @@
+"""Federations of any size for timing, made from scikit-learn's 1,797 handwritten digits."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+from scipy.ndimage import zoom
+from sklearn.datasets import load_digits
+
+from fedtally.bench.case import Case
+from fedtally.common.arrays import Integers
+from fedtally.common.files import write_atomically
+from fedtally.common.seeds import generator
+from fedtally.common.settings import Settings
+from fedtally.common.study import SETTINGS_FILE
+from fedtally.common.study_file import render_settings
+
+_SIDE: Final = 32
+_CLASSES: Final = 10
+_WRONG_LABELS: Final = (0, 0, 0, 0.2, 0.5)
+
+
+def digits_case(
+    folder: Path, members: int, examples: int, validation: int, overrides: Mapping[str, Any]
+) -> Case:
+    """Members are of one size. They differ in their mix of classes and their wrong labels."""
+    digits = load_digits()
+    enlarged = zoom(digits.images / 16, (1, 3, 3), order=1)
+    is_held_out = np.arange(len(enlarged)) % 3 == 0
+
+    def write(path: Path, rows: Integers, labels: Integers, rng: np.random.Generator) -> Path:
+        """Each digit at a random place, in a random colour, over noise."""
+        images, side = rng.uniform(0, 0.5, (len(rows), 3, _SIDE, _SIDE)), enlarged.shape[1]
+        for image, row in zip(images, rows, strict=True):
+            top, left = rng.integers(0, _SIDE - side + 1, 2)
+            ink = rng.uniform(0.2, 0.5, (3, 1, 1))
+            image[:, top : top + side, left : left + side] += ink * enlarged[row]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(path, images=(255 * images).astype(np.uint8), labels=labels)
+        return path
+
+    sites = []
+    for member in range(members):
+        rng, name = generator(0, "digits", member), f"member {member + 1:03}"
+        odds = rng.dirichlet(np.ones(_CLASSES))[digits.target] * ~is_held_out
+        rows = rng.choice(len(odds), examples, p=odds / odds.sum())
+        is_wrong = rng.random(examples) < _WRONG_LABELS[member % len(_WRONG_LABELS)]
+        labels = (digits.target[rows] + is_wrong * rng.integers(1, _CLASSES, examples)) % _CLASSES
+        sites.append((name, write(folder / "sites" / f"{name}.npz", rows, labels, rng)))
+
+    rows = np.resize(np.flatnonzero(is_held_out), validation)
+    write(folder / "validation.npz", rows, digits.target[rows], generator(0, "held out"))
+    data = {"classes": list(range(_CLASSES)), "input": "images", "shape": (3, _SIDE, _SIDE)}
+    settings = Settings.model_validate({"data": data | {"validation": "../validation.npz"}})
+    write_atomically(folder / "study" / SETTINGS_FILE, render_settings(settings))
+    return Case("digits", 0, "", folder / "study", tuple(sites), overrides)

@@ -1,0 +1,82 @@
+"""Time, peak memory and bytes, part by part."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Final
+
+import psutil
+import torch
+
+from fedtally.common.progress import Event, listening
+from fedtally.server.stages import Stage
+
+_SECONDS_BETWEEN_SAMPLES: Final = 0.02
+
+
+@dataclass
+class Lap:
+    part: str
+    seconds: float = 0
+    members_seconds: float = 0
+    """The part of `seconds` in which members worked, one after another."""
+    peak_megabytes: float = 0
+    """Of the whole process, which simulates the members too."""
+    peak_gpu_megabytes: float = 0
+    megabytes_to_members: float = 0
+    megabytes_from_members: float = 0
+
+
+class Stopwatch(logging.Handler):
+    """A lap ends where the next begins, and each stage of round one begins one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.laps: list[Lap] = []
+        self._lap, self._since = Lap(""), time.perf_counter()
+
+    @contextmanager
+    def timing(self, part: str, by_stages: bool = False) -> Iterator[Lap]:
+        is_over = threading.Event()
+
+        def sample() -> None:
+            while not is_over.wait(_SECONDS_BETWEEN_SAMPLES):
+                self._note_memory()
+
+        self._begin(lap := Lap(part))
+        (sampler := threading.Thread(target=sample)).start()
+        try:
+            with listening(self if by_stages else logging.NullHandler()):
+                yield lap
+        finally:
+            is_over.set()
+            sampler.join()
+            self._begin(Lap(""))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        stage = next((stage for stage in Stage if Event.of(record).text.startswith(stage)), None)
+        if stage and stage != self._lap.part:
+            self._begin(Lap(stage.value))
+
+    def exchanged(self, sent: int, received: int, seconds: float) -> None:
+        self._lap.megabytes_to_members += sent / 1e6
+        self._lap.megabytes_from_members += received / 1e6
+        self._lap.members_seconds += seconds
+
+    def _begin(self, lap: Lap) -> None:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+            self._lap.peak_gpu_megabytes = torch.cuda.max_memory_allocated() / 1e6
+            torch.cuda.reset_peak_memory_stats()
+        self._note_memory()
+        now = time.perf_counter()
+        self._lap.seconds, self._lap, self._since = now - self._since, lap, now
+        if lap.part:
+            self.laps.append(lap)
+
+    def _note_memory(self) -> None:
+        lap = self._lap
+        lap.peak_megabytes = max(lap.peak_megabytes, psutil.Process().memory_info().rss / 1e6)

@@ -1,0 +1,143 @@
+"""The things that are timed. Each is meant for a process of its own, so that peaks are its own."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Final, cast
+
+import numpy as np
+from safetensors.numpy import load_file
+from torch import nn
+
+from fedtally.bench.case import Case
+from fedtally.bench.speed import slow_ways
+from fedtally.bench.speed.stopwatch import Lap, Stopwatch
+from fedtally.common.arrays import Floats
+from fedtally.common.compute import backend_on, best_device, to_device
+from fedtally.common.errors import RunError
+from fedtally.common.features import Reading, infer, reading_of
+from fedtally.common.job import Job
+from fedtally.common.study import Study
+from fedtally.common.task import load_task
+from fedtally.deploy.inline import inline_grid
+from fedtally.server.amalgamation.lessons import Teacher
+from fedtally.server.amalgamation.student import Amalgamator
+from fedtally.server.app import convene, round_one
+from fedtally.server.evidence import Evidence
+from fedtally.server.federation import Federation
+from fedtally.server.forecast.game import Forecast
+from fedtally.server.grid import MeteredGrid
+from fedtally.server.planning.plan import teams_of
+from fedtally.server.rounds import play_round
+from fedtally.server.state import RunState
+from fedtally.server.store import RunFolder
+from fedtally.server.valuation.game import whole_table
+from fedtally.server.valuation.members import satisfaction
+from fedtally.server.valuation.shapley import exact_shapley
+from fedtally.server.valuation.space import PrototypeGame
+
+START: Final = "Members count their examples"
+FEDAVG: Final = "One FedAvg round"
+ALONE: Final = "The student alone"
+AMALGAMATION: Final = "Amalgamation"
+PAPERS_LOOP: Final = "The paper's loop"
+EXACT: Final = "Exact SPACE values"
+EXACT_BY_LOOP: Final = "Exact SPACE values, coalition by coalition"
+EXACT_BY_SHAPIQ: Final = "Exact SPACE values, by shapiq"
+
+
+def time_round_one(case: Case, out: Path) -> tuple[list[Lap], Lap]:
+    """Its stages, and then one round of training."""
+    shutil.rmtree(out, ignore_errors=True)
+    study, sites, watch = Study.load(case.study, case.overrides), dict(case.sites), Stopwatch()
+    names = tuple(sites)
+    job = Job(study=study, members=names, out=out, report_only=True, sites=sites, turns=len(names))
+    load_task(study)  # imports are no part of the round
+    with watch.timing(START, by_stages=True):
+        grid = MeteredGrid(inline_grid(job), watch.exchanged)
+        report = round_one(coordinator := convene(Federation(grid, job), job))
+    if failures := coordinator.federation.roster.failures:
+        raise RunError(" ".join(f"{name} {each.reason}." for name, each in failures.items()))
+    stages, teams = list(watch.laps), teams_of(report, RunFolder(out).evidence(), study.settings)
+    with watch.timing(FEDAVG) as training:
+        play_round(coordinator, teams, RunState(0, {t.label: coordinator.initial for t in teams}))
+    return stages, training
+
+
+def time_amalgamation(case: Case, run: Path) -> dict[str, list[Lap]]:
+    """By the tap: the study's own and, as the paper has it, a feature map."""
+    paths, laps = [RunFolder(run).teacher_path(name) for name, _ in case.sites], {}
+    for tap, amalgamator in _amalgamators(case):
+        task, watch = amalgamator.task, Stopwatch()
+        with watch.timing(ALONE):
+            slow_ways.student_alone(amalgamator)
+        with watch.timing(AMALGAMATION):  # with the teachers' predictions, as the paper's loop is
+            readings = (reading_of(task, load_file(path), amalgamator.validation) for path in paths)
+            predictions = (cast(Reading, reading).probabilities for reading in readings)
+            amalgamator.amalgamate(list(map(Teacher, paths, predictions)))
+        with watch.timing(PAPERS_LOOP):
+            slow_ways.papers_loop(amalgamator, paths)
+        laps[tap] = watch.laps
+    return laps
+
+
+def time_exact_values(run: Path, members: int) -> list[Lap]:
+    from fedtally.bench.speed.estimators import exact_by_shapiq  # its memory is no part of others
+
+    evidence, watch = _first(RunFolder(run).evidence(), members), Stopwatch()
+    known = (evidence.prototypes, evidence.validation_means)
+    ours = PrototypeGame(*known, backend_on(best_device()))
+    ways: dict[str, Callable[[], Floats]] = {
+        EXACT: lambda: exact_shapley(ours, members).values,
+        EXACT_BY_LOOP: lambda: exact_shapley(slow_ways.one_by_one(*known), members).values,
+        EXACT_BY_SHAPIQ: lambda: exact_by_shapiq(ours, members),
+    }
+    expected = ways[EXACT]()
+    for part, way in ways.items():
+        with watch.timing(part):
+            values = way()
+        if not np.allclose(values, expected, rtol=0, atol=1e-9):
+            raise RunError(f"{part} differ from fedtally's, so their times can't be compared.")
+    return watch.laps
+
+
+def sampling_errors(run: Path, members: int, budget: int) -> dict[str, dict[str, float]]:
+    """For each method's game, by estimator."""
+    from fedtally.bench.speed.estimators import errors_against
+
+    evidence, backend = _first(RunFolder(run).evidence(), members), backend_on(best_device())
+    settings = evidence.minutes.settings
+
+    scores = PrototypeGame(evidence.prototypes, evidence.validation_means, backend).table()
+    tables = {
+        "forecast": whole_table(Forecast(evidence, settings.seed, backend).accuracies, members),
+        "space": satisfaction(scores, scores[-1:], settings.valuation),
+    }
+    return {method: dict(errors_against(table, budget)) for method, table in tables.items()}
+
+
+def _amalgamators(case: Case) -> Iterator[tuple[str, Amalgamator]]:
+    study = Study.load(case.study, case.overrides)
+    task, validation, settings = load_task(study), study.validation_set(), study.settings
+    initial = task.initial_weights(settings.seed, validation)
+    amalgamator = Amalgamator(task, initial, validation, settings.amalgamation, settings.seed)
+    model, sample = task.model(initial), to_device(validation.inputs(np.arange(1)), task.device)
+    if any(tap.ndim == 4 for tap in infer(task, model, sample).taps):
+        yield "feature maps", amalgamator
+        return
+    yield "feature vectors", amalgamator
+    if convolutions := [name for name, m in model.named_modules() if isinstance(m, nn.Conv2d)]:
+        layers = replace(task.layers, taps=(convolutions[-1],))
+        yield "feature maps", replace(amalgamator, task=replace(task, layers=layers))
+
+
+def _first(evidence: Evidence, members: int) -> Evidence:
+    names, minutes, probe = evidence.prototypes.names[:members], evidence.minutes, evidence.probe
+    return Evidence(
+        minutes.model_copy(update={"profiles": {name: minutes.profiles[name] for name in names}}),
+        evidence.prototypes.of(names),
+        evidence.validation_means,
+        replace(probe, prototypes=probe.prototypes.of(names)),
+        cast(Floats, evidence.predictions)[:members],
+    )
