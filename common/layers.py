@@ -9,7 +9,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from fedtally.common.errors import suggest
+from fedtally.common.errors import RunError, suggest
 
 
 class UnusableModelError(Exception):
@@ -53,6 +53,11 @@ class Layers:
                 layer = model.get_submodule(name)
                 hooks.enter_context(layer.register_forward_hook(partial(keep_output, name)))
             logits = self.logits(model, inputs)
+        if skipped := [name for name in self.taps if name not in tapped]:
+            raise RunError(
+                f"The model skipped its layer {skipped[0]!r}, whose output the student learns. "
+                "Set model.taps to a layer that runs on every batch."
+            )
         return Outputs(logits, features[-1].flatten(1), [tapped[name] for name in self.taps])
 
 

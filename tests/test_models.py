@@ -6,7 +6,7 @@ from torchvision.models import resnet18
 
 import fedtally as public
 from fedtally.common.compute import shuffled_batches
-from fedtally.common.errors import InputError
+from fedtally.common.errors import InputError, RunError
 from fedtally.common.features import class_means
 from fedtally.common.study import Study
 from fedtally.common.task import load_task
@@ -96,6 +96,14 @@ def test_unknown_functions_and_taps_are_named(consortium):
         task_of(consortium, "None", **{"model.name": "task:nett"})
     with pytest.raises(InputError, match=r"model\.taps names 'hidden'"):
         task_of(consortium, "nn.Linear(6, 3)", **{"model.taps": ["hidden"]})
+
+
+def test_a_tap_that_is_dropped_in_training_is_named(consortium):
+    task = task_of(consortium, "nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 3))")
+    model = task.model({})
+    model.forward = lambda inputs: model[1](inputs)
+    with pytest.raises(RunError, match=r"skipped its layer '0'.* Set model\.taps"):
+        task.layers.run(model, torch.ones(2, 6, device=task.device))
 
 
 @pytest.mark.parametrize(
