@@ -189,4 +189,5 @@ def test_flower_simulation_maps_its_flags(consortium, monkeypatch):
     assert options.overrides == {"training.weights": "static", "seed": 3}
     assert (options.report_only, options.resume) == (True, False)
     assert_refused(run("4", ""), "there are 3 sites")
+    assert_refused(run("3", "resume=true"), "name the run to resume with out=RUN")
     assert_refused(run("3", "rounds=3"), "--run-config rounds: no such setting")

@@ -46,10 +46,10 @@ def flower_simulation(
             )
         if left_out := [name for name, _ in sites[num_supernodes:]]:
             show(f"--num-supernodes leaves out {', '.join(left_out)}.", stderr, "yellow")
+        if (resume := _switch(options, "resume")) and not options.get("out"):
+            raise InputError("--run-config: name the run to resume with out=RUN.")
         out = Path(options.get("out") or unused_path(Path("run")))
-        run = RunOptions(
-            out, overrides, _switch(options, "report-only"), _switch(options, "resume")
-        )
+        run = RunOptions(out, overrides, _switch(options, "report-only"), resume)
         with showing_run(out):
             simulate(study, dict(sites[:num_supernodes]), "flower", run)
 
