@@ -1,5 +1,6 @@
 """fedtally inside a Flower app that has its own training function and its own strategy."""
 
+import logging
 import random
 
 import numpy as np
@@ -16,6 +17,7 @@ from fedtally.deploy.inline import InlineGrid
 from fedtally.flower import server
 from fedtally.flower.client import join
 from fedtally.flower.server import Tally
+from fedtally.server.stages import Stage
 from fedtally.server.store import RunFolder
 from tests.consortium import QUICK, Run, assert_same_weights, blobs, fedtally
 
@@ -125,6 +127,13 @@ def test_a_member_keeps_its_own_bar_and_its_receipt(tmp_path):
     counts = [member["class_counts"] for member in Run(tmp_path / "run").members.values()]
     assert counts == [[0, 0, 0], [30, 30, 30], [0, 0, 0]]
     assert (tmp_path / "records" / "receipt.json").exists()
+
+
+def test_flowers_log_names_each_stage_once(tmp_path, monkeypatch):
+    lines = []
+    monkeypatch.setattr(logging.getLogger("flwr"), "handle", lambda line: lines.append(line.msg))
+    start(tally(FedAvg(), tmp_path, report_only=True), own_app([]))
+    assert [line for line in lines if line in list(Stage)] == list(Stage)
 
 
 def test_what_cannot_work_says_why(tmp_path):

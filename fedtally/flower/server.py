@@ -193,9 +193,12 @@ class _OwnRounds:
 class _ToFlowersLog(logging.Handler):
     """`flwr run --stream` shows that log."""
 
+    _last: Event | None = None
+
     def emit(self, record: logging.LogRecord) -> None:
         event, flower = Event.of(record), logging.getLogger("flwr")
-        if event.level >= logging.INFO and not event.done:
+        if event.level >= logging.INFO and not event.done and event != self._last:
+            self._last = event
             flower.handle(flower.makeRecord("flwr", event.level, "", 0, event.text, (), None))
 
 
