@@ -164,6 +164,19 @@ def test_bad_input_exits_2(made, run, tmp_path):
 
 
 def test_a_run_verifies_under_other_arithmetic(run):
+    assert_verifies_on_an_old_processor(run)
+
+
+def test_sampled_values_verify_under_other_arithmetic(consortium):
+    for number in range(6):
+        consortium.add(f"member {number}", **blobs(30, 10 + number))
+    settings = {"valuation.exact-up-to": 0, "valuation.tolerance": 1e-4}
+    run = consortium.run("--report-only", settings=settings | {"valuation.max-coalitions": 500})
+    assert run.report["scoring"]["sampled"] == 500
+    assert_verifies_on_an_old_processor(run.path)
+
+
+def assert_verifies_on_an_old_processor(run):
     found = " ".join(np.show_config("dicts")["SIMD Extensions"].get("found", []))
     old = {"OPENBLAS_CORETYPE": "Nehalem", "NPY_DISABLE_CPU_FEATURES": found}
     words = [SCRIPTS / "fedtally", "verify", run]
