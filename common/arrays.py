@@ -1,4 +1,4 @@
-"""Names for the kinds of array that pass between modules."""
+"""The kinds of array that pass between modules, and the geometry that several of them need."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -25,11 +25,11 @@ class Payload(BaseModel):
 
 class Request(Payload):
     message_type: ClassVar[str]
-    """None is Flower's default, so that the handlers can join those of an existing app."""
+    """Never one of Flower's default types, so that the handlers can join an existing app's."""
 
 
 class RollCall(Request):
-    """Answered with a `Name`. Only simulated nodes are asked: they have no registered name."""
+    """Answered with a `Name`. Nodes with a kit have a registered name, and are not asked."""
 
     message_type = "query.fedtally_name"
 

@@ -21,8 +21,8 @@ def about(part: float) -> str:
     return "nearly all" if part >= 0.925 else f"about {5 * round(20 * part)}%"
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun if count == 1 else noun + 's'}"
 
 
 def listing(words: Sequence[str], most: int = 6) -> str:

@@ -110,15 +110,19 @@ class Consortium:
 
     @classmethod
     def create(cls, root, task=TASK):
+        sites = {"ash": blobs(60, 3), "beech": blobs(90, 4), "cherry": blobs(45, 5)}
+        return cls.of(root, task, blobs(90, 1), blobs(150, 2), sites)
+
+    @classmethod
+    def of(cls, root, task, validation, test, sites):
         made = cls(root)
         made.sites.mkdir(parents=True)
         made.study.mkdir()
         made.write_task(task)
-        np.savez(root / "validation.npz", **blobs(90, 1))
-        np.savez(root / "test.npz", **blobs(150, 2))
-        made.add("ash", **blobs(60, 3))
-        made.add("beech", **blobs(90, 4))
-        made.add("cherry", **blobs(45, 5))
+        np.savez(root / "validation.npz", **validation)
+        np.savez(root / "test.npz", **test)
+        for name, arrays in sites.items():
+            made.add(name, **arrays)
         data = ("--validation", root / "validation.npz", "--test", root / "test.npz")
         assert fedtally("init", made.study, *data, "--model", "task:net").exit_code == 0
         return made

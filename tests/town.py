@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.consortium import Consortium, fedtally
+from tests.consortium import Consortium
 
 CLASSES = np.array(["ant", "bee", "cow", "doe", "eel", "fox"])
 CENTRES = 0.8 * np.random.default_rng(0).normal(size=(len(CLASSES), 24))
@@ -28,18 +28,8 @@ def records(count, seed, classes=range(6), wrong=0.0, relabel=range(6), shift=0.
 
 def town(root, **members):
     """Three sound members, and those given."""
-    made = Consortium(root)
-    made.sites.mkdir(parents=True)
-    made.study.mkdir()
-    made.write_task(TASK)
-    np.savez(root / "validation.npz", **records(900, 1))
-    np.savez(root / "test.npz", **records(900, 2))
     sound = {"ash": records(180, 3), "beech": records(240, 4), "cherry": records(120, 5)}
-    for name, data in (sound | members).items():
-        made.add(name, **data)
-    data = ("--validation", root / "validation.npz", "--test", root / "test.npz")
-    assert fedtally("init", made.study, *data, "--model", "task:net").exit_code == 0
-    return made
+    return Consortium.of(root, TASK, records(900, 1), records(900, 2), sound | members)
 
 
 def report_of(made, **options):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fedtally.common.arrays import Floats, Integers
 from fedtally.common.datasets.examples import NO_LABEL, Description, Examples
 from fedtally.common.datasets.labels import class_names
-from fedtally.common.datasets.remarks import Remarks, class_numbers, rows_in_words
+from fedtally.common.datasets.remarks import Remarks, class_numbers, no_examples, rows_in_words
 from fedtally.common.errors import InputError
 from fedtally.common.settings import DataSettings
 
@@ -78,7 +78,7 @@ def read(
 
 def _require_rows(source: object, inputs: Rows) -> None:
     if 0 in inputs.shape:
-        raise InputError(f"{source}: it holds no examples. Add some, or leave it out.")
+        raise no_examples(source)
     if len(inputs.shape) < 2 or inputs.dtype.kind not in "biuf":
         raise InputError(f"{source}: its inputs must hold numbers, with a row for each example.")
 

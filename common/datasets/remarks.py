@@ -10,6 +10,7 @@ import numpy as np
 from fedtally.common.arrays import Integers
 from fedtally.common.datasets.examples import NO_LABEL
 from fedtally.common.datasets.labels import nearest, places_among
+from fedtally.common.errors import InputError
 from fedtally.common.wording import counted, listing
 
 _ROWS_NAMED: Final = 20
@@ -22,6 +23,10 @@ class Remarks:
     """Each names the file, the cause and the fix. Data with any is not used."""
     notes: list[str] = field(default_factory=list)
     """What is read in a way that its owner may not expect."""
+
+
+def no_examples(source: object) -> InputError:
+    return InputError(f"{source}: it holds no examples. Add some, or leave it out.")
 
 
 def rows_in_words(rows: Any, values: Any = None) -> str:

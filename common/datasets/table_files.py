@@ -17,7 +17,7 @@ import pyarrow
 
 from fedtally.common.datasets.header import FIRST_ROWS, Row, Wanted, filled
 from fedtally.common.datasets.listing import PARQUET_PARTS
-from fedtally.common.datasets.remarks import Remarks, rows_in_words
+from fedtally.common.datasets.remarks import Remarks, no_examples, rows_in_words
 from fedtally.common.datasets.sheet import Sheet
 from fedtally.common.datasets.site_file import SiteFile, saying
 from fedtally.common.errors import InputError, suggest
@@ -49,7 +49,7 @@ def read_sheet(path: Path, site: SiteFile, wanted: Wanted, remarks: Remarks) -> 
 def sheet_of_frame(source: object, frame: pd.DataFrame, keep_empty_rows: bool = False) -> Sheet:
     kept = np.flatnonzero(keep_empty_rows | frame.notna().any(axis=1).to_numpy())
     if not len(kept):
-        raise _empty(source)
+        raise no_examples(source)
     names = _names(frame.columns)
     return Sheet(str(source), names, kept + 1, lambda place: frame.iloc[kept, place])
 
@@ -178,7 +178,7 @@ def _sheet_of_rows(
     """In a workbook, cells keep their types and can't slip into the wrong column."""
     numbered = ((n, row) for n, row in enumerate(rows, start=1) if _has_content(row))
     if not (head := list(islice(numbered, FIRST_ROWS))):
-        raise _empty(source)
+        raise no_examples(source)
     header, start = wanted.locate([row for _, row in head])
     if above := [n for n, _ in head[: start - (header is not wanted.header)]]:
         remarks.notes.append(f"{source}: a title in {rows_in_words(above)} is skipped.")
@@ -218,7 +218,7 @@ def _sheet_of_rows(
             "missing."
         )
     if not numbers:
-        raise _empty(source)
+        raise no_examples(source)
     flat: Any
     if is_text:
         packed.append(pyarrow.array(cells, pyarrow.large_string()))
@@ -246,10 +246,6 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
     except Exception as error:  # a damaged or encrypted file fails in many ways
         reason = str(error) or type(error).__name__
         raise InputError(f"{path}: can't read it as {kind} ({reason}). Export it again.") from error
-
-
-def _empty(source: object) -> InputError:
-    return InputError(f"{source}: it holds no examples. Add some, or leave it out.")
 
 
 def _too_large(source: object, how: str) -> InputError:

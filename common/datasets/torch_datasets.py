@@ -13,7 +13,7 @@ from torch.utils.data import ConcatDataset, IterableDataset, Subset
 from fedtally.common.arrays import Floats, Integers
 from fedtally.common.datasets.examples import NO_LABEL, Description, Examples, Held, gathered
 from fedtally.common.datasets.labels import class_names, label_text, places_among
-from fedtally.common.datasets.remarks import Remarks, class_numbers, rows_in_words
+from fedtally.common.datasets.remarks import Remarks, class_numbers, no_examples, rows_in_words
 from fedtally.common.errors import InputError
 from fedtally.common.settings import DataSettings
 
@@ -78,7 +78,7 @@ def _length(data: Held) -> int:
             "DataFrame, or a torch Dataset that has a length and can be indexed."
         )
     if not len(dataset):
-        raise InputError(f"{data}: it holds no examples. Add some, or leave it out.")
+        raise no_examples(data)
     return len(dataset)
 
 
