@@ -1,7 +1,7 @@
 """Where torch computes, and what makes it repeat itself."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -37,11 +37,11 @@ def name_of(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
-def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+def mixed_precision(device: torch.device) -> torch.autocast | None:
     """bfloat16 on a GPU that has it. It has float32's range, so no loss needs scaling."""
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.autocast("cuda", torch.bfloat16)
-    return nullcontext()
+    return None
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from fedtally.common.datasets.labels import column_key, label_key
-from fedtally.common.limits import MAX_CATEGORIES, MAX_CLASSES
+from fedtally.common.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_WAIT_SECONDS
 
 STUDY_FORMAT: Final = 1
 PRESETS: Final = ("mlp", "cnn", "resnet18")
@@ -227,7 +227,7 @@ class ValuationSettings(Section):
     threshold: float = Field(default=0.95, ge=0, le=1)
     """The logistic's midpoint."""
     exact_up_to: int | None = Field(default=None, ge=0, le=24)
-    """Score every coalition up to this many members. Unset: 20 for SPACE, 13 for forecast."""
+    """Score every coalition up to this many members. Unset: 20 for SPACE, 15 for forecast."""
     tolerance: float = Field(default=0.02, gt=0)
     """Sample until each standard error is below this part of the mean absolute value."""
     max_coalitions: PositiveInt = 50_000
@@ -237,7 +237,7 @@ class ValuationSettings(Section):
 
     def for_method(self, method: Method) -> Self:
         """With nothing unset. `utility` is for the study's own method, not one shown beside it."""
-        utility, exact_up_to = ("linear", 13) if method == "forecast" else ("logistic", 20)
+        utility, exact_up_to = ("linear", 15) if method == "forecast" else ("logistic", 20)
         return self.model_copy(
             update={
                 "utility": self.utility if self.utility and method == self.method else utility,
@@ -300,9 +300,9 @@ class PrivacySettings(Section):
 class FederationSettings(Section):
     """What the coordinator does about members that fail."""
 
-    deadline: float = Field(default=3600.0, gt=0, le=30 * 24 * 3600)
+    deadline: float = Field(default=3600.0, gt=0, le=MAX_WAIT_SECONDS)
     """Seconds that a member has for each request."""
-    grace: float = Field(default=120.0, ge=0, le=30 * 24 * 3600)
+    grace: float = Field(default=120.0, ge=0, le=MAX_WAIT_SECONDS)
     """Seconds for members to connect when a run starts, and for messages to travel."""
     quorum: PositiveInt = 1
     """The run stops when fewer members than this are still answering."""

@@ -197,14 +197,36 @@ def test_nothing_in_the_training_loop_returns_to_the_host(school, monkeypatch):
     assert {weight.grad.device.type for weight in student.parameters()} == {"meta"}
 
 
+def mix_precision_on_the_cpu(monkeypatch):
+    precision = "fedtally.server.amalgamation.student.mixed_precision"
+    monkeypatch.setattr(precision, lambda _: torch.autocast("cpu", torch.bfloat16))
+
+
 def test_a_student_trains_under_mixed_precision(school, monkeypatch):
     amalgamator, teachers = school
     full = amalgamator.amalgamate(teachers)
-    precision = "fedtally.server.amalgamation.student.mixed_precision"
-    monkeypatch.setattr(precision, lambda _: torch.autocast("cpu", torch.bfloat16))
+    mix_precision_on_the_cpu(monkeypatch)
     mixed = amalgamator.amalgamate(teachers)
     assert not np.array_equal(mixed["0.weight"], full["0.weight"])
     assert evaluate(amalgamator.task, mixed, amalgamator.validation)[0] > 0.85
+
+
+def test_a_model_that_cannot_take_mixed_precision_trains_in_float32(school, monkeypatch):
+    amalgamator, teachers = school
+
+    def routed(_layer, _inputs, output):
+        gathered = torch.zeros(output.shape)
+        gathered[torch.arange(len(output))] = output
+        return gathered
+
+    def factory():
+        (model := amalgamator.task.factory())[0].register_forward_hook(routed)
+        return model
+
+    routing = replace(amalgamator, task=replace(amalgamator.task, factory=factory))
+    full = routing.amalgamate(teachers)
+    mix_precision_on_the_cpu(monkeypatch)
+    assert_same_weights(routing.amalgamate(teachers), full)
 
 
 def test_running_out_of_memory_names_the_settings(school, monkeypatch):

@@ -12,6 +12,7 @@ from fedtally.server.evidence import Probe
 from fedtally.server.forecast import twin
 from fedtally.server.forecast.game import ENSEMBLE, Forecast
 from fedtally.server.forecast.intervals import Doubt
+from fedtally.server.report import caveats
 from fedtally.server.store import RunFolder
 from fedtally.server.valuation.game import all_coalitions
 from fedtally.server.valuation.shapley import Valuation
@@ -169,3 +170,12 @@ def test_fitted_weights_stay_at_the_sizes_when_no_weights_do_better(tmp_path):
     made = town(tmp_path, beech=records(180, 3), cherry=records(180, 3))
     run = made.run(settings=RECIPE | {"training.weights": "fitted"})
     assert list(run.history[0]["weights"].values()) == pytest.approx([1 / 3] * 3)
+
+
+@pytest.mark.parametrize("method", ["forecast", "space"])
+def test_stopping_early_is_a_warning_only_where_the_ranges_leave_it_out(run, method):
+    report = RunFolder(run.path).report()
+    scoring = report.scoring.model_copy(update={"converged": False})
+    report = report.model_copy(update={"scoring": scoring, "method": method})
+    assert " ".join(caveats.caveats(report)).count("Sampling stopped") == 1
+    assert ("Sampling stopped" in " ".join(caveats.warnings(report))) == (method == "space")

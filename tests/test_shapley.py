@@ -9,13 +9,9 @@ from fedtally.server.valuation.game import all_coalitions
 from fedtally.server.valuation.orders import permutation_shapley
 from fedtally.server.valuation.shapley import Valuation, exact_shapley
 from fedtally.server.valuation.strata import stratified_shapley
-from tests.games import averaging_game
+from tests.games import averaging_game, table_game
 
 seeds, sizes = st.integers(0, 10**6), st.integers(1, 6)
-
-
-def table_game(table):
-    return lambda inside: np.asarray(table, float)[inside @ (1 << np.arange(inside.shape[1]))]
 
 
 def random_table(seed, members):
@@ -140,6 +136,15 @@ def test_sampling_counts_its_coalitions_and_owns_up_to_stopping_early(by):
     assert (early.sampled, early.converged) == (3000, False)
     assert sum(scored) == pytest.approx(3000, rel=0.01)
     assert sample(lambda inside: inside.sum(axis=1) * 1.0, 30, by=by).sampled > 800
+
+
+@either_sampler
+def test_a_game_that_is_flat_but_for_rounding_is_soon_done(by):
+    parts = np.random.default_rng(0).random(30)
+    valuation = sample(lambda inside: 0.1 + inside @ parts - inside @ parts, 30, by=by)
+    assert valuation.converged
+    assert valuation.sampled < 2000
+    assert not valuation.values.any()
 
 
 def test_pruning_skips_subsets_of_weak_coalitions_and_counts_them_as_nobody():

@@ -16,6 +16,7 @@ from fedtally.common.datasets.examples import Hints
 from fedtally.common.errors import InputError
 from fedtally.common.files import unused_path
 from fedtally.common.held_study import OwnModel, held_study
+from fedtally.common.limits import MAX_WAIT_SECONDS
 from fedtally.common.names import member_names
 from fedtally.common.progress import Event, EventWriter, listening
 from fedtally.common.protocol import from_record
@@ -47,7 +48,6 @@ _CHOICES: Final = {
     "valuation.method": ("forecast", "space"),
     "data.input": ("images", "features"),
 }
-_LONGEST_DEADLINE: Final = 30 * 24 * 3600
 _SECONDS_TO_SETTLE: Final = 1
 _MISSED: Final = Failure(status="absent", reason="sent no model")
 
@@ -127,7 +127,7 @@ class Tally:
 
     def _study(self, rounds: int, timeout: float) -> Study:
         # A teacher plays all the rounds at once.
-        deadline = min(timeout * rounds, _LONGEST_DEADLINE)
+        deadline = min(timeout * rounds, MAX_WAIT_SECONDS)
         settings = {"federation.deadline": deadline, **self._settings, "training.rounds": rounds}
         study = held_study(self._validation, self._test, self._model, settings, Hints())
         chosen = study.settings.by_key()

@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -91,9 +92,16 @@ class Amalgamator:
         peak = self.settings.learning_rate
         optimiser = torch.optim.Adam(weights, lr=peak, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, peak, total_steps=steps)
+        precision = mixed_precision(self.task.device)
         for number in track(range(steps), step):
-            with mixed_precision(self.task.device):
-                loss = loss_in(number)
+            try:
+                with precision or nullcontext():
+                    loss = loss_in(number)
+            except RuntimeError as error:
+                if not precision or isinstance(error, torch.OutOfMemoryError):
+                    raise
+                # Some models, sound in float32, write a layer's output into a float32 tensor.
+                precision, loss = None, loss_in(number)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()

@@ -14,6 +14,7 @@ _UNEVEN = 1.25
 _WORTH_MORE_VALIDATION = 0.15
 # Two methods disagree on a member when they are this part of an even split apart.
 _WIDE_GAP = 0.25
+_STOPPED_EARLY = "Sampling stopped before it reached the precision that the study asks for."
 
 
 def caveats(report: Report) -> Iterator[str]:
@@ -60,8 +61,8 @@ def warnings(report: Report) -> Iterator[str]:
             "Most of each share pays for that, so the shares say little about the other classes. "
             "Consider valuation.metric=balanced-accuracy."
         )
-    if not scoring.converged:
-        yield "Sampling stopped before it reached the precision that the study asks for."
+    if not scoring.converged and report.method != "forecast":
+        yield _STOPPED_EARLY
     if scoring.pruned:
         yield "Weak coalitions were skipped to save time, which biases the shares."
 
@@ -106,6 +107,8 @@ def _margins(report: Report) -> Iterator[str]:
     if len(report.ranked) == 1:
         return
     yield "Each share has a range, meant to hold what retraining would give nine times in ten."
+    if not report.scoring.converged and report.method == "forecast":
+        yield f"{_STOPPED_EARLY} The ranges allow for that."
     ties = _ties(report)
     for tie in ties[:2]:
         yield f"{listing([member.name for member in tie])} can't be told apart."

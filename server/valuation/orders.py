@@ -38,7 +38,7 @@ def permutation_shapley(
         sums += gains.sum(axis=0)
         values = sums / (2 * len(pairs))
         errors = pairs.std(axis=0, ddof=1) / math.sqrt(len(pairs))
-        converged, scored = is_precise(values, errors, tolerance), 2 * len(pairs) * members
+        converged, scored = is_precise(values, errors, nobody, tolerance), 2 * len(pairs) * members
         if converged or scored >= budget:
             return Valuation(without_rounding(values, nobody), errors, scored, converged)
 

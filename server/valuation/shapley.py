@@ -83,8 +83,9 @@ def pruning_floor(nobody: float, everybody: float, prune_below: float) -> float:
     return -math.inf
 
 
-def is_precise(columns: Floats, errors: Floats, tolerance: float) -> bool:
-    return bool(errors.max() <= tolerance * np.abs(columns[:, 0]).mean())
+def is_precise(columns: Floats, errors: Floats, nobody: Floats, tolerance: float) -> bool:
+    wanted = tolerance * np.abs(columns[:, 0]).mean()
+    return bool(errors.max() <= max(wanted, _ROUNDING * abs(nobody[0])))
 
 
 def without_rounding(values: Floats, nobody: Floats) -> Floats:

@@ -45,7 +45,7 @@ def stratified_shapley(
             variances += squares * (1 - band.scored / band.room)
             spreads.append(math.sqrt(squares.sum() * band.scored))
         errors, scored = np.sqrt(variances), 2 + sum(band.scored for band in bands)
-        converged = is_precise(values, errors, tolerance)
+        converged = is_precise(values, errors, nobody, tolerance)
         if converged or scored >= budget:
             return Valuation(without_rounding(values, nobody), errors, scored, converged)
         wanted = _allotted(bands, np.array(spreads), min(budget, math.ceil(_GROWTH * scored)) - 2)
