@@ -12,6 +12,7 @@ from fedtally.server.evidence import Probe
 from fedtally.server.forecast import twin
 from fedtally.server.forecast.game import ENSEMBLE, Forecast
 from fedtally.server.forecast.intervals import Doubt
+from fedtally.server.forecast.luck import luck_in
 from fedtally.server.report import caveats
 from fedtally.server.store import RunFolder
 from fedtally.server.valuation.game import all_coalitions
@@ -82,8 +83,35 @@ def test_values_are_points_of_accuracy_above_chance(run):
     total = sum(member["value"] for member in run.members.values())
     assert total == pytest.approx(run.report["scoring"]["score_together"] - 1 / 6)
     for member in run.members.values():
-        assert member["score_alone"] == pytest.approx(member["teacher_accuracy"])
+        assert member["score_alone"] == pytest.approx(member["teacher_accuracy"], abs=0.02)
         assert member["interval"][0] <= member["share"] <= member["interval"][1]
+    unlike_all = run.members["shuffled"]
+    assert unlike_all["score_alone"] == pytest.approx(unlike_all["teacher_accuracy"])
+
+
+def luck_of(teachers, examples=(500,) * 4, twins=(0.8,) * 4, confidences=(0.5,) * 4):
+    given = (np.array(each) for each in (examples, twins, confidences))
+    return luck_in(np.array(teachers)[:, None], *given)[:, 0]
+
+
+def test_members_that_look_alike_share_their_teachers_luck():
+    assert luck_of([0.79, 0.79, 0.81, 0.81]) == pytest.approx([-0.01, -0.01, 0.01, 0.01], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "unlike",
+    [
+        {"examples": (100, 100, 500, 500)},
+        {"twins": (0.3, 0.3, 0.8, 0.8)},
+        {"confidences": (0.25, 0.25, 0.5, 0.5)},
+    ],
+)
+def test_a_difference_that_the_evidence_explains_is_no_luck(unlike):
+    assert luck_of([0.7, 0.7, 0.8, 0.8], **unlike) == pytest.approx(np.zeros(4), abs=1e-4)
+
+
+def test_a_useless_teacher_behind_good_prototypes_neither_gains_nor_drags_others_down():
+    assert luck_of([0.1, 0.8, 0.8, 0.8]) == pytest.approx(np.zeros(4), abs=1e-4)
 
 
 def test_copies_of_a_member_get_equal_shares(run):

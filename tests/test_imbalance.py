@@ -91,9 +91,9 @@ def test_at_95_to_5_the_metric_holds_for_scores_groups_and_history(tmp_path):
     for name, member in run.members.items():
         alone = balanced(load_file(RunFolder(run.path).teacher_path(name)))
         assert member["teacher_accuracy"] == alone
-        assert member["score_alone"] == alone
-        assert member["prospects"]["alone"]["accuracy"] == alone
-    assert run.members["has none"]["score_alone"] == pytest.approx(0.5)
+        assert member["score_alone"] == pytest.approx(alone.expected, abs=0.01)  # less its luck
+        assert member["prospects"]["alone"]["accuracy"] == member["score_alone"]
+    assert run.members["has none"]["teacher_accuracy"] == pytest.approx(0.5)
     assert run.shares["has cases"] > 0.6
     assert run.members["has none"]["value"] < 0
     assert "Every accuracy here is balanced" in (run.path / "report.html").read_text()

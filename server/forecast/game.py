@@ -10,9 +10,10 @@ from fedtally.common.metric import example_weights
 from fedtally.common.seeds import generator
 from fedtally.common.settings import Metric
 from fedtally.server.evidence import Evidence
+from fedtally.server.forecast.luck import luck_in
 from fedtally.server.forecast.twin import Twin
 
-# The columns of a forecast.
+# The columns of a forecast. The ensemble keeps its luck, so that the intervals allow for it.
 ACCURACY, ENSEMBLE, TWIN = range(3)
 RESAMPLES: Final = slice(3, None)
 
@@ -39,8 +40,13 @@ class Forecast:
         samples = _samples(self._labels, settings.valuation.metric, generator(seed, "bootstrap"))
         self._samples, self._totals = backend.put(samples), samples.sum(axis=0, dtype=np.float64)
         # The twin is only a head. A member's teacher shows how much better or worse it really is.
-        teachers, twins = self._estimates(np.eye(self.members), self._samples, self._totals)
-        lifts = teachers - twins
+        alone = np.eye(self.members)
+        teachers, twins = self._estimates(alone, self._samples, self._totals)
+        confidences = backend.in_batches(
+            lambda batch: self._twin(batch)[self._own].mean(1), alone, self.classes * count
+        )
+        self._luck = luck_in(teachers, self.examples, twins[:, 0], confidences)
+        lifts = teachers - twins - self._luck
         self._lifts = np.minimum(lifts, np.median(lifts, axis=0) + _LARGEST_EXTRA_LIFT)
 
     def __call__(self, coalitions: Booleans) -> Floats:
@@ -66,8 +72,9 @@ class Forecast:
         used = slice(1 + resamples)
         ensemble, twin = self._estimates(weights, self._samples[:, used], self._totals[used])
         twin = (twin + weights @ self._lifts[:, used]).clip(0, 1)
-        twin[sizes == 1] = ensemble[sizes == 1]  # a teacher is its member training alone
-        both = (ensemble + twin) / 2
+        expected = (ensemble - weights**2 @ self._luck[:, used]).clip(0, 1)  # a vote dilutes luck
+        twin[sizes == 1] = expected[sizes == 1]  # a teacher is its member training alone
+        both = (expected + twin) / 2
         columns = np.column_stack([both[:, 0], ensemble[:, 0], twin[:, 0], both[:, 1:]])
         columns[sizes == 0] = 1 / self.classes
         return columns
