@@ -1,6 +1,6 @@
 """Where coalitions are scored. Games are written in what NumPy and torch have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -29,12 +29,19 @@ class Backend:
         size = max(1, min(size, _MOST_VALUES // values_a_row))
         resident = self.put(rows.astype(np.float64))
         batches = (resident[start : start + size] for start in range(0, len(rows) or 1, size))
-        return self.get(self.xp.concat([score(batch) for batch in batches]))
+        return self.joined(score, batches)
+
+    def joined(self, score: Callable[[Resident], Resident], batches: Iterable[Resident]) -> Floats:
+        with np.errstate():  # which restores the buffer's size
+            np.setbufsize(_BUFFER)
+            return self.get(self.xp.concat([score(batch) for batch in batches]))
 
 
 # A matrix product with fewer rows spends its time reading the other matrix.
 _LEAST_ROWS: Final = 48
 _MOST_VALUES: Final = 2**25
+# NumPy copies a broadcast operand whose rows are shorter than its buffer, at half the speed.
+_BUFFER: Final = 256
 
 # A batch that stays in the CPU's cache is several times as fast.
 HOST: Final = Backend(np, np.asarray, np.asarray, 2**17)

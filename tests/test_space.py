@@ -77,6 +77,18 @@ def test_a_perfect_member_by_hand():
     assert score == pytest.approx([math.e / (math.e + 1)])
 
 
+@given(st.integers(0, 10**6), st.integers(3, 9))
+def test_members_whose_prototypes_cancel_score_as_nobody_does(seed, members):
+    rng = np.random.default_rng(seed)
+    means = rng.normal(size=(members, 3, 5)) * 10.0 ** rng.integers(-20, 20, (members, 1, 1))
+    means[-1] = -means[:-1].sum(axis=0)
+    prototypes = Prototypes(tuple(map(str, range(members))), means, np.ones((members, 3), int))
+    game = PrototypeGame(prototypes, rng.normal(size=(3, 5)))
+    for scores in (game.table(), game(all_coalitions(members))):
+        assert np.isfinite(scores).all()
+        assert scores[-1] == pytest.approx(1 / 3, abs=1e-6)
+
+
 def test_scores_do_not_depend_on_batching():
     _, prototypes, validation = federation(0, members=10, classes=40)
     game, inside = PrototypeGame(prototypes, validation), all_coalitions(10)

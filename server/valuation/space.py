@@ -7,6 +7,11 @@ from fedtally.common.backend import HOST, Backend, Resident
 from fedtally.common.prototypes import Prototypes
 from fedtally.server.valuation.game import all_coalitions
 
+# Where members' sums cancel, this outweighs the rounding that would make a length negative.
+_RIDGE = 1e-13
+# A class that nobody holds has a zero prototype, and so a similarity of 0.
+_LEAST_SQUARED_LENGTH = 1e-300
+
 
 class PrototypeGame:
     """Equation 10: how surely a coalition's prototypes classify the validation set's.
@@ -23,7 +28,8 @@ class PrototypeGame:
         sums = (members.means.astype(np.float64) * members.counts[..., None]).transpose(1, 0, 2)
         directions = unit_vectors(validation_means.astype(np.float64))
         # Coalition's class x validation class x member, and class x member x member.
-        self._dots, self._grams = backend.put(directions @ sums.mT), backend.put(sums @ sums.mT)
+        self._dots = backend.put(directions @ sums.mT)
+        self._grams = backend.put(sums @ sums.mT * (1 + _RIDGE * np.eye(self.members)))
 
     def __call__(self, coalitions: Booleans) -> Floats:
         def score(batch: Resident) -> Resident:
@@ -45,7 +51,7 @@ class PrototypeGame:
             own = (self._dots[:, :, few:] @ last)[:, :, None]
             return self._score(dots + own, squared_lengths + added)
 
-        return backend.get(backend.xp.concat([score(last) for last in lasts]))
+        return backend.joined(score, lasts)
 
     def _products(self, inside: Resident) -> tuple[Resident, Resident]:
         """`inside` is the first members x coalitions. All work is vectorised along coalitions."""
@@ -57,7 +63,6 @@ class PrototypeGame:
     def _score(self, dots: Resident, squared_lengths: Resident) -> Resident:
         """Overwrites `dots`."""
         xp = self._backend.xp
-        # A class that nobody holds has a zero prototype, and so a similarity of 0.
-        dots *= 1 / xp.sqrt(xp.where(squared_lengths > 0, squared_lengths, xp.inf))[:, None]
-        odds = xp.exp(xp.clip(dots, -1, 1, out=dots), out=dots)
+        dots *= 1 / xp.sqrt(squared_lengths + _LEAST_SQUARED_LENGTH)[:, None]
+        odds = xp.exp(dots, out=dots)
         return (xp.einsum("kkc->kc", odds) / odds.sum(0)).mean(0)
