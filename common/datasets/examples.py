@@ -104,7 +104,9 @@ class Examples:
 
     def chunks(self) -> Iterator[Integers]:
         """All row numbers in order, as many at a time as go through a model with ease."""
-        size = min(512, max(1, _VALUES_A_CHUNK // math.prod(self.spec.shape)))
+        # More images than this outgrow a CPU's cache, and a CNN then takes four times as long.
+        most = 128 if len(self.spec.shape) == 3 else 512
+        size = min(most, max(1, _VALUES_A_CHUNK // math.prod(self.spec.shape)))
         return (
             np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size)
         )
