@@ -84,7 +84,7 @@ def disagreements(report: Report) -> Iterator[str]:
             f"SPACE gives {member.name} {percent(member.space_share)} and the forecast "
             f"{percent(member.forecast_share)}{_likely_cause(member, usual)}."
         )
-    yield "In trials, the forecast has been much the closer to real retraining."
+    yield "In trials, the forecast has usually been the closer to real retraining."
 
 
 def _gap(member: Member) -> float:
