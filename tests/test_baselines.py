@@ -85,6 +85,11 @@ def test_gtg_adds_its_rounds_up_and_skips_one_that_gains_nothing():
     assert len(asked) == 2
 
 
+def test_gtg_values_a_round_whose_utility_is_below_its_tolerance():
+    values = baselines.gtg([additive], 5, rng(), lambda scores: 1e-9 * scores)
+    assert 1e9 * values == pytest.approx(WORTHS)
+
+
 def test_gtg_lets_each_member_come_first_equally_often():
     def anyone(coalitions):
         return coalitions.any(axis=1).astype(float)

@@ -136,7 +136,7 @@ def test_nothing_is_trained_twice_and_nothing_is_reused_for_another_recipe(made,
     [
         (["--method", "digfl"], "Did you mean 'dig-fl'"),
         (["--validation-size", 1], "--validation-size: give"),
-        (["--prune-below", 2], "valuation.prune-below can't be 2"),
+        (["--prune-below", 2], "Invalid value for '--prune-below'"),
         (["--paper", "mnist"], "Give either STUDY and --sites, or --paper and --data"),
     ],
 )
@@ -144,6 +144,19 @@ def test_bad_options_are_refused_before_anything_trains(made, monkeypatch, flags
     monkeypatch.delattr(case.participant, "train")
     refused = bench(made, *flags)
     assert (refused.exit_code, message in refused.output) == (2, True)
+
+
+def test_the_linear_row_is_linear_where_the_study_is_too(made, rows):
+    flags = ("--retrainings", 2, "--method", "space", "--linear", "--set=valuation.utility=linear")
+    assert bench(made, *flags).exit_code == 0
+    again = {row["method"]: row for row in read_csv(made.root / "bench/methods.csv")}
+    for method in ("space", "space, linear"):
+        assert float(again[method]["misallocated"]) == pytest.approx(rows[method]["misallocated"])
+
+
+def test_a_training_that_diverges_is_no_truth(made):
+    result = bench(made, "--method", "size", "--set=training.learning-rate=1e9")
+    assert (result.exit_code, "diverged" in result.output) == (1, True)
 
 
 def test_too_many_sites_are_refused(consortium):

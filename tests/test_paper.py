@@ -132,11 +132,30 @@ def test_nothing_is_downloaded_unless_asked(tmp_path, monkeypatch):
         (["--paper", "mnist-non-iid"], "Did you mean 'mnist-noniid'"),
         (["--paper", "mnist"], "takes 5,000 training images, and there are 1,198"),
         (["--paper", "tiny-imagenet"], "it has no tiny-imagenet.npz"),
+        (["--paper", "mnist", "--set", "seed=3"], "chooses that itself"),
+        (["--paper", "mnist", "--faulty", "nan"], "not a number"),
     ],
 )
 def test_bad_choices(data, tmp_path, flags, message):
     result = fedtally("bench", "methods", "--data", data, "--out", tmp_path, *flags)
     assert (result.exit_code, message in result.output) == (2, True)
+
+
+def test_images_in_another_layout_or_none_at_all_are_refused(tmp_path):
+    arrays = {"images": np.zeros((4, 3, 8, 8), np.uint8), "labels": np.arange(4)}
+    named = {f"{split}_{key}": a for split in ("train", "test") for key, a in arrays.items()}
+    np.savez(tmp_path / "cifar10.npz", **named)
+    (tmp_path / "mnist/train").mkdir(parents=True)
+    for name, message in (("cifar10", "height x width x 3"), ("mnist", "a folder of images")):
+        result = fedtally(
+            "bench", "methods", "--paper", name, "--data", tmp_path, "--out", tmp_path
+        )
+        assert (result.exit_code, message in result.output) == (2, True)
+
+
+def test_fractions_that_round_to_one_federation_count_once(data, tmp_path):
+    cases = paper_cases(source(data, tmp_path), ["cifar10-noniid"], [0, 0.05, 0.2], {})
+    assert [case.label for case in cases] == ["0 faulty", "1 faulty"]
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """The methods that SPACE's paper compares itself with, as functions of a game or a training."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 import numpy as np
@@ -11,11 +11,13 @@ from fedtally.server.valuation.game import Game, ends_of, remembered
 
 # The part of everyone's gain within which TMC takes a coalition to be as good as everyone.
 TMC_TOLERANCE: Final = 0.01
-# GTG skips a round, or the rest of a permutation, that has less utility than this to share out.
+# GTG skips a round, or the rest of a permutation, that has less accuracy than this to share out.
 GTG_TOLERANCE: Final = 0.001
 _GTG_SETTLED: Final = 0.05
 _GTG_WINDOW: Final = 10
 _GTG_PERMUTATIONS: Final = range(30, 300)
+
+Utility = Callable[[Floats], Floats]
 
 
 def tmc_budget(members: int) -> int:
@@ -53,17 +55,18 @@ def group_testing(game: Game, members: int, tests: int, rng: np.random.Generator
 
 
 def gtg(
-    rounds: Iterable[Game],
-    members: int,
-    rng: np.random.Generator,
-    tolerance: float = GTG_TOLERANCE,
+    rounds: Iterable[Game], members: int, rng: np.random.Generator, utility: Utility = np.asarray
 ) -> Floats:
-    """GTG-Shapley (Liu et al., 2022). A round's game scores models rebuilt from its updates."""
+    """GTG-Shapley (Liu et al., 2022). A round's game scores models rebuilt from its updates.
+
+    Gains are in the utility of those scores. Truncation goes by the scores themselves, since a
+    logistic far below its midpoint is all within any tolerance.
+    """
     values = np.zeros(members)
     for game in map(remembered, rounds):
         before, after = ends_of(game, members)
-        if abs(after - before) > tolerance:
-            values += _guided_sampling(game, members, tolerance, rng)
+        if abs(after - before) > GTG_TOLERANCE:
+            values += _guided_sampling(game, members, utility, rng)
     return values
 
 
@@ -76,7 +79,9 @@ def dig_fl(rounds: Iterable[tuple[Floats, Floats]], weights: Floats) -> Floats:
     return values
 
 
-def _truncated_gains(game: Game, order: Integers, near: float) -> Floats:
+def _truncated_gains(
+    game: Game, order: Integers, near: float, utility: Utility = np.asarray
+) -> Floats:
     worth, everybody = ends_of(game, len(order))
     inside, gains = np.zeros((1, len(order)), bool), np.zeros(len(order))
     for member in order:
@@ -84,17 +89,19 @@ def _truncated_gains(game: Game, order: Integers, near: float) -> Floats:
             break
         inside[0, member] = True
         [joined] = game(inside.copy())
-        gains[member], worth = joined - worth, joined
+        [gains[member]], worth = np.diff(utility(np.array([worth, joined]))), joined
     return gains
 
 
-def _guided_sampling(game: Game, members: int, near: float, rng: np.random.Generator) -> Floats:
+def _guided_sampling(
+    game: Game, members: int, utility: Utility, rng: np.random.Generator
+) -> Floats:
     """Each member comes first in turn, since the first gains most, until the means settle."""
     gains: list[Floats] = []
     while True:
         for first in range(members):
             order = np.r_[first, rng.permutation(np.delete(np.arange(members), first))]
-            gains.append(_truncated_gains(game, order, near))
+            gains.append(_truncated_gains(game, order, GTG_TOLERANCE, utility))
         means: Floats = np.cumsum(gains, axis=0) / np.arange(1, len(gains) + 1)[:, None]
         drift = np.abs(means[-_GTG_WINDOW:] - means[-1]) / (np.abs(means[-1]) + 1e-12)
         is_settled = len(gains) >= _GTG_PERMUTATIONS.start and drift.mean() < _GTG_SETTLED

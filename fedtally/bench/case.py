@@ -49,6 +49,11 @@ class Case:
         return Arena(self)
 
 
+def refuse_settings(overrides: Mapping[str, Any], *prefixes: str) -> None:
+    if fixed := [key for key in overrides if key.startswith(prefixes)]:
+        raise InputError(f"--set {fixed[0]}: this benchmark chooses that itself. Leave it out.")
+
+
 def cases_of_study(
     study: Path, sites: Path, seeds: int, overrides: Mapping[str, Any]
 ) -> list[Case]:

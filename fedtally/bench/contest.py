@@ -73,7 +73,9 @@ class Contest:
 
     def outcome(self, entrant: Entrant) -> Outcome:
         rules = self._arena.study_with(entrant.overrides).rules
-        circumstances = [rules, vars(entrant.handicap), self._repeats, self._is_logistic]
+        # The rules alone won't do: a plain entrant sets the study's own utility aside.
+        departures = [dict(entrant.overrides), vars(entrant.handicap)]
+        circumstances = [rules, *departures, self._repeats, self._is_logistic]
         key, ledger = self._arena.key(entrant.method, circumstances), Ledger(self._out)
         if (known := ledger.get(key)[0]) is None:
             known = METHODS[entrant.method](self, entrant).model_dump()
@@ -124,10 +126,11 @@ class Contest:
                 models = {name: played.trained[name] for name in compress(arena.names, inside)}
                 return score(average(models, sizes) if models else played.before)
 
-            return lambda coalitions: self.utility(np.array(list(map(accuracy, coalitions))))
+            return lambda coalitions: np.array(list(map(accuracy, coalitions)))
 
+        rng = self._rng("gtg")
         return self._by_one_training(
-            lambda rounds: baselines.gtg(map(rebuilt, rounds), self._members, self._rng("gtg"))
+            lambda rounds: baselines.gtg(map(rebuilt, rounds), self._members, rng, self.utility)
         )
 
     def _dig_fl(self, _: Entrant) -> Outcome:

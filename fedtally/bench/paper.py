@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from fedtally.bench.case import Case
+from fedtally.bench.case import Case, refuse_settings
 from fedtally.bench.ledger import key_of
 from fedtally.bench.public_data import Pool, load_pools
 from fedtally.common.arrays import Integers
@@ -108,11 +108,12 @@ class Source:
 def paper_cases(
     source: Source, names: Sequence[str], fractions: Sequence[float], overrides: Mapping[str, Any]
 ) -> list[Case]:
+    refuse_settings(overrides, "seed")
     return [
         dealer.case(scenario, fraction, overrides)
         for dataset, scenario in track(_settings_named(names), "Dealing the data out")
         for dealer in source.dealers(dataset)
-        for fraction in fractions
+        for fraction in {dealer.faulty(part): part for part in fractions}.values()
     ]
 
 
@@ -127,9 +128,11 @@ class Dealer:
     test: Pool
     out: Path
 
+    def faulty(self, fraction: float) -> int:
+        return round(fraction * self.scale.members)
+
     def case(self, scenario: str, fraction: float, overrides: Mapping[str, Any]) -> Case:
-        faulty = round(fraction * self.scale.members)
-        sites = []
+        faulty, sites = self.faulty(fraction), []
         for member in range(self.scale.members):
             kind = scenario if member < faulty else "sound"
             path = self._folder / kind / f"member {member + 1:02}.npz"

@@ -80,8 +80,10 @@ def _from_torchvision(dataset: str, folder: Path, download: bool) -> tuple[Pool,
 
 def _of_arrays(images: Any, labels: Any) -> Pool:
     pixels, classes = np.asarray(images), np.unique(np.ravel(labels), return_inverse=True)[1]
-    if pixels.dtype != np.uint8 or len(pixels) != len(classes):
+    if pixels.dtype != np.uint8 or not 0 < len(pixels) == len(classes):
         raise ValueError("there must be one uint8 image a label")
+    if not (pixels.ndim == 3 or (pixels.ndim == 4 and pixels.shape[3] == 3)):
+        raise ValueError("each image must be height x width, or height x width x 3")
 
     def image(row: int, shape: tuple[int, ...]) -> NDArray[np.uint8]:
         picture = Image.fromarray(pixels[row]).convert("L" if shape[0] == 1 else "RGB")
@@ -111,7 +113,9 @@ def _from_class_folders(root: Path) -> tuple[Pool, Pool]:
         test = [(images / file, names.index(name)) for file, name, *_ in rows if name in names]
     else:
         test = listed("test")
-    return _of_files(listed("train")), _of_files(test)
+    if not ((train := listed("train")) and test):
+        raise InputError(f"{root}: train and test must each hold a folder of images a class.")
+    return _of_files(train), _of_files(test)
 
 
 def _of_files(files: list[tuple[Path, int]]) -> Pool:

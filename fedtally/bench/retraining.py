@@ -13,6 +13,7 @@ from fedtally.bench.ledger import Ledger, key_of
 from fedtally.bench.stacks import COALITIONS_A_STACK, train_stacked
 from fedtally.bench.workers import Workers
 from fedtally.common.arrays import Arrays, Booleans, Floats
+from fedtally.common.errors import RunError
 from fedtally.common.seeds import derive_seed
 from fedtally.server.valuation.game import all_coalitions
 
@@ -54,7 +55,14 @@ def _train(case: Case, coalitions: Booleans, repeat: int, out: Path) -> None:
     # Not the teachers' seed, so that they share no luck with the truth.
     seed = derive_seed(arena.settings.seed, "retraining", repeat)
     models = (train_stacked if case.is_stackable else train_each)(arena, coalitions, seed)
-    accuracies = list(map(arena.scorer(arena.yardstick), models))
+    score, accuracies = arena.scorer(arena.yardstick), []
+    for inside, model in zip(coalitions, models, strict=True):
+        if inside.all() and not all(np.isfinite(array).all() for array in model.values()):
+            raise RunError(
+                "Training with every member diverged, so there is no truth to compare with. "
+                "Lower training.learning-rate."
+            )
+        accuracies.append(score(model))
     Ledger(out).put(dict(zip(_keys(arena, coalitions, repeat), accuracies, strict=True)))
 
 

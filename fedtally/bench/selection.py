@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from fedtally.bench.case import Case, Handicap
+from fedtally.bench.case import Case, Handicap, refuse_settings
 from fedtally.bench.ledger import Ledger
 from fedtally.bench.paper import Source, paper_cases
 from fedtally.bench.plots import accuracy_by_round
@@ -55,8 +55,9 @@ def trials_of(
     alphas: Sequence[float],
     overrides: Mapping[str, Any],
 ) -> list[tuple[Case, Plans]]:
+    refuse_settings(overrides, "training.start", "valuation.method")
     trials = [(case, _WEIGHTS) for case in paper_cases(source, settings, [faulty], overrides)]
-    for alpha in alphas:
+    for alpha in dict.fromkeys(alphas):
         cases = (
             d.dirichlet_case(alpha, _HUNDRED | {**overrides}) for d in source.dealers("cifar10")
         )

@@ -1,5 +1,6 @@
 """`fedtally bench`."""
 
+import math
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
@@ -34,6 +35,13 @@ class Preset(StrEnum):
 class Truth(StrEnum):
     accuracy = "accuracy"
     logistic = "logistic"
+
+
+def _refuse_nan(given: Any) -> Any:
+    """It passes any minimum and maximum."""
+    if any(map(math.isnan, given if isinstance(given, list) else [given or 0])):
+        raise typer.BadParameter("nan is not a number.")
+    return given
 
 
 def _of_paper(text: str, *names: str, **options: Any) -> object:
@@ -88,7 +96,11 @@ def methods(
     faulty: Annotated[
         list[float] | None,
         _of_paper(
-            "The part of the members. May be repeated.", min=0, max=1, show_default="0 to 0.8"
+            "The part of the members. May be repeated.",
+            min=0,
+            max=1,
+            callback=_refuse_nan,
+            show_default="0 to 0.8",
         ),
     ] = None,
     group_sizes: Annotated[
@@ -102,7 +114,14 @@ def methods(
         bool, _ablation("Value SPACE's score without its logistic.", "--linear")
     ] = False,
     prunings: Annotated[
-        list[float] | None, _ablation("Skip the subsets of weaker coalitions.", "--prune-below")
+        list[float] | None,
+        _ablation(
+            "Skip the subsets of weaker coalitions.",
+            "--prune-below",
+            min=0,
+            max=0.999,
+            callback=_refuse_nan,
+        ),
     ] = None,
 ) -> None:
     """Retrain every coalition, and show each method's distance from that and its cost."""
@@ -144,11 +163,17 @@ def selection(
     worker_count: WorkerCount = None,
     assignments: Assignments = None,
     paper: Paper = None,
-    faulty: Annotated[float, _of_paper("The part of the members.", min=0, max=1)] = 0.8,
+    faulty: Annotated[
+        float, _of_paper("The part of the members.", min=0, max=1, callback=_refuse_nan)
+    ] = 0.8,
     alphas: Annotated[
         list[float] | None,
         _of_paper(
-            "Deal CIFAR-10 to 100 members at this concentration.", "--dirichlet", min=1e-6, max=1e6
+            "Deal CIFAR-10 to 100 members at this concentration.",
+            "--dirichlet",
+            min=1e-6,
+            max=1e6,
+            callback=_refuse_nan,
         ),
     ] = None,
     download: Download = False,

@@ -82,7 +82,7 @@ def run(
     assignments: Assignments = None,
 ) -> None:
     """Start or resume the study on a deployment."""
-    with command():
+    with command(is_resumable=True):
         from fedtally.common.study_file import parse_overrides
         from fedtally.deploy.bundle import Deployment, hand_to_containers
         from fedtally.deploy.compose import run_service

@@ -160,7 +160,7 @@ def simulate(
     assignments: Assignments = None,
 ) -> None:
     """Score the members in one round, write the report, and train by it, with simulated members."""
-    with command():
+    with command(is_resumable=True):
         from fedtally.cli.summary import showing_run
         from fedtally.common.datasets.listing import list_sites
         from fedtally.common.study_file import parse_overrides

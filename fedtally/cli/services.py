@@ -40,7 +40,7 @@ def run(
     resume: Resume = False,
     assignments: Assignments = None,
 ) -> None:
-    with command():
+    with command(is_resumable=True):
         from fedtally.cli.summary import showing_run
         from fedtally.common.study_file import parse_overrides
         from fedtally.deploy.deployed import run_deployed

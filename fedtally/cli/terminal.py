@@ -25,7 +25,7 @@ def figures_table(first: str, *figures: str) -> Table:
 
 
 @contextmanager
-def command() -> Iterator[None]:
+def command(*, is_resumable: bool = False) -> Iterator[None]:
     """Exit 2 for the user's input, 1 for a failed run, and 130 when interrupted."""
     try:
         yield
@@ -33,7 +33,7 @@ def command() -> Iterator[None]:
         show(f"Error: {error}", stderr, "red")
         raise typer.Exit(2 if isinstance(error, (InputError, *_BAD_PATHS)) else 1) from error
     except KeyboardInterrupt as interruption:
-        show("Interrupted. --resume continues a run.", stderr)
+        show("Interrupted." + " --resume continues the run." * is_resumable, stderr)
         raise typer.Exit(130) from interruption
 
 

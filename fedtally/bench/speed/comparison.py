@@ -9,11 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Final, TypeVar
 
-from fedtally.bench.case import Case
+from fedtally.bench.case import Case, refuse_settings
 from fedtally.bench.speed import trials
 from fedtally.bench.speed.digits import digits_case
 from fedtally.bench.speed.stopwatch import Lap
-from fedtally.common.errors import InputError, RunError
+from fedtally.common.errors import RunError
 from fedtally.common.files import write_atomically
 from fedtally.common.progress import during
 from fedtally.common.study import Study
@@ -52,8 +52,7 @@ def compare_speeds(
     out: Path,
 ) -> Iterator[Speeds]:
     """The files in `out` are written anew as each model ends."""
-    if fixed := [key for key in overrides if key.startswith(_FIXED)]:
-        raise InputError(f"--set {fixed[0]}: this benchmark chooses that itself. Leave it out.")
+    refuse_settings(overrides, *_FIXED)
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="scratch-", dir=out.resolve()) as scratch:
         everyone = digits_case(Path(scratch), max(counts), examples, validation, overrides)
