@@ -9,7 +9,7 @@ from fedtally.cli.demo import write_demo
 from tests.consortium import REPOSITORY, Run, assert_same_weights, fedtally
 from tests.containers import BORROWED, Project, base_image, docker
 
-pytestmark = [pytest.mark.slow, pytest.mark.alone]
+pytestmark = pytest.mark.slow
 
 MEMBERS = ["alder", "birch", "cedar", "dogwood", "elm", "fir"]
 SERVICES = ["setup", "superlink", "proxy", "serverapp", *MEMBERS]
