@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import secrets
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -59,7 +60,8 @@ def serve_member(
         while True:
             log.info("Connecting to %s as %s", kit.address, kit.name)
             supernode = processes.start(
-                *("flower-supernode", "--superlink", kit.address, "--isolation", "process"),
+                *(sys.executable, "-Pm", "fedtally.deploy.tidy_supernode"),
+                *("--superlink", kit.address, "--isolation", "process"),
                 *("--root-certificates", str(folder / "ca.crt")),
                 *("--auth-supernode-private-key", str(key)),
                 *("--superexec-auth-secret-file", str(home / "secret")),

@@ -1,0 +1,24 @@
+"""`flower-supernode`, made to drop a message whose run ends during its download.
+
+Flower drops a message whose download fails, but keeps this one. Its ClientApp would then wait over
+an hour for the rest, and the member would miss the resumed run.
+"""
+
+from collections.abc import Callable
+
+from flwr.supercore.inflatable import inflatable_utils
+from flwr.supercore.run import RunNotRunningException
+from flwr.supernode import start_client_internal
+from flwr.supernode.cli import flower_supernode
+
+
+def pull_objects(object_ids: list[str], pull_object_fn: Callable[[str], bytes]) -> dict[str, bytes]:
+    try:
+        return inflatable_utils.pull_objects(object_ids, pull_object_fn)
+    except RunNotRunningException as ended:  # not an Exception, so it passes Flower's clean-up by
+        raise RuntimeError("its run has ended") from ended
+
+
+if __name__ == "__main__":
+    vars(start_client_internal)["pull_objects"] = pull_objects
+    flower_supernode()
