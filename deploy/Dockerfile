@@ -8,7 +8,8 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /tmp fedtally \
     && python3 -m venv /opt/fedtally
-ENV PATH=/opt/fedtally/bin:$PATH
+ENV PATH=/opt/fedtally/bin:$PATH HOME=/tmp USER=fedtally PYTHONUNBUFFERED=1
+WORKDIR /tmp
 
 COPY deploy/requirements.txt /opt/requirements.txt
 RUN pip install --no-cache-dir uv \
@@ -22,6 +23,4 @@ RUN pip install --no-cache-dir --no-deps --no-build-isolation /opt/source \
     && install -d -o fedtally /kit /kit/records /coordinator/public /coordinator/study \
         /coordinator/tls $(seq -f /kits/%g 6)
 
-ENV HOME=/tmp USER=fedtally PYTHONUNBUFFERED=1
-WORKDIR /tmp
 USER 10001:10001

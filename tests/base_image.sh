@@ -1,6 +1,9 @@
 #!/bin/sh
-# Builds a Debian image with Python under the name $1, for machines that can't pull one. Needs root.
+# Names a Debian image with Python, for machines that can't pull one. Building it needs root.
 set -eu
+name=fedtally-test-base:$(sha256sum <"$0" | cut -c -12)
+echo "$name"
+docker image inspect "$name" >/dev/null 2>&1 && exit
 root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT
 chmod 755 "$root"
@@ -13,4 +16,4 @@ printf '%s\n' matplotlib pandas pyarrow scikit-learn scipy torch torchvision >"$
 tar -C "$root" -c . | docker import \
     --change 'ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' \
     --change 'ENV UV_EXCLUDE=/etc/borrowed.txt PYTHONPATH=/borrowed' \
-    --change 'ENV SSL_CERT_FILE=/etc/ssl/host.crt PIP_CERT=/etc/ssl/host.crt' - "$1"
+    --change 'ENV SSL_CERT_FILE=/etc/ssl/host.crt PIP_CERT=/etc/ssl/host.crt' - "$name"

@@ -1,8 +1,6 @@
 """Docker, for the tests of real deployments."""
 
-import hashlib
 import json
-import os
 import subprocess
 import sysconfig
 from dataclasses import dataclass
@@ -32,13 +30,10 @@ def base_image():
         lacking("a running Docker")
     if not succeeds("docker", "compose", "version"):
         program("docker-compose")
-    name = f"fedtally-test-base:{hashlib.sha256(RECIPE.read_bytes()).hexdigest()[:12]}"
-    if not succeeds("docker", "image", "inspect", name):
-        program("debootstrap")
-        if os.getuid():
-            lacking("root, once, to build a base image")
-        subprocess.run(["sh", RECIPE, name], check=True)
-    return name
+    built = subprocess.run(["sh", RECIPE], stdout=subprocess.PIPE, text=True)
+    if built.returncode:
+        lacking("root and debootstrap, once, to build a base image")
+    return built.stdout.split()[0]
 
 
 @dataclass
@@ -56,7 +51,10 @@ class Project:
         return done.stdout
 
     def container(self, service):
-        return self("ps", "-a", "-q", service).split()[0]
+        """The service's newest. Docker answers far sooner than Compose, and tests poll this."""
+        labels = {"project.working_dir": self.folder, "service": service}
+        filters = [f"--filter=label=com.docker.compose.{key}={v}" for key, v in labels.items()]
+        return docker("ps", "--all", "--quiet", *filters).split()[0]
 
     def inspect(self, service):
         return json.loads(docker("inspect", self.container(service)))[0]

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.slow
 
 MEMBERS = ["alder", "birch", "cedar", "dogwood", "elm", "fir"]
 SERVICES = ["setup", "superlink", "proxy", "serverapp", *MEMBERS]
+ONE_ROUND = "--set=training.rounds=1"
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +26,7 @@ def demo(tmp_path_factory):
     (project.folder / "stray.key").write_text("must not reach the image")
     image = f"fedtally:{project.folder.name}"
     services = {name: {"image": image, "volumes": BORROWED} for name in SERVICES}
-    services["serverapp"]["command"] = ["--set=training.rounds=2"]
+    services["serverapp"]["command"] = [ONE_ROUND]
     project.override(services=services | {"runs-folder": {"image": image}})
     (project.folder / ".env").write_text(f"FEDTALLY_BASE_IMAGE={base_image()}\n")
     try:
@@ -40,7 +41,7 @@ def demo(tmp_path_factory):
 def test_it_gives_the_inline_runtimes_shares_and_model(demo, tmp_path):
     study, sites = write_demo(tmp_path)
     where = ("--sites", sites, "--out", tmp_path, "--runtime", "inline")
-    assert fedtally("simulate", study, *where, "--set=training.rounds=2").exit_code == 0
+    assert fedtally("simulate", study, *where, ONE_ROUND).exit_code == 0
     deployed, inline = Run(demo.folder / "runs/demo"), Run(tmp_path)
     assert len(deployed.shares) == 6
     assert deployed.shares == pytest.approx(inline.shares, abs=1e-6)

@@ -95,13 +95,16 @@ class Deployed:
                 if command.poll() is None:
                     self.kill_serverapp()
 
+    @contextmanager
+    def training(self, out, settings):
+        """Once a further round is over. An earlier test's run goes on, to save a round one."""
+        done, flags = len(self.rounds(out)), ["--resume"] * (self.consortium.root / out).exists()
+        with self.running(out, *flags, settings=settings) as command:
+            wait_for(lambda: len(self.rounds(out)) > done or command.poll() is not None)
+            yield command
+
     def kill_serverapp(self):
-        project = self.coordinator.inspect("proxy")["Config"]["Labels"][
-            "com.docker.compose.project"
-        ]
-        labels = {"project": project, "service": "serverapp"}
-        filters = [f"--filter=label=com.docker.compose.{key}={v}" for key, v in labels.items()]
-        docker("kill", *docker("ps", "-q", *filters).split())
+        docker("kill", self.coordinator.container("serverapp"))
 
     def rounds(self, out):
         """How many members missed each round so far."""
@@ -251,8 +254,7 @@ def test_a_run_survives_a_killed_serverapp_and_a_restart_with_a_new_certificate(
     settings = {"training.rounds": 4, "training.weights": "static", "federation.quorum": 4}
     settings |= {"federation.deadline": 20, "federation.grace": 30}
     run = Run(deployed.consortium.root / "survivor")
-    with deployed.running("survivor", settings=settings) as command:
-        wait_for(lambda: deployed.rounds("survivor") or command.poll() is not None)
+    with deployed.training("survivor", settings) as command:
         deployed.kill_serverapp()
         assert command.wait() == 1
     report = run.report
@@ -260,9 +262,7 @@ def test_a_run_survives_a_killed_serverapp_and_a_restart_with_a_new_certificate(
 
     certificate = (deployed.coordinator.folder / "tls/server.crt").read_text()
     assert fedtally("renew", deployed.folder).exit_code == 0
-    with deployed.running("survivor", "--resume", settings=settings) as command:
-        done = len(deployed.rounds("survivor"))
-        wait_for(lambda: len(deployed.rounds("survivor")) > done or command.poll() is not None)
+    with deployed.training("survivor", settings) as command:
         deployed.coordinator("restart", "superlink", "proxy")
         survived = command.wait() == 0
     assert ssl.get_server_certificate(("localhost", deployed.port)) != certificate
@@ -290,12 +290,12 @@ def test_no_reply_is_lost_while_the_superlinks_database_is_busy(deployed):
         "import sqlite3, time; db = sqlite3.connect('/state/superlink.db', timeout=60); "
         "db.execute('BEGIN IMMEDIATE'); time.sleep(12)"
     )
-    superlink, settings = deployed.coordinator.container("superlink"), {"federation.deadline": 60}
-    with deployed.running("busy", settings=settings) as command:
-        wait_for(lambda: deployed.rounds("busy") or command.poll() is not None)
-        docker("exec", superlink, "python", "-c", hold)
+    done = len(deployed.rounds("survivor"))
+    settings = {"federation.deadline": 60, "training.rounds": done + 2}
+    with deployed.training("survivor", settings) as command:
+        docker("exec", deployed.coordinator.container("superlink"), "python", "-c", hold)
         assert command.wait() == 0
-    assert deployed.rounds("busy") == [0, 0, 0]
+    assert deployed.rounds("survivor")[done:] == [0, 0]
     assert "database is locked" not in deployed.coordinator.logs("superlink")
 
 
@@ -317,14 +317,13 @@ def test_members_killed_or_hung_in_round_one_are_absent_and_the_rest_are_scored(
 
 
 def test_a_member_cut_from_the_network_misses_rounds_and_rejoins(deployed):
-    # Last, because a ServerApp that is killed while it sends can keep members waiting for minutes.
+    # Last, because its ServerApp is killed, which can keep members waiting until the next run.
     container = deployed.members["ash"].container("member")
-    with deployed.running("cut", settings=IMPATIENT | {"training.rounds": 1000}) as command:
-        wait_for(lambda: deployed.rounds("cut") or command.poll() is not None)
+    with deployed.training("faults", IMPATIENT | {"training.rounds": 1000}):
         docker("network", "disconnect", deployed.network, container)
         try:
-            wait_for(lambda: deployed.rounds("cut")[-1] == 1)
+            wait_for(lambda: deployed.rounds("faults")[-1] == 1)
         finally:
             docker("network", "connect", deployed.network, container)
-        wait_for(lambda: deployed.rounds("cut")[-1] == 0)
-        assert re.fullmatch("0+1+0+", "".join(map(str, deployed.rounds("cut"))))
+        wait_for(lambda: deployed.rounds("faults")[-1] == 0)
+        assert re.fullmatch("0+1+0+", "".join(map(str, deployed.rounds("faults"))))

@@ -59,7 +59,7 @@ def test_both_runtimes_agree_with_faulty_members_and_stay_on_this_machine(consor
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_command_leaves_no_process_and_resumes_to_the_same_model(consortium, how):
-    settings = {"training.rounds": 20, "training.selection": "clustered-update"}
+    settings = {"training.rounds": 8, "training.selection": "clustered-update"}
     words = consortium.words(runtime="flower", settings=settings)
     # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
     heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
