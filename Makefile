@@ -3,7 +3,7 @@ BIN := .venv/bin
 # By default the files with the fewest tests come last, and those are the slowest.
 SIDE_BY_SIDE := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-quick lint
+.PHONY: install demo test test-alone test-patient test-quick lint
 
 install: .venv/.installed
 
@@ -17,8 +17,14 @@ demo: install
 	$(BIN)/fedtally demo
 
 test: install
-	$(SIDE_BY_SIDE) -m 'not alone'
+	$(SIDE_BY_SIDE) -m 'not alone and not patient'
+	$(MAKE) --jobs 2 --output-sync test-alone test-patient
+
+test-alone: install
 	$(BIN)/pytest -m alone
+
+test-patient: install
+	OMP_NUM_THREADS=1 nice -n 19 $(BIN)/pytest -m patient
 
 test-quick: install
 	$(SIDE_BY_SIDE) -m 'not slow'

@@ -1,11 +1,18 @@
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from fedtally.deploy.quiet import keep_quiet
 from tests.consortium import Consortium
 
 keep_quiet()
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 
 

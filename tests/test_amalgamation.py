@@ -25,6 +25,8 @@ from fedtally.server.amalgamation.projectors import Alignment
 from fedtally.server.amalgamation.student import Amalgamator
 from tests.consortium import assert_same_weights, blobs
 
+pytestmark = pytest.mark.patient
+
 
 @pytest.fixture
 def school(consortium):

@@ -13,6 +13,8 @@ from fedtally.common.seeds import derive_seed
 from tests.consortium import QUICK, fedtally, read_csv
 from tests.town import RECIPE, records, town
 
+pytestmark = pytest.mark.patient
+
 ABLATIONS = ("--group-size", 2, "--validation-size", 100, "--no-labels", "--linear")
 
 

@@ -9,6 +9,8 @@ from tests import cheats
 from tests.interception import run_with
 from tests.town import RECIPE, records, report_of, town
 
+pytestmark = pytest.mark.patient
+
 NOISY = records(240, 10, wrong=0.6)
 
 

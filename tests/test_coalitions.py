@@ -14,6 +14,8 @@ from fedtally.server.coalitions.merge_split import everyone_alone, merge_and_spl
 from fedtally.server.coalitions.optimum import optimum_of
 from tests.games import FAMILIES, BruteForce, numbers_of, random_game, table_game
 
+pytestmark = pytest.mark.patient
+
 seeds, orders = st.integers(0, 10**6), st.sampled_from(["utility", "pareto"])
 priced = st.sampled_from(["size", "quality", "accuracy"])
 

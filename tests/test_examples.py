@@ -34,6 +34,7 @@ def follow(name, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.patient
 def test_the_heart_example(tmp_path):
     run, said = follow("heart", tmp_path)
     examples = {name: member["examples"] for name, member in run.members.items()}
@@ -48,6 +49,7 @@ def test_the_heart_example(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.patient
 def test_the_class_folders_example(tmp_path):
     run, said = follow("class-folders", tmp_path)
     swap = run.members["West"]["findings"][0]

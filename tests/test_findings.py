@@ -12,6 +12,8 @@ from fedtally.server.findings.counts import count_findings, rare_holdings
 from tests.consortium import blobs
 from tests.town import CLASSES, records, report_of, town
 
+pytestmark = pytest.mark.patient
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):

@@ -19,6 +19,8 @@ from fedtally.server.valuation.game import all_coalitions
 from fedtally.server.valuation.shapley import Valuation
 from tests.town import RECIPE, records, report_of, town
 
+pytestmark = pytest.mark.patient
+
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):

@@ -14,6 +14,8 @@ from fedtally.common.task import load_task
 from fedtally.server.store import RunFolder
 from tests.consortium import TASK, Consortium, fedtally, read_csv
 
+pytestmark = pytest.mark.patient
+
 BALANCED = {"valuation.metric": "balanced-accuracy"}
 FED_ISIC = [
     [2279, 3363, 2245, 606, 923, 97, 87, 330],

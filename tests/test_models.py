@@ -12,6 +12,8 @@ from fedtally.common.study import Study
 from fedtally.common.task import load_task
 from tests.consortium import Consortium, assert_same_weights, blobs, fedtally
 
+pytestmark = pytest.mark.patient
+
 
 def task_of(consortium, body, **overrides):
     consortium.write_task(f"import torch\nfrom torch import nn\n\ndef net():\n    return {body}\n")

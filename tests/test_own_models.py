@@ -15,6 +15,8 @@ from fedtally.common.task import load_task
 from tests import own_models
 from tests.consortium import Consortium, blobs, fedtally
 
+pytestmark = pytest.mark.patient
+
 TASK = Path(own_models.__file__).read_text()
 LONGER = {"training.rounds": 8}
 

@@ -25,7 +25,10 @@ def test_the_package_list_matches_the_tree():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("source", "runtime"), [("wheel", "flower"), ("git", "inline")])
+@pytest.mark.parametrize(
+    ("source", "runtime"),
+    [("wheel", "flower"), pytest.param("git", "inline", marks=pytest.mark.patient)],
+)
 def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source, runtime):
     copy, environment = tmp_path / "copy", tmp_path / "environment"
     for name in (*FOLDERS, "fedtally"):

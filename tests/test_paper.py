@@ -16,6 +16,8 @@ from fedtally.common.errors import InputError
 from fedtally.server.valuation.game import all_coalitions
 from tests.consortium import fedtally, read_csv
 
+pytestmark = pytest.mark.patient
+
 DIGITS = load_digits()
 PIXELS, LABELS = np.round(DIGITS.images * 255 / 16).astype(np.uint8), DIGITS.target
 BRIEF = {"training.rounds": 8, "amalgamation.min-steps": 60, "amalgamation.epochs": 2}

@@ -7,6 +7,8 @@ from fedtally.server.valuation.game import all_coalitions
 from tests.consortium import fedtally, read_csv
 from tests.games import averaging_game
 
+pytestmark = pytest.mark.patient
+
 WEIGHTS = 3072 * 128 + 128 + 128 * 64 + 64 + 64 * 10 + 10
 
 

@@ -6,6 +6,8 @@ import pytest
 from tests.consortium import Consortium, fedtally
 from tests.town import report_of
 
+pytestmark = pytest.mark.patient
+
 
 def cases(count, seed, ill=0.5, flipped=0.0, apart=0.5):
     rng = np.random.default_rng(seed)
