@@ -46,6 +46,7 @@ def simulate(form, out, **options):
     return fedtally.simulate(sites, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [arrays, dataset, lambda *size: DataLoader(dataset(*size))])
 def test_data_in_memory_gives_what_the_command_gives_on_files(consortium, tmp_path, form):
     report, run = simulate(form, tmp_path / "own", model=net, test=form(150, 2)), consortium.run()

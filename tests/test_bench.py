@@ -148,6 +148,7 @@ def test_bad_options_are_refused_before_anything_trains(made, monkeypatch, flags
     assert (refused.exit_code, message in refused.output) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_linear_row_is_linear_where_the_study_is_too(made, rows):
     flags = ("--retrainings", 2, "--method", "space", "--linear", "--set=valuation.utility=linear")
     assert bench(made, *flags).exit_code == 0

@@ -35,6 +35,7 @@ def groups_of(examples, values=None, **rules):
     return listed(partition_of(game, len(examples), rules.order, benefit=benefit))
 
 
+@pytest.mark.slow
 def test_200_games_end_stable_and_near_the_optimum():
     parts = []
     for seed in range(200):
@@ -159,6 +160,7 @@ def test_the_optimum_is_brute_forces(seed, family, members):
     assert truth.total(numbers_of(optimum.groups)) == pytest.approx(optimum.total)
 
 
+@pytest.mark.slow
 @given(seeds, priced, st.integers(2, 9), st.sampled_from(["each-member", "group"]))
 def test_the_truth_lies_between_the_best_found_and_the_bound(seed, family, members, goes_to):
     game = random_game(family, members, np.random.default_rng(seed))

@@ -51,6 +51,7 @@ def test_one_seed_gives_one_result_and_another_seed_another(consortium):
     assert consortium.run(out="other", settings={"seed": 1}).shares != first.shares
 
 
+@pytest.mark.slow
 def test_class_folders_and_an_archive_of_the_same_images_give_the_same_run(tmp_path):
     rng, runs = np.random.default_rng(0), []
     labels = np.repeat(["cat", "dog"], 8)

@@ -21,6 +21,7 @@ def assert_others_scored(run, *failed):
     assert sum(filter(None, run.shares.values())) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_members_that_raise_hang_or_diverge_are_named_and_change_nothing(consortium):
     consortium.write_task(FAULTY_TASK)
     without = consortium.run(out="without")
@@ -54,6 +55,7 @@ def test_the_text_of_an_error_stays_at_the_site(consortium):
     assert reasons == ["ValueError"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("message_type", "spoil", "reason"),
     [
@@ -136,6 +138,7 @@ def test_a_member_refuses_other_terms(consortium, term, reason):
     assert (beech["status"], beech["reason"].endswith(reason)) == ("rejected", True)
 
 
+@pytest.mark.slow
 def test_the_coordinator_stops_waiting_for_a_reply_that_never_comes(consortium, monkeypatch):
     pull = InlineGrid.pull_messages
 

@@ -143,6 +143,7 @@ def test_space_and_the_forecast_each_show_the_other(made, run):
         assert member["interval"][0] <= member["share"] <= member["interval"][1]
 
 
+@pytest.mark.slow
 def test_more_wrong_labels_never_raise_a_share_beyond_its_interval(tmp_path):
     made, steps = town(tmp_path), []
     for wrong in (0, 0.2, 0.4, 0.6, 0.8):
@@ -188,6 +189,7 @@ def test_fitted_weights_discount_labels_that_were_found_wrong(tmp_path):
     assert weights["noisy"] < 0.5 * weights["beech"]  # they have as many examples
 
 
+@pytest.mark.slow
 def test_fitted_weights_turn_from_a_harmful_member_and_beat_sizes(tmp_path):
     made = town(tmp_path, rotated=records(600, 10, relabel=[1, 2, 3, 4, 5, 0]))
     by_size = made.run(settings=RECIPE)

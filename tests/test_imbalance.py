@@ -77,6 +77,7 @@ def test_init_suggests_balanced_accuracy_only_for_lopsided_classes(tmp_path):
         assert ('valuation.metric = "balanced-accuracy"' in said) == (name == "lopsided")
 
 
+@pytest.mark.slow
 def test_at_95_to_5_the_metric_holds_for_scores_groups_and_history(tmp_path):
     sites = {"has cases": [150, 150], "typical": [285, 15], "has none": [300, 0]}
     made, _ = federation(tmp_path, TASK.replace("16, 3", "16, 2"), [380, 20], sites)

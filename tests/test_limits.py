@@ -127,6 +127,7 @@ def test_a_large_archive_is_read_from_disk_a_batch_at_a_time(tmp_path, monkeypat
     )
 
 
+@pytest.mark.slow
 def test_class_folders_keep_only_names_in_memory(tmp_path):
     (tmp_path / "0").mkdir()
     Image.new("L", (32, 32)).save(first := tmp_path / "0" / "0.png")

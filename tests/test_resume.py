@@ -101,6 +101,7 @@ def test_a_run_without_a_result_starts_over_under_new_settings(consortium, monke
     assert_same_run(consortium.run("--resume", settings={"seed": 0}), consortium.run(out="new"))
 
 
+@pytest.mark.slow
 def test_a_finished_run_can_be_given_more_rounds(consortium):
     consortium.run()
     longer = consortium.run("--resume", settings={"training.rounds": 5})
@@ -109,6 +110,7 @@ def test_a_finished_run_can_be_given_more_rounds(consortium):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "settings", "message"),
     [

@@ -77,6 +77,7 @@ def test_training_can_start_from_the_student(consortium):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", ["one", "each", "best"])
 @pytest.mark.parametrize("selection", SELECTIONS)
 @pytest.mark.parametrize("weights", ["size", "static", "dynamic"])

@@ -27,6 +27,7 @@ def clinics(root, validation, **members):
     return made
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", [0, 10])
 def test_sound_members_train_together_and_a_flipped_one_is_left_out(tmp_path, draw):
     sound = {name: cases(200, seed) for seed, name in enumerate("abcd", draw + 1)}

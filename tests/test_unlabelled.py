@@ -10,6 +10,7 @@ from tests.consortium import fedtally
 from tests.town import CLASSES, RECIPE, records, town
 
 
+@pytest.mark.slow
 def test_a_study_without_labels_ranks_members_and_says_what_that_costs(tmp_path):
     made = town(tmp_path, noisy=records(240, 10, wrong=0.7))
     labelled = made.run("--report-only", out="labelled", settings=RECIPE)

@@ -163,10 +163,12 @@ def test_bad_input_exits_2(made, run, tmp_path):
     assert "finished round one" in verify(unfinished, code=2)
 
 
+@pytest.mark.slow
 def test_a_run_verifies_under_other_arithmetic(run):
     assert_verifies_on_an_old_processor(run)
 
 
+@pytest.mark.slow
 def test_sampled_values_verify_under_other_arithmetic(consortium):
     for number in range(6):
         consortium.add(f"member {number}", **blobs(30, 10 + number))
