@@ -1,6 +1,7 @@
 """Docker, for the tests of real deployments."""
 
 import json
+import os
 import subprocess
 import sysconfig
 from dataclasses import dataclass
@@ -32,7 +33,10 @@ def base_image():
         program("docker-compose")
     built = subprocess.run(["sh", RECIPE], stdout=subprocess.PIPE, text=True)
     if built.returncode:
-        lacking("root and debootstrap, once, to build a base image")
+        program("debootstrap")
+        if os.getuid():
+            lacking("root, once, to build a base image")
+    built.check_returncode()
     return built.stdout.split()[0]
 
 
