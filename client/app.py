@@ -12,15 +12,29 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from fedtally.client.deadline import DeadlinePassed, deadline
 from fedtally.client.site import Site
-from fedtally.common.arrays import Arrays
 from fedtally.common.errors import InputError
-from fedtally.common.files import write_atomically
-from fedtally.common.job import Job
-from fedtally.common.model_file import model_file
-from fedtally.common.protocol import TERMS, arrays_of, body_of, pack, to_record
-from fedtally.common.receipts import RECEIPT_FILE, Kind, Sent, hash_of_arrays, note_sent
-from fedtally.common.requests import PROTOCOL_VERSION, Embed, Fault, Hello, Name, Request, Train
-from fedtally.common.rules import Rules
+from fedtally.common.model.file import model_file
+from fedtally.common.protocol.failures import Fault
+from fedtally.common.protocol.messages import TERMS, arrays_of, body_of, pack, to_record
+from fedtally.common.protocol.receipts import (
+    RECEIPT_FILE,
+    AnswerKind,
+    Sent,
+    hash_of_arrays,
+    record_sent,
+)
+from fedtally.common.protocol.requests import (
+    PROTOCOL_VERSION,
+    Embed,
+    Name,
+    ProfileQuery,
+    Request,
+    Train,
+)
+from fedtally.common.study.job import Job
+from fedtally.common.study.rules import Rules
+from fedtally.common.util.arrays import Arrays
+from fedtally.common.util.files import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +45,9 @@ def client_app(site_of: Callable[[Context], Site]) -> ClientApp:
 
 
 def train_by_the_recipe(site: Site, message: Message, _context: Context) -> Arrays:
-    from fedtally.client import participant
+    from fedtally.client import training
 
-    return participant.train(site, arrays_of(message.content), body_of(message.content, Train))
+    return training.train(site, arrays_of(message.content), body_of(message.content, Train))
 
 
 def add_handlers(
@@ -47,7 +61,7 @@ def add_handlers(
         if terms["protocol"] != PROTOCOL_VERSION:
             return refusal(message, Fault.OTHER_PROTOCOL)
         site = site_of(message, context)
-        if not terms["study"] == site.study.digest == site.pinned:
+        if not terms["study"] == site.study.digest == site.pinned_hash:
             log.warning("%s refuses a study other than the one that it agreed to.", site.name)
             return refusal(message, Fault.OTHER_STUDY)
         try:
@@ -60,7 +74,7 @@ def add_handlers(
             return refusal(message, fault, type(error).__name__)
 
     @app.query("fedtally_name")
-    def roll_call(message: Message, context: Context) -> Message:
+    def send_name(message: Message, context: Context) -> Message:
         return Message(pack(Name(name=site_of(message, context).name)), reply_to=message)
 
     @app.query("fedtally_hello", mods=[guard])
@@ -70,12 +84,12 @@ def add_handlers(
             log.info("This run changes the study's rules: %s", json.dumps(changes))
         with deadline(time_allowed(message)):
             counts = site.profile().arrays()
-        keep_receipt(site, message, Hello(), "counts", counts)
+        keep_receipt(site, message, ProfileQuery(), "counts", counts)
         return Message(pack(arrays=to_record(counts)), reply_to=message)
 
     @app.train("fedtally", mods=[guard])
     def train(message: Message, context: Context) -> Message:
-        import_module("fedtally.client.participant")  # or the deadline could cut the import short
+        import_module("fedtally.client.training")  # or the deadline could cut the import short
         site, recipe = site_of(message, context), body_of(message.content, Train)
         with deadline(time_allowed(message)):
             weights = trained(site, message, context)
@@ -85,14 +99,14 @@ def add_handlers(
 
     @app.evaluate("fedtally", mods=[guard])
     def embed(message: Message, context: Context) -> Message:
-        from fedtally.client import participant
+        from fedtally.client import prototypes
 
         site, request = site_of(message, context), body_of(message.content, Embed)
         with deadline(time_allowed(message)):
-            prototypes = participant.embed(site, arrays_of(message.content), request)
+            answer = prototypes.embed(site, arrays_of(message.content), request)
         if request.round == 0:
-            keep_receipt(site, message, request, "prototypes", prototypes)
-        return Message(pack(arrays=to_record(prototypes)), reply_to=message)
+            keep_receipt(site, message, request, "prototypes", answer)
+        return Message(pack(arrays=to_record(answer)), reply_to=message)
 
     @app.query("fedtally_model", mods=[guard])
     def keep_model(message: Message, context: Context) -> Message:
@@ -103,17 +117,17 @@ def add_handlers(
 
 
 def keep_receipt(
-    site: Site, message: Message, request: Request, kind: Kind, answer: Arrays
+    site: Site, message: Message, request: Request, kind: AnswerKind, answer: Arrays
 ) -> None:
     if site.records:
         sent = Sent(
             kind=kind,
             sha256=hash_of_arrays(answer),
-            study_hash=site.pinned,
+            study_hash=site.pinned_hash,
             changes=changed_rules(message),
             request=request.model_dump(),
         )
-        note_sent(site.records / RECEIPT_FILE, site.name, sent)
+        record_sent(site.records / RECEIPT_FILE, site.name, sent)
 
 
 def changed_rules(message: Message) -> Rules:

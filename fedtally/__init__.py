@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fedtally.api.models import TrainedModel, load_model, preset
+    from fedtally.api.report import Report
     from fedtally.api.studies import read_report, simulate
     from fedtally.common.errors import InputError, RunError
-    from fedtally.server.report.model import Report
 
 __all__ = [
     "InputError",
@@ -23,7 +23,7 @@ __all__ = [
 # Each is imported when it is first used, which keeps torch out of `fedtally --help`.
 _HOMES = {
     "InputError": "common.errors",
-    "Report": "server.report.model",
+    "Report": "api.report",
     "RunError": "common.errors",
     "TrainedModel": "api.models",
     "load_model": "api.models",

@@ -8,41 +8,47 @@ from dataclasses import replace
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedtally.common.arrays import Arrays
-from fedtally.common.compute import backend_on
 from fedtally.common.errors import InputError, RunError
-from fedtally.common.job import Job
-from fedtally.common.model_file import model_file
-from fedtally.common.progress import EventWriter, advance, during, listening, log
-from fedtally.common.protocol import to_record
-from fedtally.common.rules import changes_between
-from fedtally.common.task import load_task
-from fedtally.server.appraisal import Appraisal
-from fedtally.server.assess import assess
-from fedtally.server.coordinator import Coordinator
-from fedtally.server.federation import Federation
-from fedtally.server.planning.plan import Team, teams_of
-from fedtally.server.report.model import Report, Training
-from fedtally.server.report.settlement import STALE
-from fedtally.server.rounds import play_round
-from fedtally.server.stages import Stage
-from fedtally.server.state import RunState
-from fedtally.server.store import RunFolder
-from fedtally.server.strategy import Space, SpaceAvg
+from fedtally.common.model.compute import backend_on
+from fedtally.common.model.file import model_file
+from fedtally.common.model.task import load_task
+from fedtally.common.protocol.messages import to_record
+from fedtally.common.study.job import Job
+from fedtally.common.study.rules import changes_between
+from fedtally.common.util.arrays import Arrays
+from fedtally.common.util.progress import (
+    EventWriter,
+    log,
+    logging_to,
+    progress_step,
+    report_progress,
+)
+from fedtally.server.context import Coordinator
+from fedtally.server.evidence.stages import Stage
+from fedtally.server.evidence.strategy import Space, SpaceAvg
+from fedtally.server.federation.federation import Federation
+from fedtally.server.results.schema import Report, Training
+from fedtally.server.results.settlement import STALE
+from fedtally.server.run.build_report import build_report
+from fedtally.server.run.folder import RunFolder
+from fedtally.server.training.plan import TrainingGroup, training_groups
+from fedtally.server.training.rounds import run_round
+from fedtally.server.training.state import RunState
+from fedtally.server.valuation.valuations import Valuations
 
 app = ServerApp()
 
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    conduct(grid, Job.of(context.run_config))
+    run_study(grid, Job.of(context.run_config))
 
 
-def conduct(grid: Grid, job: Job) -> None:
+def run_study(grid: Grid, job: Job) -> None:
     folder = RunFolder(job.out)
-    with listening(EventWriter(folder.events)):
+    with logging_to(EventWriter(folder.events)):
         try:
-            coordinator = convene(Federation(grid, job), job)
+            coordinator = connect(Federation(grid, job), job)
             report = folder.report() if folder.has_report() else round_one(coordinator)
             if not job.report_only:
                 _later_rounds(coordinator, report)
@@ -55,17 +61,17 @@ def conduct(grid: Grid, job: Job) -> None:
             raise RunError(cause) from error
 
 
-def convene(federation: Federation, job: Job, initial: Arrays | None = None) -> Coordinator:
+def connect(federation: Federation, job: Job, initial: Arrays | None = None) -> Coordinator:
     study, task, folder = job.study, load_task(job.study), RunFolder(job.out)
     validation = study.validation_set()
     initial = initial or task.initial_weights(study.settings.seed, validation)
     log.info("The study's hash is %s", study.digest)
     federation.wait_for_members()
-    if folder.has_evidence():
-        federation.roster.profiles |= folder.evidence().minutes.profiles
+    if folder.evidence.exists():
+        federation.roster.profiles |= folder.evidence.load().metadata.profiles
     else:
-        federation.greet()
-    return Coordinator(study, task, initial, validation, study.test_set(), federation, folder)
+        federation.fetch_profiles()
+    return Coordinator(study, task, initial, validation, study.test_set(), federation, job.out)
 
 
 def collect_evidence(coordinator: Coordinator) -> None:
@@ -77,15 +83,15 @@ def collect_evidence(coordinator: Coordinator) -> None:
 
 
 def round_one(coordinator: Coordinator) -> Report:
-    if not (folder := coordinator.folder).has_evidence():
+    if not (folder := RunFolder(coordinator.out)).evidence.exists():
         collect_evidence(coordinator)
-    with during(Stage.VALUES):
-        evidence, hashes = folder.evidence(), folder.evidence_hashes()
-        appraisal = Appraisal.of(evidence, backend_on(coordinator.task.device))
-    with during(Stage.GROUPS):
-        report = assess(evidence, appraisal, hashes)
-    with during(Stage.REPORT):
-        folder.save_coalitions(evidence.prototypes.names, appraisal.scores)
+    with progress_step(Stage.VALUES):
+        evidence, hashes = folder.evidence.load(), folder.evidence.hashes()
+        valuations = Valuations.of(evidence, backend_on(coordinator.task.device))
+    with progress_step(Stage.GROUPS):
+        report = build_report(evidence, valuations, hashes)
+    with progress_step(Stage.REPORT):
+        folder.save_coalitions(evidence.prototypes.names, valuations.own.scores)
         folder.publish(report, None)
     log.info("Round one is over. The report is %s", folder.page)
     return report
@@ -104,26 +110,28 @@ def _flower_hushed() -> Iterator[None]:
 
 
 def _later_rounds(coordinator: Coordinator, report: Report) -> None:
-    folder, recipe = coordinator.folder, coordinator.settings.training
-    evidence = folder.evidence()
+    folder, recipe = RunFolder(coordinator.out), coordinator.settings.training
+    evidence = folder.evidence.load()
     # A validation set without labels takes those that round one gave it.
     validation = replace(coordinator.validation, labels=evidence.probe.labels)
     coordinator = replace(coordinator, validation=validation)
-    teams = teams_of(report, evidence, coordinator.settings)
-    start = folder.extractor("student") if recipe.start == "student" else coordinator.initial
+    teams = training_groups(report, evidence, coordinator.settings)
+    start = (
+        folder.evidence.extractor("student") if recipe.start == "student" else coordinator.initial
+    )
     state = folder.checkpoint() or RunState(0, {team.label: start for team in teams})
 
-    advance("Training", state.round, recipe.rounds)
+    report_progress("Training", state.round, recipe.rounds)
     while state.round < recipe.rounds:
-        state = play_round(coordinator, teams, state)
+        state = run_round(coordinator, teams, state)
         folder.save_checkpoint(state)
-        advance("Training", state.round, recipe.rounds)
+        report_progress("Training", state.round, recipe.rounds)
     publish_training(coordinator, report, state)
     _deliver(coordinator.federation, teams, state)
 
 
 def publish_training(coordinator: Coordinator, report: Report, state: RunState) -> None:
-    folder, settings = coordinator.folder, coordinator.settings
+    folder, settings = RunFolder(coordinator.out), coordinator.settings
     recipe, changes = settings.training, changes_between(report.rules, coordinator.study.rules)
     training = Training(
         weights=recipe.weights,
@@ -144,7 +152,7 @@ def publish_training(coordinator: Coordinator, report: Report, state: RunState) 
         log.warning("%s Settle again.", STALE)
 
 
-def _deliver(federation: Federation, teams: list[Team], state: RunState) -> None:
+def _deliver(federation: Federation, teams: list[TrainingGroup], state: RunState) -> None:
     """Each member gets the model that it helped to train, and no other."""
     kept = federation.ask(federation.delivery(t.names, state.models[t.label]) for t in teams)
     if without := [name for team in teams for name in team.names if name not in kept]:

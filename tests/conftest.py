@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fedtally.deploy.quiet import keep_quiet
-from tests.consortium import Consortium
+from tests.support.consortium import Consortium
 
 keep_quiet()
 settings.register_profile(

@@ -9,19 +9,20 @@ from numpy.typing import NDArray
 from torch import nn
 
 from fedtally.api.data import AnyData, Location
-from fedtally.common.compute import to_device
-from fedtally.common.datasets.examples import Examples
-from fedtally.common.datasets.folders import read_unlabelled
-from fedtally.common.datasets.images import IMAGE_SUFFIXES
-from fedtally.common.datasets.reader import check_examples
+from fedtally.api.in_memory import OwnModel, as_data, model_factory
+from fedtally.common.data.examples import Examples
+from fedtally.common.data.images.decoding import IMAGE_SUFFIXES
+from fedtally.common.data.images.folders import read_unlabelled
+from fedtally.common.data.loading import check_examples
+from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
-from fedtally.common.held_study import OwnModel, as_data, factory_of
-from fedtally.common.model_file import read_model_file
-from fedtally.common.presets import build_preset
-from fedtally.common.progress import log
-from fedtally.common.settings import PRESETS, DataSettings, ModelSettings, Settings
-from fedtally.common.study import Holdings, Study
-from fedtally.common.task import Task, load_task, require_layout
+from fedtally.common.model.compute import to_device
+from fedtally.common.model.file import read_model_file
+from fedtally.common.model.presets import build_preset
+from fedtally.common.model.task import Task, load_task, require_layout
+from fedtally.common.study.settings import PRESETS, ModelSettings, Settings
+from fedtally.common.study.study import InMemoryParts, Study
+from fedtally.common.util.progress import log
 
 
 def preset(name: str, shape: Sequence[int], classes: int) -> nn.Module:
@@ -64,10 +65,10 @@ class TrainedModel:
             )
         if isinstance(given, Path) and given.suffix.lower() in IMAGE_SUFFIXES and given.is_file():
             return read_unlabelled(given.parent, [given.name], spec)
-        checkup = check_examples(given, spec, "test", labelled=False)
-        for note in checkup.notes:
+        data_check = check_examples(given, spec, "test", labelled=False)
+        for note in data_check.notes:
             log.warning("%s", note)
-        return checkup.passed()
+        return data_check.passed()
 
 
 def load_model(path: Location, model: OwnModel | None = None) -> TrainedModel:
@@ -78,7 +79,7 @@ def load_model(path: Location, model: OwnModel | None = None) -> TrainedModel:
         raise InputError(f"{path}: its model is {card.model}. {fix}.")
     settings = Settings(data=card.data, model=ModelSettings(name=card.model))
     task = load_task(
-        Study.holding(Holdings(None if model is None else factory_of(model)), settings)
+        Study.in_memory(InMemoryParts(None if model is None else model_factory(model)), settings)
     )
     require_layout(task, weights, str(path))
     return TrainedModel(task.model(weights), task, card.data)

@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from fedtally.api.data import AnyData, Location
-from fedtally.common.console import showing_progress
-from fedtally.common.datasets.examples import ColumnKind, Hints
+from fedtally.api.in_memory import OwnModel, as_data, in_memory_study, plain
+from fedtally.api.report import Report
+from fedtally.common.data.examples import ColumnKind, Hints
 from fedtally.common.errors import InputError
-from fedtally.common.files import unused_path
-from fedtally.common.held_study import OwnModel, as_data, held_study, plain
-from fedtally.common.names import member_names
-from fedtally.common.study import Study
-from fedtally.deploy import simulation
-from fedtally.deploy.inline import run_inline
-from fedtally.deploy.jobs import RunOptions, opened_job
-from fedtally.server.report.model import Report
-from fedtally.server.store import RunFolder
+from fedtally.common.study.study import Study
+from fedtally.common.util.console import showing_progress
+from fedtally.common.util.files import unused_path
+from fedtally.common.util.names import member_names
+from fedtally.deploy.simulation import runtimes
+from fedtally.deploy.simulation.inline import run_inline
+from fedtally.server.run.folder import RunFolder
+from fedtally.server.run.setup import RunOptions, open_job
 
 
 def simulate(
@@ -78,7 +78,7 @@ def simulate(
         elif study is None and validation is not None:
             kinds = {str(name): kind for name, kind in (columns or {}).items()}
             hints = Hints("" if label_column is None else str(label_column), kinds=kinds)
-            agreed = held_study(validation, test, model, settings or {}, hints, classes)
+            agreed = in_memory_study(validation, test, model, settings or {}, hints, classes)
             overrides = {}
         else:
             raise InputError(
@@ -86,9 +86,9 @@ def simulate(
             )
         options = RunOptions(folder, overrides, report_only, resume)
         if ray_address is not None and isinstance(agreed, Path):
-            simulation.simulate(agreed, paths, "flower", options, ray_address)
+            runtimes.simulate(agreed, paths, "flower", options, ray_address)
         else:
-            with opened_job(agreed, sorted(data), options, data) as job:
+            with open_job(agreed, sorted(data), options, data) as job:
                 run_inline(job)
     return read_report(folder)
 
@@ -96,4 +96,4 @@ def simulate(
 def read_report(run: Location) -> Report:
     """The report in a run folder."""
     (folder := RunFolder(Path(run))).require_report()
-    return folder.report()
+    return Report.of(folder.report())

@@ -6,8 +6,8 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.common.arrays import Floats, Integers
-from fedtally.server.valuation.game import Game, ends_of, remembered
+from fedtally.common.util.arrays import Floats, Integers
+from fedtally.server.valuation.game import Game, cached, empty_and_grand_values
 
 # The part of everyone's gain within which TMC takes a coalition to be as good as everyone.
 TMC_TOLERANCE: Final = 0.01
@@ -32,7 +32,7 @@ def tmc(
     game: Game, members: int, permutations: int, tolerance: float, rng: np.random.Generator
 ) -> Floats:
     """Truncated Monte Carlo (Ghorbani and Zou, 2019)."""
-    nobody, everybody = ends_of(game, members)
+    nobody, everybody = empty_and_grand_values(game, members)
     near = tolerance * abs(everybody - nobody)
     orders = (rng.permutation(members) for _ in range(permutations))
     values: Floats = np.mean([_truncated_gains(game, order, near) for order in orders], axis=0)
@@ -48,7 +48,7 @@ def group_testing(game: Game, members: int, tests: int, rng: np.random.Generator
     worths = game(inside)
     # Centring leaves the differences unbiased, and without it they are mostly noise.
     effects = odds.sum() * (worths - worths.mean()) @ inside / (tests - 1)
-    nobody, everybody = ends_of(game, members)
+    nobody, everybody = empty_and_grand_values(game, members)
     # The least-squares fit to all those differences, among the values that add up.
     values: Floats = effects - effects.mean() + (everybody - nobody) / members
     return values
@@ -63,8 +63,8 @@ def gtg(
     logistic far below its midpoint is all within any tolerance.
     """
     values = np.zeros(members)
-    for game in map(remembered, rounds):
-        before, after = ends_of(game, members)
+    for game in map(cached, rounds):
+        before, after = empty_and_grand_values(game, members)
         if abs(after - before) > GTG_TOLERANCE:
             values += _guided_sampling(game, members, utility, rng)
     return values
@@ -82,7 +82,7 @@ def dig_fl(rounds: Iterable[tuple[Floats, Floats]], weights: Floats) -> Floats:
 def _truncated_gains(
     game: Game, order: Integers, near: float, utility: Utility = np.asarray
 ) -> Floats:
-    worth, everybody = ends_of(game, len(order))
+    worth, everybody = empty_and_grand_values(game, len(order))
     inside, gains = np.zeros((1, len(order)), bool), np.zeros(len(order))
     for member in order:
         if abs(everybody - worth) < near:

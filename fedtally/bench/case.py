@@ -10,25 +10,26 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedtally.bench.ledger import Ledger, key_of
-from fedtally.client import participant
+from fedtally.bench.cache import ResultCache, key_of
+from fedtally.client import training
 from fedtally.client.site import Site
-from fedtally.common.arrays import Arrays, Integers
-from fedtally.common.compute import seeded, to_device
-from fedtally.common.datasets.examples import NO_LABEL, Examples
-from fedtally.common.datasets.listing import list_sites
+from fedtally.common.data.examples import NO_LABEL, Examples
+from fedtally.common.data.listing import list_sites
 from fedtally.common.errors import InputError, RunError
-from fedtally.common.job import Job
-from fedtally.common.metric import score_of
-from fedtally.common.requests import Train
+from fedtally.common.model.compute import seeded, to_device
+from fedtally.common.model.task import load_task
+from fedtally.common.protocol.requests import Train
 from fedtally.common.seeds import generator
-from fedtally.common.study import Study
-from fedtally.common.task import load_task
-from fedtally.deploy.inline import inline_grid
-from fedtally.server.aggregate import average
-from fedtally.server.app import collect_evidence, convene
-from fedtally.server.coordinator import Coordinator
-from fedtally.server.federation import Federation
+from fedtally.common.study.job import Job
+from fedtally.common.study.study import Study
+from fedtally.common.tasks.metrics import score_of
+from fedtally.common.util.arrays import Arrays, Integers
+from fedtally.deploy.simulation.inline import inline_grid
+from fedtally.server.app import collect_evidence, connect
+from fedtally.server.context import Coordinator
+from fedtally.server.evidence.store import EvidenceStore
+from fedtally.server.federation.fedavg import average
+from fedtally.server.federation.federation import Federation
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Case:
     is_stackable: bool = False
     """Its model is small and plain enough to train many copies as one."""
 
-    def open(self) -> "Arena":
-        return Arena(self)
+    def open(self) -> "Experiment":
+        return Experiment(self)
 
 
 def refuse_settings(overrides: Mapping[str, Any], *prefixes: str) -> None:
@@ -73,30 +74,30 @@ class Round:
 
 
 @dataclass(frozen=True)
-class Handicap:
+class ValidationLimits:
     """How round one's validation set is made poorer."""
 
     examples: int | None = None
     labelled: bool = True
 
 
-class Arena:
+class Experiment:
     def __init__(self, case: Case) -> None:
         self.case = case
         self.study = self.study_with({})
         self.settings, self.task = self.study.settings, load_task(self.study)
         self.validation = self.study.validation_set()
-        self.yardstick = self.study.test_set() or self.validation
+        self.eval_set = self.study.test_set() or self.validation
         if not self.validation.labelled:
             raise InputError(
                 f"{self.validation.source}: a benchmark needs its labels. --no-labels hides them."
             )
         sites = [Site(name, self.study, "", path, threads=1).checked() for name, path in case.sites]
-        checkups = [site.checkup for site in sites if site.checkup]
-        if faults := [fault for checkup in checkups for fault in checkup.faults]:
+        data_checks = [site.data_check for site in sites if site.data_check]
+        if faults := [fault for data_check in data_checks for fault in data_check.faults]:
             raise InputError(*faults)
         self.sites, self.names = sites, tuple(site.name for site in sites)
-        self.digests = [checkup.digest for checkup in checkups]
+        self.digests = [data_check.digest for data_check in data_checks]
         self.examples: Integers = np.array([len(site.examples) for site in sites])
 
     def study_with(self, overrides: Mapping[str, Any]) -> Study:
@@ -110,7 +111,7 @@ class Arena:
             Train.in_round(1, settings).model_dump(),
             [settings.training.rounds, settings.valuation.metric],
             [settings.model.name, self.study.task_digest],
-            [self.validation.digest(), self.yardstick.digest()],
+            [self.validation.digest(), self.eval_set.digest()],
         )
 
     def key(self, *parts: object) -> str:
@@ -123,7 +124,7 @@ class Arena:
         sizes = {site.name: len(site.examples) for site in sites}
         for number in range(1, settings.training.rounds + 1):
             recipe = Train.in_round(number, settings)
-            trained = {site.name: participant.train(site, model, recipe) for site in sites}
+            trained = {site.name: training.train(site, model, recipe) for site in sites}
             yield (played := Round(model, trained, average(trained, sizes)))
             model = played.after
 
@@ -142,14 +143,14 @@ class Arena:
         return score
 
     def round_one(
-        self, out: Path, overrides: Mapping[str, Any], handicap: Handicap
+        self, out: Path, overrides: Mapping[str, Any], validation_limits: ValidationLimits
     ) -> tuple[Coordinator, float]:
         """A coordinator whose folder has the evidence, and the CPU seconds that it took."""
-        study, ledger = self.study_with(overrides), Ledger(out)
+        study, cache = self.study_with(overrides), ResultCache(out)
         is_averaged = study.settings.valuation.method == "space-avg"
         sections = ("training", "amalgamation", "model", "privacy")
         rules = {key: rule for key, rule in study.rules.items() if key.startswith(sections)}
-        key = self.key("round one", rules, is_averaged, vars(handicap))
+        key = self.key("round one", rules, is_averaged, vars(validation_limits))
         job = Job(
             study=study,
             members=self.names,
@@ -159,21 +160,23 @@ class Arena:
             turns=len(self.names),
         )
         started = time.process_time()
-        coordinator = convene(Federation(inline_grid(job), job), job)
-        if (seconds := ledger.get(key)[0]) is None or not coordinator.folder.has_evidence():
-            coordinator.folder.discard_teachers()  # or their time would not be counted
-            collect_evidence(replace(coordinator, validation=self.validation_under(handicap)))
-            ledger.put({key: (seconds := time.process_time() - started)})
-        if failures := coordinator.folder.evidence().minutes.failures:
+        coordinator = connect(Federation(inline_grid(job), job), job)
+        if (seconds := cache.get(key)[0]) is None or not EvidenceStore(coordinator.out).exists():
+            EvidenceStore(coordinator.out).discard_teachers()  # or their time would not be counted
+            collect_evidence(
+                replace(coordinator, validation=self.validation_under(validation_limits))
+            )
+            cache.put({key: (seconds := time.process_time() - started)})
+        if failures := EvidenceStore(coordinator.out).load().metadata.failures:
             reasons = " ".join(f"{name} {failure.reason}." for name, failure in failures.items())
             raise RunError(f"Every member must be scored for a comparison. {reasons}")
         return coordinator, seconds
 
-    def validation_under(self, handicap: Handicap) -> Examples:
+    def validation_under(self, validation_limits: ValidationLimits) -> Examples:
         whole = self.validation
         rows = np.arange(len(whole))
-        if handicap.examples is not None:
-            if not len(whole.spec.classes) <= handicap.examples <= len(whole):
+        if validation_limits.examples is not None:
+            if not len(whole.spec.classes) <= validation_limits.examples <= len(whole):
                 raise InputError(
                     f"--validation-size: give {len(whole.spec.classes)} to {len(whole):,}, which "
                     "are the study's classes and its validation examples."
@@ -183,6 +186,6 @@ class Arena:
             for label, count in enumerate(whole.class_counts()):
                 rng = generator(self.settings.seed, "validation size", label)
                 turns[whole.labels == label] = rng.permutation(count) / count
-            rows = np.sort(np.argsort(turns, kind="stable")[: handicap.examples])
-        labels = whole.labels[rows] if handicap.labelled else np.full(len(rows), NO_LABEL)
+            rows = np.sort(np.argsort(turns, kind="stable")[: validation_limits.examples])
+        labels = whole.labels[rows] if validation_limits.labelled else np.full(len(rows), NO_LABEL)
         return replace(whole, labels=labels, inputs=lambda some: whole.inputs(rows[some]))

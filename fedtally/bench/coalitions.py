@@ -10,13 +10,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fedtally.bench.plots import as_png
-from fedtally.common.files import write_atomically
-from fedtally.common.progress import track
 from fedtally.common.seeds import generator
-from fedtally.common.settings import GroupSettings
-from fedtally.server.coalitions.game import ExampleBenefit, GroupGame
-from fedtally.server.coalitions.merge_split import everyone_alone, merge_and_split
-from fedtally.server.coalitions.optimum import optimum_of
+from fedtally.common.study.settings import GroupSettings
+from fedtally.common.util.files import write_atomically
+from fedtally.common.util.progress import track
+from fedtally.server.groups.game import ExampleBenefit, GroupGame
+from fedtally.server.groups.merge_split import everyone_alone, merge_and_split
+from fedtally.server.groups.optimum import optimum_of
 from fedtally.server.report.tables import as_csv
 
 # The size of MNIST's training set, and the slides' lambda.

@@ -10,16 +10,16 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.bench.case import Case, Handicap
-from fedtally.bench.contest import METHODS, Contest, Entrant, Outcome
+from fedtally.bench.case import Case, ValidationLimits
+from fedtally.bench.method_runner import METHODS, MethodRunner, MethodVariant, Outcome
 from fedtally.bench.plots import error_against_cost, estimates_against_truth
 from fedtally.bench.retraining import retrain
 from fedtally.bench.workers import Workers
-from fedtally.common.arrays import Floats
 from fedtally.common.errors import InputError, suggest
-from fedtally.common.files import write_atomically
+from fedtally.common.util.arrays import Floats
+from fedtally.common.util.files import write_atomically
 from fedtally.server.report.tables import as_csv
-from fedtally.server.valuation.shapley import shares_of, values_of_table
+from fedtally.server.valuation.shapley.exact import shapley_from_table, shares_from_values
 
 MAX_MEMBERS: Final = 12
 TRUTH: Final = "retraining"
@@ -33,29 +33,37 @@ class Ablations:
     linear: bool = False
     prunings: Sequence[float] = ()
 
-    def entrants(self) -> Iterator[Entrant]:
+    def variants(self) -> Iterator[MethodVariant]:
         for size in self.group_sizes:  # the forecast doesn't use the student
-            yield Entrant("space", f"groups of {size}", {"amalgamation.group-size": size})
+            yield MethodVariant("space", f"groups of {size}", {"amalgamation.group-size": size})
         if self.linear:
-            yield Entrant("space", "linear", {"valuation.utility": "linear"})
+            yield MethodVariant("space", "linear", {"valuation.utility": "linear"})
         for method in ("space", "forecast"):
             for size in self.validation_sizes:
-                yield Entrant(method, f"{size:,} to validate", handicap=Handicap(examples=size))
+                yield MethodVariant(
+                    method,
+                    f"{size:,} to validate",
+                    validation_limits=ValidationLimits(examples=size),
+                )
             if self.without_labels:
-                yield Entrant(method, "no labels", handicap=Handicap(labelled=False))
+                yield MethodVariant(
+                    method, "no labels", validation_limits=ValidationLimits(labelled=False)
+                )
             for floor in self.prunings:
-                yield Entrant(method, f"pruned at {floor:g}", {"valuation.prune-below": floor})
+                yield MethodVariant(
+                    method, f"pruned at {floor:g}", {"valuation.prune-below": floor}
+                )
 
 
 @dataclass(frozen=True)
-class Played:
+class CaseResults:
     case: Case
     accuracies: Floats
     """Of every coalition, retrained."""
     outcomes: dict[str, Outcome]
 
     def shares(self, method: str) -> Floats:
-        return shares_of(np.array(self.outcomes[method].values))
+        return shares_from_values(np.array(self.outcomes[method].values))
 
 
 @dataclass(frozen=True)
@@ -82,23 +90,23 @@ class Result:
     """The sum of the intervals' widths."""
 
 
-def entrants_named(methods: Sequence[str], ablations: Ablations) -> list[Entrant]:
+def variants_named(methods: Sequence[str], ablations: Ablations) -> list[MethodVariant]:
     for method in methods:
         if method not in METHODS:
             hint = suggest(method, METHODS) or f" Use {', '.join(METHODS)}."
             raise InputError(f"--method {method}: there is no such method.{hint}")
     chosen = [method for method in METHODS if method in (TRUTH, *(methods or METHODS))]
-    return [*map(Entrant, chosen), *ablations.entrants()]
+    return [*map(MethodVariant, chosen), *ablations.variants()]
 
 
 def compare_methods(
     cases: Sequence[Case],
-    entrants: Sequence[Entrant],
+    variants: Sequence[MethodVariant],
     repeats: int,
     is_logistic: bool,
     out: Path,
     workers: Workers,
-) -> tuple[list[Played], list[Result]]:
+) -> tuple[list[CaseResults], list[Result]]:
     """Continues from whatever earlier calls left in `out`. Cases come by setting, then seed."""
     for case in cases:
         if not 2 <= len(case.sites) <= MAX_MEMBERS:
@@ -107,11 +115,11 @@ def compare_methods(
                 f"{len(case.sites)}. Give --sites a folder with that many."
             )
     first = cases[0].open()
-    for entrant in entrants:  # a bad option is refused before hours of training
-        first.study_with(entrant.overrides)
-        first.validation_under(entrant.handicap)
+    for variant in variants:  # a bad option is refused before hours of training
+        first.study_with(variant.overrides)
+        first.validation_under(variant.validation_limits)
     retrain(cases, repeats, out, workers)
-    jobs = [partial(_play, case, entrants, repeats, is_logistic, out) for case in cases]
+    jobs = [partial(_play, case, variants, repeats, is_logistic, out) for case in cases]
     played = workers.run(jobs, "Running the methods")
     results = [
         _result(same, method, is_logistic)
@@ -124,7 +132,7 @@ def compare_methods(
 
 def errors_of(values: Sequence[Floats], truths: Sequence[Floats]) -> tuple[float | None, float]:
     """Pearson and the part misallocated. Several federations are pooled, as in the paper."""
-    ours, true = (list(map(shares_of, each)) for each in (values, truths))
+    ours, true = (list(map(shares_from_values, each)) for each in (values, truths))
     misallocated = fmean(np.abs(a - b).sum() / 2 for a, b in zip(ours, true, strict=True))
     x, y = map(np.concatenate, (ours, true) if len(values) > 1 else (values, truths))
     is_flat = min(np.ptp(each) - 1e-12 * np.abs(each).max() for each in (x, y)) <= 0
@@ -132,17 +140,17 @@ def errors_of(values: Sequence[Floats], truths: Sequence[Floats]) -> tuple[float
 
 
 def _play(
-    case: Case, entrants: Sequence[Entrant], repeats: int, is_logistic: bool, out: Path
-) -> Played:
-    contest = Contest(case, repeats, is_logistic, out)
-    outcomes = {str(entrant): contest.outcome(entrant) for entrant in entrants}
+    case: Case, variants: Sequence[MethodVariant], repeats: int, is_logistic: bool, out: Path
+) -> CaseResults:
+    runner = MethodRunner(case, repeats, is_logistic, out)
+    outcomes = {str(variant): runner.outcome(variant) for variant in variants}
     if repeats > 1:  # one retraining against the mean of all understates the noise in the truth
-        first = values_of_table(contest.utility(contest.tables[0])).tolist()
+        first = shapley_from_table(runner.utility(runner.tables[0])).tolist()
         outcomes["one retraining"] = outcomes[TRUTH].model_copy(update={"values": first})
-    return Played(case, contest.tables.mean(axis=0), outcomes)
+    return CaseResults(case, runner.tables.mean(axis=0), outcomes)
 
 
-def _result(played: Sequence[Played], method: str, is_logistic: bool) -> Result:
+def _result(played: Sequence[CaseResults], method: str, is_logistic: bool) -> Result:
     by_seed = [list(group) for _, group in groupby(played, lambda each: each.case.seed)]
     errors = [
         errors_of(*([np.array(p.outcomes[m].values) for p in same] for m in (method, TRUTH)))
@@ -165,14 +173,14 @@ def _result(played: Sequence[Played], method: str, is_logistic: bool) -> Result:
     )
 
 
-def _forecast_errors(played: Played, method: str) -> tuple[float, float, float]:
+def _forecast_errors(played: CaseResults, method: str) -> tuple[float, float, float]:
     outcome, true = played.outcomes[method], played.shares(TRUTH)
     low, high = np.transpose(np.asarray(outcome.intervals))
     error = np.abs(np.asarray(outcome.accuracies) - played.accuracies)[1:].mean()
     return float(error), float(np.mean((low <= true) & (true <= high))), float((high - low).sum())
 
 
-def _save(played: Sequence[Played], results: Sequence[Result], out: Path) -> None:
+def _save(played: Sequence[CaseResults], results: Sequence[Result], out: Path) -> None:
     methods, where = list(played[0].outcomes), ("setting", "seed", "federation")
     shares, coalitions = [], []
     for each in played:

@@ -9,18 +9,18 @@ from typing import Any, Final
 
 import numpy as np
 
+from fedtally.bench.cache import key_of
 from fedtally.bench.case import Case, refuse_settings
-from fedtally.bench.ledger import key_of
 from fedtally.bench.public_data import Pool, load_pools
-from fedtally.common.arrays import Integers
 from fedtally.common.errors import InputError, suggest
-from fedtally.common.files import write_atomically
-from fedtally.common.progress import track
 from fedtally.common.seeds import generator
-from fedtally.common.settings import Settings, with_dotted_keys
-from fedtally.common.study import SETTINGS_FILE
-from fedtally.common.study_file import render_settings
-from fedtally.common.task_file import TASK_FILE
+from fedtally.common.study.file import render_settings
+from fedtally.common.study.settings import Settings, with_dotted_keys
+from fedtally.common.study.study import SETTINGS_FILE
+from fedtally.common.study.task_file import TASK_FILE
+from fedtally.common.util.arrays import Integers
+from fedtally.common.util.files import write_atomically
+from fedtally.common.util.progress import track
 
 FRACTIONS: Final = (0.0, 0.2, 0.4, 0.6, 0.8)
 SCENARIOS: Final = ("noniid", "mislabel")
@@ -97,12 +97,12 @@ class Source:
     seeds: int
     out: Path
 
-    def dealers(self, dataset: str) -> Iterator["Dealer"]:
+    def partitioners(self, dataset: str) -> Iterator["Partitioner"]:
         scale = SCALES[self.scale][dataset]
         scale = replace(scale, examples=self.examples or scale.examples)
         train, test = load_pools(dataset, self.folder, self.download)
         for seed in range(self.seeds):
-            yield Dealer(dataset, scale, seed, train, test, self.out)
+            yield Partitioner(dataset, scale, seed, train, test, self.out)
 
 
 def paper_cases(
@@ -110,15 +110,15 @@ def paper_cases(
 ) -> list[Case]:
     refuse_settings(overrides, "seed")
     return [
-        dealer.case(scenario, fraction, overrides)
+        partitioner.case(scenario, fraction, overrides)
         for dataset, scenario in track(_settings_named(names), "Dealing the data out")
-        for dealer in source.dealers(dataset)
-        for fraction in {dealer.faulty(part): part for part in fractions}.values()
+        for partitioner in source.partitioners(dataset)
+        for fraction in {partitioner.faulty(part): part for part in fractions}.values()
     ]
 
 
 @dataclass(frozen=True)
-class Dealer:
+class Partitioner:
     """One deal of a data set. A member is the same in each federation that it is sound in."""
 
     dataset: str

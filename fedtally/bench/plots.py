@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from fedtally.common.arrays import Floats
+from fedtally.common.util.arrays import Floats
 
 _MARKERS = "osD^vP*Xhp<>"
 _LEAST_COST = 1e-2

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedtally.common.arrays import Integers
-from fedtally.common.datasets.images import IMAGE_SUFFIXES, decode_image
-from fedtally.common.datasets.listing import entries, files_below
+from fedtally.common.data.images.decoding import IMAGE_SUFFIXES, decode_image
+from fedtally.common.data.listing import entries, files_below
 from fedtally.common.errors import InputError
+from fedtally.common.util.arrays import Integers
 
 _TINY_IMAGENET_URL: Final = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"
 _TINY_IMAGENET_CLASSES: Final = 50

@@ -8,23 +8,24 @@ from typing import Any, Final
 
 import numpy as np
 
-from fedtally.bench.case import Case, Handicap, refuse_settings
-from fedtally.bench.ledger import Ledger
+from fedtally.bench.cache import ResultCache
+from fedtally.bench.case import Case, ValidationLimits, refuse_settings
 from fedtally.bench.paper import Source, paper_cases
 from fedtally.bench.plots import accuracy_by_round
 from fedtally.bench.workers import Workers
-from fedtally.common.arrays import Floats
-from fedtally.common.files import write_atomically
 from fedtally.common.seeds import generator
-from fedtally.server.appraisal import Appraisal
-from fedtally.server.assess import assess
-from fedtally.server.coordinator import Coordinator
-from fedtally.server.planning.plan import EVERYONE, Team, teams_of
+from fedtally.common.util.arrays import Floats
+from fedtally.common.util.files import write_atomically
+from fedtally.server.context import Coordinator
+from fedtally.server.evidence.store import EvidenceStore
 from fedtally.server.report.tables import as_csv
-from fedtally.server.rounds import play_round
-from fedtally.server.state import RunState
-from fedtally.server.valuation.members import value_members
-from fedtally.server.valuation.space import PrototypeGame
+from fedtally.server.run.build_report import build_report
+from fedtally.server.training.plan import EVERYONE, TrainingGroup, training_groups
+from fedtally.server.training.rounds import run_round
+from fedtally.server.training.state import RunState
+from fedtally.server.valuation.shapley.values import value_members
+from fedtally.server.valuation.space import PrototypeGame, SpaceMethod
+from fedtally.server.valuation.valuations import Valuations
 
 Plans = Mapping[str, Mapping[str, Any]]
 """Settings by the name of each plan. The first is the one that the others are measured against."""
@@ -59,7 +60,8 @@ def trials_of(
     trials = [(case, _WEIGHTS) for case in paper_cases(source, settings, [faulty], overrides)]
     for alpha in dict.fromkeys(alphas):
         cases = (
-            d.dirichlet_case(alpha, _HUNDRED | {**overrides}) for d in source.dealers("cifar10")
+            d.dirichlet_case(alpha, _HUNDRED | {**overrides})
+            for d in source.partitioners("cifar10")
         )
         trials += [(case, _schemes(alpha)) for case in cases]
     return trials
@@ -110,31 +112,38 @@ def _spread(by_seed: Floats) -> tuple[float, float | None]:
 
 
 def _train(case: Case, plans: Plans, out: Path) -> dict[str, list[float]]:
-    arena, ledger, histories = case.open(), Ledger(out), {}
+    experiment, cache, histories = case.open(), ResultCache(out), {}
     for plan, overrides in plans.items():
-        study = arena.study_with(overrides)
-        if (history := ledger.get(key := arena.key("plan", study.rules))[0]) is None:
-            coordinator = replace(arena.round_one(out, _SPACE, Handicap())[0], study=study)
+        study = experiment.study_with(overrides)
+        if (history := cache.get(key := experiment.key("plan", study.rules))[0]) is None:
+            coordinator = replace(
+                experiment.round_one(out, _SPACE, ValidationLimits())[0], study=study
+            )
             team = _team(coordinator)
             state = RunState(0, {team.label: coordinator.initial})
             while state.round < study.settings.training.rounds:
-                state = play_round(coordinator, [team], state)
-            ledger.put({key: (history := [result.accuracy for result in state.history])})
+                state = run_round(coordinator, [team], state)
+            cache.put({key: (history := [result.accuracy for result in state.history])})
         histories[plan] = history
     return histories
 
 
-def _team(coordinator: Coordinator) -> Team:
-    evidence, settings = coordinator.folder.evidence(), coordinator.settings
+def _team(coordinator: Coordinator) -> TrainingGroup:
+    evidence, settings = EvidenceStore(coordinator.out).load(), coordinator.settings
     if settings.valuation.method == "forecast":
-        minutes = evidence.minutes.model_copy(update={"rules": coordinator.study.rules})
-        evidence = replace(evidence, minutes=minutes)
-        return teams_of(assess(evidence, Appraisal.of(evidence), {}), evidence, settings)[0]
+        metadata = evidence.metadata.model_copy(update={"rules": coordinator.study.rules})
+        evidence = replace(evidence, metadata=metadata)
+        return training_groups(
+            build_report(evidence, Valuations.of(evidence), {}), evidence, settings
+        )[0]
     # A whole report on a hundred members would take longer than their training.
     game, members = (
         PrototypeGame(evidence.prototypes, evidence.validation_means),
         len(evidence.examples),
     )
-    rules, rng = settings.valuation.for_method("space"), generator(settings.seed, "shapley")
+    rules, rng = (
+        SpaceMethod().with_defaults(settings.valuation),
+        generator(settings.seed, "shapley"),
+    )
     shares = value_members(game, members, rules, rng).shares
-    return Team(EVERYONE, evidence.prototypes, evidence.examples, shares)
+    return TrainingGroup(EVERYONE, evidence.prototypes, evidence.examples, shares)

@@ -8,28 +8,27 @@ from torch import Tensor
 from torch.func import functional_call, vmap
 from torch.nn import functional
 
-from fedtally.bench.case import Arena
-from fedtally.client.participant import seed_for
-from fedtally.client.training import descend
-from fedtally.common.arrays import Arrays, Booleans
-from fedtally.common.requests import Train
+from fedtally.bench.case import Experiment
+from fedtally.client.training import run_sgd, training_seed
+from fedtally.common.protocol.requests import Train
+from fedtally.common.util.arrays import Arrays, Booleans
 
 COALITIONS_A_STACK: Final = 512
 
 
-def train_stacked(arena: Arena, coalitions: Booleans, seed: int) -> list[Arrays]:
-    """As `Arena.fedavg` for each, to rounding: the same loop, batches and optimiser."""
-    task, settings = arena.task, arena.settings.model_copy(update={"seed": seed})
-    initial = task.initial_weights(seed, arena.validation)
+def train_stacked(experiment: Experiment, coalitions: Booleans, seed: int) -> list[Arrays]:
+    """As `Experiment.fedavg` for each, to rounding: the same loop, batches and optimiser."""
+    task, settings = experiment.task, experiment.settings.model_copy(update={"seed": seed})
+    initial = task.initial_weights(seed, experiment.validation)
     model = task.model(initial)
-    sizes = torch.tensor(coalitions * arena.examples, dtype=torch.float32, device=task.device)
+    sizes = torch.tensor(coalitions * experiment.examples, dtype=torch.float32, device=task.device)
     parts = sizes / sizes.sum(1, keepdim=True)
     stack = {k: w.detach().expand(len(parts), *w.shape) for k, w in model.named_parameters()}
 
     for number in range(1, settings.training.rounds + 1):
         recipe = Train.in_round(number, settings)
         sums = {key: _by_columns(w.new_zeros(w.shape)) for key, w in stack.items()}
-        for site, part in zip(arena.sites, parts.T, strict=True):
+        for site, part in zip(experiment.sites, parts.T, strict=True):
             if not len(rows := part.nonzero()[:, 0]):
                 continue
             own = {
@@ -41,7 +40,7 @@ def train_stacked(arena: Arena, coalitions: Booleans, seed: int) -> list[Arrays]
                 each = labels.repeat(len(logits))
                 return len(logits) * functional.cross_entropy(logits.flatten(0, 1), each)
 
-            descend(list(own.values()), loss_of, site.examples, recipe, seed_for(site, recipe))
+            run_sgd(list(own.values()), loss_of, site.examples, recipe, training_seed(site, recipe))
             for key, weights in own.items():
                 weighted = weights.detach() * part[rows].view(-1, *[1] * (weights.ndim - 1))
                 sums[key].index_add_(0, rows, weighted)

@@ -12,9 +12,9 @@ from typing import TypeVar
 import torch
 from threadpoolctl import threadpool_limits
 
-from fedtally.common.compute import cpu_threads
 from fedtally.common.errors import RunError
-from fedtally.common.progress import advance, log
+from fedtally.common.model.compute import cpu_threads
+from fedtally.common.util.progress import log, report_progress
 
 Result = TypeVar("Result")
 
@@ -27,10 +27,10 @@ class Workers:
         results: list[Result] = []
         done = self.pool.map(_quietly, jobs) if self.pool else map(_quietly, jobs)
         if jobs:
-            advance(step, 0, len(jobs))
+            report_progress(step, 0, len(jobs))
         for result in done:
             results.append(result)
-            advance(step, len(results), len(jobs))
+            report_progress(step, len(results), len(jobs))
         return results
 
 

@@ -10,9 +10,9 @@ import typer
 
 from fedtally.cli.options import Assignments
 from fedtally.cli.terminal import command, figures_table
-from fedtally.common.console import show, showing_progress, stdout
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_MEMBERS
+from fedtally.common.util.console import show, showing_progress, stdout
 
 app = typer.Typer(no_args_is_help=True, help="Check fedtally's answers against the slow way.")
 
@@ -131,17 +131,17 @@ def methods(
             raise InputError("Give either STUDY and --sites, or --paper and --data.")
 
         from fedtally.bench.case import cases_of_study
-        from fedtally.bench.methods import Ablations, compare_methods, entrants_named
+        from fedtally.bench.methods import Ablations, compare_methods, variants_named
         from fedtally.bench.paper import FRACTIONS, Source, paper_cases
         from fedtally.bench.workers import workers
         from fedtally.cli.bench_tables import show_methods
-        from fedtally.common.study_file import parse_overrides
+        from fedtally.common.study.file import parse_overrides
 
         overrides = parse_overrides(assignments or [])
         ablations = Ablations(
             group_sizes or (), validation_sizes or (), no_labels, linear, prunings or ()
         )
-        entrants, is_logistic = entrants_named(chosen or [], ablations), truth is Truth.logistic
+        variants, is_logistic = variants_named(chosen or [], ablations), truth is Truth.logistic
         with showing_progress(), workers(worker_count) as pool:
             if study and sites:
                 cases = cases_of_study(study, sites, seeds, overrides)
@@ -150,7 +150,7 @@ def methods(
                 cases = paper_cases(
                     source, paper or [], sorted(set(faulty or FRACTIONS)), overrides
                 )
-            played, results = compare_methods(cases, entrants, retrainings, is_logistic, out, pool)
+            played, results = compare_methods(cases, variants, retrainings, is_logistic, out, pool)
         show_methods(played, results)
         show(f"Results: {out / 'methods.csv'}, {out / 'methods.png'}")
 
@@ -189,7 +189,7 @@ def selection(
         from fedtally.bench.selection import compare_plans, trials_of
         from fedtally.bench.workers import workers
         from fedtally.cli.bench_tables import show_plans
-        from fedtally.common.study_file import parse_overrides
+        from fedtally.common.study.file import parse_overrides
 
         if not (paper or alphas):
             paper, alphas = ["cifar10"], [10, 0.001]
@@ -224,8 +224,8 @@ def speed(
 
         from fedtally.bench.speed.comparison import compare_speeds
         from fedtally.cli.bench_tables import show_speeds
-        from fedtally.common.compute import best_device, name_of
-        from fedtally.common.study_file import parse_overrides
+        from fedtally.common.model.compute import best_device, name_of
+        from fedtally.common.study.file import parse_overrides
 
         overrides, counts = parse_overrides(assignments or []), sorted(set(members or [5, 10, 100]))
         names = [model.value for model in dict.fromkeys(models or [Preset.cnn, Preset.resnet18])]

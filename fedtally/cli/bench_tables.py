@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from fedtally.bench import methods, selection
 from fedtally.cli.terminal import figures_table
-from fedtally.common.console import show, stdout
+from fedtally.common.util.console import show, stdout
 
 if TYPE_CHECKING:  # it needs the bench extra
     from fedtally.bench.speed.comparison import Speeds
 
 
-def show_methods(played: Sequence[methods.Played], results: Sequence[methods.Result]) -> None:
+def show_methods(played: Sequence[methods.CaseResults], results: Sequence[methods.Result]) -> None:
     if len(played) == 1:
         _show_shares(played[0])
     for setting, group in groupby(results, lambda result: result.setting):
@@ -63,7 +63,7 @@ def show_speeds(speeds: "Speeds", device: str) -> None:
     stdout.print(table)
 
 
-def _show_shares(played: methods.Played) -> None:
+def _show_shares(played: methods.CaseResults) -> None:
     shown = [m for m in (methods.TRUTH, "forecast", "space", "size") if m in played.outcomes]
     table = figures_table("Share", *shown)
     for row, (name, _) in enumerate(played.case.sites):

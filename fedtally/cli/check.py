@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 from fedtally.cli.terminal import figures_table
 from fedtally.client.site import Site, profile_of
-from fedtally.common.console import show, stdout
-from fedtally.common.datasets.examples import Examples
+from fedtally.common.data.examples import Examples
 from fedtally.common.errors import InputError
-from fedtally.common.requests import Profile
-from fedtally.common.study import SETTINGS_FILE, Study
-from fedtally.common.wording import counted, listing
+from fedtally.common.protocol.requests import Profile
+from fedtally.common.study.study import SETTINGS_FILE, Study
+from fedtally.common.util.console import show, stdout
+from fedtally.common.util.wording import counted, listing
 
 if TYPE_CHECKING:
-    from fedtally.common.task import Task
+    from fedtally.common.model.task import Task
 
 
 def check_site(folder: Path, data: Path, min_class_size: int) -> bool:
@@ -22,24 +22,26 @@ def check_site(folder: Path, data: Path, min_class_size: int) -> bool:
     if not (folder / SETTINGS_FILE).exists() and (folder / "study").is_dir():  # a kit
         folder = folder / "study"
     study = Study.load(folder, validation_digest="")
-    checkup = study.check(data)
-    faults, examples, task = list(checkup.faults), checkup.examples, None
+    data_check = study.check(data)
+    faults, examples, task = list(data_check.faults), data_check.examples, None
     if examples is not None:
         try:
             task = _tried_model(study, None if faults else examples)
         except InputError as error:
             faults += error.faults
 
-    for heading, lines, style in (("fault", faults, "red"), ("note", checkup.notes, "yellow")):
+    for heading, lines, style in (("fault", faults, "red"), ("note", data_check.notes, "yellow")):
         if lines:
             show(f"{counted(len(lines), heading)}:", style=f"bold {style}")
             show("".join(f"- {line}\n" for line in lines))
     if examples is not None and examples.class_counts().any():
-        bar = Site(data.stem, study, study.digest, data, min_class_size=min_class_size).bar
-        profile = profile_of(examples, bar)
+        min_class_size = Site(
+            data.stem, study, study.digest, data, own_min_class_size=min_class_size
+        ).min_class_size
+        profile = profile_of(examples, min_class_size)
         _show_counts(examples, profile)
         show("What would leave this site:", style="bold")
-        show("".join(f"- {line}\n" for line in _disclosures(study, profile, bar, task)))
+        show("".join(f"- {line}\n" for line in _disclosures(study, profile, min_class_size, task)))
     if faults:
         show(f"{data} failed its check. Nothing was sent.", style="bold red")
     else:
@@ -48,10 +50,13 @@ def check_site(folder: Path, data: Path, min_class_size: int) -> bool:
 
 
 def _tried_model(study: Study, examples: Examples | None) -> "Task":
-    from fedtally.common.task import load_task, try_on  # late, so that a refusal needs no torch
+    from fedtally.common.model.task import (  # late, so that a refusal needs no torch
+        check_model_on,
+        load_task,
+    )
 
     if examples is not None:
-        try_on(study, examples)
+        check_model_on(study, examples)
     return load_task(study)
 
 
@@ -63,12 +68,14 @@ def _show_counts(examples: Examples, profile: Profile) -> None:
     stdout.print(table)
 
 
-def _disclosures(study: Study, profile: Profile, bar: int, task: "Task | None") -> Iterator[str]:
+def _disclosures(
+    study: Study, profile: Profile, min_class_size: int, task: "Task | None"
+) -> Iterator[str]:
     settings = study.settings
     shown = [name for name, n in zip(settings.data.classes, profile.counts, strict=True) if n]
     yield (
         f"Its total of {counted(profile.examples, 'example')}, and the class counts as above. A "
-        f"class with fewer than {bar} is withheld."
+        f"class with fewer than {min_class_size} is withheld."
     )
     if settings.data.columns:
         odd = [c.name for c, o in zip(settings.data.columns, profile.oddities, strict=True) if o]

@@ -9,15 +9,15 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from fedtally.cli.init import Choices, create_study
-from fedtally.common.arrays import Integers
-from fedtally.common.console import show, stderr
-from fedtally.common.datasets.listing import list_sites
+from fedtally.common.data.listing import list_sites
 from fedtally.common.errors import InputError
-from fedtally.common.files import write_atomically
-from fedtally.common.study import Study
-from fedtally.deploy.bundle import Deployment
-from fedtally.deploy.records import Registry
-from fedtally.server.store import RunFolder
+from fedtally.common.study.study import Study
+from fedtally.common.util.arrays import Integers
+from fedtally.common.util.console import show, stderr
+from fedtally.common.util.files import write_atomically
+from fedtally.deploy.bundle.deployment import Deployment
+from fedtally.deploy.bundle.records import Registry
+from fedtally.server.run.folder import RunFolder
 
 SOUND = ("Alder Hospital", "Birch Clinic", "Cedar Institute", "Dogwood Lab")
 MISLABELLED = "Elm Registry"

@@ -16,7 +16,7 @@ from fedtally.cli.options import (
     names_in,
 )
 from fedtally.cli.terminal import command, service
-from fedtally.common.console import show
+from fedtally.common.util.console import show
 
 app = typer.Typer()
 members_app = typer.Typer(no_args_is_help=True, help="Add and revoke a deployment's members.")
@@ -42,9 +42,10 @@ def deploy(
 ) -> None:
     """Write the coordinator's bundle, and a kit for each member."""
     with command():
-        from fedtally.common.study import Study
-        from fedtally.deploy.bundle import Deployment
-        from fedtally.deploy.jobs import check_portable, check_study
+        from fedtally.common.study.study import Study
+        from fedtally.deploy.bundle.deployment import Deployment
+        from fedtally.deploy.bundle.portability import check_portable
+        from fedtally.server.run.setup import check_study
 
         check_study(loaded := Study.load(study))
         check_portable(loaded)
@@ -62,9 +63,9 @@ def deploy(
 def status(folder: Folder) -> None:
     """Show who is connected, and whose data passed its check."""
     with command():
-        from fedtally.deploy import keys
-        from fedtally.deploy.bundle import Deployment
-        from fedtally.deploy.compose import run_service
+        from fedtally.deploy.bundle import keys
+        from fedtally.deploy.bundle.deployment import Deployment
+        from fedtally.deploy.services.compose import run_service
 
         deployment = Deployment(folder)
         show(f"Address:     {deployment.registry.host}:{deployment.registry.port}")
@@ -83,10 +84,10 @@ def run(
 ) -> None:
     """Start or resume the study on a deployment."""
     with command(is_resumable=True):
-        from fedtally.common.study_file import parse_overrides
-        from fedtally.deploy.bundle import Deployment, hand_to_containers
-        from fedtally.deploy.compose import run_service
-        from fedtally.server.store import RunFolder
+        from fedtally.common.study.file import parse_overrides
+        from fedtally.deploy.bundle.deployment import Deployment, chown_for_containers
+        from fedtally.deploy.services.compose import run_service
+        from fedtally.server.run.folder import RunFolder
 
         deployment, out = Deployment(folder), out.resolve()
         deployment.study()
@@ -99,7 +100,7 @@ def run(
         RunFolder(out).create()
         try:
             if not any(out.iterdir()):
-                hand_to_containers(out)
+                chown_for_containers(out)
             code = run_service(
                 deployment.coordinator, "serverapp", words, {"FEDTALLY_RUN": str(out)}
             )
@@ -114,7 +115,7 @@ def run(
 def renew(folder: Folder) -> None:
     """Give the coordinator a new certificate. Members' kits stay as they are."""
     with command():
-        from fedtally.deploy.bundle import Deployment
+        from fedtally.deploy.bundle.deployment import Deployment
 
         (deployment := Deployment(folder)).renew_certificate()
         show(f"Renewed. To use it, run `docker compose restart` in {deployment.coordinator}")
@@ -132,7 +133,7 @@ def member(
 ) -> None:
     """Take part in a study as a member, until stopped."""
     with service():
-        from fedtally.deploy.member import serve_member
+        from fedtally.deploy.services.member import serve_member
 
         serve_member(kit, data, threads, min_class_size, local_port)
 
@@ -147,7 +148,7 @@ def add(
 ) -> None:
     """Write a kit for a new member, who takes part from the next run."""
     with command():
-        from fedtally.deploy.bundle import Deployment
+        from fedtally.deploy.bundle.deployment import Deployment
 
         show(f"Send {name} the kit {Deployment(folder).add_member(name, own_key)}")
 
@@ -160,8 +161,8 @@ def key(
 ) -> None:
     """Register a member's own key, in place of any that it had."""
     with command():
-        from fedtally.deploy import keys
-        from fedtally.deploy.bundle import Deployment
+        from fedtally.deploy.bundle import keys
+        from fedtally.deploy.bundle.deployment import Deployment
 
         Deployment(folder).set_key(name, public := keys.read_public_key(public_key))
         show(f"Registered. Check with {name} that its key is {keys.fingerprint(public)}")
@@ -171,7 +172,7 @@ def key(
 def revoke(folder: Folder, name: Name) -> None:
     """Shut a member out, within seconds and for good."""
     with command():
-        from fedtally.deploy.bundle import Deployment
+        from fedtally.deploy.bundle.deployment import Deployment
 
         Deployment(folder).revoke(name)
         show(f"Revoked {name}.")

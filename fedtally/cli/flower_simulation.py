@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from fedtally.cli.terminal import command
-from fedtally.common.console import show, stderr
 from fedtally.common.errors import InputError
-from fedtally.common.files import unused_path
+from fedtally.common.util.console import show, stderr
+from fedtally.common.util.files import unused_path
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -32,10 +32,10 @@ def flower_simulation(
     """Simulate a fedtally study on Flower's simulation engine."""
     with command():
         from fedtally.cli.summary import showing_run
-        from fedtally.common.datasets.listing import list_sites
-        from fedtally.common.study_file import parse_overrides
-        from fedtally.deploy.jobs import RunOptions
-        from fedtally.deploy.simulation import simulate
+        from fedtally.common.data.listing import list_sites
+        from fedtally.common.study.file import parse_overrides
+        from fedtally.deploy.simulation.runtimes import simulate
+        from fedtally.server.run.setup import RunOptions
 
         options, assignments = _split(run_config or [])
         overrides = parse_overrides(assignments, flag="--run-config")

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final, cast, get_args
 
-from fedtally.common.datasets.examples import ColumnKind, Hints
-from fedtally.common.drafting import advice_on_metric, draft_study
+from fedtally.common.data.examples import ColumnKind, Hints
 from fedtally.common.errors import InputError
-from fedtally.common.files import write_atomically
-from fedtally.common.settings import PRESETS, Settings, with_dotted_keys
-from fedtally.common.study import SETTINGS_FILE, Study
-from fedtally.common.study_file import render_settings, validate_settings
-from fedtally.common.task_file import TASK_FILE, TaskFile
-from fedtally.common.wording import listing
+from fedtally.common.study.drafting import advice_on_metric, draft_study
+from fedtally.common.study.file import render_settings, validate_settings
+from fedtally.common.study.settings import PRESETS, Settings, with_dotted_keys
+from fedtally.common.study.study import SETTINGS_FILE, Study
+from fedtally.common.study.task_file import TASK_FILE, TaskFile
+from fedtally.common.util.files import write_atomically
+from fedtally.common.util.wording import listing
 
 _WEIGHTS: Final = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 _STARTER = '''\
@@ -78,7 +78,7 @@ def create_study(
     flags |= dict.fromkeys(choices.settings, "--set")
     settings = validate_settings(with_dotted_keys(table, choices.settings), str(validation), flags)
 
-    from fedtally.deploy.jobs import check_study  # late, so that a refusal needs no torch
+    from fedtally.server.run.setup import check_study  # late, so that a refusal needs no torch
 
     check_study(study := Study.with_settings(folder, settings))
     if name in PRESETS and not task.path.exists():

@@ -19,8 +19,8 @@ from fedtally.cli.options import (
     names_in,
 )
 from fedtally.cli.terminal import command
-from fedtally.common.console import show
-from fedtally.common.files import unused_path
+from fedtally.common.util.console import show
+from fedtally.common.util.files import unused_path
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -62,14 +62,14 @@ def demo(
     with command():
         from fedtally.cli.demo import write_demo
         from fedtally.cli.summary import showing_run
-        from fedtally.common.datasets.listing import list_sites
-        from fedtally.deploy import simulation
-        from fedtally.deploy.jobs import RunOptions
+        from fedtally.common.data.listing import list_sites
+        from fedtally.deploy.simulation import runtimes
+        from fedtally.server.run.setup import RunOptions
 
         out = out or unused_path(Path("fedtally-demo"))
         study, sites = write_demo(out)
         with showing_run(out):
-            simulation.simulate(study, list_sites(sites), runtime.value, RunOptions(out))
+            runtimes.simulate(study, list_sites(sites), runtime.value, RunOptions(out))
 
 
 @app.command()
@@ -122,8 +122,8 @@ def init(
     """Start a study, with its classes and input worked out from the validation set."""
     with command():
         from fedtally.cli.init import Choices, column_kinds, create_study, describe_study
-        from fedtally.common.datasets.examples import Hints
-        from fedtally.common.study_file import parse_overrides
+        from fedtally.common.data.examples import Hints
+        from fedtally.common.study.file import parse_overrides
 
         hints = Hints(label_column, tuple(names_in(header)), column_kinds(columns or []))
         named = None if classes is None else names_in(classes)
@@ -162,14 +162,14 @@ def simulate(
     """Score the members in one round, write the report, and train by it, with simulated members."""
     with command(is_resumable=True):
         from fedtally.cli.summary import showing_run
-        from fedtally.common.datasets.listing import list_sites
-        from fedtally.common.study_file import parse_overrides
-        from fedtally.deploy import simulation
-        from fedtally.deploy.jobs import RunOptions
+        from fedtally.common.data.listing import list_sites
+        from fedtally.common.study.file import parse_overrides
+        from fedtally.deploy.simulation import runtimes
+        from fedtally.server.run.setup import RunOptions
 
         options = RunOptions(out, parse_overrides(assignments or []), report_only, resume)
         with showing_run(out):
-            simulation.simulate(study, list_sites(sites), runtime.value, options, ray_address)
+            runtimes.simulate(study, list_sites(sites), runtime.value, options, ray_address)
 
 
 app.add_typer(deployment.app)

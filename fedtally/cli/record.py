@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedtally.cli.terminal import command, figures_table
-from fedtally.common.console import show, showing_progress, stderr, stdout
 from fedtally.common.errors import InputError, RunError
+from fedtally.common.util.console import show, showing_progress, stderr, stdout
 
 if TYPE_CHECKING:
-    from fedtally.server.report.model import Report
-    from fedtally.server.report.settlement import Settlement
-    from fedtally.server.report.usage import Usage
+    from fedtally.server.results.schema import Report
+    from fedtally.server.results.settlement import Settlement
+    from fedtally.server.results.usage import Usage
 
 app = typer.Typer()
 
@@ -30,10 +30,10 @@ def settle(
 ) -> None:
     """Divide a pool and a cost by the study's rules, and put each member's in its statement."""
     with command():
-        from fedtally.common.amounts import parse_amount
-        from fedtally.server.audit import changed_files
-        from fedtally.server.report import settlement
-        from fedtally.server.store import RunFolder
+        from fedtally.server.results import settlement
+        from fedtally.server.results.amounts import parse_amount
+        from fedtally.server.run.folder import RunFolder
+        from fedtally.server.verify.run import changed_files
 
         (folder := RunFolder(run)).require_report()
         with folder.locked():
@@ -65,7 +65,8 @@ def verify(
 ) -> None:
     """Recompute a run's shares, groups and settlement from its evidence, and check its files."""
     with command():
-        from fedtally.common.receipts import Receipt
+        from fedtally.common.protocol.receipts import Receipt
+        from fedtally.server.verify.receipts import departures_from
 
         held = {path: Receipt.read(path) for path in receipts or []}
         if run.is_file() and (study or not held):
@@ -75,7 +76,7 @@ def verify(
             if receipt.member not in usages:
                 raise InputError(f"{path}: this is {receipt.member}'s, who is not in {run}.")
             _fail_on(
-                [f"{path}: {d}." for d in usages[receipt.member].departures_from(receipt)], run
+                [f"{path}: {d}." for d in departures_from(usages[receipt.member], receipt)], run
             )
             user = "The statement says that the run" if run.is_file() else "The run"
             show(
@@ -88,15 +89,15 @@ def verify(
 
 
 def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
-    from fedtally.server.audit import audit
-    from fedtally.server.report.settlement import STALE
-    from fedtally.server.report.usage import Usage
-    from fedtally.server.store import RunFolder
+    from fedtally.server.results.settlement import STALE
+    from fedtally.server.results.usage import Usage
+    from fedtally.server.run.folder import RunFolder
+    from fedtally.server.verify.run import verify_run
 
     folder = RunFolder(run)
     if not folder.page.exists():  # otherwise a missing report.json was taken away
         folder.require_report()
-    _fail_on(audit(folder), run)
+    _fail_on(verify_run(folder), run)
     report, settlement = folder.report(), folder.settlement()
     results = "shares, groups and settlement" if settlement else "shares and groups"
     show(f"No file was changed, and the {results} follow from the evidence.")
@@ -110,20 +111,20 @@ def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
     if settlement and settlement.is_stale_under(report.plan):
         show(f"{STALE} Settle again.", stderr, "yellow")
     if study:
-        from fedtally.common.study import Study
-        from fedtally.server.replay import replay
+        from fedtally.common.study.study import Study
+        from fedtally.server.verify.models import verify_models
 
         with showing_progress():
-            _fail_on(list(replay(folder, Study.load(study))), run)
+            _fail_on(list(verify_models(folder, Study.load(study))), run)
         show(f"The evidence is what its models make of the validation set of {study}.")
     return {member.name: Usage.of(member, report) for member in report.members}
 
 
 def _usage_in(statement: Path) -> dict[str, "Usage"]:
-    from fedtally.server.report.usage import Usage
+    from fedtally.server.verify.receipts import usage_in_statement
 
     try:
-        usage = Usage.in_statement(statement.read_text("utf-8"))
+        usage = usage_in_statement(statement.read_text("utf-8"))
     except ValueError as error:
         raise InputError(f"{statement}: this is not a statement as fedtally wrote it.") from error
     except RunError as error:
@@ -142,7 +143,7 @@ def _fail_on(faults: list[str], run: Path) -> None:
 
 
 def _show_settlement(report: "Report", settled: "Settlement") -> None:
-    from fedtally.common.wording import listing, money, payers, percent
+    from fedtally.common.util.wording import listing, money, payers, percent
     from fedtally.server.report.caveats import warnings
 
     table = figures_table("Member", "Share", "Payout", "Cost", "Net")

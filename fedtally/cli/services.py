@@ -11,8 +11,8 @@ from rich.table import Table
 
 from fedtally.cli.options import Assignments, Out, ReportOnly, Resume
 from fedtally.cli.terminal import command, service
-from fedtally.common.console import show, stdout
-from fedtally.common.files import unused_path
+from fedtally.common.util.console import show, stdout
+from fedtally.common.util.files import unused_path
 
 _COORDINATOR: Final = Path("/coordinator")
 
@@ -28,9 +28,9 @@ def stop_when_asked() -> None:
 @app.command()
 def superlink() -> None:
     with service():
-        from fedtally.deploy.superlink import keep_superlink
+        from fedtally.deploy.services.superlink import serve_superlink
 
-        keep_superlink(_COORDINATOR, Path("/state"))
+        serve_superlink(_COORDINATOR, Path("/state"))
 
 
 @app.command()
@@ -42,9 +42,9 @@ def run(
 ) -> None:
     with command(is_resumable=True):
         from fedtally.cli.summary import showing_run
-        from fedtally.common.study_file import parse_overrides
-        from fedtally.deploy.deployed import run_deployed
-        from fedtally.deploy.jobs import RunOptions
+        from fedtally.common.study.file import parse_overrides
+        from fedtally.deploy.services.coordinator import run_deployed
+        from fedtally.server.run.setup import RunOptions
 
         options = RunOptions(out, parse_overrides(assignments or []), report_only, resume)
         with showing_run(out):
@@ -56,11 +56,11 @@ def status() -> None:
     with command():
         import logging
 
-        from fedtally.common.progress import listening
-        from fedtally.deploy.status import poll_members
-        from fedtally.server.roster import Failure
+        from fedtally.common.protocol.failures import Failure
+        from fedtally.common.util.progress import logging_to
+        from fedtally.deploy.services.status import poll_members
 
-        with listening(logging.NullHandler()):  # the table says it all
+        with logging_to(logging.NullHandler()):  # the table says it all
             members = poll_members(_COORDINATOR)
         table = Table("Member", "Connected", "Data check", box=box.SIMPLE_HEAD)
         table.columns[0].overflow = "fold"

@@ -8,12 +8,12 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from fedtally.common.console import show, showing_progress, stdout
 from fedtally.common.errors import RunError
-from fedtally.common.wording import percent, span
-from fedtally.server.report.model import Report
+from fedtally.common.util.console import show, showing_progress, stdout
+from fedtally.common.util.wording import percent, span
 from fedtally.server.report.verdict import verdict
-from fedtally.server.store import RunFolder
+from fedtally.server.results.schema import Report
+from fedtally.server.run.folder import RunFolder
 
 
 @contextmanager

@@ -9,9 +9,9 @@ import typer
 from rich import box
 from rich.table import Table
 
-from fedtally.common.console import show, stderr
 from fedtally.common.errors import InputError, RunError
-from fedtally.common.progress import listening
+from fedtally.common.util.console import show, stderr
+from fedtally.common.util.progress import logging_to
 
 _BAD_PATHS = (FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
@@ -41,5 +41,5 @@ def command(*, is_resumable: bool = False) -> Iterator[None]:
 def service() -> Iterator[None]:
     """A command that logs everything, and runs until Ctrl-C or Docker stops it."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with command(), suppress(KeyboardInterrupt), listening(logging.StreamHandler()):
+    with command(), suppress(KeyboardInterrupt), logging_to(logging.StreamHandler()):
         yield

@@ -12,16 +12,16 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fedtally.api.data import AnyData, Location
+from fedtally.api.in_memory import OwnModel, as_data, model_factory
 from fedtally.client.app import add_handlers
 from fedtally.client.site import Site
-from fedtally.common.arrays import Arrays
-from fedtally.common.datasets.examples import Examples, Held
+from fedtally.common.data.examples import Examples, InMemoryData
 from fedtally.common.errors import InputError, RunError
-from fedtally.common.held_study import OwnModel, as_data, factory_of
-from fedtally.common.protocol import body_of, from_record
-from fedtally.common.requests import Train
-from fedtally.common.study import Holdings, Study
-from fedtally.flower.enclosure import Enclosure, own_records
+from fedtally.common.protocol.messages import body_of, from_record
+from fedtally.common.protocol.requests import Train
+from fedtally.common.study.study import InMemoryParts, Study
+from fedtally.common.util.arrays import Arrays
+from fedtally.flower.envelope import StudyEnvelope, own_records
 
 __all__ = ["join"]
 
@@ -46,17 +46,17 @@ def join(
         min_class_size: Withhold classes with fewer examples, if this is above the study's bar.
         records: A folder for this member's receipt.
     """
-    held = Holdings(factory_of(model))
+    held = InMemoryParts(model_factory(model))
 
     def site_of(message: Message, context: Context) -> Site:
-        told, called = Enclosure.of(message), (name or _name_in_config)(context)
-        study = Study.holding(held, told.settings, told.task_digest, told.validation_digest)
-        return _Guest(
+        told, called = StudyEnvelope.of(message), (name or _name_in_config)(context)
+        study = Study.in_memory(held, told.settings, told.task_digest, told.validation_digest)
+        return _ExternalSite(
             called,
             study,
             study.digest,
-            Held(called, partial(data, context)),
-            min_class_size=min_class_size,
+            InMemoryData(called, partial(data, context)),
+            own_min_class_size=min_class_size,
             records=None if records is None else Path(records),
         )
 
@@ -70,12 +70,14 @@ def join(
 
 
 @dataclass(frozen=True)
-class _Guest(Site):
+class _ExternalSite(Site):
     """Its data is a function, which only the requests that need examples call."""
 
     @cached_property
     def examples(self) -> Examples:
-        return self.study.check(as_data(self.name, cast(Held, self.data).content())).passed()
+        return self.study.check(
+            as_data(self.name, cast(InMemoryData, self.data).content())
+        ).passed()
 
 
 def _name_in_config(context: Context) -> str:
@@ -87,7 +89,7 @@ def _name_in_config(context: Context) -> str:
 
 def _train_alone(app: ClientApp, _site: Site, message: Message, context: Context) -> Arrays:
     """Play the app's own rounds, as if this member were the only one."""
-    told, recipe = Enclosure.of(message), body_of(message.content, Train)
+    told, recipe = StudyEnvelope.of(message), body_of(message.content, Train)
     arrays, metadata = message.content.array_records["arrays"], copy.copy(message.metadata)
     metadata.message_type = told.message_type
     for number in range(1, math.ceil(recipe.epochs / recipe.restart_every) + 1):

@@ -11,29 +11,31 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedtally.api.data import AnyData, Location
-from fedtally.common.arrays import Arrays
-from fedtally.common.datasets.examples import Hints
+from fedtally.api.in_memory import OwnModel, in_memory_study
+from fedtally.api.report import Report
+from fedtally.common.data.examples import Hints
 from fedtally.common.errors import InputError
-from fedtally.common.files import unused_path
-from fedtally.common.held_study import OwnModel, held_study
 from fedtally.common.limits import MAX_WAIT_SECONDS
-from fedtally.common.names import member_names
-from fedtally.common.progress import Event, EventWriter, listening
-from fedtally.common.protocol import from_record
-from fedtally.common.study import Study
-from fedtally.common.task import load_task, require_layout
-from fedtally.deploy.jobs import RunOptions, opened_job
-from fedtally.flower.enclosure import Enclosure
+from fedtally.common.model.task import load_task, require_layout
+from fedtally.common.protocol.failures import Failure
+from fedtally.common.protocol.messages import from_record
+from fedtally.common.study.study import Study
+from fedtally.common.util.arrays import Arrays
+from fedtally.common.util.files import unused_path
+from fedtally.common.util.names import member_names
+from fedtally.common.util.progress import Event, EventWriter, logging_to
+from fedtally.flower.envelope import StudyEnvelope
 from fedtally.flower.steering import SteeringGrid
-from fedtally.server.app import convene, publish_training, round_one
-from fedtally.server.coordinator import Coordinator
-from fedtally.server.federation import Federation, Guests, call_the_roll
-from fedtally.server.planning.plan import member_weights, teams_of
-from fedtally.server.report.model import Report, RoundResult
-from fedtally.server.roster import Failure
-from fedtally.server.rounds import result_of
-from fedtally.server.state import RunState
-from fedtally.server.store import RunFolder
+from fedtally.server.app import connect, publish_training, round_one
+from fedtally.server.context import Coordinator
+from fedtally.server.evidence.store import EvidenceStore
+from fedtally.server.federation.federation import ExternalNodes, Federation, query_node_names
+from fedtally.server.results.schema import RoundResult
+from fedtally.server.run.folder import RunFolder
+from fedtally.server.run.setup import RunOptions, open_job
+from fedtally.server.training.plan import member_weights, training_groups
+from fedtally.server.training.rounds import evaluate_round
+from fedtally.server.training.state import RunState
 
 __all__ = ["Tally"]
 
@@ -99,21 +101,23 @@ class Tally:
     ) -> Result:
         """As `Strategy.start`, whose result it returns."""
         folder = unused_path(Path("fedtally-run")) if self._out is None else Path(self._out)
-        with listening(_ToFlowersLog()):
+        with logging_to(_ToFlowersLog()):
             study, initial = self._study(num_rounds, timeout), from_record(initial_arrays)
             require_layout(load_task(study), initial, "initial_arrays")
             _wait_for_nodes(grid, self._members)
             # The strategy shows how it asks for training, and each teacher is asked for that way.
             config = ConfigRecord(dict(train_config or {}))
             asks = self.strategy.configure_train(1, initial_arrays, config, grid)
-            guests = _guests(grid, _enclosures(study, next(iter(asks), None)), timeout)
+            external_nodes = _external_nodes(
+                grid, _envelope_records(study, next(iter(asks), None)), timeout
+            )
 
             with (
-                opened_job(study, sorted(guests.nodes), RunOptions(folder)) as job,
-                listening(EventWriter(RunFolder(job.out).events)),
+                open_job(study, sorted(external_nodes.nodes), RunOptions(folder)) as job,
+                logging_to(EventWriter(RunFolder(job.out).events)),
             ):
-                coordinator = convene(Federation(grid, job, guests), job, initial)
-                self.report = round_one(coordinator)
+                coordinator = connect(Federation(grid, job, external_nodes), job, initial)
+                self.report = Report.of(round_one(coordinator))
                 if self._report_only:
                     return Result()
                 rounds = _OwnRounds(coordinator, self.report, self.strategy, grid, evaluate_fn)
@@ -122,14 +126,14 @@ class Tally:
                     *(train_config, evaluate_config, rounds.evaluate),
                 )
                 publish_training(coordinator, self.report, rounds.state)
-                self.report = coordinator.folder.report()
+                self.report = Report.of(RunFolder(job.out).report())
                 return result
 
     def _study(self, rounds: int, timeout: float) -> Study:
         # A teacher plays all the rounds at once.
         deadline = min(timeout * rounds, MAX_WAIT_SECONDS)
         settings = {"federation.deadline": deadline, **self._settings, "training.rounds": rounds}
-        study = held_study(self._validation, self._test, self._model, settings, Hints())
+        study = in_memory_study(self._validation, self._test, self._model, settings, Hints())
         chosen = study.settings.by_key()
         for key, choices in _CHOICES.items():
             if chosen[key] not in choices:
@@ -151,7 +155,9 @@ class _OwnRounds:
         evaluate: Evaluate | None,
     ) -> None:
         recipe, nodes = coordinator.settings.training, coordinator.federation.nodes()
-        [team] = teams_of(report, coordinator.folder.evidence(), coordinator.settings)
+        [team] = training_groups(
+            report, EvidenceStore(coordinator.out).load(), coordinator.settings
+        )
         weights = None
         if (recipe.weights, recipe.groups) != ("size", "one"):
             # As examples, so that a strategy that reads them as a count sees a likely one.
@@ -187,7 +193,7 @@ class _OwnRounds:
         total = sum(answered.values()) or 1
         weights = dict(sorted((names[node], weight / total) for node, weight in answered.items()))
         called = sorted(names.values())
-        return result_of(self._coordinator, number, self._label, model, weights, called)
+        return evaluate_round(self._coordinator, number, self._label, model, weights, called)
 
 
 class _ToFlowersLog(logging.Handler):
@@ -212,24 +218,26 @@ def _wait_for_nodes(grid: Grid, least: int) -> None:
         time.sleep(_SECONDS_TO_SETTLE)
 
 
-def _enclosures(study: Study, request: Message | None) -> RecordDict:
+def _envelope_records(study: Study, request: Message | None) -> RecordDict:
     if request is None or len(request.content.array_records) != 1:
         raise InputError("The strategy's requests to train must hold the model as one ArrayRecord.")
-    enclosure = Enclosure(
+    envelope = StudyEnvelope(
         settings=study.settings,
         task_digest=study.task_digest,
         validation_digest=study.validation_digest,
         message_type=request.metadata.message_type,
         arrays_key=next(iter(request.content.array_records)),
     )
-    return enclosure.records(request.content)
+    return envelope.records(request.content)
 
 
-def _guests(grid: Grid, enclosures: RecordDict, timeout: float) -> Guests:
+def _external_nodes(grid: Grid, envelope_records: RecordDict, timeout: float) -> ExternalNodes:
     """A registered name goes before what a node calls itself."""
-    if not (called := call_the_roll(grid, timeout, enclosures)):
+    if not (called := query_node_names(grid, timeout, envelope_records)):
         raise InputError("No node answered. Call fedtally.flower.client.join on the ClientApp.")
     registered = {node.node_id: node.name for node in grid.get_nodes()}
     nodes = list(grid.get_node_ids())
     written = [registered.get(node) or called.get(node) or f"node {node}" for node in nodes]
-    return Guests(dict(zip(member_names(written, "the nodes"), nodes, strict=True)), enclosures)
+    return ExternalNodes(
+        dict(zip(member_names(written, "the nodes"), nodes, strict=True)), envelope_records
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
-from fedtally.server.grid import ForwardingGrid
+from fedtally.server.federation.grid import ForwardingGrid
 
 
 class SteeringGrid(ForwardingGrid):

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fedtally.common.arrays import Booleans, Floats, Integers, convex_mix
+from fedtally.common.util.arrays import Booleans, Floats, Integers, convex_mix
 from fedtally.server.findings.geometry import Geometry
 
 

@@ -5,11 +5,11 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.common.arrays import Booleans, Integers
-from fedtally.common.requests import Profile
-from fedtally.common.settings import Settings
-from fedtally.common.wording import counted, listing
-from fedtally.server.report.model import Finding
+from fedtally.common.protocol.requests import Profile
+from fedtally.common.study.settings import Settings
+from fedtally.common.util.arrays import Booleans, Integers
+from fedtally.common.util.wording import counted, listing
+from fedtally.server.results.schema import Finding
 
 _FEW_A_CLASS: Final = 10
 # A member with less than this part of the largest holding of a class doesn't count as holding it.
@@ -26,9 +26,9 @@ _SMALL_IS_NO_FAULT: Final = (
 def odd_columns(profile: Profile, settings: Settings) -> str:
     """Sentences on the member's columns that are unlike the validation set's, if any are."""
     odd = [
-        oddity.in_words(column)
-        for column, oddity in zip(settings.data.columns, profile.oddities, strict=True)
-        if oddity
+        anomaly.in_words(column)
+        for column, anomaly in zip(settings.data.columns, profile.oddities, strict=True)
+        if anomaly
     ]
     sentences = [f"Its {words}" for words in odd[:_COLUMNS_NAMED]]
     if more := odd[_COLUMNS_NAMED:]:
@@ -39,13 +39,13 @@ def odd_columns(profile: Profile, settings: Settings) -> str:
 def count_findings(
     profile: Profile, settings: Settings, validation_counts: Sequence[int]
 ) -> Iterator[Finding]:
-    classes, bar = settings.data.classes, settings.privacy.min_class_size
+    classes, min_class_size = settings.data.classes, settings.privacy.min_class_size
     unseen = tuple(name for name, count in zip(classes, profile.counts, strict=True) if not count)
     which = f"{len(unseen)} of the {len(classes)} classes ({listing(unseen, most=10)})"
     is_small = profile.examples < _FEW_A_CLASS * len(classes)
-    if profile.withheld > len(unseen) * (bar - 1):
+    if profile.withheld > len(unseen) * (min_class_size - 1):
         message = (
-            f"By a privacy bar of its own, above the study's {bar}, it withheld {which}. So "
+            f"By a privacy bar of its own, above the study's {min_class_size}, it withheld {which}. So "
             f"{profile.withheld:,} of its examples are taken on trust. Lower the bar to have "
             "them checked."
         )
@@ -54,7 +54,7 @@ def count_findings(
     if is_small and profile.withheld >= len(unseen) > 0:
         message = (
             f"It has too few examples, or none, of {which}. For privacy, a class is disclosed only "
-            f"once it has at least {bar}, so these could not be checked. {_SMALL_IS_NO_FAULT}"
+            f"once it has at least {min_class_size}, so these could not be checked. {_SMALL_IS_NO_FAULT}"
         )
         yield Finding(kind="few-examples", classes=unseen, message=message)
         return

@@ -6,8 +6,8 @@ from typing import Final, Self
 import numpy as np
 from scipy.linalg import null_space
 
-from fedtally.common.arrays import Floats, Integers, means_by_label, principal_axes
-from fedtally.server.evidence import Probe
+from fedtally.common.util.arrays import Floats, Integers, means_by_label, principal_axes
+from fedtally.server.evidence.schema import Probe
 
 _EXAMPLES_AN_AXIS: Final = 10
 _AXES_BEYOND_THE_CLASSES: Final = 40

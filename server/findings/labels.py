@@ -5,9 +5,9 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.common.wording import about, listing
+from fedtally.common.util.wording import about, listing
 from fedtally.server.findings.confusion import Confusion
-from fedtally.server.report.model import Finding, Names
+from fedtally.server.results.schema import Finding, Names
 
 # In standard errors. A single label needs more, because there are many to choose from.
 _SURE: Final = 3.0

@@ -5,16 +5,16 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.common.settings import Settings
-from fedtally.server.evidence import Evidence
-from fedtally.server.findings import honesty
+from fedtally.common.study.settings import Settings
+from fedtally.server.evidence.schema import Evidence
+from fedtally.server.findings import consistency
 from fedtally.server.findings.confusion import Confusion
 from fedtally.server.findings.counts import count_findings, odd_columns, rare_holdings
+from fedtally.server.findings.feature_shift import FeatureShift
 from fedtally.server.findings.geometry import Geometry
 from fedtally.server.findings.labels import label_findings
-from fedtally.server.findings.roughness import Roughness
-from fedtally.server.findings.straying import Straying
-from fedtally.server.report.model import Finding, Labels, Names
+from fedtally.server.findings.overdispersion import Overdispersion
+from fedtally.server.results.schema import Finding, Labels, Names
 
 # With fewer examples a class's spread is underrated, and sound members would be accused.
 _LEAST_VALIDATION: Final = 30
@@ -24,7 +24,7 @@ _CLEAR_VIEW: Final = 0.15
 
 
 @dataclass
-class Review:
+class DataReview:
     findings: list[Finding] = field(default_factory=list)
     labels: Labels | None = None
     rare_classes: Names = ()
@@ -32,38 +32,38 @@ class Review:
 
 def can_check_labels(evidence: Evidence) -> bool:
     """Guessed labels are no standard to hold a member's to."""
-    return evidence.minutes.labelled and _has_enough_validation(evidence)
+    return evidence.metadata.labelled and _has_enough_validation(evidence)
 
 
 def _has_enough_validation(evidence: Evidence) -> bool:
-    counts = evidence.minutes.validation_counts
+    counts = evidence.metadata.validation_counts
     return sum(counts) >= max(_LEAST_VALIDATION, _LEAST_VALIDATION_A_CLASS * len(counts))
 
 
-def review_members(evidence: Evidence, settings: Settings) -> list[Review]:
+def review_members(evidence: Evidence, settings: Settings) -> list[DataReview]:
     """In the order of the evidence's members, each with its gravest findings first."""
     classes, names = settings.data.classes, evidence.prototypes.names
-    geometry, reviews = Geometry.of(evidence.probe), [Review() for _ in names]
+    geometry, reviews = Geometry.of(evidence.probe), [DataReview() for _ in names]
     if _has_enough_validation(evidence):
-        for member, finding in honesty.duplicate_findings(geometry, names, classes):
+        for member, finding in consistency.duplicate_findings(geometry, names, classes):
             reviews[member].findings.append(finding)
 
     if can_check_labels(evidence):
-        roughness = [Roughness.of(geometry, member) for member in range(len(names))]
+        roughness = [Overdispersion.of(geometry, member) for member in range(len(names))]
         for member, review in enumerate(reviews):
-            straying = Straying.of(geometry, member)
+            straying = FeatureShift.of(geometry, member)
             confusion = Confusion.of(geometry, member, unrest=max(1, straying.ratio))
             review.labels = _labels(confusion, classes)
             review.findings += label_findings(confusion, classes)
-            review.findings += honesty.straying_findings(member, straying, roughness, classes)
+            review.findings += consistency.straying_findings(member, straying, roughness, classes)
 
-    skills = honesty.teacher_skills(evidence)
+    skills = consistency.teacher_skills(evidence)
     rare = rare_holdings(evidence.prototypes.counts, evidence.examples)
     for member, (name, review) in enumerate(zip(names, reviews, strict=True)):
         doubted = {name for finding in review.findings for name in finding.classes}
         is_sound = bool(review.labels and review.labels.error < _CLEAR_VIEW and not doubted)
-        review.findings += honesty.teacher_findings(member, evidence, skills, is_sound, classes)
-        profile, validation = evidence.minutes.profiles[name], evidence.minutes.validation_counts
+        review.findings += consistency.teacher_findings(member, evidence, skills, is_sound, classes)
+        profile, validation = evidence.metadata.profiles[name], evidence.metadata.validation_counts
         if columns := odd_columns(profile, settings):
             _lead_the_shift_with(columns, review.findings)
         review.findings += count_findings(profile, settings, validation)

@@ -1,1 +1,1 @@
-"""The report, and the views that are rendered from it."""
+"""The pages and tables that show the results."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from fedtally.common.wording import listing, percent
-from fedtally.server.report.model import Member, Report
+from fedtally.common.util.wording import listing, percent
+from fedtally.server.results.schema import Member, Report
 
 # Sizes further apart than this are where SPACE is known to misjudge.
 _UNEVEN_SIZES = 2

@@ -6,9 +6,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from fedtally.common.settings import Metric
-from fedtally.common.wording import group_title
-from fedtally.server.report.model import Training
+from fedtally.common.tasks.metrics import Metric
+from fedtally.common.util.wording import group_title
+from fedtally.server.results.schema import Training
 
 _COLOURS = ("#1f5fa8", "#b45309", "#17795e", "#7c3a96", "#555555", "#b3264f")
 _MARKERS = "osD^vP"

@@ -1,7 +1,7 @@
 """The groups' story in plain words."""
 
-from fedtally.common.wording import figure, listing
-from fedtally.server.report.model import Formation, Move, Names, Prospects
+from fedtally.common.util.wording import figure, listing
+from fedtally.server.results.schema import Formation, Move, Names, Prospects
 
 
 def move_in_words(move: Move) -> str:

@@ -4,14 +4,14 @@ from html import escape
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedtally.common import wording
+from fedtally.common.util import wording
 from fedtally.server.report import formation
 from fedtally.server.report.chart import training_curve
-from fedtally.server.report.model import Report
-from fedtally.server.report.settlement import Settlement
 from fedtally.server.report.statement import advice_for, answers_for
-from fedtally.server.report.usage import Usage
 from fedtally.server.report.verdict import verdict
+from fedtally.server.results.schema import Report
+from fedtally.server.results.settlement import Settlement
+from fedtally.server.results.usage import Usage
 
 _templates = Environment(
     loader=PackageLoader("fedtally.server.report"),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Final
 
-from fedtally.common.wording import (
+from fedtally.common.util.wording import (
     counted,
     group_title,
     listing,
@@ -13,9 +13,9 @@ from fedtally.common.wording import (
     span,
 )
 from fedtally.server.report.caveats import warnings
-from fedtally.server.report.model import Member, Report
-from fedtally.server.report.settlement import STALE, Settlement
 from fedtally.server.report.verdict import Answer, answered
+from fedtally.server.results.schema import Member, Report
+from fedtally.server.results.settlement import STALE, Settlement
 
 _WEAK_CLASSES: Final = 3
 # With more right than this, a class has little left to gain.

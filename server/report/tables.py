@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Final
 
-from fedtally.server.report.model import Report, RoundResult
-from fedtally.server.report.settlement import Settlement
+from fedtally.server.results.schema import Report, RoundResult
+from fedtally.server.results.settlement import Settlement
 from fedtally.server.valuation.game import Game, all_coalitions
 
 MAX_MEMBERS_IN_COALITIONS: Final = 12

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from fedtally.common.wording import counted, group_title, listing, percent, span
+from fedtally.common.util.wording import counted, group_title, listing, percent, span
 from fedtally.server.report.caveats import caveats, disagreements, warnings
-from fedtally.server.report.model import Report
-from fedtally.server.report.settlement import Settlement
+from fedtally.server.results.schema import Report
+from fedtally.server.results.settlement import Settlement
 
 _FAULTS = {
     "label-noise": "Many labels look wrong at {}.",

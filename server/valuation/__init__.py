@@ -1,1 +1,1 @@
-"""From prototypes to the scores of coalitions, and from those to Shapley values."""
+"""Valuing members: from the evidence to coalitions' scores, Shapley values and shares."""

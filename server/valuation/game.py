@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from fedtally.common.arrays import Booleans, Floats, Integers
+from fedtally.common.util.arrays import Booleans, Floats, Integers
 
 Game = Callable[[Booleans], Floats]
 """From a matrix with a row a coalition and a column a member, to each coalition's worth.
@@ -24,39 +24,39 @@ class Tabulating(Protocol):
     def table(self) -> Floats: ...
 
 
-def coalitions_of(numbers: Integers, members: int) -> Booleans:
+def coalitions_from_bitmasks(numbers: Integers, members: int) -> Booleans:
     """The coalitions that hold member i when bit i of their number is set."""
     octets = numbers.astype("<u8")[:, None].view(np.uint8)
     return np.unpackbits(octets, axis=1, count=members, bitorder="little").view(bool)
 
 
 def all_coalitions(members: int) -> Booleans:
-    return coalitions_of(np.arange(2**members), members)
+    return coalitions_from_bitmasks(np.arange(2**members), members)
 
 
-def score_numbered(game: Game, numbers: Integers, members: int) -> Floats:
+def score_bitmasks(game: Game, numbers: Integers, members: int) -> Floats:
     batches = np.split(numbers, range(_ROWS_A_BATCH, len(numbers), _ROWS_A_BATCH))
-    return np.concatenate([game(coalitions_of(batch, members)) for batch in batches])
+    return np.concatenate([game(coalitions_from_bitmasks(batch, members)) for batch in batches])
 
 
-def whole_table(game: Game, members: int) -> Floats:
+def score_all_coalitions(game: Game, members: int) -> Floats:
     """Every coalition's worth, in the order of `all_coalitions`."""
     if isinstance(game, Tabulating):
         return game.table()
-    return score_numbered(game, np.arange(2**members), members)
+    return score_bitmasks(game, np.arange(2**members), members)
 
 
-def ends_of(game: Game, members: int) -> Floats:
+def empty_and_grand_values(game: Game, members: int) -> Floats:
     """The worth of nobody and of everybody."""
     return game(np.array([[False] * members, [True] * members]))
 
 
-def in_columns(game: Game) -> Game:
+def with_variant_axis(game: Game) -> Game:
     """The game with a row for each coalition, even if it has no variants."""
     return lambda coalitions: np.atleast_2d(game(coalitions).T).T
 
 
-def restricted(game: Game, inside: Booleans) -> Game:
+def subgame(game: Game, inside: Booleans) -> Game:
     """The game among the members of one coalition."""
 
     def among(coalitions: Booleans) -> Floats:
@@ -67,7 +67,7 @@ def restricted(game: Game, inside: Booleans) -> Game:
     return among
 
 
-def remembered(game: Game) -> Game:
+def cached(game: Game) -> Game:
     """The game, scoring no coalition twice."""
     known: dict[bytes, float] = {}
 

@@ -14,11 +14,11 @@ from fedtally.bench.speed import trials
 from fedtally.bench.speed.digits import digits_case
 from fedtally.bench.speed.stopwatch import Lap
 from fedtally.common.errors import RunError
-from fedtally.common.files import write_atomically
-from fedtally.common.progress import during
-from fedtally.common.study import Study
+from fedtally.common.study.study import Study
+from fedtally.common.util.files import write_atomically
+from fedtally.common.util.progress import progress_step
+from fedtally.server.evidence.stages import Stage
 from fedtally.server.report.tables import as_csv
-from fedtally.server.stages import Stage
 
 Result = TypeVar("Result")
 
@@ -139,7 +139,10 @@ class _Comparison:
 
     def _apart(self, what: str, trial: Callable[[], Result]) -> Result:
         spawning = multiprocessing.get_context("spawn")
-        with during(f"{self._speeds.model}: {what}"), ProcessPoolExecutor(1, spawning) as process:
+        with (
+            progress_step(f"{self._speeds.model}: {what}"),
+            ProcessPoolExecutor(1, spawning) as process,
+        ):
             try:
                 return process.submit(trial).result()
             except BrokenExecutor as error:

@@ -9,12 +9,12 @@ from scipy.ndimage import zoom
 from sklearn.datasets import load_digits
 
 from fedtally.bench.case import Case
-from fedtally.common.arrays import Integers
-from fedtally.common.files import write_atomically
 from fedtally.common.seeds import generator
-from fedtally.common.settings import Settings
-from fedtally.common.study import SETTINGS_FILE
-from fedtally.common.study_file import render_settings
+from fedtally.common.study.file import render_settings
+from fedtally.common.study.settings import Settings
+from fedtally.common.study.study import SETTINGS_FILE
+from fedtally.common.util.arrays import Integers
+from fedtally.common.util.files import write_atomically
 
 _SIDE: Final = 32
 _CLASSES: Final = 10

@@ -8,11 +8,11 @@ from typing import Any, Final
 import numpy as np
 import shapiq
 
-from fedtally.common.arrays import Floats
+from fedtally.common.util.arrays import Floats
 from fedtally.server.valuation.game import Game
-from fedtally.server.valuation.orders import permutation_shapley
-from fedtally.server.valuation.shapley import values_of_table
-from fedtally.server.valuation.strata import stratified_shapley
+from fedtally.server.valuation.shapley.exact import shapley_from_table
+from fedtally.server.valuation.shapley.permutations import permutation_shapley
+from fedtally.server.valuation.shapley.stratified import stratified_shapley
 
 _SEEDS: Final = range(10)
 # All its estimators of Shapley values but the two for sparse games, which ours are not.
@@ -34,7 +34,7 @@ def exact_by_shapiq(game: Game, members: int) -> Floats:
 
 def errors_against(table: Floats, budget: int) -> Iterator[tuple[str, float]]:
     """Each estimator's root mean square error, as a part of the mean absolute value."""
-    true = values_of_table(table)
+    true = shapley_from_table(table)
     members = len(true)
 
     def game(coalitions: Any) -> Floats:

@@ -9,15 +9,15 @@ from safetensors.numpy import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedtally.common.arrays import Arrays, Booleans, Floats, Integers, unit_vectors
-from fedtally.common.compute import seeded, to_device
-from fedtally.common.features import infer
-from fedtally.common.layers import Outputs
-from fedtally.common.prototypes import Prototypes
-from fedtally.common.task import weights_of
-from fedtally.server.amalgamation.cache import Cache
-from fedtally.server.amalgamation.loss import AmalgamationLoss
-from fedtally.server.amalgamation.student import Amalgamator
+from fedtally.common.model.compute import seeded, to_device
+from fedtally.common.model.inference import infer
+from fedtally.common.model.layers import Outputs
+from fedtally.common.model.task import weights_of
+from fedtally.common.util.arrays import Arrays, Booleans, Floats, Integers, unit_vectors
+from fedtally.server.evidence.amalgamation.cache import Cache
+from fedtally.server.evidence.amalgamation.loss import AmalgamationLoss
+from fedtally.server.evidence.amalgamation.student import Amalgamator
+from fedtally.server.evidence.prototypes import Prototypes
 from fedtally.server.valuation.game import Game
 
 

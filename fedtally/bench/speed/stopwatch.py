@@ -11,8 +11,8 @@ from typing import Final
 import psutil
 import torch
 
-from fedtally.common.progress import Event, listening
-from fedtally.server.stages import Stage
+from fedtally.common.util.progress import Event, logging_to
+from fedtally.server.evidence.stages import Stage
 
 _SECONDS_BETWEEN_SAMPLES: Final = 0.02
 
@@ -49,7 +49,7 @@ class Stopwatch(logging.Handler):
         self._begin(lap := Lap(part))
         (sampler := threading.Thread(target=sample)).start()
         try:
-            with listening(self if by_stages else logging.NullHandler()):
+            with logging_to(self if by_stages else logging.NullHandler()):
                 yield lap
         finally:
             is_over.set()

@@ -13,28 +13,28 @@ from torch import nn
 from fedtally.bench.case import Case
 from fedtally.bench.speed import slow_ways
 from fedtally.bench.speed.stopwatch import Lap, Stopwatch
-from fedtally.common.arrays import Floats
-from fedtally.common.compute import backend_on, best_device, to_device
 from fedtally.common.errors import RunError
-from fedtally.common.features import Reading, infer, reading_of
-from fedtally.common.job import Job
-from fedtally.common.study import Study
-from fedtally.common.task import load_task
-from fedtally.deploy.inline import inline_grid
-from fedtally.server.amalgamation.lessons import Teacher
-from fedtally.server.amalgamation.student import Amalgamator
-from fedtally.server.app import convene, round_one
-from fedtally.server.evidence import Evidence
-from fedtally.server.federation import Federation
-from fedtally.server.forecast.game import Forecast
-from fedtally.server.grid import MeteredGrid
-from fedtally.server.planning.plan import teams_of
-from fedtally.server.rounds import play_round
-from fedtally.server.state import RunState
-from fedtally.server.store import RunFolder
-from fedtally.server.valuation.game import whole_table
-from fedtally.server.valuation.members import satisfaction
-from fedtally.server.valuation.shapley import exact_shapley
+from fedtally.common.model.compute import backend_on, best_device, to_device
+from fedtally.common.model.inference import ModelOutputs, infer, run_inference
+from fedtally.common.model.task import load_task
+from fedtally.common.study.job import Job
+from fedtally.common.study.study import Study
+from fedtally.common.util.arrays import Floats
+from fedtally.deploy.simulation.inline import inline_grid
+from fedtally.server.app import connect, round_one
+from fedtally.server.evidence.amalgamation.batches import Teacher
+from fedtally.server.evidence.amalgamation.student import Amalgamator
+from fedtally.server.evidence.schema import Evidence
+from fedtally.server.federation.federation import Federation
+from fedtally.server.federation.grid import MeteredGrid
+from fedtally.server.run.folder import RunFolder
+from fedtally.server.training.plan import training_groups
+from fedtally.server.training.rounds import run_round
+from fedtally.server.training.state import RunState
+from fedtally.server.valuation.forecast.game import Forecast
+from fedtally.server.valuation.game import score_all_coalitions
+from fedtally.server.valuation.shapley.exact import exact_shapley
+from fedtally.server.valuation.shapley.values import satisfaction
 from fedtally.server.valuation.space import PrototypeGame
 
 START: Final = "Members count their examples"
@@ -56,25 +56,30 @@ def time_round_one(case: Case, out: Path) -> tuple[list[Lap], Lap]:
     load_task(study)  # imports are no part of the round
     with watch.timing(START, by_stages=True):
         grid = MeteredGrid(inline_grid(job), watch.exchanged)
-        report = round_one(coordinator := convene(Federation(grid, job), job))
+        report = round_one(coordinator := connect(Federation(grid, job), job))
     if failures := coordinator.federation.roster.failures:
         raise RunError(" ".join(f"{name} {each.reason}." for name, each in failures.items()))
-    stages, teams = list(watch.laps), teams_of(report, RunFolder(out).evidence(), study.settings)
+    stages, teams = (
+        list(watch.laps),
+        training_groups(report, RunFolder(out).evidence.load(), study.settings),
+    )
     with watch.timing(FEDAVG) as training:
-        play_round(coordinator, teams, RunState(0, {t.label: coordinator.initial for t in teams}))
+        run_round(coordinator, teams, RunState(0, {t.label: coordinator.initial for t in teams}))
     return stages, training
 
 
 def time_amalgamation(case: Case, run: Path) -> dict[str, list[Lap]]:
     """By the tap: the study's own and, as the paper has it, a feature map."""
-    paths, laps = [RunFolder(run).teacher_path(name) for name, _ in case.sites], {}
+    paths, laps = [RunFolder(run).evidence.teacher_path(name) for name, _ in case.sites], {}
     for tap, amalgamator in _amalgamators(case):
         task, watch = amalgamator.task, Stopwatch()
         with watch.timing(ALONE):
             slow_ways.student_alone(amalgamator)
         with watch.timing(AMALGAMATION):  # with the teachers' predictions, as the paper's loop is
-            readings = (reading_of(task, load_file(path), amalgamator.validation) for path in paths)
-            predictions = (cast(Reading, reading).probabilities for reading in readings)
+            readings = (
+                run_inference(task, load_file(path), amalgamator.validation) for path in paths
+            )
+            predictions = (cast(ModelOutputs, reading).probabilities for reading in readings)
             amalgamator.amalgamate(list(map(Teacher, paths, predictions)))
         with watch.timing(PAPERS_LOOP):
             slow_ways.papers_loop(amalgamator, paths)
@@ -85,7 +90,7 @@ def time_amalgamation(case: Case, run: Path) -> dict[str, list[Lap]]:
 def time_exact_values(run: Path, members: int) -> list[Lap]:
     from fedtally.bench.speed.estimators import exact_by_shapiq  # its memory is no part of others
 
-    evidence, watch = _first(RunFolder(run).evidence(), members), Stopwatch()
+    evidence, watch = _first(RunFolder(run).evidence.load(), members), Stopwatch()
     known = (evidence.prototypes, evidence.validation_means)
     ours = PrototypeGame(*known, backend_on(best_device()))
     ways: dict[str, Callable[[], Floats]] = {
@@ -106,12 +111,14 @@ def sampling_errors(run: Path, members: int, budget: int) -> dict[str, dict[str,
     """For each method's game, by estimator."""
     from fedtally.bench.speed.estimators import errors_against
 
-    evidence, backend = _first(RunFolder(run).evidence(), members), backend_on(best_device())
-    settings = evidence.minutes.settings
+    evidence, backend = _first(RunFolder(run).evidence.load(), members), backend_on(best_device())
+    settings = evidence.metadata.settings
 
     scores = PrototypeGame(evidence.prototypes, evidence.validation_means, backend).table()
     tables = {
-        "forecast": whole_table(Forecast(evidence, settings.seed, backend).accuracies, members),
+        "forecast": score_all_coalitions(
+            Forecast(evidence, settings.seed, backend).accuracies, members
+        ),
         "space": satisfaction(scores, scores[-1:], settings.valuation),
     }
     return {method: dict(errors_against(table, budget)) for method, table in tables.items()}
@@ -133,9 +140,9 @@ def _amalgamators(case: Case) -> Iterator[tuple[str, Amalgamator]]:
 
 
 def _first(evidence: Evidence, members: int) -> Evidence:
-    names, minutes, probe = evidence.prototypes.names[:members], evidence.minutes, evidence.probe
+    names, metadata, probe = evidence.prototypes.names[:members], evidence.metadata, evidence.probe
     return Evidence(
-        minutes.model_copy(update={"profiles": {name: minutes.profiles[name] for name in names}}),
+        metadata.model_copy(update={"profiles": {name: metadata.profiles[name] for name in names}}),
         evidence.prototypes.of(names),
         evidence.validation_means,
         replace(probe, prototypes=probe.prototypes.of(names)),

@@ -1,0 +1,1 @@
+"""Reading image files, in class folders or with a label table."""

@@ -1,0 +1,68 @@
+"""Decoding one image file into the study's shape."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from fedtally.common.errors import InputError
+from fedtally.common.limits import MAX_IMAGE_PIXELS
+from fedtally.common.util.arrays import Floats
+
+# Pillow hands some other formats to outside programs.
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm")
+_QUARTER_TURNS = (5, 6, 7, 8)
+_PHOTOMETRIC = ExifTags.Base.PhotometricInterpretation
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    too_large = InputError(f"{path}: it has more than {MAX_IMAGE_PIXELS:,} pixels. Scale it down.")
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(path, formats=_FORMATS) as image,
+        ):
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise too_large
+            yield image
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InputError(
+            f"{path}: it is damaged or not an image ({error}). Replace or remove it."
+        ) from error
+
+
+def image_shape(path: Path) -> tuple[int, int, int]:
+    """Channels, height and width, once the image is turned upright."""
+    with _opened(path) as image:
+        channels = 1 if Image.getmodebase(image.mode) == "L" else 3
+        if image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS:
+            ImageOps.exif_transpose(image, in_place=True)
+        return channels, image.height, image.width
+
+
+def decode_image(path: Path, shape: tuple[int, ...]) -> Floats:
+    channels, height, width = shape
+    with _opened(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white
+            white = 1 if image.mode == "F" else 65535
+            levels = np.asarray(image).astype(np.float32)
+            # As in many X-rays. Pillow reverses only images of up to 8 bits.
+            zero_is_white = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0
+            picture = Image.fromarray(white - levels if zero_is_white else levels)
+        else:
+            white = 255
+            with_alpha = image.convert("RGBA") if image.mode == "P" else image
+            picture = with_alpha.convert("L" if channels == 1 else "RGB")
+        resized = picture.resize((width, height), Image.Resampling.BILINEAR)
+    pixels = np.atleast_3d(np.asarray(resized, dtype=np.float32)) / np.float32(white)
+    if not (pixels.min() >= 0 and pixels.max() <= 1 + 1e-5):
+        raise InputError(f"{path}: its values lie outside 0 to {white}. Save it with 8 or 16 bits.")
+    return np.broadcast_to(pixels.transpose(2, 0, 1), shape)

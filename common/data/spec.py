@@ -1,0 +1,111 @@
+"""The `[data]` section of a study: what every member's data must look like."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
+
+from fedtally.common.data.labels import column_key, label_key
+from fedtally.common.limits import MAX_CATEGORIES, MAX_CLASSES
+from fedtally.common.util.models import Section
+
+InputKind = Literal["images", "features", "table"]
+
+
+ClassName = Annotated[
+    str, BeforeValidator(lambda name: str(name) if type(name) is int else name), Field(min_length=1)
+]
+
+
+def names_a_function(name: str) -> bool:
+    """Tell whether a setting's value has the form `task:FUNCTION`."""
+    module, _, function = name.partition(":")
+    return module == "task" and function.isidentifier()
+
+
+class Column(Section):
+    """A column that the model learns from. It holds numbers, unless it has categories."""
+
+    first_fields = "name categories mean deviation fill commonest missing"
+
+    name: str = Field(min_length=1)
+    categories: tuple[ClassName, ...] = Field(default=(), max_length=MAX_CATEGORIES)
+    """Each becomes an input of 0 or 1. They are all 0 for a missing or unknown value."""
+    mean: float = 0.0
+    deviation: float = Field(default=1.0, gt=0)
+    fill: float = 0.0
+    """Stands in for a missing number."""
+    commonest: float = Field(default=1.0, ge=0, le=1)
+    """The part of the validation set's values that are its most frequent one."""
+    missing: float = Field(default=1.0, ge=0, le=1)
+    """The part of the validation set's rows that have no value."""
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) or 1
+
+    @field_validator("categories")
+    @classmethod
+    def _distinct(cls, categories: tuple[str, ...]) -> tuple[str, ...]:
+        if len(set(map(label_key, categories))) < len(categories):
+            raise ValueError("two names mean the same category")
+        return categories
+
+
+class DataSettings(Section):
+    """What every member's data must look like, and where the coordinator's own data is."""
+
+    first_fields = (
+        "classes input shape validation validation_labels test loader label_column header columns"
+    )
+
+    classes: tuple[ClassName, ...] = Field(min_length=2, max_length=MAX_CLASSES)
+    """The class names, in the order of the model's outputs."""
+    input: InputKind
+    """Images reach the model as floats in [0, 1], features as they are, a table by its columns."""
+    shape: tuple[PositiveInt, ...] = Field(min_length=1)
+    """One example's shape: for images, channels, height and width. Files are resized to it."""
+    validation: str = ""
+    """The validation set, relative to this file. Members never see it."""
+    validation_labels: bool = True
+    """False: the validation set has no labels, and guesses from the members' models stand in."""
+    test: str = ""
+    """A test set for the training curve. Without one, the curve uses the validation set."""
+    loader: str = ""
+    """task:FUNCTION, for a function in task.py from a path to a torch Dataset. Empty: none."""
+    label_column: str = ""
+    """The column with the labels, in a table or in the label table beside images."""
+    header: tuple[str, ...] = ()
+    """The names of all columns in order, for tables with no header row. Empty: they need one."""
+    columns: tuple[Column, ...] = ()
+    """A table's inputs. A missing number becomes fill, and then (number - mean) / deviation."""
+
+    @field_validator("loader")
+    @classmethod
+    def _function(cls, loader: str) -> str:
+        if loader and not names_a_function(loader):
+            raise ValueError("use task:FUNCTION")
+        return loader
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct(cls, classes: tuple[str, ...]) -> tuple[str, ...]:
+        if len({label_key(name) for name in classes}) < len(classes):
+            raise ValueError("two names mean the same class")
+        return classes
+
+    @model_validator(mode="after")
+    def _images_have_three_axes(self) -> Self:
+        if self.input == "images" and len(self.shape) != 3:
+            raise ValueError("the shape of images is [channels, height, width]")
+        return self
+
+    @model_validator(mode="after")
+    def _columns_make_the_input(self) -> Self:
+        if (self.input == "table") != bool(self.columns):
+            raise ValueError("a table, and nothing else, has columns")
+        if self.columns and self.shape != (width := sum(c.width for c in self.columns),):
+            raise ValueError(f"these columns make {width} inputs, so set shape = [{width}]")
+        names = [self.label_column, *(column.name for column in self.columns)]
+        if len(set(map(column_key, names))) < len(names):
+            raise ValueError("a column is listed twice, or is the label-column as well")
+        return self

@@ -1,0 +1,51 @@
+"""site.toml: what a site says of its own table, where the table can't say it."""
+
+import io
+import tomllib
+from pathlib import Path
+from typing import Final, Literal, Self
+
+from pydantic import ValidationError, field_validator
+
+from fedtally.common.errors import InputError
+from fedtally.common.util.models import Section
+
+SITE_FILE: Final = "site.toml"
+
+
+class SiteFile(Section):
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    """Unset: whichever the table's own numbers show."""
+    sheet: str | None = None
+    """Unset: the workbook's one sheet that has the columns."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str) -> str:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding)
+        except LookupError as error:
+            raise ValueError("use a name such as utf-8, cp1252 or utf-16") from error
+        return encoding
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (path := folder / SITE_FILE).exists():
+            return cls()
+        try:
+            return cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        except ValidationError as error:
+            reasons = (
+                f"{e['loc'][0]}: {e['msg'].removeprefix('Value error, ')}" for e in error.errors()
+            )
+            raise InputError(
+                f"{path}: {'; '.join(reasons)}. It may set {', '.join(cls.model_fields)}."
+            ) from error
+        except (OSError, ValueError) as error:
+            raise InputError(f"{path}: can't read it as TOML in UTF-8: {error}") from error
+
+
+def site_file_hint(line: str) -> str:
+    """How to give a setting, to complete a message."""
+    return f"put the table in a folder of its own, with a {SITE_FILE} that says {line}"

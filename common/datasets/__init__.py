@@ -1,1 +1,0 @@
-"""One reader for the validation set, the test set and every site."""

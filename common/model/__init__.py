@@ -1,0 +1,1 @@
+"""The study's torch model: building it, running it and saving it."""

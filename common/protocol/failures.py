@@ -1,0 +1,26 @@
+"""The ways in which a member can fail to answer a request."""
+
+from enum import IntEnum
+from typing import Literal
+
+from pydantic import BaseModel
+
+
+class Fault(IntEnum):
+    """Why a member did not do as asked. These error codes lie above Flower's own."""
+
+    RAISED = 101
+    LATE = 102
+    BAD_DATA = 103
+    OTHER_PROTOCOL = 104
+    OTHER_STUDY = 105
+    CRASHED = 106
+
+
+class Failure(BaseModel, frozen=True):
+    """Why a member's answer is missing, in the words that the report uses."""
+
+    status: Literal["absent", "rejected"]
+    """Absent: no answer came. Rejected: one came, and could not be used."""
+    reason: str
+    """Completes "It ..."."""

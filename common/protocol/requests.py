@@ -1,0 +1,134 @@
+"""What the coordinator can ask of a member, and what the member says of itself."""
+
+import math
+from typing import ClassVar, Final, Self
+
+import numpy as np
+from pydantic import ConfigDict, Field, NonNegativeInt, model_validator
+
+from fedtally.common.data.examples import ColumnAnomaly
+from fedtally.common.limits import MAX_MEMBER_EXAMPLES
+from fedtally.common.study.settings import Settings
+from fedtally.common.util.arrays import Arrays
+from fedtally.common.util.models import StableModel
+
+PROTOCOL_VERSION: Final = 1
+
+# A teacher that has had both this many epochs and this many steps gains little from more.
+_ENOUGH_EPOCHS: Final = 10
+_ENOUGH_STEPS: Final = 2000
+
+
+class Payload(StableModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+
+class Request(Payload):
+    message_type: ClassVar[str]
+    """Never one of Flower's default types, so that the handlers can join an existing app's."""
+
+
+class NameQuery(Request):
+    """Answered with a `Name`. Nodes with a kit have a registered name, and are not asked."""
+
+    message_type = "query.fedtally_name"
+
+
+class Name(Payload):
+    first_fields = "name"
+
+    name: str
+
+
+class ProfileQuery(Request):
+    """Answered with the arrays of a `Profile`."""
+
+    message_type = "query.fedtally_hello"
+
+
+class Train(Request):
+    """Comes with a model's weights, and is answered with those weights after training."""
+
+    message_type = "train.fedtally"
+
+    first_fields = "seed round epochs restart_every batch_size learning_rate momentum"
+
+    seed: int
+    round: int
+    """0 for the teacher."""
+    epochs: int
+    restart_every: int
+    """Epochs after which momentum starts from rest again."""
+    batch_size: int
+    learning_rate: float
+    momentum: float
+
+    @classmethod
+    def in_round(cls, round_number: int, settings: Settings) -> Self:
+        recipe = settings.training
+        return cls(
+            seed=settings.seed,
+            round=round_number,
+            epochs=recipe.local_epochs,
+            restart_every=recipe.local_epochs,
+            batch_size=recipe.batch_size,
+            learning_rate=recipe.learning_rate,
+            momentum=recipe.momentum,
+        )
+
+    @classmethod
+    def for_teacher(cls, examples: int, settings: Settings) -> Self:
+        """What the member would reach by going through all the study's rounds alone."""
+        recipe = settings.training
+        enough = max(_ENOUGH_EPOCHS, _ENOUGH_STEPS // math.ceil(examples / recipe.batch_size))
+        epochs = recipe.teacher_epochs or min(recipe.rounds * recipe.local_epochs, enough)
+        return cls.in_round(0, settings).model_copy(update={"epochs": epochs})
+
+
+class Embed(Request):
+    """Comes with feature extractors' weights, and is answered with `means` and `counts`."""
+
+    message_type = "evaluate.fedtally"
+
+    first_fields = "extractors round"
+
+    extractors: int
+    """The weights and the means are stacked along a first axis of this length."""
+    round: int = 0
+    """0 in round one."""
+
+
+class Deliver(Request):
+    """Comes with the finished model of the member's own group, for it to keep."""
+
+    message_type = "query.fedtally_model"
+
+
+class Profile(Payload):
+    first_fields = "examples counts oddities"
+
+    examples: int = Field(gt=0, le=MAX_MEMBER_EXAMPLES)
+    counts: tuple[NonNegativeInt, ...]
+    """Examples of each class, with 0 for a class that the member withholds."""
+    oddities: tuple[ColumnAnomaly, ...] = ()
+    """One for each of a table's columns."""
+
+    @model_validator(mode="after")
+    def _counts_fit(self) -> Self:
+        if sum(self.counts) > self.examples:
+            raise ValueError("the class counts exceed the examples")
+        smallest = min(filter(None, self.counts), default=self.examples + 1)
+        if self.withheld > self.counts.count(0) * (smallest - 1):
+            raise ValueError("a withheld class would be as large as one that is disclosed")
+        return self
+
+    @property
+    def withheld(self) -> int:
+        return self.examples - sum(self.counts)
+
+    def arrays(self) -> Arrays:
+        return {
+            "examples": np.array(self.examples),
+            "counts": np.array(self.counts),
+            "oddities": np.array(self.oddities, dtype=np.int64),
+        }

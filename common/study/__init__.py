@@ -1,0 +1,1 @@
+"""A study: the settings and code that a consortium agrees to."""

@@ -1,0 +1,75 @@
+"""Working a study's settings out from its validation set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+from fedtally.common.data.examples import Data, Examples, Hints
+from fedtally.common.data.labels import class_names
+from fedtally.common.data.loading import describe_examples
+from fedtally.common.errors import InputError
+from fedtally.common.limits import MAX_CLASSES
+from fedtally.common.study.settings import Settings
+
+_LOPSIDED: Final = 3
+
+
+@dataclass(frozen=True)
+class Draft:
+    data: dict[str, Any]
+    """The data section of study.toml, without the paths."""
+    preset: str
+    notes: list[str]
+
+
+def draft_study(
+    validation: Data, test: Data | None, hints: Hints, classes: Sequence[str] | None
+) -> Draft:
+    """`classes`, or else the test set's, stand in for those of a validation set without labels."""
+    hints = replace(hints, unlabelled=classes is not None or test is not None)
+    (found, notes), source = describe_examples(validation, hints), str(validation)
+    names, labelled = found.classes, bool(found.classes)
+    if labelled and classes is not None:
+        raise InputError(f"{validation}: its labels give the classes. Leave out --classes.")
+    if classes is not None:
+        names, source = class_names(filter(str.strip, map(str, classes))), "--classes"
+    elif not labelled and test is not None:
+        tested, _ = describe_examples(test, replace(hints, unlabelled=False), "test")
+        names, source = tested.classes, str(test)
+    elif not labelled:
+        raise InputError(
+            f"{validation}: it has no labels. Save it with labels=..., or in a folder for each "
+            "class. To do without, at a cost in trust, name the classes with --classes A,B,C."
+        )
+    if not 2 <= len(names) <= MAX_CLASSES:
+        raise InputError(
+            f"{source}: a study needs 2 to {MAX_CLASSES:,} classes, and its labels make "
+            f"{len(names):,}. Give a validation set with examples of every class."
+        )
+    notes += (
+        f"{name!r} and {twin!r} are two classes. If they are one, spell them alike."
+        for name in names
+        if (twin := name.rstrip(".,;:")) != name and twin in names
+    )
+    data = {
+        "classes": names,
+        "input": found.input,
+        "shape": found.shape,
+        "validation-labels": labelled,
+        "label-column": found.label_column,
+        "header": hints.header,
+        "columns": [column.model_dump() for column in found.columns],
+    }
+    return Draft(data, "cnn" if len(found.shape) == 3 else "mlp", notes)
+
+
+def advice_on_metric(validation: Examples, settings: Settings) -> list[str]:
+    counts = validation.class_counts()
+    if settings.valuation.metric != "accuracy" or counts.max() <= _LOPSIDED * counts.min():
+        return []
+    most, least = (settings.data.classes[place] for place in (counts.argmax(), counts.argmin()))
+    return [
+        f"The classes are lopsided: {counts.max():,} validation examples of {most}, and "
+        f"{counts.min():,} of {least}. Accuracy says little about the small ones, so consider "
+        'valuation.metric = "balanced-accuracy".'
+    ]

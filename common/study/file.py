@@ -1,0 +1,131 @@
+"""Reading study.toml with `--set` overrides, and writing it with comments."""
+
+import json
+import textwrap
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import tomlkit
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Array, Table
+
+from fedtally.common.errors import InputError, suggest
+from fedtally.common.study.settings import STUDY_FORMAT, Settings, with_dotted_keys
+from fedtally.common.util.models import Section
+
+Overrides = dict[str, Any]
+
+
+def setting_fields(section: type[Section] = Settings, prefix: str = "") -> dict[str, FieldInfo]:
+    """Every setting's definition under its dotted key."""
+    fields: dict[str, FieldInfo] = {}
+    for field in section.model_fields.values():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            fields |= setting_fields(field.annotation, f"{field.alias}.")
+        else:
+            fields[f"{prefix}{field.alias}"] = field
+    return fields
+
+
+def parse_overrides(assignments: Iterable[str], flag: str = "--set") -> Overrides:
+    """Settings by dotted key, from `KEY=VALUE` words with a TOML value or a bare word."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"{flag} {assignment}: write KEY=VALUE, as in training.rounds=5.")
+        if key not in setting_fields():
+            raise InputError(f"{flag} {key}: no such setting.{suggest(key, setting_fields())}")
+        try:
+            overrides[key] = tomlkit.value(text).unwrap()
+        except TOMLKitError:
+            overrides[key] = text
+    return overrides
+
+
+def read_settings(path: Path, overrides: Mapping[str, Any]) -> Settings:
+    try:
+        table = tomlkit.parse(path.read_text(encoding="utf-8-sig")).unwrap()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. `fedtally init` makes a study.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
+    except TOMLKitError as error:
+        raise InputError(f"{path}: this is not valid TOML: {error}") from error
+    if isinstance(table.get("format"), int) and table["format"] > STUDY_FORMAT:
+        raise InputError(f"{path}: a newer fedtally wrote this study. Upgrade fedtally.")
+
+    table = with_dotted_keys(table, overrides)
+    return validate_settings(table, str(path), dict.fromkeys(overrides, "--set"))
+
+
+def validate_settings(
+    table: Mapping[str, Any], source: str, sources: Mapping[str, str]
+) -> Settings:
+    """Check a table of settings. A fault is blamed on `sources[key]`, or else on `source`."""
+    try:
+        # Strict JSON mode takes lists for tuples and 1 for 1.0, and refuses "3" or true for 3.
+        text = json.dumps(table, default=str)
+        return Settings.model_validate_json(text, strict=True, by_name=False)
+    except ValidationError as error:
+        lines = []
+        for fault in error.errors():
+            key = ".".join(part for part in fault["loc"] if isinstance(part, str))
+            lines.append(f"{sources.get(key, source)}: {_explain(key, fault)}")
+        raise InputError("\n".join(lines)) from error
+
+
+def _explain(key: str, fault: ErrorDetails) -> str:
+    if fault["type"] == "extra_forbidden":
+        sections = [str(field.alias) for field in Settings.model_fields.values()]
+        return f"{key} is not a setting.{suggest(key, [*setting_fields(), *sections])}"
+    if fault["type"] == "missing":
+        return f"{key} is missing. `fedtally init` writes it."
+    reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if not key:  # several settings disagree
+        return f"{reason}."
+    if fault["type"] == "value_error" and isinstance(fault["input"], dict):
+        return f"{key}: {reason}."
+    value = textwrap.shorten(json.dumps(fault["input"], ensure_ascii=False), 60, placeholder="...")
+    return f"{key} can't be {value}: {reason}."
+
+
+def render_settings(settings: Settings) -> str:
+    """The text of a study.toml in which a comment explains each setting."""
+    document = tomlkit.document()
+    _add_section(document, settings)
+    return tomlkit.dumps(document)
+
+
+def _add_section(table: tomlkit.TOMLDocument | Table, section: Section) -> None:
+    for name, field in type(section).model_fields.items():
+        key, value = str(field.alias), getattr(section, name)
+        if isinstance(value, Section):
+            inner = tomlkit.table()
+            inner.comment(str(value.__doc__))
+            _add_section(inner, value)
+            table.add(key, inner)
+            continue
+        for line in textwrap.wrap(str(field.description), 98):
+            table.add(tomlkit.comment(line))
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if get_origin(kind) is Literal and not isinstance(value, int):
+                table.add(tomlkit.comment(f"One of: {', '.join(get_args(kind))}."))
+        if value is None:
+            table.add(tomlkit.comment(f"{key} ="))
+        elif isinstance(value, tuple) and value and isinstance(value[0], Section):
+            table.add(key, _a_line_each(value))
+        else:
+            table.add(key, list(value) if isinstance(value, tuple) else value)
+
+
+def _a_line_each(sections: Iterable[Section]) -> Array:
+    lines = tomlkit.array().multiline(True)
+    for section in sections:
+        lines.append(line := tomlkit.inline_table())
+        line.update(section.model_dump(mode="json", exclude_defaults=True))
+    return lines

@@ -1,0 +1,284 @@
+"""The contents of study.toml. Every default, and the comment that explains it, lives here."""
+
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any, Final, Literal, Self
+
+from pydantic import (
+    Field,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from fedtally.common.data.spec import DataSettings, names_a_function
+from fedtally.common.limits import MAX_WAIT_SECONDS
+from fedtally.common.study.versions import VersionSettings
+from fedtally.common.tasks.metrics import Metric
+from fedtally.common.util.models import Section
+
+STUDY_FORMAT: Final = 1
+PRESETS: Final = ("mlp", "cnn", "resnet18")
+
+Utility = Literal["logistic", "linear"]
+MethodName = Literal["forecast", "space", "space-avg"]
+Plan = Literal["one", "each", "best"]
+CostRule = Literal["size", "accuracy", "shapley"]
+
+
+class ModelSettings(Section):
+    """The model that everyone trains."""
+
+    first_fields = "name taps files"
+
+    name: str = "mlp"
+    """mlp, cnn, resnet18, or task:FUNCTION for a function in task.py that returns an nn.Module."""
+    taps: tuple[str, ...] = ()
+    """Layers whose outputs the student learns. Empty: the last with weights before the head."""
+    files: tuple[str, ...] = ()
+    """Files in this folder that task.py reads, such as pretrained weights. Kits get a copy."""
+
+    @field_validator("files")
+    @classmethod
+    def _inside_the_study(cls, files: tuple[str, ...]) -> tuple[str, ...]:
+        if any(p.is_absolute() or ".." in p.parts for p in map(PurePosixPath, files)):
+            raise ValueError("give paths inside the study's folder")
+        return files
+
+    @field_validator("name")
+    @classmethod
+    def _preset_or_function(cls, name: str) -> str:
+        if name not in PRESETS and not names_a_function(name):
+            raise ValueError(f"use {', '.join(PRESETS)} or task:FUNCTION")
+        return name
+
+
+class TrainingSettings(Section):
+    """FedAvg after round one. Teachers use the same optimiser."""
+
+    first_fields = (
+        "rounds local_epochs teacher_epochs batch_size learning_rate momentum start weights "
+        "selection draws share_blend groups"
+    )
+
+    rounds: PositiveInt = 20
+    """Rounds of FedAvg after the report."""
+    local_epochs: PositiveInt = 1
+    """Passes over a member's data in each of those rounds."""
+    teacher_epochs: PositiveInt | None = None
+    """Passes in round one. Unset: as in all the rounds, but past 10 only up to 2,000 steps."""
+    batch_size: PositiveInt = 32
+    """Examples in a step of SGD."""
+    learning_rate: float = Field(default=0.05, gt=0)
+    """SGD's learning rate."""
+    momentum: float = Field(default=0.5, ge=0, lt=1)
+    """SGD's momentum, which starts from rest in each round."""
+    start: Literal["initial", "student"] = "initial"
+    """Where training starts. Starting from the student shows members its head."""
+    weights: Literal["size", "static", "dynamic", "fitted"] = "size"
+    """By examples, round one's shares, SPACE's shares anew each round, or the best forecast."""
+    selection: Literal[
+        "all", "multinomial", "clustered-size", "clustered-update", "clustered-prototype"
+    ] = "all"
+    """Who trains in a round: everyone, or members drawn by their weights."""
+    draws: PositiveInt | None = None
+    """Draws a round, unless selection is all. Unset: half of the group, rounded up."""
+    share_blend: float = Field(default=0.5, ge=0, le=1)
+    """How far clustered-prototype moves the chance of a draw from weights to shares."""
+    groups: Plan = "one"
+    """Train one model with everyone, a model for each group, or only the best group's."""
+
+
+class AmalgamationSettings(Section):
+    """How the coordinator distils the teachers into the student, on the validation set."""
+
+    first_fields = (
+        "epochs min_steps batch_size learning_rate prediction_weight feature_weight "
+        "reconstruction_weight width draws group_size cache_megabytes"
+    )
+
+    epochs: PositiveInt = 15
+    """Passes over the validation set."""
+    min_steps: PositiveInt = 300
+    """A small validation set gets more passes, up to this many steps."""
+    batch_size: PositiveInt = 64
+    """Examples in a step of Adam."""
+    learning_rate: float = Field(default=3e-3, gt=0)
+    """The peak of Adam's one-cycle schedule."""
+    prediction_weight: float = Field(default=1.0, ge=0)
+    """Weight of matching the best teacher's prediction."""
+    feature_weight: float = Field(default=1.0, ge=0)
+    """Weight of matching the teachers' projected features."""
+    reconstruction_weight: float = Field(default=0.05, ge=0)
+    """Weight of recovering a teacher's features from their projection."""
+    width: PositiveInt = 64
+    """Size of the common space that features are projected into."""
+    draws: PositiveInt = 16
+    """Examples in each step whose features are matched to those of that step's teacher."""
+    group_size: int = Field(default=100, ge=2)
+    """Teachers amalgamated at once. More than this go through a hierarchy."""
+    cache_megabytes: int = Field(default=2048, ge=0)
+    """Memory for the validation set and the teachers' features. The rest is kept on disk."""
+
+
+class ValuationSettings(Section):
+    """How members are valued."""
+
+    first_fields = (
+        "method metric utility steepness threshold exact_up_to tolerance max_coalitions prune_below"
+    )
+
+    method: MethodName = "forecast"
+    """Score by forecast accuracy, or by SPACE's prototypes after one round or a whole training."""
+    metric: Metric = "accuracy"
+    """The part of examples that are right, or its mean over classes, for when those are uneven."""
+    utility: Utility | None = None
+    """A logistic of the score, or the score. Unset: logistic for SPACE, linear for forecast."""
+    steepness: float = Field(default=100.0, gt=0, le=400)
+    """The logistic's growth rate."""
+    threshold: float = Field(default=0.95, ge=0, le=1)
+    """The logistic's midpoint."""
+    exact_up_to: int | None = Field(default=None, ge=0, le=24)
+    """Score every coalition up to this many members. Unset: 20 for SPACE, 15 for forecast."""
+    tolerance: float = Field(default=0.02, gt=0)
+    """Sample until each standard error is below this part of the mean absolute value."""
+    max_coalitions: PositiveInt = 50_000
+    """Stop sampling after about this many coalitions, precise enough or not."""
+    prune_below: float = Field(default=0.0, ge=0, lt=1)
+    """Skip the subsets of a coalition worth less than this part of everyone together. 0 is off."""
+
+
+class GroupSettings(Section):
+    """The game that decides who should train together."""
+
+    first_fields = (
+        "benefit order benefit_goes_to point_value benefit_scale benefit_rate pair_cost "
+        "member_cost exact_up_to"
+    )
+
+    benefit: Literal["forecast", "quality", "size"] | None = None
+    """Price a model by accuracy, sound examples or all. Unset: forecast; quality for space-avg."""
+    order: Literal["utility", "pareto"] = "pareto"
+    """Merge or split when total utility rises, or only when no member loses as well."""
+    benefit_goes_to: Literal["each-member", "group"] = "each-member"
+    """Every member gets the model's whole benefit, or the group gets it once."""
+    point_value: float = Field(default=1.0, gt=0, le=1e12)
+    """Under forecast, what a point of accuracy is worth to a member, in the costs' units."""
+    benefit_scale: float = Field(default=10.0, gt=0, le=1e12)
+    """Otherwise, a model of q examples is worth benefit-scale * log(1 + benefit-rate * q)."""
+    benefit_rate: float | None = Field(default=None, gt=0, le=1e12)
+    """Unset: one over the mean number of examples a member."""
+    pair_cost: float = Field(default=0.05, ge=0, le=1e12)
+    """A group of s members costs pair-cost * s^2 + member-cost * s."""
+    member_cost: float = Field(default=0.2, ge=0, le=1e12)
+    """What one member's taking part costs."""
+    exact_up_to: int = Field(default=18, ge=0, le=20)
+    """Find the best of all partitions up to this many members. Beyond, search and give a bound."""
+
+
+class SettlementSettings(Section):
+    """How `fedtally settle` divides money. Shares come from valuation.method."""
+
+    first_fields = "currency decimals base_fee absent cost_rule"
+
+    currency: str = Field(default="", max_length=12)
+    """A name for the currency, such as EUR, to show beside amounts."""
+    decimals: int = Field(default=2, ge=0, le=8)
+    """The currency's decimal places: 2 for cents, 0 for yen."""
+    base_fee: float = Field(default=0.0, ge=0, lt=1e12)
+    """Paid from the pool to each scored member, before the rest goes by shares."""
+    absent: Literal["nothing", "base-fee", "even-split"] = "nothing"
+    """What a member that wasn't scored gets. An even split is the pool over all members."""
+    cost_rule: CostRule = "shapley"
+    """What counts as a member's contribution to its group. More of it means less to pay."""
+
+    @model_validator(mode="after")
+    def _fee_can_be_paid(self) -> Self:
+        if round(self.base_fee, self.decimals) != self.base_fee:
+            raise ValueError(f"base-fee has more than the currency's {self.decimals} decimals")
+        return self
+
+
+class PrivacySettings(Section):
+    """What members keep back."""
+
+    first_fields = "min_class_size"
+
+    min_class_size: PositiveInt = 5
+    """A member sends no prototype or count for a class with fewer. Its total includes them."""
+
+
+class FederationSettings(Section):
+    """What the coordinator does about members that fail."""
+
+    first_fields = "deadline grace quorum"
+
+    deadline: float = Field(default=3600.0, gt=0, le=MAX_WAIT_SECONDS)
+    """Seconds that a member has for each request."""
+    grace: float = Field(default=120.0, ge=0, le=MAX_WAIT_SECONDS)
+    """Seconds for members to connect when a run starts, and for messages to travel."""
+    quorum: PositiveInt = 1
+    """The run stops when fewer members than this are still answering."""
+
+
+class SimulationSettings(Section):
+    """Simulated members. Both runtimes give the same numbers at the same thread count."""
+
+    first_fields = "threads"
+
+    threads: PositiveInt = 1
+    """CPU threads for each simulated member."""
+
+
+class Settings(Section):
+    first_fields = (
+        "format seed data model training amalgamation valuation groups settlement privacy "
+        "federation simulation"
+    )
+
+    format: Literal[1] = STUDY_FORMAT
+    """The version of this file's format."""
+    seed: int = 0
+    """All randomness derives from this."""
+    data: DataSettings
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+    amalgamation: AmalgamationSettings = AmalgamationSettings()
+    valuation: ValuationSettings = ValuationSettings()
+    groups: GroupSettings = GroupSettings()
+    settlement: SettlementSettings = SettlementSettings()
+    privacy: PrivacySettings = PrivacySettings()
+    federation: FederationSettings = FederationSettings()
+    simulation: SimulationSettings = SimulationSettings()
+    versions: VersionSettings = VersionSettings()
+
+    def by_key(self) -> dict[str, Any]:
+        """Every setting under its dotted key."""
+        flat: dict[str, Any] = {}
+        for name, value in self.model_dump(mode="json").items():
+            if isinstance(value, dict):
+                flat |= {f"{name}.{key}": inner for key, inner in value.items()}
+            else:
+                flat[name] = value
+        return flat
+
+    def agreed(self) -> dict[str, Any]:
+        """The settings that bear on results: all but file locations and how the run is operated."""
+        local = {"data.validation", "data.test", "federation", "simulation"}
+        return {
+            key: value
+            for key, value in self.by_key().items()
+            if local.isdisjoint((key, key.partition(".")[0]))
+        }
+
+
+def with_dotted_keys(table: Mapping[str, Any], by_key: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of a table of settings, with these set in it."""
+    merged = dict(table)
+    for key, value in by_key.items():
+        section, _, name = key.rpartition(".")
+        if not section:
+            merged[name] = value
+        elif isinstance(inner := merged.get(section, {}), dict):  # anything else fails validation
+            merged[section] = inner | {name: value}
+    return merged

@@ -1,0 +1,170 @@
+"""A study: what the consortium agreed, as a folder with study.toml and task.py."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final
+
+from pydantic import BaseModel, Field, InstanceOf
+
+from fedtally.common.data.examples import Data, Examples, Split
+from fedtally.common.data.listing import hash_of_files
+from fedtally.common.data.loading import DataCheck, check_examples, read_examples
+from fedtally.common.errors import InputError
+from fedtally.common.study.file import read_settings
+from fedtally.common.study.rules import Change, Rules, changes_between, hash_of, rules_of
+from fedtally.common.study.settings import Settings
+from fedtally.common.study.task_file import TASK_FILE, TaskFile
+from fedtally.common.util.files import hash_of_file
+
+SETTINGS_FILE: Final = "study.toml"
+
+
+@dataclass(frozen=True, eq=False)
+class InMemoryParts:
+    """What a study that was made in Python holds in memory, in place of a folder's files."""
+
+    factory: Callable[[], Any] | None
+    validation: Data | None = None
+    test: Data | None = None
+
+
+class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="base64"):
+    """Both files are read once, so that editing them can't change a run that is under way."""
+
+    folder: Path
+    settings: Settings
+    task_source: bytes
+    task_digest: str
+    """Of task.py and the files that it reads."""
+    validation_digest: str
+    agreed: Rules
+    """As the files have them, whatever `--set` has done to the settings."""
+    in_memory_parts: InstanceOf[InMemoryParts] | None = Field(default=None, exclude=True)
+
+    def __hash__(self) -> int:
+        return hash((self.folder, self.settings, self.task_digest))
+
+    @classmethod
+    def load(
+        cls,
+        folder: Path,
+        overrides: Mapping[str, Any] | None = None,
+        validation_digest: str | None = None,
+    ) -> "Study":
+        """A kit has no validation set, and gives its hash."""
+        path = folder / SETTINGS_FILE
+        study = cls.with_settings(folder, read_settings(path, {}), validation_digest)
+        settings = read_settings(path, overrides or {})
+        is_same_set = settings.data.validation == study.settings.data.validation
+        digest = study.validation_digest if is_same_set else _hash_of_validation(folder, settings)
+        return study.model_copy(update={"settings": settings, "validation_digest": digest})
+
+    @classmethod
+    def with_settings(
+        cls, folder: Path, settings: Settings, validation_digest: str | None = None
+    ) -> "Study":
+        task = TaskFile.read(folder)
+        task_digest = _hash_of_task(task, settings)
+        if validation_digest is None:
+            validation_digest = _hash_of_validation(folder, settings)
+        return cls(
+            folder=folder.resolve(),
+            settings=settings,
+            task_source=task.source,
+            task_digest=task_digest,
+            validation_digest=validation_digest,
+            agreed=rules_of(settings, task_digest, validation_digest),
+        )
+
+    @classmethod
+    def in_memory(
+        cls,
+        in_memory_parts: InMemoryParts,
+        settings: Settings,
+        task_digest: str = "",
+        validation_digest: str = "",
+    ) -> "Study":
+        return cls(
+            folder=Path(),
+            settings=settings,
+            task_source=b"",
+            task_digest=task_digest,
+            validation_digest=validation_digest,
+            agreed=rules_of(settings, task_digest, validation_digest),
+            in_memory_parts=in_memory_parts,
+        )
+
+    @property
+    def task_file(self) -> TaskFile:
+        return TaskFile(self.folder / TASK_FILE, self.task_source)
+
+    @property
+    def digest(self) -> str:
+        return hash_of(self.agreed)
+
+    @property
+    def rules(self) -> Rules:
+        """Those in force."""
+        return rules_of(self.settings, self.task_digest, self.validation_digest)
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return changes_between(self.agreed, self.rules)
+
+    def read(self, data: Data, split: Split = "train") -> Examples:
+        spec = self.settings.data
+        labelled = split != "val" or spec.validation_labels
+        return read_examples(self.task_file.loaded(spec.loader, data), spec, split, labelled)
+
+    def check(self, data: Data) -> DataCheck:
+        """Go through all of a site's data."""
+        try:
+            loaded = self.task_file.loaded(self.settings.data.loader, data)
+        except InputError as error:
+            return DataCheck(error.faults, [])
+        return check_examples(loaded, self.settings.data, "train")
+
+    def validation_set(self) -> Examples:
+        spec = self.settings.data
+        if (
+            data := self.in_memory_parts.validation
+            if self.in_memory_parts
+            else self._at(spec.validation)
+        ) is None:
+            raise InputError(f"{self.folder / SETTINGS_FILE}: set data.validation to a path.")
+        examples = self.read(data, "val")
+        if not examples.labelled:
+            return examples
+        counts = examples.class_counts()
+        if lacking := [name for name, count in zip(spec.classes, counts, strict=True) if not count]:
+            raise InputError(
+                f"{examples.source}: the validation set has no example of "
+                f"{', '.join(map(repr, lacking))}. Add some, or take the class out of the study."
+            )
+        return examples
+
+    def test_set(self) -> Examples | None:
+        data = (
+            self.in_memory_parts.test if self.in_memory_parts else self._at(self.settings.data.test)
+        )
+        return None if data is None else self.read(data, "test")
+
+    def _at(self, path: str) -> Path | None:
+        return (self.folder / path).resolve() if path else None
+
+
+def _hash_of_task(task: TaskFile, settings: Settings) -> str:
+    content = hashlib.sha256(task.source)
+    for name in settings.model.files:
+        if not (path := task.path.parent / name).is_file():
+            raise InputError(f"{path}: model.files lists this file, and it is not there.")
+        content.update(hash_of_file(path).encode())
+    return content.hexdigest()
+
+
+def _hash_of_validation(folder: Path, settings: Settings) -> str:
+    """Empty for a set that isn't there, which is refused when it is read."""
+    path = folder / settings.data.validation
+    return hash_of_files(path) if settings.data.validation and path.exists() else ""

@@ -1,0 +1,87 @@
+"""Progress and notices, as log records that can cross from the ServerApp to the terminal."""
+
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+Item = TypeVar("Item")
+
+log = logging.getLogger("fedtally")
+
+
+class Event(BaseModel, frozen=True):
+    """A notice or, when it has a total, how far a step has come."""
+
+    text: str
+    level: int = logging.INFO
+    done: int = 0
+    total: int | None = None
+
+    @classmethod
+    def of(cls, record: logging.LogRecord) -> "Event":
+        carried: Event | None = getattr(record, "event", None)
+        return carried or cls(text=logging.Formatter().format(record), level=record.levelno)
+
+    def emit(self) -> None:
+        log.log(self.level, "%s", self.text, extra={"event": self})
+
+
+def report_progress(step: str, done: int, total: int) -> None:
+    Event(text=step, done=done, total=total).emit()
+
+
+def track(items: Collection[Item], step: str) -> Iterator[Item]:
+    for done, item in enumerate(items):
+        report_progress(step, done, len(items))
+        yield item
+    report_progress(step, len(items), len(items))
+
+
+@contextmanager
+def progress_step(step: str) -> Iterator[None]:
+    report_progress(step, 0, 1)
+    yield
+    report_progress(step, 1, 1)
+
+
+@contextmanager
+def logging_to(handler: logging.Handler) -> Iterator[None]:
+    log.setLevel(logging.DEBUG)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        handler.close()
+
+
+class EventWriter(logging.FileHandler):
+    """Appends each event to a file as one line of JSON."""
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        super().__init__(path, encoding="utf-8")
+
+    def format(self, record: logging.LogRecord) -> str:
+        return Event.of(record).model_dump_json()
+
+
+class EventReader:
+    """Reads what an `EventWriter` in another process appends from now on."""
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        self._path = path
+        self._offset = path.stat().st_size
+
+    def new_events(self) -> list[Event]:
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            lines = [line for line in file if line.endswith(b"\n")]
+        self._offset += sum(map(len, lines))
+        return [Event.model_validate_json(line) for line in lines]

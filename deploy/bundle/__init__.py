@@ -1,0 +1,1 @@
+"""Writing a deployment: the coordinator's bundle and the members' kits."""

@@ -1,0 +1,202 @@
+"""The folder that `fedtally deploy` writes: the coordinator's bundle, and a kit for each member."""
+
+import os
+import re
+import secrets
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final, Self
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedtally.common.errors import InputError, suggest
+from fedtally.common.study.file import render_settings
+from fedtally.common.study.study import SETTINGS_FILE, Study
+from fedtally.common.study.task_file import TASK_FILE
+from fedtally.common.util.files import unused_path, write_atomically
+from fedtally.common.util.names import file_stem, member_names
+from fedtally.deploy.bundle import keys
+from fedtally.deploy.bundle.records import CONTAINER_USER, Kit, Registry
+from fedtally.deploy.bundle.source import copy_source
+
+DEFAULT_PORT: Final = 8443
+
+_ADDRESS = re.compile(r"(?P<host>[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?)(:(?P<port>[0-9]{1,5}))?")
+# Not escaped, so no template but a README may use a member's name.
+_templates = Environment(
+    loader=PackageLoader("fedtally.deploy.bundle"),
+    undefined=StrictUndefined,
+    keep_trailing_newline=True,
+    trim_blocks=True,
+)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    folder: Path
+
+    @property
+    def coordinator(self) -> Path:
+        return self.folder / "coordinator"
+
+    @property
+    def registry(self) -> Registry:
+        return Registry.read(self.coordinator)
+
+    @classmethod
+    def create(
+        cls, folder: Path, study: Study, members: Sequence[str], address: str, own_keys: bool
+    ) -> Self:
+        """Write all of it, or nothing."""
+        names, (host, port) = member_names(members, "--members"), _host_and_port(address)
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise InputError(f"{folder}: this is not an empty folder. Choose another --out.")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".fedtally-") as scratch:
+            draft = cls(Path(scratch, "draft"))
+            draft._write_coordinator(study, host, port)
+            for name in names:
+                draft._add_member(name, own_keys, study)
+            draft.folder.replace(folder.absolute())
+        return cls(folder)
+
+    def add_member(self, written: str, own_key: bool) -> Path:
+        """Register a member, and return its kit. With `own_key`, the kit comes without a key."""
+        return self._add_member(written, own_key, self.study())
+
+    def _add_member(self, written: str, own_key: bool, study: Study) -> Path:
+        registry = self.registry
+        name = member_names([*registry.members, written], "the members")[-1]
+        kit = unused_path(self.folder / "kits" / file_stem(name))
+        Kit(
+            name=name,
+            address=f"{registry.host}:{registry.port}",
+            study_hash=study.digest,
+            validation_hash=study.validation_digest,
+        ).write(kit)
+        write_study(study, kit / "study", validation="", test="")
+        shutil.copyfile(self.coordinator / "public/ca.crt", kit / "ca.crt")
+        shutil.copytree(self.coordinator / "source", kit / "source")
+        project = f"{registry.project}-{kit.name.lower()}-{secrets.token_hex(2)}"
+        _render("kit", kit, registry=registry, name=name, project=project, own_key=own_key)
+        key = None if own_key else keys.create_member_key(kit / "keys/member.key")
+        self._save(members=registry.members | {name: key})
+        return kit
+
+    def set_key(self, name: str, key: str) -> None:
+        """Register the key that a member made for itself, in place of any that it had."""
+        registry = self.registry
+        old = registry.members[name := self._known(name)]
+        if key == old:
+            return
+        if key in (*registry.members.values(), *registry.retired_keys):
+            raise InputError("This key is another member's, or was revoked. Ask for a new one.")
+        retired = (*registry.retired_keys, *filter(None, [old]))
+        self._save(members=registry.members | {name: key}, retired_keys=retired)
+
+    def revoke(self, name: str) -> None:
+        registry = self.registry
+        members = dict(registry.members)
+        retired = (*registry.retired_keys, *filter(None, [members.pop(self._known(name))]))
+        self._save(members=members, retired_keys=retired)
+
+    def renew_certificate(self) -> None:
+        """A new server key and certificate from the same authority, so that kits stay valid."""
+        root = self.coordinator
+        keys.issue_server_certificate(
+            root / "ca.key", root / "public/ca.crt", self.registry.host, root / "tls"
+        )
+        chown_for_containers(root / "tls")
+
+    def study(self) -> Study:
+        return deployed_study(self.coordinator)
+
+    def _write_coordinator(self, study: Study, host: str, port: int) -> None:
+        root, data = self.coordinator, study.settings.data
+        copies = {}
+        for role, path in (("validation", data.validation), ("test", data.test)):
+            if path:
+                copies[role] = _copy_data(study.folder / path, root / "study", role)
+        write_study(study, root / "study", **copies)
+        registry = Registry(
+            project=f"fedtally-{secrets.token_hex(3)}",
+            host=host,
+            port=port,
+            image=copy_source(root / "source"),
+            study_hash=study.digest,
+            members={},
+        )
+        registry.write(root)
+        keys.create_authority(root / "ca.key", root / "public/ca.crt")
+        self.renew_certificate()
+        user = (
+            f"{os.getuid()}:{os.getgid()}" if os.getuid() else f"{CONTAINER_USER}:{CONTAINER_USER}"
+        )
+        _render("coordinator", root, registry=registry, user=user)
+        chown_for_containers(root / "study")
+
+    def _known(self, written: str) -> str:
+        [name] = member_names([written], "the member")
+        if name not in (members := self.registry.members):
+            raise InputError(f"{self.folder}: it has no member {name!r}.{suggest(name, members)}")
+        return name
+
+    def _save(self, **changes: object) -> None:
+        self.registry.model_copy(update=changes).write(self.coordinator)
+        chown_for_containers(self.coordinator / "public")
+
+
+def deployed_study(coordinator: Path, overrides: Mapping[str, object] | None = None) -> Study:
+    study = Study.load(coordinator / "study", overrides)
+    if study.digest != Registry.read(coordinator).study_hash:
+        raise InputError(
+            "The coordinator's study/ has changed since the kits were written, so members would "
+            "refuse it. Undo the change and use --set, or deploy the new study."
+        )
+    return study
+
+
+def chown_for_containers(folder: Path) -> None:
+    """Containers run as the host's user. If that is root, their own user gets the files."""
+    if os.getuid() == 0:
+        for path in (folder, *folder.rglob("*")):
+            os.chown(path, CONTAINER_USER, CONTAINER_USER, follow_symlinks=False)
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    found = _ADDRESS.fullmatch(address.strip().lower())
+    if not found or not 0 < (port := int(found["port"] or DEFAULT_PORT)) < 2**16:
+        raise InputError(
+            f"--address {address}: give the host name or IPv4 address at which members reach this "
+            "machine, as HOST or HOST:PORT."
+        )
+    return found["host"], port
+
+
+def _copy_data(source: Path, folder: Path, role: str) -> str:
+    folder.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        return shutil.copytree(source, folder / role, copy_function=shutil.copyfile).name
+    return shutil.copyfile(source, folder / f"{role}{source.suffix}").name
+
+
+def write_study(study: Study, folder: Path, **paths: str) -> None:
+    settings = study.settings.model_copy(
+        update={"data": study.settings.data.model_copy(update=paths)}
+    )
+    write_atomically(folder / SETTINGS_FILE, render_settings(settings))
+    write_atomically(folder / TASK_FILE, study.task_source)
+    for name in settings.model.files:
+        write_atomically(folder / name, (study.folder / name).read_bytes())
+
+
+def _render(role: str, folder: Path, **values: object) -> None:
+    """Each template `ROLE.NAME.jinja` becomes the file NAME."""
+    for template in _templates.list_templates(["jinja"]):
+        owner, _, name = template.removesuffix(".jinja").partition(".")
+        if owner in (role, "both"):
+            text = _templates.get_template(template).render(role=role, **values)
+            write_atomically(folder / name, text, 0o777 if name.endswith(".sh") else 0o666)

@@ -1,0 +1,144 @@
+"""The deployment's certificate authority, its server certificate, and members' keys."""
+
+import base64
+import hashlib
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Final, cast
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from fedtally.common.errors import InputError
+from fedtally.common.util.files import write_atomically
+
+_AUTHORITY_LIFE: Final = timedelta(days=3650)
+_SERVER_LIFE: Final = timedelta(days=365)
+# The proxy shakes hands for every call, and this curve is many times as fast as P-384.
+_TLS_CURVE: Final = ec.SECP256R1()
+# The proxy and the ServerApp reach the SuperLink by the first, and its own keeper by the second.
+_INNER_NAMES: Final = ("superlink", "localhost")
+
+
+def create_authority(key_path: Path, certificate_path: Path) -> None:
+    key, name = _new_key(key_path, _TLS_CURVE), _name("fedtally consortium CA")
+    signs_certificates = x509.KeyUsage(
+        digital_signature=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=True,
+        crl_sign=True,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    certificate = (
+        _certificate(name, key, name, _AUTHORITY_LIFE)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(signs_certificates, critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    write_atomically(certificate_path, certificate.public_bytes(Encoding.PEM))
+
+
+def issue_server_certificate(ca_key: Path, ca_certificate: Path, host: str, tls: Path) -> None:
+    """Write a new server.key and server.crt into the folder `tls`."""
+    signer = cast(
+        ec.EllipticCurvePrivateKey, serialization.load_pem_private_key(ca_key.read_bytes(), None)
+    )
+    issuer = x509.load_pem_x509_certificate(ca_certificate.read_bytes()).subject
+    key = _new_key(tls / "server.key", _TLS_CURVE)
+    hosts = x509.SubjectAlternativeName(map(_host_name, dict.fromkeys([host, *_INNER_NAMES])))
+    certificate = (
+        _certificate(_name("fedtally coordinator"), key, issuer, _SERVER_LIFE)
+        .add_extension(hosts, critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
+        )
+        .sign(signer, hashes.SHA256())
+    )
+    write_atomically(tls / "server.crt", certificate.public_bytes(Encoding.PEM))
+
+
+def expiry(certificate: Path) -> datetime:
+    return x509.load_pem_x509_certificate(certificate.read_bytes()).not_valid_after_utc
+
+
+def create_member_key(path: Path) -> str:
+    """Write the key and its `.pub` as ssh-keygen would, and return the public half."""
+    public = _as_text(_new_key(path, ec.SECP384R1(), PrivateFormat.OpenSSH).public_key())
+    write_atomically(path.with_name(f"{path.name}.pub"), f"{public}\n")
+    return public
+
+
+def read_public_key(path: Path) -> str:
+    try:
+        key = serialization.load_ssh_public_key(path.read_text("utf-8-sig").strip().encode())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from error
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not (isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, ec.SECP384R1)):
+        raise InputError(
+            f"{path}: this is not the public half of an ECDSA P-384 key. Ask the member for its "
+            "keys/member.key.pub, never for member.key."
+        )
+    return _as_text(key)
+
+
+def as_pem(public_key: str) -> bytes:
+    """The form in which Flower registers a key."""
+    key = serialization.load_ssh_public_key(public_key.encode())
+    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+
+def fingerprint(public_key: str) -> str:
+    """As `ssh-keygen -l` shows it, for two people to compare."""
+    digest = hashlib.sha256(base64.b64decode(public_key.split()[1])).digest()
+    return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
+
+
+def _new_key(
+    path: Path, curve: ec.EllipticCurve, form: PrivateFormat = PrivateFormat.PKCS8
+) -> ec.EllipticCurvePrivateKey:
+    key = ec.generate_private_key(curve)
+    write_atomically(
+        path, key.private_bytes(Encoding.PEM, form, serialization.NoEncryption()), 0o600
+    )
+    return key
+
+
+def _as_text(key: ec.EllipticCurvePublicKey) -> str:
+    return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+
+
+def _name(common_name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def _host_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def _certificate(
+    subject: x509.Name, key: ec.EllipticCurvePrivateKey, issuer: x509.Name, life: timedelta
+) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return x509.CertificateBuilder(
+        issuer_name=issuer,
+        subject_name=subject,
+        public_key=key.public_key(),
+        serial_number=x509.random_serial_number(),
+        not_valid_before=now - timedelta(days=1),  # members' clocks may be behind
+        not_valid_after=now + life,
+    ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)

@@ -1,0 +1,44 @@
+"""A copy of fedtally to build the image from or to install, so that no registry is needed."""
+
+import hashlib
+import shutil
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+
+import tomlkit
+
+from fedtally.common.util.files import write_atomically
+
+_PACKAGE = Path(str(files("fedtally")))
+_BUILD_FILES = ("Dockerfile", "nginx.conf", "requirements.txt")
+
+
+def copy_source(folder: Path) -> str:
+    """Write the copy, and return a name for the image that changes whenever the copy does."""
+    litter = shutil.ignore_patterns("__pycache__", ".*")
+    shutil.copytree(_PACKAGE, folder / "fedtally", ignore=litter, copy_function=shutil.copyfile)
+    for name in _BUILD_FILES:  # where the Dockerfile finds them in a checkout
+        write_atomically(folder / "deploy" / name, (_PACKAGE / "deploy" / name).read_bytes())
+    pyproject = {
+        "build-system": {"requires": ["setuptools>=77"], "build-backend": "setuptools.build_meta"},
+        "project": {
+            "name": "fedtally",
+            "version": version("fedtally"),
+            "requires-python": ">=3.11",
+            "dynamic": ["dependencies"],
+            "scripts": {"fedtally": "fedtally.cli.main:app"},
+        },
+        "tool": {
+            "setuptools": {
+                "dynamic": {"dependencies": {"file": ["deploy/requirements.txt"]}},
+                "packages": {"find": {"include": ["fedtally*"]}},
+                "package-data": {"*": ["*"]},
+            }
+        },
+    }
+    write_atomically(folder / "pyproject.toml", tomlkit.dumps(pyproject))
+    content = hashlib.sha256()
+    for path in sorted(folder.rglob("*")):
+        content.update(path.read_bytes() if path.is_file() else b"")
+    return f"fedtally:{version('fedtally')}-{content.hexdigest()[:12]}"

@@ -1,0 +1,1 @@
+"""Every use of Flower's private modules, and every patch to Flower."""

@@ -1,0 +1,1 @@
+"""What runs in a deployment: the SuperLink, the ServerApp and the members."""

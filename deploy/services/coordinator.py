@@ -1,0 +1,27 @@
+"""Running a study on a deployment, from inside the coordinator's container."""
+
+from pathlib import Path
+from typing import Final
+
+from fedtally.common.errors import InputError
+from fedtally.common.util.files import locked
+from fedtally.deploy.bundle.deployment import deployed_study
+from fedtally.deploy.bundle.records import Registry
+from fedtally.deploy.services.superlink import SuperLink
+from fedtally.server.app import run_study
+from fedtally.server.run.setup import RunOptions, open_job
+
+# Members read these from their own kits, and requests don't carry them.
+_IN_THE_KITS: Final = ("data.", "model.", "privacy.")
+
+
+def run_deployed(coordinator: Path, options: RunOptions) -> None:
+    if fixed := [key for key in options.overrides if key.startswith(_IN_THE_KITS)]:
+        raise InputError(f"--set {fixed[0]}: the kits fix this. To change it, deploy a new study.")
+    study, members = deployed_study(coordinator), sorted(Registry.read(coordinator).members)
+    with (
+        locked(study.folder, "This deployment is already running a study. Stop it or wait for it."),
+        open_job(study, members, options) as job,
+        SuperLink(coordinator).grid("fedtally-study") as grid,
+    ):
+        run_study(grid, job)

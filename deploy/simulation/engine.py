@@ -1,0 +1,108 @@
+"""The flower runtime: Flower's simulation engine, behind a SuperLink of the run's own."""
+
+import json
+import logging
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Final
+
+import tomlkit
+import torch
+
+from fedtally.common.errors import RunError
+from fedtally.common.study.job import Job
+from fedtally.common.util.files import write_atomically
+from fedtally.common.util.progress import Event, EventReader, log
+from fedtally.deploy.flower_app import app_project
+from fedtally.deploy.processes import LOOPBACK, ProcessGroup, free_port, new_home, process_group
+from fedtally.deploy.simulation.cluster import Cluster
+from fedtally.deploy.simulation.pool import Node, Pool
+from fedtally.server.run.folder import RunFolder
+
+CONNECTION: Final = "fedtally"
+_START_SECONDS: Final = 120
+
+
+def run_on_engine(job: Job) -> None:
+    threads = job.study.settings.simulation.threads
+    workers = max(1, min(len(job.sites), (os.cpu_count() or 1) // threads))
+    pool = Pool((Node(LOOPBACK, workers, torch.cuda.device_count()),), cpus_each=1)
+    _run(job, pool, f"init-args-num-cpus={workers}", {})
+
+
+def run_on_cluster(job: Job, cluster: Cluster) -> None:
+    _run(job, cluster.pool, "", cluster.environment)
+
+
+def _run(job: Job, pool: Pool, ray_options: str, variables: Mapping[str, str]) -> None:
+    job = job.model_copy(update={"turns": pool.turns(len(job.sites))})
+    folder, home = RunFolder(job.out), new_home()
+    events, flower_log = EventReader(folder.events), folder.events.with_name("flower.log")
+
+    log.info("Starting Flower's simulation engine")
+    with flower_log.open("ab") as output, process_group(home, output, variables) as processes:
+        servers = start_superlink(processes, home)
+        # Flower loads the app here and sends it to its workers. The job they read from the run.
+        app, run_config = home / "app", job.write(flower_log.parent)
+        write_atomically(app / "pyproject.toml", app_project("fedtally-study", run_config))
+        resources = (
+            f"num-supernodes={len(job.sites)} client-resources-num-cpus={pool.cpus_each} "
+            f"client-resources-num-gpus={pool.gpus_each} {ray_options}"
+        )
+        run = processes.start(
+            "flwr", "run", str(app), CONNECTION, "--stream", "--federation-config", resources
+        )
+        failures = [e.text for e in _relay(events, [run, *servers]) if e.level == logging.CRITICAL]
+        if failures:
+            raise RunError(failures[-1])
+        if not _completed(processes):  # `flwr run` exits 0 whatever became of the run
+            raise RunError(f"Flower's simulation engine stopped early. See {flower_log}.")
+
+
+def start_superlink(processes: ProcessGroup, home: Path) -> list[subprocess.Popen[bytes]]:
+    port = free_port()
+    address = f"{LOOPBACK}:{port}"
+    (home / "flwr").mkdir()
+    connections = {"default": CONNECTION, CONNECTION: {"address": address, "insecure": True}}
+    (home / "flwr" / "config.toml").write_text(tomlkit.dumps({"superlink": connections}))
+
+    # We start the SuperExec: one that the SuperLink starts leaves the process group.
+    superlink = processes.start(
+        *("flower-superlink", "--insecure", "--simulation", "--isolation", "process"),
+        *("--host", LOOPBACK, "--port", str(port)),
+    )
+    give_up = time.monotonic() + _START_SECONDS
+    while not _listening(port):
+        if superlink.poll() is not None or time.monotonic() > give_up:
+            raise RunError("Flower's SuperLink did not start. See logs/flower.log in the run.")
+        time.sleep(0.1)
+    superexec = processes.start("flower-superexec", "--insecure", "--runtime-api-address", address)
+    return [superlink, superexec]
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as connection:
+        return connection.connect_ex((LOOPBACK, port)) == 0
+
+
+def _relay(events: EventReader, processes: list[subprocess.Popen[bytes]]) -> list[Event]:
+    """Pass the ServerApp's events on as our own, until one of the processes ends."""
+    relayed = []
+    running = True
+    while running:
+        time.sleep(0.1)
+        running = all(process.poll() is None for process in processes)
+        for event in events.new_events():
+            event.emit()
+            relayed.append(event)
+    return relayed
+
+
+def _completed(processes: ProcessGroup) -> bool:
+    listing = processes.start("flwr", "list", CONNECTION, "--format", "json", capture=True)
+    runs = json.loads(listing.communicate()[0] or "{}").get("runs", [])
+    return [run["status"] for run in runs] == ["finished:completed"]

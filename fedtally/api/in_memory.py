@@ -1,0 +1,88 @@
+"""A study that is made in Python, from data and a model that are in memory."""
+
+import copy
+import hashlib
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Final, get_args
+
+import numpy as np
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, Subset
+
+from fedtally.common.data.examples import ColumnKind, Data, Hints, InMemoryData
+from fedtally.common.errors import InputError
+from fedtally.common.model.task import load_task, weights_of
+from fedtally.common.protocol.receipts import hash_of_arrays
+from fedtally.common.study.drafting import advice_on_metric, draft_study
+from fedtally.common.study.file import validate_settings
+from fedtally.common.study.settings import PRESETS, with_dotted_keys
+from fedtally.common.study.study import InMemoryParts, Study
+from fedtally.common.util.progress import log
+
+OwnModel = nn.Module | Callable[[], nn.Module]
+
+_OWN_MODEL: Final = "task:model"
+
+
+def as_data(name: str, given: object) -> Data:
+    if isinstance(given, (str, os.PathLike)):
+        return Path(given).expanduser().absolute()
+    return InMemoryData(name, _drawn_by(given) if isinstance(given, DataLoader) else given)
+
+
+def _drawn_by(loader: DataLoader[Any]) -> Dataset[Any]:
+    """Members often share one dataset, and differ only in their samplers."""
+    sampler: Any = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    rows = getattr(sampler, "indices", sampler)
+    if isinstance(rows, (Sequence, np.ndarray, Tensor, DistributedSampler)):
+        return Subset(loader.dataset, [int(row) for row in rows])
+    return loader.dataset
+
+
+def model_factory(model: OwnModel) -> Callable[[], nn.Module]:
+    """A module is copied, weights and all, so the user's own is never trained."""
+    return partial(copy.deepcopy, model) if isinstance(model, nn.Module) else model
+
+
+def plain(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With Python's own numbers for NumPy's, which a sweep over an array gives."""
+    return {key: v.item() if isinstance(v, np.generic) else v for key, v in settings.items()}
+
+
+def in_memory_study(
+    validation: object,
+    test: object | None,
+    model: str | OwnModel | None,
+    settings: Mapping[str, Any],
+    hints: Hints,
+    classes: Sequence[str] | None = None,
+) -> Study:
+    if isinstance(model, str) and model not in PRESETS:
+        raise InputError(f"model: use {', '.join(PRESETS)}, an nn.Module or a function for one.")
+    own = None if model is None or isinstance(model, str) else model_factory(model)
+    for name, kind in hints.kinds.items():
+        if kind not in get_args(ColumnKind):
+            raise InputError(f"columns: {name!r} must be one of {', '.join(get_args(ColumnKind))}.")
+    validating = as_data("validation", validation)
+    testing = None if test is None else as_data("test", test)
+    draft = draft_study(validating, testing, replace(hints, floats_as_they_are=bool(own)), classes)
+    table = {"data": draft.data, "model": {"name": _OWN_MODEL if own else model or draft.preset}}
+    checked = validate_settings(with_dotted_keys(table, plain(settings)), "settings", {})
+
+    study = Study.in_memory(held := InMemoryParts(own, validating, testing), checked)
+    examples = study.validation_set()
+    for note in (*draft.notes, *advice_on_metric(examples, checked)):
+        log.warning("%s", note)
+    return Study.in_memory(held, checked, _hash_of_model(study), examples.digest())
+
+
+def _hash_of_model(study: Study) -> str:
+    """With no file of code to hash, its layers and first weights stand for it."""
+    model = load_task(study).model({})
+    layers = re.sub(r" at 0x[0-9a-f]+", "", repr(model))
+    return hashlib.sha256(f"{layers}{hash_of_arrays(weights_of(model))}".encode()).hexdigest()

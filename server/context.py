@@ -1,0 +1,36 @@
+"""What the coordinator works with throughout a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedtally.common.data.examples import Examples
+from fedtally.common.model.task import Task
+from fedtally.common.study.settings import Settings
+from fedtally.common.study.study import Study
+from fedtally.common.util.arrays import Arrays
+from fedtally.server.federation.federation import Federation, MemberRequest
+
+
+@dataclass(frozen=True)
+class Coordinator:
+    study: Study
+    task: Task
+    initial: Arrays
+    validation: Examples
+    test: Examples | None
+    federation: Federation
+    out: Path
+    """The run folder."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.study.settings
+
+    def embedding(
+        self, names: Sequence[str], *models: Arrays, round_number: int = 0
+    ) -> MemberRequest:
+        """Ask for prototypes under each of these models, whose heads stay here."""
+        extractors = [self.task.without_head(model) for model in models]
+        width = self.task.layers.feature_width
+        return self.federation.embedding(names, extractors, width, round_number)

@@ -1,0 +1,1 @@
+"""Round one: collecting the evidence that the report is computed from."""

@@ -1,0 +1,114 @@
+"""Turning the models and answers of round one into evidence, on the validation set."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from fedtally.common.errors import RunError
+from fedtally.common.model.compute import name_of
+from fedtally.common.model.inference import class_means, run_inference
+from fedtally.common.protocol.receipts import hash_of_arrays
+from fedtally.common.tasks.metrics import score_of
+from fedtally.common.util.arrays import Arrays, Floats
+from fedtally.common.util.progress import track
+from fedtally.server.context import Coordinator
+from fedtally.server.evidence.amalgamation.batches import Teacher
+from fedtally.server.evidence.guessed_labels import guess_labels
+from fedtally.server.evidence.prototypes import Prototypes
+from fedtally.server.evidence.schema import Evidence, EvidenceMetadata, Probe
+from fedtally.server.evidence.stages import Stage
+from fedtally.server.evidence.store import EvidenceStore
+
+
+@dataclass(frozen=True)
+class EvaluatedTeacher(Teacher):
+    update_norm: float
+    sha256: str
+
+
+def evaluate_teacher(
+    coordinator: Coordinator, name: str, weights: Arrays
+) -> EvaluatedTeacher | None:
+    """None if its outputs overflow."""
+    if not (reading := run_inference(coordinator.task, weights, coordinator.validation)):
+        return None
+    moves = (
+        weights[key].astype(np.float64) - start
+        for key, start in coordinator.initial.items()
+        if start.dtype.kind == "f"
+    )
+    update_norm = math.sqrt(sum(np.square(move).sum() for move in moves))
+    path = EvidenceStore(coordinator.out).teacher_path(name)
+    return EvaluatedTeacher(path, reading.probabilities, update_norm, hash_of_arrays(weights))
+
+
+def average_teachers(teachers: Sequence[EvaluatedTeacher]) -> Arrays:
+    """The probe. No teacher pulls it further than the median one, so none can bend it its way."""
+    usual = statistics.median_low(teacher.update_norm for teacher in teachers)
+    pulls = {t.path: usual / t.update_norm if t.update_norm > usual else 1 for t in teachers}
+    sums: Arrays = {}
+    for path, pull in track(pulls.items(), Stage.PROBE):  # one teacher in memory at a time
+        weights = load_file(path)
+        sums = {key: sums.get(key, 0) + pull * a.astype(np.float64) for key, a in weights.items()}
+    total = sum(pulls.values())
+    return {
+        key: np.asarray(sums[key] / total, array.dtype) if array.dtype.kind == "f" else array
+        for key, array in weights.items()
+    }
+
+
+def build_evidence(
+    coordinator: Coordinator,
+    teachers: Mapping[str, EvaluatedTeacher],
+    student: Arrays,
+    probe: Arrays,
+    answers: dict[str, Arrays],
+) -> Evidence:
+    """`answers` hold each member's prototypes under the student, and then under the probe."""
+    task, validation, roster = (
+        coordinator.task,
+        coordinator.validation,
+        coordinator.federation.roster,
+    )
+    by_student, by_probe = (
+        run_inference(task, weights, validation) for weights in (student, probe)
+    )
+    if not (by_student and by_probe):
+        raise RunError("The feature extractor diverged. Lower the learning rate.")
+    prototypes, probed = Prototypes.collect(answers), Prototypes.collect(answers, extractor=1)
+    scored = {name: teachers[name] for name in prototypes.names if teachers}
+    predictions = np.stack([teacher.predictions for teacher in scored.values()]) if scored else None
+    labels = validation.labels
+    if not validation.labelled:
+        examples = np.array([roster.profiles[name].examples for name in prototypes.names])
+        labels = guess_labels(by_probe.features, probed, examples, predictions)
+        validation = replace(validation, labels=labels)
+
+    def accuracy(probabilities: Floats) -> float:
+        hits = probabilities.argmax(1) == labels
+        return score_of(hits, labels, coordinator.settings.valuation.metric)
+
+    metadata = EvidenceMetadata(
+        profiles={name: roster.profiles[name] for name in prototypes.names},
+        failures=dict(sorted(roster.failures.items())),
+        agreed=coordinator.study.agreed,
+        rules=coordinator.study.rules,
+        teacher_hashes={name: teacher.sha256 for name, teacher in scored.items()},
+        teacher_accuracy={name: accuracy(teacher.predictions) for name, teacher in scored.items()},
+        teacher_travel={name: teacher.update_norm for name, teacher in scored.items()},
+        extractor_accuracy=accuracy(by_student.probabilities),
+        validation_counts=tuple(validation.class_counts().tolist()),
+        labelled=coordinator.validation.labelled,
+        device=name_of(task.device),
+    )
+    return Evidence(
+        metadata,
+        prototypes,
+        class_means(task, student, validation),
+        Probe(probed, by_probe.features, labels),
+        predictions,
+    )

@@ -1,0 +1,1 @@
+"""Talking to members: requests, checked answers, and FedAvg."""

@@ -1,0 +1,42 @@
+"""Who the members are, and which of them are answering."""
+
+from collections.abc import Collection, Iterable
+
+from fedtally.common.errors import RunError
+from fedtally.common.protocol.failures import Failure
+from fedtally.common.protocol.requests import Profile
+from fedtally.common.util.progress import log
+
+
+class Roster:
+    def __init__(self, names: Iterable[str], quorum: int) -> None:
+        self.names = tuple(sorted(names))
+        self.profiles: dict[str, Profile] = {}
+        self.failures: dict[str, Failure] = {}
+        """Members whose latest answer failed."""
+        self._quorum = quorum
+
+    @property
+    def present(self) -> list[str]:
+        return [name for name in self.names if name not in self.failures]
+
+    def fail(self, name: str, failure: Failure) -> None:
+        if self.failures.get(name) != failure:
+            log.warning("%s is %s: it %s.", name, failure.status, failure.reason)
+        self.failures[name] = failure
+
+    def succeed(self, name: str) -> None:
+        self.failures.pop(name, None)
+
+    def require_quorum(self, among: Collection[str]) -> None:
+        failed = {name: self.failures[name] for name in sorted(among) if name in self.failures}
+        answering, needed = len(among) - len(failed), min(self._quorum, len(among))
+        if answering < needed:
+            reasons = "".join(f"\n  {name} {failure.reason}." for name, failure in failed.items())
+            hint = (
+                "\nIf training diverged, lower training.learning-rate." if "NaN" in reasons else ""
+            )
+            raise RunError(
+                f"{answering} of {len(among)} members are answering, and federation.quorum "
+                f"needs {needed}.{reasons}{hint}"
+            )

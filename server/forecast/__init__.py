@@ -1,1 +1,0 @@
-"""The accuracy that FedAvg would reach with any weights, foreseen from round one."""

@@ -1,1 +1,0 @@
-"""Who trains in a later round, and how much each counts."""

@@ -1,0 +1,1 @@
+"""The results as data: the schema of report.json, and the settlement."""

@@ -1,0 +1,260 @@
+"""report.json. Every other view of a run is rendered from this."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+from fedtally.common.protocol.failures import Failure
+from fedtally.common.protocol.receipts import AnswerKind
+from fedtally.common.study.rules import Change, Rules, hash_of, settings_of
+from fedtally.common.study.settings import CostRule, Plan, Settings
+from fedtally.common.tasks.metrics import Metric
+
+Names = tuple[str, ...]
+
+
+class ResultModel(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Observation(ResultModel):
+    """One thing that a check saw, as a code and its parameters, with no words."""
+
+    code: str
+    parameters: dict[str, JsonValue]
+
+
+class Finding(ResultModel):
+    kind: Literal[
+        "label-noise",
+        "swapped-classes",
+        "missing-classes",
+        "shift",
+        "few-examples",
+        "inconsistent",
+        "duplicate",
+    ]
+    classes: Names
+    message: str
+    """The observations in words. Any release may word them differently."""
+    observations: tuple[Observation, ...] = ()
+    """Empty in a report by 0.1.0, which stored only the words."""
+
+    @property
+    def is_about_labels(self) -> bool:
+        return self.kind in ("label-noise", "swapped-classes")
+
+
+class Labels(ResultModel):
+    wrong: float
+    """The estimated part of a member's labels that are wrong."""
+    error: float
+    """Its standard error."""
+    confusion: dict[str, dict[str, float]]
+    """For each label, the part of its examples that look like each class."""
+
+
+class Prospect(ResultModel):
+    """What a member gets and pays in one coalition, in the study's own units."""
+
+    accuracy: float | None
+    """The forecast, if there is one."""
+    benefit: float
+    cost: float
+    net: float
+    cost_parts: dict[CostRule, float]
+    """Its part of the coalition's cost, under each rule."""
+
+
+class Prospects(ResultModel):
+    alone: Prospect
+    in_group: Prospect
+    with_everyone: Prospect
+
+
+class Member(ResultModel):
+    """A member that wasn't scored has a reason, and null for every figure."""
+
+    name: str
+    status: Literal["scored", "absent", "rejected"]
+    reason: str | None = None
+    statement: str
+    """Its page, within the run folder."""
+    examples: int | None = None
+    class_counts: tuple[int, ...] | None = None
+    value: float | None = None
+    value_error: float | None = None
+    """The standard error of a sampled value."""
+    share: float | None = None
+    interval: tuple[float, float] | None = None
+    """Low and high share. `space-avg` gives none, and no `forecast_share`."""
+    space_share: float | None = None
+    forecast_share: float | None = None
+    score_alone: float | None = None
+    teacher_accuracy: float | None = None
+    group: str | None = None
+    prospects: Prospects | None = None
+    findings: tuple[Finding, ...] = ()
+    rare_classes: Names = ()
+    """Those that the others have little of."""
+    labels: Labels | None = None
+    sent: dict[AnswerKind, str] | None = None
+    """A hash of each thing that it was scored on, to hold against its receipt."""
+
+    @property
+    def has_notes(self) -> bool:
+        return bool(self.findings or self.rare_classes)
+
+    def is_tied_with(self, other: "Member") -> bool:
+        (low, high), (other_low, other_high) = self.interval or (0, 1), other.interval or (0, 1)
+        return low <= other_high and other_low <= high
+
+
+class Group(ResultModel):
+    label: str
+    members: Names
+    examples: int
+    score: float
+    accuracy: float | None
+    benefit: float
+    cost: float
+    payoff: float
+    """What a member nets on average."""
+
+
+class Move(ResultModel):
+    kind: Literal["merge", "split", "regroup"]
+    before: tuple[Names, ...]
+    after: tuple[Names, ...]
+    gain: float
+
+
+class Optimum(ResultModel):
+    groups: tuple[Names, ...]
+    total: float
+    bound: float
+    """No partition has a larger total."""
+    proved: bool
+    """Otherwise these groups are only the best that were found."""
+
+
+class Formation(ResultModel):
+    benefit: str
+    order: str
+    moves: tuple[Move, ...]
+    every_merge_tried: bool
+    every_split_tried: bool
+    every_regrouping_tried: bool
+    accuracy_error: float | None
+    """The standard error that the validation set's size alone puts on a forecast."""
+    total: float
+    """What all members net in the report's groups."""
+    total_alone: float
+    total_together: float
+    optimum: Optimum
+
+
+class Scoring(ResultModel):
+    utility: str
+    sampled: int | None
+    """The coalitions in the sample. Null when the values are exact."""
+    converged: bool
+    pruned: bool
+    chance_score: float
+    score_together: float
+    extractor_accuracy: float
+    forecast_rounds: int | None
+    narrowing: float | None
+    """The part of the intervals' width that four times the validation examples would take away."""
+    class_accuracy: tuple[float, ...] | None
+    """The forecast for each class, with everybody in."""
+
+
+class RoundResult(ResultModel):
+    round: int
+    group: str
+    accuracy: float
+    loss: float
+    weights: dict[str, float]
+    """The members whose models were averaged."""
+    missed: dict[str, Failure]
+
+
+class Training(ResultModel):
+    weights: str
+    selection: str
+    groups: Plan
+    start: str
+    changes: tuple[Change, ...]
+    """Training settings that were changed after the report."""
+    measured_on: Literal["test", "validation"]
+    history: tuple[RoundResult, ...]
+    models: dict[str, str]
+    """Each trained group's file, within the run folder."""
+
+    @property
+    def last_round(self) -> list[RoundResult]:
+        return [result for result in self.history if result.round == self.history[-1].round]
+
+    def model_of(self, member: Member) -> str | None:
+        return self.models.get("all" if self.groups == "one" else str(member.group))
+
+
+class Report(ResultModel):
+    schema_version: Literal[1] = 1
+    fedtally_version: str
+    method: str
+    metric: Metric
+    """What every accuracy in the report is."""
+    study_hash: str
+    changes: tuple[Change, ...]
+    """Where `--set` departed from the study that has that hash."""
+    seed: int
+    device: str
+    classes: Names
+    validation_counts: tuple[int, ...]
+    validation_labelled: bool
+    """If false, guesses stood in for labels, in every count and accuracy."""
+    labels_checked: bool
+    """False if the validation set has no labels, or too few, to check the members' against."""
+    members: tuple[Member, ...]
+    groups: tuple[Group, ...]
+    """The group with the best model first."""
+    formation: Formation
+    scoring: Scoring
+    rules: Rules
+    """Those in force in round one."""
+    evidence: dict[str, str]
+    """The hash of each file that all of this follows from."""
+    training: Training | None = None
+
+    @property
+    def is_balanced(self) -> bool:
+        return self.metric == "balanced-accuracy"
+
+    @property
+    def evidence_hash(self) -> str:
+        return hash_of({**self.evidence})
+
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self.rules)
+
+    @property
+    def plan(self) -> Plan:
+        """Which groups trained, or are to."""
+        return self.training.groups if self.training else self.settings.training.groups
+
+    @property
+    def ranked(self) -> list[Member]:
+        """The scored members, the most valuable first."""
+        scored = [member for member in self.members if member.status == "scored"]
+        return sorted(scored, key=lambda member: -(member.value or 0))
+
+    @property
+    def unscored(self) -> list[Member]:
+        return [member for member in self.members if member.status != "scored"]
+
+    def found_with(self, kind: str) -> list[str]:
+        """The names of those with such a finding."""
+        return [m.name for m in self.ranked if any(f.kind == kind for f in m.findings)]

@@ -1,0 +1,1 @@
+"""A run: setting it up, building its report, and its folder."""

@@ -1,0 +1,132 @@
+"""From a study and a run folder to a job whose inputs are sound."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fedtally.common.data.examples import Data
+from fedtally.common.errors import InputError
+from fedtally.common.model.task import check_model_on, load_task
+from fedtally.common.study.job import Job
+from fedtally.common.study.study import Study
+from fedtally.common.study.task_file import TASK_FILE
+from fedtally.common.util.progress import log, track
+from fedtally.server.run.folder import RunFolder
+from fedtally.server.run.manifest import TEST_SET, Manifest
+from fedtally.server.valuation.registry import check_method
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    out: Path
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    report_only: bool = False
+    resume: bool = False
+
+
+@contextmanager
+def open_job(
+    agreed: Path | Study,
+    members: Sequence[str],
+    options: RunOptions,
+    sites: Mapping[str, Data] | None = None,
+    admit: Callable[[Job], None] = lambda _: None,
+) -> Iterator[Job]:
+    """A checked job, with its run folder locked. Without `sites`, the members are deployed.
+
+    `admit` may refuse the job while the folder is still fit for another try.
+    """
+    folder, overrides = RunFolder(options.out), dict(options.overrides)
+    earlier = folder.manifest() if options.resume else None
+    if earlier:
+        overrides = earlier.overrides | overrides
+        if not sites:  # one revoked since is absent, and one added since joins the next run
+            members = earlier.members
+    else:
+        _require_no_run(folder)
+    study = _overridden(agreed, overrides)
+    if (quorum := study.settings.federation.quorum) > len(members):
+        raise InputError(f"federation.quorum is {quorum}, with {len(members)} members. Lower it.")
+    site_digests = _check_sites(study, sites or {})  # first: the model may take long to build
+    manifest = Manifest(
+        settings=study.settings,
+        overrides=overrides,
+        members=tuple(members),
+        digests=check_study(study) | site_digests,
+    )
+    job = Job(
+        study=study,
+        members=manifest.members,
+        out=options.out.resolve(),
+        report_only=options.report_only,
+        sites=dict(sites or {}),
+    )
+    folder.create()
+    with folder.locked():
+        admit(job)
+        if earlier:
+            _prepare_to_resume(folder, manifest, earlier)
+        else:
+            _require_no_run(folder)  # again: checking the inputs took a while
+        folder.save_manifest(manifest)
+        yield job
+
+
+def _overridden(agreed: Path | Study, overrides: Mapping[str, Any]) -> Study:
+    if isinstance(agreed, Path):
+        return Study.load(agreed, overrides)
+    return (
+        agreed
+        if agreed.in_memory_parts
+        else Study.load(agreed.folder, overrides, agreed.validation_digest)
+    )
+
+
+def check_study(study: Study) -> dict[str, str]:
+    """Build the model and read the coordinator's data once, and return a hash of each."""
+    check_method(study.settings)
+    load_task(study)
+    validation = study.validation_set()
+    digests = {TASK_FILE: study.task_digest, "the validation set": validation.digest()}
+    check_model_on(study, validation)
+    if test := study.test_set():
+        digests[TEST_SET] = test.digest()
+    return digests
+
+
+def _check_sites(study: Study, sites: Mapping[str, Data]) -> dict[str, str]:
+    digests, faults = {}, []
+    for name, data in track(sites.items(), "Checking the sites") if sites else ():
+        data_check = study.check(data)
+        digests[f"the data of {name}"] = data_check.digest
+        faults += [str(InputError(*data_check.faults))] * bool(data_check.faults)
+        for note in data_check.notes:
+            log.info("%s", note)
+    if faults:
+        raise InputError("\n".join(faults))
+    return digests
+
+
+def _require_no_run(folder: RunFolder) -> None:
+    if folder.holds_a_run():
+        raise InputError(
+            f"{folder.path}: this folder already holds a run. Choose another, or continue it with "
+            "--resume."
+        )
+
+
+def _prepare_to_resume(folder: RunFolder, manifest: Manifest, earlier: Manifest) -> None:
+    state = folder.checkpoint()
+    changes = list(manifest.changes_since(earlier, folder.evidence.exists(), state is not None))
+    if state and state.round > manifest.settings.training.rounds:
+        changes.append(f"training.rounds is below the {state.round} already trained")
+    if changes and not folder.evidence.exists():  # there is no result yet, so round one starts over
+        log.warning("Members will train new teachers, because %s.", "; ".join(changes))
+        folder.evidence.discard_teachers()
+    elif changes:
+        raise InputError(
+            f"{folder.path}: can't resume, because {'; '.join(changes)}. Undo that, or start a new "
+            "run in another folder."
+        )

@@ -1,0 +1,1 @@
+"""The forecast: the accuracy that FedAvg would reach, predicted from round one."""

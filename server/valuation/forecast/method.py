@@ -1,0 +1,32 @@
+"""The `forecast` valuation method."""
+
+from fedtally.common.util.backend import HOST, Backend
+from fedtally.server.evidence.schema import Evidence
+from fedtally.server.valuation.forecast.game import Forecast
+from fedtally.server.valuation.forecast.intervals import ShareVariance
+from fedtally.server.valuation.game import cached, empty_and_grand_values
+from fedtally.server.valuation.method import MethodResult, ValuationMethod
+
+
+class ForecastMethod(ValuationMethod):
+    """Values members by the accuracy that each coalition is forecast to reach."""
+
+    name = "forecast"
+    evidence = "teachers"
+    scores_accuracy = True
+    default_utility = "linear"
+    default_exact_up_to = 15
+
+    def value(self, evidence: Evidence, backend: Backend = HOST) -> MethodResult:
+        """Forecast the coalitions' accuracies, and give each share an interval."""
+        settings, members = evidence.metadata.settings, len(evidence.examples)
+        game = Forecast(evidence, settings.seed, backend)
+        valuation = self.shapley_values(game, members, settings)
+        accuracies = cached(game.accuracies)
+        chance, together = empty_and_grand_values(accuracies, members)
+        is_linear = self.with_defaults(settings.valuation).utility == "linear"
+        gain = valuation.values.clip(min=0).sum() if is_linear else together - chance
+        variance = ShareVariance.of(
+            valuation, gain, evidence.effective_validation, evidence.metadata.labelled
+        )
+        return MethodResult(accuracies, valuation, variance, game.by_class())

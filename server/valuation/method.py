@@ -1,0 +1,76 @@
+"""What a valuation method provides. `registry.py` lists the methods."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Protocol
+
+from fedtally.common.seeds import generator
+from fedtally.common.study.settings import MethodName, Settings, Utility, ValuationSettings
+from fedtally.common.util.arrays import Floats
+from fedtally.common.util.backend import HOST, Backend
+from fedtally.server.evidence.schema import Evidence
+from fedtally.server.valuation.game import Game
+from fedtally.server.valuation.shapley.exact import Valuation
+from fedtally.server.valuation.shapley.values import value_members
+
+EvidenceKind = Literal["teachers", "fedavg"]
+
+
+class Uncertainty(Protocol):
+    """How far a method's shares may be from those that retraining would give."""
+
+    def intervals(self) -> Floats:
+        """Return a low and a high share for each member: members x 2."""
+
+    def narrowing(self, validation_times: float) -> float:
+        """Return the fraction of the intervals' width that a larger validation set would remove."""
+
+
+@dataclass(frozen=True)
+class MethodResult:
+    """What one method makes of the evidence."""
+
+    scores: Game
+    """Any coalition's score, before the utility is applied."""
+    valuation: Valuation
+    uncertainty: Uncertainty | None = None
+    class_accuracy: Floats | None = None
+    """Each class's accuracy with every member in, if the method predicts it."""
+
+
+class ValuationMethod(ABC):
+    """A way to score coalitions from round one's evidence, and so to value members."""
+
+    name: ClassVar[MethodName]
+    """Its value of `valuation.method`."""
+    evidence: ClassVar[EvidenceKind]
+    """What round one must collect: a teacher from each member, or one whole FedAvg training."""
+    scores_accuracy: ClassVar[bool]
+    """Whether a coalition's score is the accuracy that its model would reach."""
+    default_utility: ClassVar[Utility]
+    default_exact_up_to: ClassVar[int]
+
+    @abstractmethod
+    def value(self, evidence: Evidence, backend: Backend = HOST) -> MethodResult:
+        """Score the coalitions of the evidence's members, and value each member."""
+
+    @property
+    def has_teachers(self) -> bool:
+        """Whether its evidence has teachers, which the forecast and its intervals need."""
+        return self.evidence == "teachers"
+
+    def with_defaults(self, settings: ValuationSettings) -> ValuationSettings:
+        """Return the settings with this method's defaults for those that are unset."""
+        # The study's utility is for its own method, and not for one that is shown beside it.
+        utility = settings.utility if settings.method == self.name else None
+        exact_up_to = settings.exact_up_to
+        if exact_up_to is None:
+            exact_up_to = self.default_exact_up_to
+        return settings.model_copy(
+            update={"utility": utility or self.default_utility, "exact_up_to": exact_up_to}
+        )
+
+    def shapley_values(self, scores: Game, members: int, settings: Settings) -> Valuation:
+        """Value the members of any game of this method's scores, under the study's rules."""
+        rng = generator(settings.seed, "shapley")
+        return value_members(scores, members, self.with_defaults(settings.valuation), rng)

@@ -1,0 +1,52 @@
+"""The members' values by the study's method, and by those that the report shows beside it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fedtally.common.util.arrays import Floats
+from fedtally.common.util.backend import HOST, Backend
+from fedtally.server.evidence.schema import Evidence
+from fedtally.server.valuation.forecast.method import ForecastMethod
+from fedtally.server.valuation.method import MethodResult, Uncertainty, ValuationMethod
+from fedtally.server.valuation.registry import method_of
+from fedtally.server.valuation.space import SpaceMethod
+
+
+@dataclass(frozen=True)
+class Valuations:
+    """The results of every method that the evidence allows."""
+
+    own: MethodResult
+    """By the method that the study pays by."""
+    space: MethodResult
+    forecast: MethodResult | None
+    """None if the evidence has no teachers."""
+
+    @classmethod
+    def of(cls, evidence: Evidence, backend: Backend = HOST) -> Self:
+        """Value the members. A method that fills two of the roles runs only once."""
+        method = method_of(evidence.metadata.settings)
+        own = method.value(evidence, backend)
+
+        def result_of(other: ValuationMethod) -> MethodResult:
+            return own if isinstance(method, type(other)) else other.value(evidence, backend)
+
+        forecast = result_of(ForecastMethod()) if method.has_teachers else None
+        return cls(own, result_of(SpaceMethod()), forecast)
+
+    @property
+    def uncertainty(self) -> Uncertainty | None:
+        """The study's method's uncertainty, or the forecast's if that method gives none."""
+        if self.own.uncertainty is None and self.forecast is not None:
+            return self.forecast.uncertainty
+        return self.own.uncertainty
+
+    def intervals(self) -> Floats | None:
+        """Return each member's low and high share, stretched to hold the share that is paid."""
+        if self.uncertainty is None:
+            return None
+        low, high = self.uncertainty.intervals().T
+        shares = self.own.valuation.shares
+        return np.column_stack([np.minimum(low, shares), np.maximum(high, shares)])

@@ -1,0 +1,64 @@
+"""Holding the evidence against the study: do its models really say this of the validation set?"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from fedtally.common.errors import InputError
+from fedtally.common.model.inference import class_means, run_inference
+from fedtally.common.model.task import load_task
+from fedtally.common.study.rules import TASK, VALIDATION, changes_between
+from fedtally.common.study.study import Study
+from fedtally.common.util.arrays import Floats
+from fedtally.common.util.progress import track
+from fedtally.server.run.folder import RunFolder
+
+# A network's float32 outputs differ by this part of their size between a CPU and a GPU.
+_TOLERANCE: Final = 5e-3
+_ARRAYS: Final = "evidence/arrays.safetensors"
+
+
+def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
+    """What is wrong. This runs the study's task.py."""
+    evidence = folder.evidence.load()
+    metadata = evidence.metadata
+    if not study.validation_digest:
+        raise InputError(f"{study.folder}: --study needs the validation set, which is not there.")
+    # --set may have named another validation set, and that is the one to replay.
+    expected = metadata.agreed | {key: metadata.rules[key] for key in (TASK, VALIDATION)}
+    if changes := changes_between(expected, study.agreed):
+        keys = ", ".join(change.key for change in changes)
+        yield f"evidence/minutes.json: the run was not of {study.folder}. They differ in {keys}."
+        return
+    data = metadata.settings.data.model_copy(update={"validation": study.settings.data.validation})
+    study = study.model_copy(
+        update={"settings": metadata.settings.model_copy(update={"data": data})}
+    )
+    task, validation = load_task(study), study.validation_set()
+
+    if not validation.labelled:
+        validation = replace(validation, labels=evidence.probe.labels)
+    elif not np.array_equal(validation.labels, evidence.probe.labels):
+        yield f"{_ARRAYS}: its labels are not the validation set's."
+    probed = run_inference(task, folder.evidence.extractor("probe"), validation)
+    means = class_means(task, folder.evidence.extractor("student"), validation)
+    if not (
+        probed
+        and _is_near(probed.features, evidence.probe.features)
+        and _is_near(means, evidence.validation_means)
+    ):
+        yield f"{_ARRAYS}: its features are not those of the validation set."
+    predictions = () if evidence.predictions is None else evidence.predictions
+    teachers = list(zip(metadata.teacher_hashes, predictions, strict=True))
+    for name, stated in track(teachers, "Running the teachers on the validation set"):
+        reading = run_inference(task, load_file(folder.evidence.teacher_path(name)), validation)
+        if not (reading and _is_near(reading.probabilities, stated)):
+            yield f"{_ARRAYS}: the predictions for {name} are not its teacher's."
+
+
+def _is_near(true: Floats, stated: Floats) -> bool:
+    reach = _TOLERANCE * np.abs(true).max()
+    return true.shape == stated.shape and np.allclose(true, stated, 0, reach)

@@ -1,0 +1,79 @@
+"""The groups of a real round one, held against its own table of coalitions."""
+
+import numpy as np
+import pytest
+
+from tests.support.consortium import fedtally, read_csv
+from tests.support.games import BruteForce, table_game
+from tests.support.town import records, report_of, town
+
+POINT, PAIR, MEMBER = 2, 0.1, 0.3
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    others = {"narrow": records(90, 6, classes=(0, 1)), "wrong": records(300, 7, wrong=0.9)}
+    prices = {"groups.point-value": POINT, "groups.pair-cost": PAIR, "groups.member-cost": MEMBER}
+    return report_of(town(tmp_path_factory.mktemp("groups"), **others), settings=prices)
+
+
+@pytest.fixture(scope="module")
+def accuracies(run):
+    rows = read_csv(run.path / "coalitions.csv")
+    return {frozenset(n for n in run.members if row[n] == "1"): float(row["score"]) for row in rows}
+
+
+def test_the_harmful_member_is_left_out_and_the_best_model_comes_first(run, accuracies):
+    groups = [group["members"] for group in run.report["groups"]]
+    assert groups[-1] == ["wrong"]
+    assert accuracies[frozenset(groups[0])] == pytest.approx(max(accuracies.values()), abs=0.01)
+    together, error = accuracies[frozenset(run.members)], run.report["formation"]["accuracy_error"]
+    assert error == pytest.approx((together * (1 - together) / 900) ** 0.5, rel=0.02)
+
+
+def test_each_prospect_is_the_forecast_less_a_part_of_the_cost(run, accuracies):
+    groups = {group["label"]: group["members"] for group in run.report["groups"]}
+    for name, member in run.members.items():
+        teams = {"alone": [name], "in_group": groups[member["group"]], "with_everyone": run.members}
+        for key, team in teams.items():
+            prospect, cost = member["prospects"][key], PAIR * len(team) ** 2 + MEMBER * len(team)
+            assert prospect["accuracy"] == pytest.approx(accuracy := accuracies[frozenset(team)])
+            own_cost = cost * prospect["cost_parts"]["shapley"]
+            assert prospect["net"] == pytest.approx(100 * POINT * accuracy - own_cost)
+
+
+@pytest.mark.parametrize(
+    ("rule", "figure"), [("size", "examples"), ("accuracy", "score_alone"), ("shapley", "share")]
+)
+def test_under_each_cost_rule_who_contributes_more_pays_less(run, rule, figure):
+    given = np.array([member[figure] for member in run.members.values()])
+    paid = [m["prospects"]["with_everyone"]["cost_parts"][rule] for m in run.members.values()]
+    assert paid == pytest.approx((1 - given / given.sum()) / 4)
+
+
+def test_the_partition_is_stable_and_the_optimum_is_brute_forces(run, accuracies):
+    names, table = list(run.members), np.zeros(32)
+    for team, accuracy in accuracies.items():
+        worth = len(team) * (100 * POINT * accuracy - PAIR * len(team) - MEMBER)
+        table[sum(1 << names.index(name) for name in team)] = worth
+    truth, formation = BruteForce(table_game(table), 5), run.report["formation"]
+    groups = np.array([np.isin(names, group["members"]) for group in run.report["groups"]])
+    truth.assert_stable(groups, "pareto")
+    assert formation["optimum"]["total"] == pytest.approx(truth.optimum())
+    assert formation["total"] == pytest.approx(table_game(table)(groups).sum())
+    assert formation["total_together"] == pytest.approx(table[-1])
+
+
+def test_the_bench_keeps_the_papers_order(tmp_path):
+    flags = ("--members=10", "--members=20", "--seeds=1")
+    result = fedtally("bench", "coalitions", "--out", tmp_path, *flags)
+    assert result.exit_code == 0, result.output
+    rows = read_csv(tmp_path / "partitions.csv")
+    assert {row["members"] for row in rows} == {"10", "20"}
+    for row in rows:
+        members, cost = int(row["members"]), float(row["pair_cost"])
+        grand = members * (10 * np.log(1 + 8e-6 * 60_000) - cost * members - 0.2)
+        totals = [float(row[key]) for key in ("grand", "merge_and_split", "optimal", "bound")]
+        assert totals[0] == pytest.approx(grand)
+        assert (np.diff(totals) >= -1e-6).all()
+    assert (tmp_path / "partitions.png").read_bytes().startswith(b"\x89PNG")

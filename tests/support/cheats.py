@@ -1,0 +1,52 @@
+"""Ways for a member to cheat. Each is an `intercept` for `run_with`, given the cheat's name."""
+
+import numpy as np
+from flwr.app import Array
+
+from fedtally.client import participant
+from fedtally.common.protocol.messages import arrays_of, body_of
+from fedtally.common.protocol.requests import Embed
+from tests.support.interception import edit
+
+
+def _only(cheat, spoil):
+    def intercept(name, message, answer):
+        reply = answer(message)
+        if name == cheat and reply.has_content() and "arrays" in reply.content:
+            spoil(message, reply.content["arrays"])
+        return reply
+
+    return intercept
+
+
+def prototypes_of(clean_site):
+    """Sends the class means of other data in place of its own."""
+
+    def spoil(message, arrays):
+        if "means" in arrays:
+            request = body_of(message.content, Embed)
+            forged = participant.embed(clean_site, arrays_of(message.content), request)
+            arrays["means"] = Array(forged["means"])
+
+    return _only(clean_site.name, spoil)
+
+
+def inflated_counts(cheat):
+    def spoil(message, arrays):
+        for key in {"examples", "counts"} & set(arrays):
+            edit(key, lambda count: np.asarray(10 * count))(arrays)
+
+    return _only(cheat, spoil)
+
+
+def untrained_teacher(cheat, jitter=0.0):
+    """Sends the initial model back, with noise to hide that."""
+    rng = np.random.default_rng(0)
+
+    def spoil(message, arrays):
+        if message.metadata.message_type == "train.fedtally":
+            for key, weights in arrays_of(message.content).items():
+                noise = rng.normal(0, jitter, weights.shape)
+                arrays[key] = Array(np.asarray(weights + noise, weights.dtype))
+
+    return _only(cheat, spoil)

@@ -1,0 +1,337 @@
+"""A deployment in real containers: the coordinator's bundle, and members started from their kits.
+
+The tests share it, in order, and each leaves the members that later ones need connected.
+"""
+
+import csv
+import json
+import re
+import secrets
+import shutil
+import signal
+import ssl
+import subprocess
+from contextlib import contextmanager
+from http.client import HTTPConnection, HTTPSConnection
+
+import numpy as np
+import pandas as pd
+import pytest
+from safetensors.numpy import load_file
+
+from fedtally.common.data.listing import list_sites
+from fedtally.common.study.study import Study
+from fedtally.deploy.processes import free_port
+from tests.support.consortium import (
+    QUICK,
+    SCRIPTS,
+    Consortium,
+    Run,
+    assert_same_weights,
+    blobs,
+    fedtally,
+)
+from tests.support.containers import BORROWED, Project, base_image, docker, succeeds
+from tests.support.machine import program, wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.alone]
+
+ODD = "St. Mary's, <Zürich> $(x)"
+KITS = {"ash": "ash", "beech": "beech", "cherry": "cherry", ODD: "St-Mary-s-Zurich-x"}
+IMPATIENT = {"federation.deadline": 5, "federation.grace": 25}
+
+# A member with the file /tmp/hang hangs where no signal reaches it, as in a native deadlock.
+TASK = """\
+import os, signal, time
+from torch import nn
+
+class Net(nn.Sequential):
+    def forward(self, x):
+        if self.training and os.path.exists("/tmp/hang"):
+            os.rename("/tmp/hang", "/tmp/hanging")
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            time.sleep(3600)
+        return super().forward(x)
+
+def net():
+    return Net(nn.Linear(6, 16), nn.Dropout(0.1), nn.ReLU(), nn.Linear(16, 3))
+"""
+
+
+class Deployed:
+    def __init__(self, consortium):
+        self.consortium, self.folder = consortium, consortium.root / "deployment"
+        self.coordinator = Project(self.folder / "coordinator")
+        self.members = {name: Project(self.folder / "kits" / kit) for name, kit in KITS.items()}
+        self.network, self.port = f"fedtally-test-{secrets.token_hex(3)}", free_port()
+
+    def start(self):
+        """Members share an internal network with the proxy, which stands in for the internet."""
+        between = {"external": True, "name": self.network}
+        services = {name: {"volumes": BORROWED} for name in ("superlink", "serverapp", "status")}
+        services["status"]["environment"] = {"COLUMNS": "200"}  # a member's row stays on one line
+        aliased = {"control": {}, "outside": {}, "between": {"aliases": ["coordinator.test"]}}
+        services["proxy"] = {"networks": aliased}
+        self.coordinator.override(services=services, networks={"between": between})
+        with (self.coordinator.folder / ".env").open("a") as settings:
+            settings.write(f"FEDTALLY_PUBLISH=127.0.0.1:{self.port}\n")
+            settings.write(f"FEDTALLY_BASE_IMAGE={base_image()}\n")
+        self.coordinator("up", "-d")
+        for name, kit in self.members.items():
+            kit.override(services={"member": {"volumes": BORROWED}}, networks={"default": between})
+            (kit.folder / ".env").write_text("FEDTALLY_THREADS=1\n")
+            data = list_sites(self.consortium.sites)[name]
+            subprocess.run(["sh", kit.folder / "start.sh", data], check=True)
+
+    def status(self):
+        """Each member's row of the table."""
+        shown = subprocess.check_output([SCRIPTS / "fedtally", "status", self.folder], text=True)
+        rows = [re.split(r" {3,}", line.strip()) for line in shown.splitlines()]
+        return {row[0]: " | ".join(row[1:]) for row in rows if len(row) > 1}
+
+    def connections(self, name):
+        return self.members[name].logs("member").count("SuperNode ID:")
+
+    @contextmanager
+    def running(self, out, *flags, settings=()):
+        sets = [f"--set={key}={value}" for key, value in (QUICK | dict(settings)).items()]
+        words = ["run", self.folder, "--out", self.consortium.root / out, *sets, *flags]
+        with subprocess.Popen([SCRIPTS / "fedtally", *words], stdin=subprocess.DEVNULL) as command:
+            try:
+                yield command
+            finally:
+                if command.poll() is None:
+                    self.kill_serverapp()
+
+    @contextmanager
+    def training(self, out, settings):
+        """Once a further round is over. An earlier test's run goes on, to save a round one."""
+        done, flags = len(self.rounds(out)), ["--resume"] * (self.consortium.root / out).exists()
+        with self.running(out, *flags, settings=settings) as command:
+            wait_for(lambda: len(self.rounds(out)) > done or command.poll() is not None)
+            yield command
+
+    def kill_serverapp(self):
+        docker("kill", self.coordinator.container("serverapp"))
+
+    def rounds(self, out):
+        """How many members missed each round so far."""
+        if not (path := self.consortium.root / out / "history.csv").exists():
+            return []
+        return [int(row["missed"]) for row in csv.DictReader(path.read_text().splitlines())]
+
+
+def turn_into_tables(made):
+    """Each in another format, since the image has to read them all."""
+    for path in list(made.root.rglob("*.npz")):
+        data = np.load(path)
+        table = pd.DataFrame(data["features"], columns=list("abcdef")).assign(label=data["labels"])
+        suffix = {"beech": ".xlsx", "cherry": ".parquet"}.get(path.stem, ".csv")
+        write = {".csv": table.to_csv, ".xlsx": table.to_excel, ".parquet": table.to_parquet}
+        write[suffix](path.with_suffix(suffix), index=False)
+        path.unlink()
+    (made.study / "study.toml").unlink()
+    data = ("--validation", made.root / "validation.csv", "--test", made.root / "test.csv")
+    assert fedtally("init", made.study, *data, "--model", "task:net").exit_code == 0
+
+
+@pytest.fixture(scope="module")
+def deployed(tmp_path_factory):
+    base_image(), program("ssh-keygen")
+    made = Consortium.create(tmp_path_factory.mktemp("deployment"), TASK)
+    made.add(ODD, **blobs(50, 6))
+    turn_into_tables(made)
+    federation = Deployed(made)
+    words = ["--members", "ash,beech,cherry", "--address", "coordinator.test"]
+    assert fedtally("deploy", made.study, *words, "--out", federation.folder).exit_code == 0
+    assert fedtally("members", "add", federation.folder, ODD, "--own-key").exit_code == 0
+    docker("network", "create", "--internal", federation.network)
+    try:
+        federation.start()
+        wait_for(lambda: all(map(federation.connections, ["ash", "beech", "cherry"])))
+        yield federation
+    finally:
+        for project in (*federation.members.values(), federation.coordinator):
+            if (project.folder / ".env").exists():
+                project.down()
+        docker("network", "rm", federation.network)
+
+
+def test_a_key_is_refused_until_it_is_registered(deployed):
+    kit = deployed.members[ODD]
+    wait_for(lambda: "Not connected" in kit.logs("member"))
+    assert not deployed.connections(ODD)
+    status = deployed.status()
+    assert status[ODD] == "no: its key is awaited"
+    assert status["beech"] == "yes | passed: 90 examples"
+
+    public = kit.folder / "keys/member.key.pub"
+    registered = fedtally("members", "key", deployed.folder, ODD, public)
+    assert (
+        subprocess.check_output(["ssh-keygen", "-lf", public], text=True).split()[1]
+        in registered.output
+    )
+    wait_for(lambda: deployed.connections(ODD))
+
+
+def test_the_published_port_speaks_only_tls_and_only_the_fleet_api(deployed):
+    def post(connection, path):
+        connection.request("POST", path, b"", {"content-type": "application/protobuf"})
+        response = connection.getresponse()
+        return response.status, response.read()
+
+    trust = ssl.create_default_context(cafile=deployed.coordinator.folder / "public/ca.crt")
+    trust.verify_flags |= ssl.VERIFY_X509_STRICT
+
+    def secure(path):
+        return post(HTTPSConnection("localhost", deployed.port, context=trust, timeout=30), path)
+
+    status, body = post(HTTPConnection("localhost", deployed.port), "/v1/fleet/pull-messages")
+    assert (status, b"plain HTTP request" in body) == (400, True)
+    assert secure("/v1/fleet/pull-messages")[0] == 401
+    for path in (
+        *("/v1/control/list-nodes", "/v1/control/start-run", "/v1/runtime/acquire-task", "/docs"),
+        *("/v1/fleet/../control/list-nodes", "/v1/fleet/register-node", "/health"),
+    ):
+        status, body = secure(path)
+        assert (status, b"nginx" in body) == (404, True)
+    assert not deployed.coordinator.inspect("superlink")["HostConfig"]["PortBindings"]
+    for project, service in (
+        (deployed.coordinator, "superlink"),
+        (deployed.members["ash"], "member"),
+    ):
+        assert docker("exec", project.container(service), "id", "-u").strip() != "0"
+
+
+def test_a_member_without_docker_reports_bad_data_and_is_shut_out_when_revoked(deployed, tmp_path):
+    assert fedtally("members", "add", deployed.folder, "late").exit_code == 0
+    kit, data, log = deployed.folder / "kits/late", tmp_path / "private.csv", tmp_path / "log"
+    record = json.loads((kit / "kit.json").read_text())
+    # It also claims another member's name, which must count for nothing.
+    (kit / "kit.json").write_text(
+        json.dumps(record | {"address": f"localhost:{deployed.port}", "name": "ash"})
+    )
+    data.write_text("a,b,c,d,e,f,label\n1,2,3,4,5,6,7\n")
+    with (
+        log.open("w") as output,
+        subprocess.Popen(
+            [SCRIPTS / "fedtally", "member", kit, "--data", data], stderr=output
+        ) as member,
+    ):
+        try:
+            wait_for(lambda: "SuperNode ID:" in log.read_text())
+            assert "the label '7', in row 2, is not one of the study's classes" in log.read_text()
+            status = deployed.status()
+            assert status["late"] == "yes | not passed: it could not read its data"
+            assert status["ash"] == "yes | passed: 60 examples"
+
+            before = len(log.read_text())
+            assert fedtally("members", "revoke", deployed.folder, "late").exit_code == 0
+            wait_for(lambda: "Failed to initialize the connection" in log.read_text()[before:])
+            assert "SuperNode ID:" not in log.read_text()[before:]
+        finally:
+            member.send_signal(signal.SIGTERM)
+    assert member.returncode == 0
+
+
+def test_members_refuse_a_changed_task_and_never_load_the_runs_bundle(deployed):
+    study, registry = (deployed.coordinator.folder / p for p in ("study", "public/registry.json"))
+    originals = {path: path.read_text() for path in (study / "task.py", registry)}
+    try:
+        (study / "task.py").write_text(TASK + "# changed")
+        refused = fedtally("run", deployed.folder, "--out", deployed.consortium.root / "never")
+        assert (refused.exit_code, "members would refuse it" in refused.output) == (2, True)
+
+        # A coordinator that covers its tracks, and names code of its own in the run's bundle.
+        covered = json.loads(originals[registry]) | {"study_hash": Study.load(study).digest}
+        registry.write_text(json.dumps(covered))
+        script = (
+            "from fedtally.deploy import superlink as s; honest = s.app_project;"
+            "s.app_project = lambda *a: honest(*a).replace('fedtally.client.app', 'other_code');"
+            "from fedtally.cli.services import status; status()"
+        )
+        words = ["run", "--rm", "-T", "--entrypoint", "python", "status"]
+        shown = deployed.coordinator(*words, "-c", script)
+        assert shown.count("it holds another version of the study") == 4
+    finally:
+        for path, text in originals.items():
+            path.write_text(text)
+
+
+def test_a_run_survives_a_killed_serverapp_and_a_restart_with_a_new_certificate(deployed):
+    settings = {"training.rounds": 4, "training.weights": "static", "federation.quorum": 4}
+    settings |= {"federation.deadline": 20, "federation.grace": 30}
+    run = Run(deployed.consortium.root / "survivor")
+    with deployed.training("survivor", settings) as command:
+        deployed.kill_serverapp()
+        assert command.wait() == 1
+    report = run.report
+    assert report["training"] is None
+
+    certificate = (deployed.coordinator.folder / "tls/server.crt").read_text()
+    assert fedtally("renew", deployed.folder).exit_code == 0
+    with deployed.training("survivor", settings) as command:
+        deployed.coordinator("restart", "superlink", "proxy")
+        survived = command.wait() == 0
+    assert ssl.get_server_certificate(("localhost", deployed.port)) != certificate
+    if not survived:  # a message can be lost in the restart
+        assert run.report == report
+        with deployed.running("survivor", "--resume", settings=settings) as command:
+            assert command.wait() == 0
+
+    undisturbed = deployed.consortium.run(out="inline", settings=settings)
+    assert run.shares == pytest.approx(undisturbed.shares, abs=1e-6)
+    assert_same_weights(run.model(), undisturbed.model())
+    records = [kit.folder / "records" for kit in deployed.members.values()]
+    verified = fedtally("verify", run.path, *(f"--receipt={r}/receipt.json" for r in records))
+    assert verified.output.count("The run used exactly what") == 4, verified.output
+    for folder in records:
+        assert_same_weights(load_file(folder / "model.safetensors"), run.model())
+    shutil.copy(run.path / run.members["ash"]["statement"], records[0] / "ash.html")
+    check = ["verify", "/kit/records/ash.html", "--receipt", "/kit/records/receipt.json"]
+    shown = deployed.members["ash"]("run", "--rm", "-T", "--entrypoint=fedtally", "member", *check)
+    assert "what ash sent, under the rules that it saw" in shown
+
+
+def test_no_reply_is_lost_while_the_superlinks_database_is_busy(deployed):
+    hold = (
+        "import sqlite3, time; db = sqlite3.connect('/state/superlink.db', timeout=60); "
+        "db.execute('BEGIN IMMEDIATE'); time.sleep(12)"
+    )
+    done = len(deployed.rounds("survivor"))
+    settings = {"federation.deadline": 60, "training.rounds": done + 2}
+    with deployed.training("survivor", settings) as command:
+        docker("exec", deployed.coordinator.container("superlink"), "python", "-c", hold)
+        assert command.wait() == 0
+    assert deployed.rounds("survivor")[done:] == [0, 0]
+    assert "database is locked" not in deployed.coordinator.logs("superlink")
+
+
+def test_members_killed_or_hung_in_round_one_are_absent_and_the_rest_are_scored(deployed):
+    killed, hung = (deployed.members[name].container("member") for name in ("beech", "cherry"))
+    for container in (killed, hung):
+        docker("exec", container, "touch", "/tmp/hang")
+    with deployed.running("faults", "--report-only", settings=IMPATIENT) as command:
+        wait_for(lambda: succeeds("docker", "exec", killed, "test", "-e", "/tmp/hanging"))
+        docker("kill", killed)
+        assert command.wait() == 0
+
+    members = Run(deployed.consortium.root / "faults").members
+    statuses = {name: member["status"] for name, member in members.items()}
+    assert statuses == {"ash": "scored", "beech": "absent", "cherry": "absent", ODD: "scored"}
+    assert members["cherry"]["reason"] == "did not answer by its deadline"
+    assert members["ash"]["share"] + members[ODD]["share"] == pytest.approx(1)
+    assert deployed.status()["cherry"] == "yes | passed: 45 examples"
+
+
+def test_a_member_cut_from_the_network_misses_rounds_and_rejoins(deployed):
+    # Last, because its ServerApp is killed, which can keep members waiting until the next run.
+    container = deployed.members["ash"].container("member")
+    with deployed.training("faults", IMPATIENT | {"training.rounds": 1000}):
+        docker("network", "disconnect", deployed.network, container)
+        try:
+            wait_for(lambda: deployed.rounds("faults")[-1] == 1)
+        finally:
+            docker("network", "connect", deployed.network, container)
+        wait_for(lambda: deployed.rounds("faults")[-1] == 0)
+        assert re.fullmatch("0+1+0+", "".join(map(str, deployed.rounds("faults"))))

@@ -1,0 +1,101 @@
+"""Each example, run by the commands in its own README."""
+
+import difflib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import tomllib
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from flwr.app import Context, RecordDict
+
+from fedtally.deploy.processes import process_group
+from fedtally.deploy.simulation.engine import CONNECTION, start_superlink
+from fedtally.deploy.simulation.inline import InlineGrid
+from tests.support.consortium import REPOSITORY, SCRIPTS, Run
+
+EXAMPLES = REPOSITORY / "examples"
+ACCURACY = re.compile(r"MetricRecord: \{'accuracy': ([0-9.]+)")
+
+
+def follow(name, tmp_path):
+    written = shutil.ignore_patterns("run*", "sites", "study.toml", "validation*", "test*")
+    folder = shutil.copytree(EXAMPLES / name, tmp_path / name, ignore=written)
+    [commands] = re.findall(r"```sh\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    path = {"PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"}
+    said = subprocess.check_output(
+        ["sh", "-ec", commands], cwd=folder, env=os.environ | path, text=True
+    )
+    return Run(folder / "run"), said
+
+
+@pytest.mark.slow
+@pytest.mark.patient
+def test_the_heart_example(tmp_path):
+    run, said = follow("heart", tmp_path)
+    examples = {name: member["examples"] for name, member in run.members.items()}
+    assert examples == {"Cleveland": 181, "Hungary": 176, "Long Beach": 120, "Switzerland": 73}
+    assert "'patient_id' is left out" in said
+    found = {name: str(member["findings"]) for name, member in run.members.items()}
+    for words in ("'cholesterol' is 0 throughout", "nearly all one class: 96%"):
+        assert [name for name in found if words in found[name]] == ["Switzerland"]
+    assert min(run.shares["Cleveland"], run.shares["Hungary"]) > run.shares["Switzerland"]
+    assert run.history[-1]["accuracy"] > 0.75
+    assert re.fullmatch(r"\[('(disease|healthy)'(, )?){5}\]", said.splitlines()[-1])
+
+
+@pytest.mark.slow
+@pytest.mark.patient
+def test_the_class_folders_example(tmp_path):
+    run, said = follow("class-folders", tmp_path)
+    swap = run.members["West"]["findings"][0]
+    assert (swap["kind"], swap["classes"]) == ("swapped-classes", ["3", "8"])
+    assert run.history[-1]["accuracy"] > 0.9
+    assert said.splitlines()[-1] == str(["7"] * 5)
+
+
+def test_the_flower_app_changes_at_most_ten_lines():
+    before, after = (
+        [
+            line
+            for path in sorted((EXAMPLES / "flower-app" / side).rglob("*.*"))
+            if path.suffix in (".py", ".toml")
+            for line in path.read_text().splitlines()
+        ]
+        for side in ("before", "after")
+    )
+    edits = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    assert 0 < sum(max(b - a, d - c) for kind, a, b, c, d in edits if kind != "equal") <= 10
+
+
+@pytest.mark.slow
+def test_the_flower_app_before(monkeypatch, caplog):
+    folder = EXAMPLES / "flower-app" / "before"
+    monkeypatch.syspath_prepend(folder)
+    config = tomllib.loads((folder / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
+    client, server = (import_module(f"digits.{side}_app").app for side in ("client", "server"))
+    server(InlineGrid(client, 4, config), Context(1, 1, {}, RecordDict(), config))
+    accuracies = ACCURACY.findall(caplog.text)
+    assert (len(accuracies), float(accuracies[-1]) > 0.7) == (10, True)
+
+
+@pytest.mark.slow
+def test_the_flower_app_after_on_flowers_own_engine(tmp_path):
+    # Ray's sockets need a short path.
+    home, log = Path(tempfile.mkdtemp(dir="/tmp")), tmp_path / "flower.log"
+    nodes = "num-supernodes=4 init-args-num-cpus=1 client-resources-num-cpus=1"
+    config = ("--federation-config", nodes, "--run-config", f"out='{tmp_path / 'run'}'")
+    with log.open("wb") as output, process_group(home, output) as processes:
+        start_superlink(processes, home)
+        app = str(EXAMPLES / "flower-app" / "after")
+        processes.start("flwr", "run", app, CONNECTION, "--stream", *config).wait()
+    accuracies, run = ACCURACY.findall(log.read_text()), Run(tmp_path / "run")
+    assert len(accuracies) == 10, log.read_text()
+    assert run.history[-1]["accuracy"] == pytest.approx(float(accuracies[-1]))
+    assert run.history[-1]["accuracy"] > 0.7
+    assert "label-noise" in run.findings["partition 0"]
+    assert "Round one is over" in log.read_text()

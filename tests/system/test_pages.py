@@ -1,0 +1,150 @@
+"""The report and the statements, in a real browser."""
+
+import re
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.support.consortium import Consortium, blobs, fedtally, read_csv
+from tests.support.machine import program
+from tests.support.odd import CLASSES, ODD_NAMES, odd_consortium, odd_tables
+
+pytestmark = pytest.mark.slow
+
+LONG = "Universitätsklinikum_der_Freien_und_Hansestadt_Abteilung_für_Radiologie_und_Nuklearmedizin"
+# Paper is A4 less its margins.
+VIEWS = {"desk": (1280, 720), "phone": (375, 667), "paper": (680, 1009)}
+CLIPPED = """() => [...document.querySelectorAll('main *:not(svg *)')].filter(element => {
+    const box = element.getBoundingClientRect()
+    const spills = element.clientWidth && element.scrollWidth > element.clientWidth + 1
+    const isOutside = box.left < 0 || box.right > innerWidth + 0.5
+    return box.width && (isOutside || spills && element.innerText)
+}).map(element => element.outerHTML.slice(0, 120))"""
+
+
+def settled(made, *flags, **settings):
+    run = made.run(*flags, settings={"settlement.currency": "EUR"} | settings)
+    assert fedtally("settle", run.path, "--pool=123456789.01", "--cost=7654321").exit_code == 0
+    return run
+
+
+@pytest.fixture(scope="module")
+def odd(tmp_path_factory):
+    return settled(odd_consortium(tmp_path_factory.mktemp("odd")), **{"training.groups": "each"})
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    return settled(odd_tables(tmp_path_factory.mktemp("tables")))
+
+
+@pytest.fixture(scope="module")
+def three(tmp_path_factory):
+    made = Consortium.create(tmp_path_factory.mktemp("three"))
+    (made.sites / "cherry.npz").unlink()
+    made.add(LONG, **blobs(60, 6, wrong=0.9))
+    return settled(made)
+
+
+@pytest.fixture(scope="module")
+def hundred(tmp_path_factory):
+    made = Consortium.create(tmp_path_factory.mktemp("hundred"))
+    for seed in range(10, 106):
+        made.add(f"General Hospital {seed}", **blobs(30 + seed, seed, wrong=0.9 * (seed % 9 == 0)))
+    made.add(LONG, **blobs(60, 6, wrong=0.9))
+    return settled(made, "--report-only", **{"valuation.max-coalitions": 1})
+
+
+@pytest.fixture(params=["three", "odd", "hundred"])
+def run(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    executable = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=executable)
+
+
+@contextmanager
+def opened(browser, path, view):
+    size = dict(zip(("width", "height"), VIEWS[view], strict=True))
+    with browser.new_page(viewport=size, offline=True) as page:
+        requests, complaints = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.emulate_media(media="print" if view == "paper" else "screen")
+        page.goto(path.as_uri())
+        assert (requests, complaints, page.evaluate(CLIPPED)) == ([path.as_uri()], [], [])
+        assert page.locator("img, b, script").count() == 0
+        yield page
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_the_report_shows_everyone_and_opens_with_the_answers(run, browser, view):
+    with opened(browser, run.path / "report.html", view) as page:
+        assert set(page.locator("#shares tbody th").all_inner_texts()) == set(run.members)
+        most, broken, to_do = page.locator("#verdict dd").all()[:3]
+        assert max(run.shares, key=lambda name: run.shares[name] or 0) in most.inner_text()
+        assert re.search("swapped|wrong", broken.inner_text())
+        assert "check the data" in to_do.inner_text()
+        assert to_do.bounding_box()["y"] + to_do.bounding_box()["height"] <= VIEWS[view][1]
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_statement_shows_its_money_and_prints_on_one_sheet(run, browser, view):
+    fullest = sorted(run.members.values(), key=lambda m: len(m["findings"]))
+    accounts = {row["name"].removeprefix("'"): row for row in read_csv(run.path / "settlement.csv")}
+    for member in (*fullest[:1], *fullest[-2:], fullest[0] | run.members.get("raises", {})):
+        with opened(browser, run.path / member["statement"], view) as page:
+            assert page.locator("h1").inner_text() == member["name"]
+            payout = float(accounts[member["name"]]["payout"])
+            assert f"{payout:,.2f}" in page.locator("#verdict").inner_text()
+            if view == "paper":
+                assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
+
+
+def test_what_a_bar_or_a_shade_shows_is_also_written(odd, browser):
+    with opened(browser, odd.path / "report.html", "desk") as page:
+        sections = page.locator("section").evaluate_all("all => all.map(section => section.id)")
+        assert " ".join(sections) == (
+            "verdict shares money findings classes groups costs training rules guide"
+        )
+        member, row = odd.members["Zürich"], page.locator("#shares tr", has_text="Zürich")
+        assert row.locator(".share").inner_text() == f"{member['share']:.1%}"
+        assert f"{member['interval'][1]:.1%}" in row.inner_text()
+        assert page.locator("#classes thead th").all_inner_texts() == CLASSES.tolist()
+        counts = page.locator("#classes tr", has_text="Zürich").locator("td").all_inner_texts()
+        assert list(map(int, counts)) == member["class_counts"]
+        markers = page.locator("#training [id^=legend] use").evaluate_all(
+            "all => all.map(use => document.querySelector(use.href.baseVal).getAttribute('d'))"
+        )
+        assert len(set(markers)) == len(odd.report["groups"]) > 1
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_odd_classes_and_columns_stay_text(tables, browser, view):
+    names = ODD_NAMES[:4]
+    with opened(browser, tables.path / "report.html", view) as page:
+        assert set(page.locator("#shares tbody th").all_inner_texts()) == set(ODD_NAMES)
+        assert sorted(page.locator("#classes thead th").all_text_contents()) == sorted(names)
+        findings = page.locator("#findings").inner_text()
+        assert all(f"column {name!r} is 0 throughout" in findings for name in names)
+    for name in names:
+        with opened(browser, tables.path / tables.members[name]["statement"], view) as page:
+            assert page.locator("h1").inner_text() == name
+            assert f"column {name!r} is 0 throughout" in page.locator("main").inner_text()
+
+
+def test_odd_names_match_between_the_sites_the_report_and_its_cells(tables):
+    assert sorted(tables.members) == sorted(ODD_NAMES)
+    swap = tables.members["<img src=x>"]["findings"][0]
+    assert (swap["kind"], sorted(swap["classes"])) == ("swapped-classes", sorted(ODD_NAMES[:2]))
+    for file in ("contributions.csv", "settlement.csv"):
+        cells = [row["name"] for row in read_csv(tables.path / file)]
+        assert sorted(cells) == sorted(name.replace("=S", "'=S") for name in ODD_NAMES)
+    for path in tables.path.rglob("*.csv"):
+        cells = [cell for row in read_csv(path) for cell in (*row, *row.values())]
+        assert [cell for cell in cells if cell.startswith(("=", "@"))] == []

@@ -1,0 +1,147 @@
+"""fedtally inside a Flower app that has its own training function and its own strategy."""
+
+import logging
+import random
+
+import numpy as np
+import pytest
+import torch
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp.strategy import FedAdam, FedAvg, FedProx
+from safetensors.numpy import load_file
+from torch import nn
+
+from fedtally import InputError
+from fedtally.deploy.simulation.inline import InlineGrid
+from fedtally.flower import server
+from fedtally.flower.client import join
+from fedtally.flower.server import Tally
+from fedtally.server.evidence.stages import Stage
+from fedtally.server.run.folder import RunFolder
+from tests.support.consortium import QUICK, Run, assert_same_weights, blobs, fedtally
+
+PARTS = [blobs(60, 3), blobs(90, 4), blobs(60, 5, wrong=1)]
+ROUNDS = 4
+
+
+def net():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(6, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 3))
+
+
+def run_sgd(state, part, rate):
+    (model := net()).load_state_dict(state)
+    inputs, labels = map(torch.tensor, part.values())
+    nn.functional.cross_entropy(model(inputs), labels).backward()
+    torch.optim.SGD(model.parameters(), lr=rate).step()
+    return model.state_dict()
+
+
+def own_app(seen, joined=True, **options):
+    app = ClientApp()
+
+    @app.train()
+    def train(message, context):
+        part, config = PARTS[context.node_config["partition-id"]], message.content["config"]
+        seen.append(dict(config))
+        state = run_sgd(message.content["arrays"].to_torch_state_dict(), part, config["rate"])
+        metrics = MetricRecord({"num-examples": len(part["labels"])})
+        return Message(RecordDict({"own": ArrayRecord(state), "m": metrics}), reply_to=message)
+
+    if joined:
+        join(app, net, lambda c: tuple(PARTS[c.node_config["partition-id"]].values()), **options)
+    return app
+
+
+def start(strategy, app, initial=None):
+    random.seed(0)  # the stock strategies sum their replies in a random order
+    grid, initial = InlineGrid(app, len(PARTS), {}), ArrayRecord(initial or net().state_dict())
+    return strategy.start(grid, initial, ROUNDS, train_config=ConfigRecord({"rate": 0.5}))
+
+
+def tally(strategy, out, report_only=False, **settings):
+    validation = tuple(blobs(90, 1).values())
+    return Tally(
+        strategy, net, validation, settings=QUICK | settings, out=out, report_only=report_only
+    )
+
+
+def arrays_in(result):
+    return {key: array.numpy() for key, array in result.arrays.items()}
+
+
+@pytest.fixture(autouse=True)
+def nodes_are_there_at_once(monkeypatch):
+    monkeypatch.setattr(server, "_SECONDS_TO_SETTLE", 0)
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [lambda: FedProx(proximal_mu=0.1, fraction_evaluate=0), lambda: FedAdam(fraction_evaluate=0)],
+    ids=["FedProx", "FedAdam"],
+)
+def test_the_later_rounds_are_the_strategys_own(tmp_path, strategy):
+    before = arrays_in(start(strategy(), own_app([], joined=False)))
+    after = arrays_in(start(tallied := tally(strategy(), tmp_path), own_app([])))
+    run = Run(tmp_path)
+    for key, array in before.items():
+        if not key.endswith("num_batches_tracked"):  # their sum of whole numbers can fall short
+            np.testing.assert_allclose(after[key], array, atol=1e-4)
+        np.testing.assert_array_equal(run.model()[key], after[key].astype(run.model()[key].dtype))
+    assert tallied.report.model_dump(mode="json") == run.report
+    assert run.findings == {"partition 2": ["swapped-classes"]}
+    assert [result["round"] for result in run.history] == [1, 2, 3, 4]
+    assert list(run.history[0]["weights"].values()) == pytest.approx([2 / 7, 3 / 7, 2 / 7])
+    assert fedtally("verify", tmp_path).exit_code == 0
+
+
+def test_a_teacher_is_the_apps_own_rounds_alone(tmp_path):
+    seen, names = [], ["St. Mary's", "=B", "C"]
+    app = own_app(seen, name=lambda context: names[context.node_config["partition-id"]])
+    start(tally(FedProx(proximal_mu=0.1), tmp_path, report_only=True), app)
+    assert seen == [{"rate": 0.5, "proximal-mu": 0.1, "server-round": n} for n in (1, 2, 3, 4)] * 3
+    state = net().state_dict()
+    for _ in range(ROUNDS):
+        state = run_sgd(state, PARTS[0], 0.5)
+    teacher = load_file(RunFolder(tmp_path).teacher_path("St. Mary's"))
+    assert_same_weights(teacher, {key: tensor.numpy() for key, tensor in state.items()})
+
+
+def test_the_report_steers_the_strategy(tmp_path):
+    strategy = FedAvg(fraction_evaluate=0, min_available_nodes=3, min_train_nodes=3)
+    result = start(tally(strategy, tmp_path, **{"training.weights": "static"}), own_app([]))
+    shares = list(Run(tmp_path).shares.values())
+    assert shares[2] == 0
+    state = net().state_dict()
+    for _ in range(ROUNDS):
+        first, second = (run_sgd(state, part, 0.5) for part in PARTS[:2])
+        state = {key: shares[0] * first[key] + shares[1] * second[key] for key in state}
+    np.testing.assert_allclose(arrays_in(result)["0.weight"], state["0.weight"], atol=1e-5)
+    assert list(Run(tmp_path).history[-1]["weights"]) == ["partition 0", "partition 1"]
+
+
+def test_a_member_keeps_its_own_bar_and_its_receipt(tmp_path):
+    app = own_app([], min_class_size=25, records=tmp_path / "records")
+    start(tally(FedAvg(), tmp_path / "run", report_only=True), app)
+    counts = [member["class_counts"] for member in Run(tmp_path / "run").members.values()]
+    assert counts == [[0, 0, 0], [30, 30, 30], [0, 0, 0]]
+    assert (tmp_path / "records" / "receipt.json").exists()
+
+
+def test_flowers_log_names_each_stage_once(tmp_path, monkeypatch):
+    lines = []
+    monkeypatch.setattr(logging.getLogger("flwr"), "handle", lambda line: lines.append(line.msg))
+    start(tally(FedAvg(), tmp_path, report_only=True), own_app([]))
+    assert [line for line in lines if line in list(Stage)] == list(Stage)
+
+
+def test_what_cannot_work_says_why(tmp_path):
+    with pytest.raises(InputError, match="Use size or static or fitted"):
+        start(tally(FedAvg(), tmp_path, **{"training.weights": "dynamic"}), own_app([]))
+    with pytest.raises(InputError, match="initial_arrays: these are not the model's"):
+        start(tally(FedAvg(), tmp_path), own_app([]), nn.Linear(6, 3).state_dict())
+    with pytest.raises(InputError, match="not a client_fn"):
+        join(ClientApp(client_fn=lambda context: None), net, lambda _: None)
+    with pytest.raises(InputError, match=r"a strategy from flwr\.serverapp"):
+        tally(object(), tmp_path)

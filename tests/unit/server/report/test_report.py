@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+
+from fedtally.common.util.wording import listing
+from fedtally.server.report.verdict import verdict
+from fedtally.server.results.schema import Report
+from fedtally.server.valuation.shapley.exact import exact_shapley
+from tests.support.consortium import Run, read_csv
+from tests.support.odd import ODD_NAMES, odd_consortium
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    made = odd_consortium(tmp_path_factory.mktemp("report"))
+    result = made.attempt(settings={"training.groups": "each"})
+    assert result.stderr.count("This run changes the study's rules") == 1
+    return Run(made.root / "run"), result.stdout
+
+
+def answers(report):
+    return {answer.question: answer.text for answer in verdict(Report.model_validate(report))}
+
+
+def test_report_json_keeps_the_contract(finished):
+    run, _ = finished
+    assert (run.report["schema_version"], run.report["method"]) == (1, "forecast")
+    for member in run.report["members"]:
+        assert {"name", "status", "examples", "value", "share", "interval", "findings"} <= set(
+            member
+        )
+    grouped = sorted(name for group in run.report["groups"] for name in group["members"])
+    assert grouped == sorted(set(run.members) - {"raises"})
+    [finding] = run.members["narrow"]["findings"]
+    assert (finding["kind"], finding["classes"]) == ("missing-classes", ["@two", "{{ three }}"])
+
+
+def test_the_values_can_be_recomputed_from_coalitions_csv(finished):
+    run, _ = finished
+    rows = read_csv(run.path / "coalitions.csv")
+    *names, last = rows[0]
+    scores = {tuple(row[name] == "1" for name in names): float(row["score"]) for row in rows}
+    assert (last, len(scores)) == ("score", 2**11)
+    values = exact_shapley(
+        lambda inside: np.array([scores[tuple(row)] for row in inside]), 11
+    ).values
+    assert values == pytest.approx([run.members[name.removeprefix("'")]["value"] for name in names])
+
+
+def test_names_stay_text_in_json_cells_and_the_terminal(finished):
+    run, terminal = finished
+    cells = {row["name"]: row["share"] for row in read_csv(run.path / "contributions.csv")}
+    for name in ODD_NAMES:
+        assert float(cells[f"'{name}" if name.startswith("=") else name]) == run.shares[name]
+        assert f"\n {name}  " in terminal
+    assert "'=SUM(A1)" in read_csv(run.path / "coalitions.csv")[0]
+    assert len(list(run.path.glob("evidence/teachers/*.safetensors"))) == 11
+
+
+def test_the_verdict_names_who_it_should(finished):
+    run, _ = finished
+    said = answers(run.report)
+    best = max(set(run.shares) - {"raises"}, key=run.shares.get)
+    assert best in said["Who contributes most?"]
+    assert said["Whose data needs a look?"].startswith(
+        "Classes look swapped at wrong. Some classes are missing at narrow."
+    )
+    assert "wrong" in said["Who should train together?"].partition("No group takes in")[2]
+    assert "Have wrong check the data, and raises reconnect" in said["What should we do next?"]
+    assert said["Who was not scored?"].startswith("raises is absent")
+    assert "can't be told apart" in said["How sure is this?"]
+    assert "validation examples would narrow the ranges" in said["How sure is this?"]
+    assert "Don't rely" not in said["How sure is this?"]
+
+
+def test_a_negative_value_alone_is_not_blamed_on_labels(finished):
+    report = finished[0].report
+    for member in report["members"]:
+        member["findings"] = []
+    said = answers(report)["Whose data needs a look?"]
+    assert "wrong lowers the score" in said
+    assert "can be chance" in said
+
+
+def test_a_report_by_space_states_its_limits(finished):
+    report = finished[0].report
+    report["method"], report["scoring"]["utility"] = "space", "logistic"
+    assert "from 20 to 90 examples" in answers(report)["How sure is this?"]
+    assert "with only 3 classes" in answers(report)["How sure is this?"]
+
+
+def test_the_verdict_says_where_the_methods_disagree(finished):
+    report = finished[0].report
+    for member in report["members"]:
+        member["space_share"] = member["forecast_share"]
+    assert answers(report)["Do the methods agree?"].startswith("Yes.")
+    [beech] = [member for member in report["members"] if member["name"] == "beech"]
+    beech["space_share"], beech["forecast_share"] = 0.1, 0.3
+    assert answers(report)["Do the methods agree?"].startswith(
+        "Not on beech. SPACE gives beech 10.0% and the forecast 30.0%: SPACE barely counts how much"
+    )
+
+
+def test_the_verdict_warns_when_the_model_learned_nothing(finished):
+    report = finished[0].report
+    report["scoring"]["score_together"] = 0.35
+    for member in report["members"]:
+        member["score_alone"] = 0.3
+    assert "Don't rely on these shares" in answers(report)["How sure is this?"]
+
+
+def test_when_every_class_is_withheld_only_the_forecast_gives_shares(consortium):
+    secretive = {"privacy.min-class-size": 1000, "training.weights": "static"}
+    assert all(consortium.run(out="forecast", settings=secretive).shares.values())
+    run = consortium.run(settings=secretive | {"valuation.method": "space"})
+    assert set(run.shares.values()) == {0}
+    assert "nobody has a share" in answers(run.report)["Who contributes most?"]
+    assert run.history[0]["weights"]["ash"] == pytest.approx(60 / 195)
+
+
+def test_the_page_gains_its_curve_when_training_ends(consortium):
+    page = consortium.run("--report-only").path / "report.html"
+    assert "Accuracy on the test set" not in page.read_text()
+    consortium.run("--resume")
+    assert "Accuracy, test set</text>" in page.read_text()
+
+
+def test_lists_read_as_prose():
+    assert [listing(list("abcd")[:n], most=3) for n in (1, 2, 3, 4)] == [
+        *("a", "a and b", "a, b and c", "a, b and 2 others")
+    ]
