@@ -1,6 +1,8 @@
-"""Ready-made models."""
+"""The ready-made models, in every version that a study or a model file may name."""
 
 import math
+from collections.abc import Callable
+from typing import Final
 
 import numpy as np
 import torch
@@ -8,11 +10,16 @@ from torch import Tensor, nn
 
 from fedtally.common.data.examples import Examples
 from fedtally.common.errors import InputError
-from fedtally.common.study.settings import PRESETS
+
+PresetBuilder = Callable[[tuple[int, ...], int], nn.Module]
+"""Builds a model from one example's shape and the number of classes."""
 
 
 class Standardise(nn.Module):
-    """Centres and scales each feature or channel. Its figures are saved with the weights."""
+    """A layer that centres and scales each feature or channel.
+
+    Its mean and deviation are buffers, so they travel with the weights.
+    """
 
     mean: Tensor
     deviation: Tensor
@@ -24,6 +31,7 @@ class Standardise(nn.Module):
         self.register_buffer("deviation", torch.ones(per_channel))
 
     def fit(self, examples: Examples) -> None:
+        """Take the mean and deviation from the examples. A constant input is left unscaled."""
         moments = np.zeros((2, len(self.mean)))
         for rows in examples.chunks():
             values = examples.inputs(rows).astype(np.float64).reshape(len(rows), len(self.mean), -1)
@@ -35,20 +43,12 @@ class Standardise(nn.Module):
         self.deviation.copy_(torch.from_numpy(deviation).view_as(self.mean))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Standardise a batch of shape (examples, *shape)."""
         return (inputs - self.mean) / self.deviation
 
 
-def build_preset(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
-    if name not in PRESETS:
-        raise InputError(f"There is no preset {name!r}. Use {', '.join(PRESETS)}.")
-    if name == "mlp":
-        return _mlp(shape, classes)
-    if len(shape) != 3:
-        raise InputError(f"The model {name} takes images, and the data is not images. Use mlp.")
-    return _cnn(shape, classes) if name == "cnn" else _resnet18(shape, classes)
-
-
 def _mlp(shape: tuple[int, ...], classes: int) -> nn.Module:
+    """Build a perceptron with hidden layers of 128 and 64 units."""
     return nn.Sequential(
         Standardise(shape),
         nn.Flatten(),
@@ -61,7 +61,7 @@ def _mlp(shape: tuple[int, ...], classes: int) -> nn.Module:
 
 
 def _cnn(shape: tuple[int, ...], classes: int) -> nn.Module:
-    """Halves the image until it is at most 8 pixels a side, and at least twice."""
+    """Build a CNN that halves the image at least twice, and until no side is over 8 pixels."""
     channels, height, width = shape
     layers: list[nn.Module] = [Standardise(shape)]
     for block in range(max(2, math.ceil(math.log2(max(height, width) / 8)))):
@@ -71,15 +71,37 @@ def _cnn(shape: tuple[int, ...], classes: int) -> nn.Module:
             nn.ReLU(),
             nn.MaxPool2d(2, ceil_mode=True),
         ]
-        channels, height, width = filters, math.ceil(height / 2), math.ceil(width / 2)
+        channels = filters
+        height, width = math.ceil(height / 2), math.ceil(width / 2)
     hidden = nn.Linear(channels * height * width, 64)
     return nn.Sequential(*layers, nn.Flatten(), hidden, nn.ReLU(), nn.Linear(64, classes))
 
 
 def _resnet18(shape: tuple[int, ...], classes: int) -> nn.Module:
+    """Build torchvision's ResNet-18, with its first convolution fitted to the channels."""
     from torchvision.models import resnet18  # takes seconds, which the other presets needn't pay
 
     model = resnet18(num_classes=classes)
     if shape[0] != 3:
         model.conv1 = nn.Conv2d(shape[0], 64, 7, stride=2, padding=3, bias=False)
     return model  # type: ignore[no-any-return]
+
+
+PRESET_VERSIONS: Final[dict[int, dict[str, PresetBuilder]]] = {
+    1: {"mlp": _mlp, "cnn": _cnn, "resnet18": _resnet18},
+}
+"""Each version's builders by name. To change a preset's layers, add a version and keep the old."""
+
+_NEEDS_IMAGES: Final = ("cnn", "resnet18")
+
+
+def build_preset(name: str, shape: tuple[int, ...], classes: int, version: int = 1) -> nn.Module:
+    """Build an untrained preset for examples of `shape`, with one logit for each class."""
+    if version not in PRESET_VERSIONS:
+        raise InputError(f"Version {version} of the presets needs a newer fedtally. Upgrade it.")
+    builders = PRESET_VERSIONS[version]
+    if name not in builders:
+        raise InputError(f"There is no preset {name!r}. Use {', '.join(builders)}.")
+    if name in _NEEDS_IMAGES and len(shape) != 3:
+        raise InputError(f"The model {name} takes images, and the data is not images. Use mlp.")
+    return builders[name](shape, classes)

@@ -73,7 +73,8 @@ def load_task(study: Study) -> Task:
     factory: Callable[[], nn.Module]
     source: object
     if name in PRESETS:
-        factory = partial(build_preset, name, data.shape, len(data.classes))
+        version = study.settings.versions.of("presets")
+        factory = partial(build_preset, name, data.shape, len(data.classes), version)
         source, called = study.folder / SETTINGS_FILE, f"the model {name}"
     elif study.in_memory_parts and study.in_memory_parts.factory:
         factory, source, called = study.in_memory_parts.factory, "model", "it"
