@@ -1,6 +1,9 @@
 """Round one as a Flower strategy: training collects teachers, evaluation collects prototypes."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Literal
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
@@ -21,6 +24,16 @@ from fedtally.server.evidence.collecting import (
 from fedtally.server.evidence.stages import Stage
 from fedtally.server.evidence.store import EvidenceStore
 from fedtally.server.federation.fedavg import average
+
+
+def collect_evidence(coordinator: Coordinator, kind: Literal["teachers", "fedavg"]) -> None:
+    """Collect the kind of evidence that a valuation method needs, and save it in the run folder."""
+    strategy = SpaceAvg(coordinator) if kind == "fedavg" else Space(coordinator)
+    federation = coordinator.federation
+    with _without_flowers_round_log():
+        strategy.start(
+            federation.grid, to_record(coordinator.initial), strategy.rounds, federation.timeout
+        )
 
 
 class Space(Strategy):
@@ -125,3 +138,15 @@ class SpaceAvg(Space):
 
     def _probe_beside(self, student: Arrays) -> Arrays:
         return student  # this one never saw the validation set
+
+
+@contextmanager
+def _without_flowers_round_log() -> Iterator[None]:
+    """Hide Flower's round-by-round log, whose round numbers would be mistaken for the study's."""
+    logger = logging.getLogger("flwr")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
