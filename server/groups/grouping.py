@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Final
 
 import numpy as np
 
@@ -168,3 +169,16 @@ class Grouping:
 
     def _named(self, group: Booleans) -> schema.Names:
         return tuple(self._names[member] for member in np.flatnonzero(group))
+
+
+GROUPS_VERSIONS: Final[dict[int, type[Grouping]]] = {1: Grouping}
+"""Every version of how groups form and share their cost. Old ones stay, for `verify`.
+
+To change a result, add a subclass of `Grouping` here, and raise `LATEST_VERSIONS["groups"]`.
+"""
+
+
+def form_groups(evidence: Evidence, valuations: Valuations, reviews: list[DataReview]) -> Grouping:
+    """Form the groups by the version of the formula that the study agreed to."""
+    version = evidence.metadata.settings.versions.of("groups")
+    return GROUPS_VERSIONS[version](evidence, valuations, reviews)
