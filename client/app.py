@@ -1,4 +1,7 @@
-"""The ClientApp. Only the handlers that need torch import it, since each process pays for that."""
+"""The Flower ClientApp, which answers each of the coordinator's requests for one member.
+
+Only the handlers that need torch import it, since each process pays for that import.
+"""
 
 import json
 import logging
@@ -8,14 +11,20 @@ from typing import cast
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
-from flwr.clientapp.typing import ClientAppCallable
 
 from fedtally.client.deadline import DeadlinePassed, deadline
 from fedtally.client.site import Site
 from fedtally.common.errors import InputError
 from fedtally.common.model.file import model_file
 from fedtally.common.protocol.failures import Fault
-from fedtally.common.protocol.messages import TERMS, arrays_of, body_of, pack, to_record
+from fedtally.common.protocol.messages import (
+    TERMS,
+    BadAnswerError,
+    arrays_of,
+    body_of,
+    pack,
+    to_record,
+)
 from fedtally.common.protocol.receipts import (
     RECEIPT_FILE,
     AnswerKind,
@@ -25,8 +34,10 @@ from fedtally.common.protocol.receipts import (
 )
 from fedtally.common.protocol.requests import (
     PROTOCOL_VERSION,
+    Deliver,
     Embed,
     Name,
+    NameQuery,
     ProfileQuery,
     Request,
     Train,
@@ -38,85 +49,147 @@ from fedtally.common.util.files import write_atomically
 
 log = logging.getLogger(__name__)
 
+Handler = Callable[[Message, Context], Message]
+"""Answers one message."""
+Mod = Callable[[Message, Context, Handler], Message]
+"""What Flower runs around a handler."""
+SiteFinder = Callable[[Message, Context], Site]
+"""Returns the site that a message is for."""
+Trainer = Callable[[Site, Message, Context], Arrays]
+"""Returns the weights that answer a `Train` request."""
+
 
 def client_app(site_of: Callable[[Context], Site]) -> ClientApp:
-    add_handlers(app := ClientApp(), lambda _, context: site_of(context), train_by_the_recipe)
-    return app
+    """Return a ClientApp that answers for the site that `site_of` finds for its node."""
+    new_app = ClientApp()
+    add_handlers(new_app, lambda _message, context: site_of(context), _train_by_recipe)
+    return new_app
 
 
-def train_by_the_recipe(site: Site, message: Message, _context: Context) -> Arrays:
-    from fedtally.client import training
+def add_handlers(app: ClientApp, site_of: SiteFinder, trainer: Trainer) -> None:
+    """Give `app` a handler for each kind of request in common/protocol/requests.py."""
 
-    return training.train(site, arrays_of(message.content), body_of(message.content, Train))
+    # This request comes before any study, so it has no terms for a guard to check.
+    @app.query("fedtally_name")
+    def send_name(message: Message, context: Context) -> Message:
+        if not _understands(message, NameQuery):
+            return refusal(message, Fault.OTHER_PROTOCOL)
+        return Message(pack(Name(name=site_of(message, context).name)), reply_to=message)
+
+    @app.query("fedtally_hello", mods=[_guard(ProfileQuery, site_of)])
+    def send_profile(message: Message, context: Context) -> Message:
+        site = site_of(message, context)
+        if changes := _changed_rules(message):
+            log.info("This run changes the study's rules: %s", json.dumps(changes))
+        with deadline(time_allowed(message)):
+            counts = site.profile().arrays()
+        _add_to_receipt(site, message, ProfileQuery(), "counts", counts)
+        return _answer(message, counts)
+
+    @app.train("fedtally", mods=[_guard(Train, site_of)])
+    def train(message: Message, context: Context) -> Message:
+        import_module("fedtally.client.training")  # or the deadline could cut the import short
+        site = site_of(message, context)
+        request = body_of(message.content, Train)
+        with deadline(time_allowed(message)):
+            weights = trainer(site, message, context)
+        if request.round == 0:
+            _add_to_receipt(site, message, request, "teacher", weights)
+        return _answer(message, weights)
+
+    @app.evaluate("fedtally", mods=[_guard(Embed, site_of)])
+    def embed(message: Message, context: Context) -> Message:
+        from fedtally.client import prototypes
+
+        site = site_of(message, context)
+        request = body_of(message.content, Embed)
+        with deadline(time_allowed(message)):
+            answer = prototypes.embed(site, arrays_of(message.content), request)
+        if request.round == 0:
+            _add_to_receipt(site, message, request, "prototypes", answer)
+        return _answer(message, answer)
+
+    @app.query("fedtally_model", mods=[_guard(Deliver, site_of)])
+    def keep_model(message: Message, context: Context) -> Message:
+        site = site_of(message, context)
+        if site.records:
+            model = model_file(arrays_of(message.content), site.study.settings)
+            write_atomically(site.records / "model.safetensors", model)
+        return _answer(message, {})
 
 
-def add_handlers(
-    app: ClientApp,
-    site_of: Callable[[Message, Context], Site],
-    trained: Callable[[Site, Message, Context], Arrays],
-) -> None:
-    def guard(message: Message, context: Context, handle: ClientAppCallable) -> Message:
-        """Refuse another study, and keep errors' text, with its paths and data, at the site."""
+def refusal(message: Message, fault: Fault, reason: str = "") -> Message:
+    """Return the reply that tells the coordinator why a request was not answered."""
+    return Message(Error(int(fault), reason), reply_to=message)
+
+
+def time_allowed(message: Message) -> float:
+    """Return the seconds that the member has for a request. client/deadline.py enforces them."""
+    return cast(float, message.content.config_records[TERMS]["deadline"])
+
+
+def simulated_site(job: Job, context: Context) -> Site:
+    """Return the site that a node stands for in a simulation."""
+    name = job.members[int(context.node_config["partition-id"])]
+    return Site(
+        name,
+        job.study,
+        pinned_hash=job.study.digest,
+        data=job.sites[name],
+        threads=job.study.settings.simulation.threads,
+        records=job.out / "members" / job.stems[name],
+    )
+
+
+def _guard(kind: type[Request], site_of: SiteFinder) -> Mod:
+    """Return a mod that refuses another protocol or study, and turns errors into refusals."""
+
+    def guard(message: Message, context: Context, handler: Handler) -> Message:
         terms = message.content.config_records[TERMS]
-        if terms["protocol"] != PROTOCOL_VERSION:
+        if terms["protocol"] != PROTOCOL_VERSION or not _understands(message, kind):
             return refusal(message, Fault.OTHER_PROTOCOL)
         site = site_of(message, context)
         if not terms["study"] == site.study.digest == site.pinned_hash:
             log.warning("%s refuses a study other than the one that it agreed to.", site.name)
             return refusal(message, Fault.OTHER_STUDY)
         try:
-            return handle(message, context)
+            return handler(message, context)
         except DeadlinePassed:
             return refusal(message, Fault.LATE)
         except (Exception, SystemExit) as error:
             log.exception("%s could not answer", site.name)
             fault = Fault.BAD_DATA if isinstance(error, InputError) else Fault.RAISED
+            # Only the error's type leaves the site. Its text may hold paths and data.
             return refusal(message, fault, type(error).__name__)
 
-    @app.query("fedtally_name")
-    def send_name(message: Message, context: Context) -> Message:
-        return Message(pack(Name(name=site_of(message, context).name)), reply_to=message)
-
-    @app.query("fedtally_hello", mods=[guard])
-    def hello(message: Message, context: Context) -> Message:
-        site = site_of(message, context)
-        if changes := changed_rules(message):
-            log.info("This run changes the study's rules: %s", json.dumps(changes))
-        with deadline(time_allowed(message)):
-            counts = site.profile().arrays()
-        keep_receipt(site, message, ProfileQuery(), "counts", counts)
-        return Message(pack(arrays=to_record(counts)), reply_to=message)
-
-    @app.train("fedtally", mods=[guard])
-    def train(message: Message, context: Context) -> Message:
-        import_module("fedtally.client.training")  # or the deadline could cut the import short
-        site, recipe = site_of(message, context), body_of(message.content, Train)
-        with deadline(time_allowed(message)):
-            weights = trained(site, message, context)
-        if recipe.round == 0:
-            keep_receipt(site, message, recipe, "teacher", weights)
-        return Message(pack(arrays=to_record(weights)), reply_to=message)
-
-    @app.evaluate("fedtally", mods=[guard])
-    def embed(message: Message, context: Context) -> Message:
-        from fedtally.client import prototypes
-
-        site, request = site_of(message, context), body_of(message.content, Embed)
-        with deadline(time_allowed(message)):
-            answer = prototypes.embed(site, arrays_of(message.content), request)
-        if request.round == 0:
-            keep_receipt(site, message, request, "prototypes", answer)
-        return Message(pack(arrays=to_record(answer)), reply_to=message)
-
-    @app.query("fedtally_model", mods=[guard])
-    def keep_model(message: Message, context: Context) -> Message:
-        if (site := site_of(message, context)).records:
-            model = model_file(arrays_of(message.content), site.study.settings)
-            write_atomically(site.records / "model.safetensors", model)
-        return Message(pack(arrays=to_record({})), reply_to=message)
+    return guard
 
 
-def keep_receipt(
+def _understands(message: Message, kind: type[Request]) -> bool:
+    """Tell whether this release knows every field and value in a request's body.
+
+    A later coordinator sends a new field only where it changes the answer, so none can be ignored.
+    """
+    if "body" not in message.content:
+        return True
+    try:
+        body_of(message.content, kind)
+    except BadAnswerError:
+        return False
+    return True
+
+
+def _train_by_recipe(site: Site, message: Message, _context: Context) -> Arrays:
+    from fedtally.client import training
+
+    return training.train(site, arrays_of(message.content), body_of(message.content, Train))
+
+
+def _answer(message: Message, arrays: Arrays) -> Message:
+    return Message(pack(arrays=to_record(arrays)), reply_to=message)
+
+
+def _add_to_receipt(
     site: Site, message: Message, request: Request, kind: AnswerKind, answer: Arrays
 ) -> None:
     if site.records:
@@ -124,30 +197,17 @@ def keep_receipt(
             kind=kind,
             sha256=hash_of_arrays(answer),
             study_hash=site.pinned_hash,
-            changes=changed_rules(message),
+            changes=_changed_rules(message),
             request=request.model_dump(),
         )
         record_sent(site.records / RECEIPT_FILE, site.name, sent)
 
 
-def changed_rules(message: Message) -> Rules:
+def _changed_rules(message: Message) -> Rules:
+    """Return the rules that the coordinator says it follows in place of the study's."""
     changes: Rules = json.loads(str(message.content.config_records[TERMS]["changes"]))
     return changes
 
 
-def refusal(message: Message, fault: Fault, reason: str = "") -> Message:
-    return Message(Error(int(fault), reason), reply_to=message)
-
-
-def time_allowed(message: Message) -> float:
-    return cast(float, message.content.config_records[TERMS]["deadline"])
-
-
-def simulated_site(job: Job, context: Context) -> Site:
-    name = job.members[int(context.node_config["partition-id"])]
-    study, records = job.study, job.out / "members" / job.stems[name]
-    threads = study.settings.simulation.threads
-    return Site(name, study, study.digest, job.sites[name], threads, records=records)
-
-
 app = client_app(lambda context: simulated_site(Job.of(context.run_config), context))
+"""The ClientApp that Flower's simulation engine loads."""

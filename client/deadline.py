@@ -1,4 +1,16 @@
-"""A member's own deadline. Flower never interrupts a ClientApp, so a hung one blocks its node."""
+"""A member's deadline: how it stops work on a request that takes too long.
+
+Flower never interrupts a ClientApp, so a hung one would block its node. Every request therefore
+carries the study's `federation.deadline`. client/app.py reads it with `time_allowed`, works under
+`deadline`, and answers `Fault.LATE` once it has passed.
+
+The coordinator has a time limit of its own, after which it stops waiting: `Federation.timeout` in
+server/federation/federation.py. That is a deadline for each member that must wait its turn, plus
+`federation.grace`.
+
+A signal can't stop native code that hangs, so a deployed member also ends the process that is
+answering, a few seconds after its deadline. See deploy/services/member.py.
+"""
 
 import signal
 import threading
@@ -8,11 +20,15 @@ from typing import NoReturn
 
 
 class DeadlinePassed(BaseException):
-    """Not an `Exception`, so that the study's own code doesn't swallow it."""
+    """Raised in the work that is under way when its deadline passes.
+
+    It is not an `Exception`, so that the study's own code doesn't swallow it.
+    """
 
 
 @contextmanager
 def deadline(seconds: float) -> Iterator[None]:
+    """Raise `DeadlinePassed` in the block after `seconds`. Off the main thread, do nothing."""
     # Signals reach only the main thread, which is where every Flower runtime calls a ClientApp.
     if threading.current_thread() is not threading.main_thread():
         yield

@@ -1,7 +1,8 @@
-"""What a member does with the models that it is sent."""
+"""A member's prototypes: the mean features of each of its classes (SPACE's equation 8)."""
 
 import numpy as np
 
+from fedtally.client.privacy import disclosed_prototypes
 from fedtally.client.site import Site
 from fedtally.common.model.compute import cpu_threads
 from fedtally.common.model.inference import class_means
@@ -11,10 +12,15 @@ from fedtally.common.util.arrays import Arrays
 
 
 def embed(site: Site, stacked: Arrays, request: Embed) -> Arrays:
-    extractors = ({key: stacked[key][n] for key in stacked} for n in range(request.extractors))
+    """Return the site's class `means` under each feature extractor, and its class `counts`.
+
+    Each array in `stacked` has a first axis over the extractors. `means` has the shape
+    (extractors, classes, features). See "Round one" in docs/method.md.
+    """
+    means = []
     with cpu_threads(site.threads):
         task = load_task(site.study)
-        means = np.stack([class_means(task, weights, site.examples) for weights in extractors])
-    counts = np.array(site.profile().counts, dtype=np.int64)
-    means[:, counts == 0] = 0  # the mean of a few examples is close to a record
-    return {"means": means, "counts": counts}
+        for index in range(request.extractors):
+            weights = {name: array[index] for name, array in stacked.items()}
+            means.append(class_means(task, weights, site.examples))
+    return disclosed_prototypes(np.stack(means), site.profile())

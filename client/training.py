@@ -1,4 +1,4 @@
-"""Local training: plain SGD on cross-entropy."""
+"""A member's local training: SGD with momentum, on cross-entropy."""
 
 from collections.abc import Callable
 
@@ -26,12 +26,33 @@ from fedtally.common.util.arrays import Arrays
 torch.optim.SGD([torch.zeros(1)])
 
 
+def train(site: Site, weights: Arrays, recipe: Train) -> Arrays:
+    """Train a model from `weights` on the site's data, and return its new weights."""
+    with cpu_threads(site.threads):
+        task = load_task(site.study)
+        model = task.model(weights)
+        fit(model, task.layers, site.examples, recipe, training_seed(site, recipe))
+        return weights_of(model)
+
+
+def training_seed(site: Site, recipe: Train) -> int:
+    """Return the seed of one member's training in one round.
+
+    A teacher's seed leaves out the member's name, so that equal data earns equal shares.
+    """
+    is_teacher = recipe.round == 0
+    return derive_seed(recipe.seed, "train", recipe.round, "" if is_teacher else site.name)
+
+
 def fit(model: nn.Module, layers: Layers, examples: Examples, recipe: Train, seed: int) -> None:
+    """Train the model in place, on the cross-entropy of its logits."""
+
     def loss_of(inputs: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(layers.logits(model, inputs), labels)
 
     set_training_mode(model, min(recipe.batch_size, len(examples)))
-    run_sgd([w for w in model.parameters() if w.requires_grad], loss_of, examples, recipe, seed)
+    trainable: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
+    run_sgd(trainable, loss_of, examples, recipe, seed)
 
 
 def run_sgd(
@@ -41,28 +62,18 @@ def run_sgd(
     recipe: Train,
     seed: int,
 ) -> None:
+    """Minimise `loss_of(inputs, labels)` over `weights`, in place, for the recipe's epochs."""
     optimiser = torch.optim.SGD(weights, lr=recipe.learning_rate, momentum=recipe.momentum)
-    rng, device = np.random.default_rng(seed), weights[0].device
+    rng = np.random.default_rng(seed)
+    device = weights[0].device
     with seeded(seed):
         for epoch in range(recipe.epochs):
             if epoch % recipe.restart_every == 0:
-                optimiser.state.clear()
+                optimiser.state.clear()  # momentum starts from rest, as in a new round
             for rows in shuffled_batches(len(examples), recipe.batch_size, rng):
-                inputs, labels = examples.inputs(rows), examples.labels[rows]
-                loss = loss_of(to_device(inputs, device), to_device(labels, device))
+                inputs = to_device(examples.inputs(rows), device)
+                labels = to_device(examples.labels[rows], device)
+                loss = loss_of(inputs, labels)
                 optimiser.zero_grad()
                 loss.backward()
                 optimiser.step()
-
-
-def training_seed(site: Site, recipe: Train) -> int:
-    """A teacher doesn't depend on its member's name, so equal data earns equal shares."""
-    return derive_seed(recipe.seed, "train", recipe.round, site.name if recipe.round else "")
-
-
-def train(site: Site, weights: Arrays, recipe: Train) -> Arrays:
-    with cpu_threads(site.threads):
-        task = load_task(site.study)
-        model = task.model(weights)
-        fit(model, task.layers, site.examples, recipe, training_seed(site, recipe))
-        return weights_of(model)

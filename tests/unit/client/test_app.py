@@ -1,0 +1,66 @@
+"""The ClientApp's answers and refusals, one message at a time."""
+
+import json
+
+import pytest
+from flwr.app import ConfigRecord, Context, Message, Metadata, RecordDict
+
+from fedtally.client.app import client_app
+from fedtally.client.site import Site
+from fedtally.common.protocol.failures import Fault
+from fedtally.common.protocol.messages import TERMS, pack, to_record
+from fedtally.common.protocol.requests import (
+    PROTOCOL_VERSION,
+    Deliver,
+    Embed,
+    NameQuery,
+    ProfileQuery,
+    Train,
+)
+from fedtally.common.study.study import Study
+from tests.support.consortium import Consortium
+
+TRAIN = Train(
+    seed=0, round=0, epochs=1, restart_every=1, batch_size=32, learning_rate=0.1, momentum=0.0
+)
+REQUESTS = [NameQuery(), ProfileQuery(), TRAIN, Embed(extractors=1), Deliver()]
+
+
+@pytest.fixture(scope="module")
+def consortium(tmp_path_factory):
+    return Consortium.create(tmp_path_factory.mktemp("consortium"))
+
+
+@pytest.fixture
+def site(consortium, tmp_path):
+    study = Study.load(consortium.study)
+    return Site("ash", study, study.digest, consortium.sites / "ash.npz", records=tmp_path)
+
+
+def ask(site, request, more_fields=None, **other_terms):
+    content = pack(request, to_record({}))
+    body = json.loads(content["body"]["json"]) | (more_fields or {})
+    content["body"] = ConfigRecord({"json": json.dumps(body)})
+    terms = {"protocol": PROTOCOL_VERSION, "study": site.pinned_hash, "changes": "{}"}
+    content[TERMS] = ConfigRecord(terms | {"deadline": 600.0} | other_terms)
+    message = Message(
+        content, metadata=Metadata(1, "1", 1, 2, "", "", 0, 600, request.message_type)
+    )
+    return client_app(lambda _: site)(message, Context(1, 2, {}, RecordDict(), {}))
+
+
+@pytest.mark.parametrize("sent", REQUESTS, ids=lambda sent: type(sent).__name__)
+def test_a_request_with_a_field_from_a_later_release_is_refused(site, sent):
+    assert ask(site, sent, {"from_a_later_release": 0.1}).error.code == Fault.OTHER_PROTOCOL
+    assert list(site.records.iterdir()) == []
+    assert ask(site, sent).has_content()
+
+
+def test_another_protocol_and_another_study_are_told_apart(site):
+    assert ask(site, TRAIN, protocol=PROTOCOL_VERSION + 1).error.code == Fault.OTHER_PROTOCOL
+    assert ask(site, TRAIN, study="another").error.code == Fault.OTHER_STUDY
+
+
+def test_of_an_error_only_its_type_leaves_the_site(site):
+    error = ask(site, TRAIN, {"learning_rate": -1.0}).error
+    assert (error.code, error.reason) == (Fault.RAISED, "ValueError")
