@@ -1,4 +1,4 @@
-"""Child processes that end when we do, even if we are killed."""
+"""Child processes that end when this process does, even if it is killed."""
 
 import socket
 import subprocess
@@ -17,13 +17,18 @@ _WATCHDOG = 'read _; trap "" TERM; kill -TERM 0; sleep 1; rm -rf -- "$0"; kill -
 
 
 class ProcessGroup:
+    """Child processes that share an environment, an output file and a watchdog that ends them."""
+
     def __init__(
         self, leader: int, environment: Mapping[str, str], output: IO[bytes] | None
     ) -> None:
-        self._leader, self._environment, self._output = leader, environment, output
+        self._leader = leader
+        self._environment = environment
+        self._output = output
         self.started: list[subprocess.Popen[bytes]] = []
 
     def start(self, *command: str, capture: bool = False) -> subprocess.Popen[bytes]:
+        """Start a command in the group. With `capture`, its standard output is a pipe."""
         process = subprocess.Popen(
             command,
             env=self._environment,
@@ -37,6 +42,7 @@ class ProcessGroup:
 
 
 def new_home() -> Path:
+    """Create a private home folder for a group of processes."""
     # Not under TMPDIR: Ray puts sockets here, and a socket's path has room for about 100 bytes.
     return Path(tempfile.mkdtemp(prefix="fedtally-", dir="/tmp"))
 
@@ -45,7 +51,11 @@ def new_home() -> Path:
 def process_group(
     home: Path, output: IO[bytes] | None = None, variables: Mapping[str, str] | None = None
 ) -> Iterator[ProcessGroup]:
-    """Quiet Flower processes that write to `output`. When they have ended, `home` is removed."""
+    """Yield a group for Flower's and Ray's processes, and end them all on leaving.
+
+    They write to `output`, and get the quiet environment with `variables` on top. When they have
+    ended, `home` is removed.
+    """
     watchdog = subprocess.Popen(
         ["sh", "-c", _WATCHDOG, home],
         stdin=subprocess.PIPE,
@@ -62,6 +72,12 @@ def process_group(
             process.wait()
 
 
+def command_options(options: Mapping[str, object]) -> list[str]:
+    """Return the arguments of a command line that gives each flag its value."""
+    return [argument for flag, value in options.items() for argument in (flag, str(value))]
+
+
 def free_port() -> int:
+    """Return a TCP port on loopback that nothing listens on."""
     with socket.create_server((LOOPBACK, 0)) as probe:
         return int(probe.getsockname()[1])

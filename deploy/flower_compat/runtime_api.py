@@ -1,7 +1,10 @@
-"""Taking tasks from Flower's Runtime API, to run the installed apps on them.
+"""Flower's Runtime API, which hands out the tasks that ServerApps and ClientApps run.
 
 Flower's own SuperExec runs whatever code a run's bundle holds, and can't be told to refuse a bundle
 that was built locally. So a deployment takes its tasks here, and never opens the bundle.
+
+Flower internals: `RuntimeHttpClient` with its protobuf messages and its two interceptors for
+authentication, `HeartbeatSender`, `TaskType` and `SubStatus`.
 """
 
 from collections.abc import Iterator
@@ -11,7 +14,8 @@ from typing import Final
 
 import httpx
 from flwr.common.constant import SubStatus
-from flwr.proto.runtime_pb2 import AcquireTaskRequest, AcquireTaskResponse, PushTaskOutputRequest
+from flwr.proto.runtime_pb2 import AcquireTaskRequest, PushTaskOutputRequest
+from flwr.supercore.constant import TaskType
 from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
 from flwr.supercore.interceptors import (
     RuntimeTokenHttpInterceptor,
@@ -20,55 +24,95 @@ from flwr.supercore.interceptors import (
 from flwr.supercore.protobuf.client import ProtobufClientInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
 
-_ACQUIRE: Final = frozenset({"/flwr.proto.Runtime/AcquireTask"})
+_METHODS_THAT_NEED_THE_SECRET: Final = frozenset({"/flwr.proto.Runtime/AcquireTask"})
 
 
 @dataclass(frozen=True)
 class RuntimeApi:
-    address: str
-    authority: bytes | None = None
-    """The CA certificate. None is for a SuperNode on loopback, which speaks plain HTTP."""
-    secret: bytes | None = None
+    """The address of a SuperLink's or a SuperNode's Runtime API, and the credentials for it."""
 
-    def client(self, token: str = "") -> RuntimeHttpClient:
+    address: str
+    ca_certificate: bytes | None = None
+    """None is for a SuperNode on loopback, which speaks plain HTTP."""
+    secret: bytes | None = None
+    """The SuperExec secret, if the API demands one before it hands out a task."""
+
+    def connect(self, token: str = "") -> RuntimeHttpClient:
+        """Return Flower's client, for the task with this token, or with none to acquire tasks."""
         interceptors: list[ProtobufClientInterceptor] = []
         if token:
             interceptors.append(RuntimeTokenHttpInterceptor(token))
         elif self.secret:
             interceptors.append(
-                SuperExecAuthHttpInterceptor(master_secret=self.secret, protected_methods=_ACQUIRE)
+                SuperExecAuthHttpInterceptor(
+                    master_secret=self.secret, protected_methods=_METHODS_THAT_NEED_THE_SECRET
+                )
             )
-        insecure = self.authority is None
+        insecure = self.ca_certificate is None
         return RuntimeHttpClient.from_server_address(
-            self.address, insecure, self.authority, interceptors
+            self.address, insecure, self.ca_certificate, interceptors
         )
 
 
-def acquire(client: RuntimeHttpClient, task_type: str) -> AcquireTaskResponse | None:
-    response = client.AcquireTask(AcquireTaskRequest(supported_task_types=[task_type]))
-    return response if response.token else None
+@dataclass(frozen=True)
+class AcquiredTask:
+    """A task that this process has taken from the queue."""
+
+    token: str
+    run_id: int
+
+
+class TaskQueue:
+    """The tasks that wait for an app to run them."""
+
+    def __init__(self, client: RuntimeHttpClient) -> None:
+        self._client = client
+
+    def acquire_client_task(self) -> AcquiredTask | None:
+        """Take the next ClientApp task, which is one message to answer, if any waits."""
+        return self._acquire(TaskType.CLIENT_APP)
+
+    def acquire_server_task(self) -> AcquiredTask | None:
+        """Take the next ServerApp task, which is one whole run, if any waits."""
+        return self._acquire(TaskType.SERVER_APP)
+
+    def _acquire(self, task_type: str) -> AcquiredTask | None:
+        response = self._client.AcquireTask(AcquireTaskRequest(supported_task_types=[task_type]))
+        return AcquiredTask(response.token, response.task.run_id) if response.token else None
 
 
 @contextmanager
-def beating(client: RuntimeHttpClient) -> Iterator[None]:
-    """Keep the client's task alive. Flower gives up on a new one after 30 seconds of silence."""
-    heartbeat = HeartbeatSender(make_task_heartbeat_fn_http(client))
-    heartbeat.start()
-    try:
-        yield
-    finally:
-        if heartbeat.is_running:
-            heartbeat.stop()
+def open_task_queue(api: RuntimeApi) -> Iterator[TaskQueue]:
+    """Connect to the API's queue of tasks."""
+    with api.connect() as client:
+        yield TaskQueue(client)
 
 
-@contextmanager
-def working(client: RuntimeHttpClient) -> Iterator[None]:
-    """Keep the client's task alive, and tell Flower how it ended."""
-    outcome = SubStatus.FAILED
-    try:
-        with beating(client):
+class TaskConnection:
+    """The connection over which one acquired task is kept alive and closed."""
+
+    def __init__(self, client: RuntimeHttpClient) -> None:
+        self._client = client
+
+    @contextmanager
+    def heartbeat(self) -> Iterator[None]:
+        """Keep the task alive, from a thread. Flower drops a new task after 30 silent seconds."""
+        sender = HeartbeatSender(make_task_heartbeat_fn_http(self._client))
+        sender.start()
+        try:
             yield
-        outcome = SubStatus.COMPLETED
-    finally:
-        with suppress(httpx.HTTPError):  # a task that isn't closed expires within a minute
-            client.PushTaskOutput(PushTaskOutputRequest(sub_status=outcome))
+        finally:
+            if sender.is_running:
+                sender.stop()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Keep the task alive, and then tell Flower whether it completed or failed."""
+        outcome = SubStatus.FAILED
+        try:
+            with self.heartbeat():
+                yield
+            outcome = SubStatus.COMPLETED
+        finally:
+            with suppress(httpx.HTTPError):  # a task that isn't closed expires within a minute
+                self._client.PushTaskOutput(PushTaskOutputRequest(sub_status=outcome))

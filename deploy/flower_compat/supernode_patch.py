@@ -1,7 +1,10 @@
-"""`flower-supernode`, made to drop a message whose run ends during its download.
+"""The `flower-supernode` program, patched to drop a message whose run ends during its download.
 
 Flower drops a message whose download fails, but keeps this one. Its ClientApp would then wait over
 an hour for the rest, and the member would miss the resumed run.
+
+Flower internals: `flower_supernode`, `pull_objects` as `start_client_internal` calls it, and
+`RunNotRunningException`.
 """
 
 from collections.abc import Callable
@@ -13,9 +16,10 @@ from flwr.supernode.cli import flower_supernode
 
 
 def pull_objects(object_ids: list[str], pull_object_fn: Callable[[str], bytes]) -> dict[str, bytes]:
+    """Download a message's objects, and report an ended run as an ordinary failed download."""
     try:
         return inflatable_utils.pull_objects(object_ids, pull_object_fn)
-    except RunNotRunningException as ended:  # not an Exception, so it passes Flower's clean-up by
+    except RunNotRunningException as ended:  # not an Exception, so Flower's clean-up misses it
         raise RuntimeError("its run has ended") from ended
 
 

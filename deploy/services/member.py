@@ -13,12 +13,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Final, NoReturn, cast
 
-import httpx
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
-from flwr.supercore.constant import TaskType
-from flwr.supercore.inflatable.inflatable_utils import ObjectPullError
-from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message
 
 from fedtally.client.app import client_app, refusal, time_allowed
 from fedtally.client.site import Site
@@ -30,8 +26,9 @@ from fedtally.common.util.files import write_atomically
 from fedtally.common.util.progress import log
 from fedtally.deploy.bundle.keys import create_member_key
 from fedtally.deploy.bundle.records import Kit
-from fedtally.deploy.flower_compat.runtime_api import RuntimeApi, acquire, beating, working
-from fedtally.deploy.processes import LOOPBACK, free_port, process_group
+from fedtally.deploy.flower_compat.client_task import TRANSFER_ERRORS, open_client_task
+from fedtally.deploy.flower_compat.runtime_api import RuntimeApi, open_task_queue
+from fedtally.deploy.processes import LOOPBACK, command_options, free_port, process_group
 
 _RECONNECT_SECONDS: Final = 10
 # After its deadline, a ClientApp gets this long to stop by itself before its process is ended.
@@ -41,8 +38,11 @@ _SECONDS_TO_STOP: Final = 5
 def serve_member(
     folder: Path, data: Path, threads: int | None, min_class_size: int, local_port: int
 ) -> NoReturn:
-    kit, key = Kit.read(folder), folder / "keys" / "member.key"
-    study, records = kit.study(folder), _writable(folder / "records")
+    """Answer the coordinator as the member whose kit is in `folder`, reconnecting for ever."""
+    kit = Kit.read(folder)
+    study = kit.study(folder)
+    records = _writable_folder(folder / "records")
+    key = folder / "keys" / "member.key"
     if not key.exists():
         create_member_key(key)
         log.warning("Made a key. Send %s.pub, and only that, to the coordinator.", key)
@@ -51,24 +51,30 @@ def serve_member(
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     import_module("fedtally.client.training")
     import_module("fedtally.client.prototypes")
-    site = _checked(Site(kit.name, study, kit.study_hash, data, threads, min_class_size, records))
+    site = Site(kit.name, study, kit.study_hash, data, threads, min_class_size, records)
+    site = _check_and_log(site)
     app = client_app(lambda _: site)  # nothing in the coordinator's run config can redirect it
 
-    home, port = Path(tempfile.mkdtemp(prefix="fedtally-")), local_port or free_port()
-    api = RuntimeApi(f"{LOOPBACK}:{port}", secret=secrets.token_bytes(32))
-    write_atomically(home / "secret", api.secret or b"", 0o600)
+    home = Path(tempfile.mkdtemp(prefix="fedtally-"))
+    port = local_port or free_port()
+    secret = secrets.token_bytes(32)
+    write_atomically(home / "secret", secret, 0o600)
+    api = RuntimeApi(f"{LOOPBACK}:{port}", secret=secret)
+    program = [sys.executable, "-Pm", "fedtally.deploy.flower_compat.supernode_patch"]
+    options = {
+        "--superlink": kit.address,
+        "--isolation": "process",
+        "--root-certificates": folder / "ca.crt",
+        "--auth-supernode-private-key": key,
+        "--superexec-auth-secret-file": home / "secret",
+        "--host": LOOPBACK,
+        "--port": port,
+    }
     with process_group(home) as processes:
         while True:
             log.info("Connecting to %s as %s", kit.address, kit.name)
-            supernode = processes.start(
-                *(sys.executable, "-Pm", "fedtally.deploy.flower_compat.supernode_patch"),
-                *("--superlink", kit.address, "--isolation", "process"),
-                *("--root-certificates", str(folder / "ca.crt")),
-                *("--auth-supernode-private-key", str(key)),
-                *("--superexec-auth-secret-file", str(home / "secret")),
-                *("--host", LOOPBACK, "--port", str(port)),
-            )
-            _serve(supernode, api, app)
+            supernode = processes.start(*program, *command_options(options))
+            _answer_messages(supernode, api, app)
             log.warning(
                 "Not connected. The coordinator may not have this key yet, or may have revoked it; "
                 "after a crash it also refuses the key for a minute. Trying again."
@@ -76,15 +82,18 @@ def serve_member(
             time.sleep(_RECONNECT_SECONDS)
 
 
-def _writable(records: Path) -> Path:
+def _writable_folder(records: Path) -> Path:
     records.mkdir(exist_ok=True)
     if not os.access(records, os.W_OK):
         raise InputError(f"{records}: your receipt and model go here. Let this user write to it.")
     return records
 
 
-def _checked(site: Site) -> Site:
-    """A faulty site still connects, so that the coordinator's `status` can show what is wrong."""
+def _check_and_log(site: Site) -> Site:
+    """Return the site with its data checked, and log what the check found.
+
+    A faulty site still connects, so that the coordinator's `status` can show what is wrong.
+    """
     log.info("The study's hash is %s", site.pinned_hash)
     if site.study.digest != site.pinned_hash:
         log.warning("The kit's study/ was changed, so every request will be refused. Restore it.")
@@ -101,14 +110,14 @@ def _checked(site: Site) -> Site:
     return site
 
 
-def _serve(supernode: subprocess.Popen[bytes], api: RuntimeApi, app: ClientApp) -> None:
+def _answer_messages(supernode: subprocess.Popen[bytes], api: RuntimeApi, app: ClientApp) -> None:
+    """Answer each message that the SuperNode receives, until its process ends."""
     try:
-        with api.client() as client:
+        with open_task_queue(api) as queue:
             while supernode.poll() is None:
-                # The SuperNode is starting or has just stopped, or a download was cut off.
-                with suppress(httpx.HTTPError, ObjectPullError):
-                    if task := acquire(client, TaskType.CLIENT_APP):
-                        _answer(api, task.token, app)
+                with suppress(*TRANSFER_ERRORS):
+                    if task := queue.acquire_client_task():
+                        _answer_message(api, task.token, app)
                 time.sleep(0.25)
     finally:
         supernode.terminate()  # it signs off, so that it can come back without a minute's wait
@@ -116,29 +125,31 @@ def _serve(supernode: subprocess.Popen[bytes], api: RuntimeApi, app: ClientApp) 
             supernode.wait(5)
 
 
-def _answer(api: RuntimeApi, token: str, app: ClientApp) -> None:
+def _answer_message(api: RuntimeApi, token: str, app: ClientApp) -> None:
     """Answer in a process of its own, so that neither a crash nor a hang outlasts the message."""
-    with api.client(token) as client:
-        with beating(client):  # a large model may still be on its way, over a slow line
-            message, context, _, _ = pull_task_input(client)
+    with open_client_task(api, token) as task:
+        with task.heartbeat():  # a large model may still be on its way, over a slow line
+            message, context = task.pull_message()
         worker = multiprocessing.get_context("fork").Process(
-            target=_work, args=(api, token, app, message, context), daemon=True
+            target=_run_client_app, args=(api, token, app, message, context), daemon=True
         )
         started = time.monotonic()
-        worker.start()  # while no heartbeat's thread exists
-        with working(client):
+        worker.start()  # forked while no heartbeat's thread exists
+        with task.running():
             worker.join()
             if worker.exitcode:
-                late = time.monotonic() - started > time_allowed(message)
-                push_message(
-                    client, refusal(message, Fault.LATE if late else Fault.CRASHED), context
-                )
+                is_late = time.monotonic() - started > time_allowed(message)
+                fault = Fault.LATE if is_late else Fault.CRASHED
+                task.push_reply(refusal(message, fault), context)
 
 
-def _work(api: RuntimeApi, token: str, app: ClientApp, message: Message, context: Context) -> None:
+def _run_client_app(
+    api: RuntimeApi, token: str, app: ClientApp, message: Message, context: Context
+) -> None:
+    """Push the app's reply to a message, or end this process soon after the message's deadline."""
     # This works even when native code hangs, and logs where.
     faulthandler.dump_traceback_later(time_allowed(message) + _SECONDS_TO_STOP, exit=True)
     reply = app(message, context)
     faulthandler.cancel_dump_traceback_later()
-    with api.client(token) as client:
-        push_message(client, reply, context)
+    with open_client_task(api, token) as task:
+        task.push_reply(reply, context)

@@ -1,25 +1,31 @@
-"""Views of any Flower grid."""
+"""Wrappers around any Flower grid, which stream its replies or measure its traffic."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from flwr.app import Message, RecordDict
-from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid
-from flwr.supercore.run import Run
 
-_LONGEST_PAUSE = 1.0
+_MAX_POLL_SECONDS = 1.0
 
 
 class ForwardingGrid(Grid):
+    """A base for wrappers, which passes every call but `send_and_receive` to another grid.
+
+    A run and a node's record are typed `Any`, since Flower keeps their classes in private modules.
+    """
+
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
 
-    def set_run(self, run: Run) -> None:
+    def set_run(self, run: Any) -> None:
+        """Set the wrapped grid's run."""
         self._grid.set_run(run)
 
     @property
-    def run(self) -> Run:
+    def run(self) -> Any:
+        """The wrapped grid's run."""
         return self._grid.run
 
     def create_message(
@@ -30,27 +36,36 @@ class ForwardingGrid(Grid):
         group_id: str,
         ttl: float | None = None,
     ) -> Message:
+        """Return a new message to one node."""
         return self._grid.create_message(content, message_type, dst_node_id, group_id, ttl)
 
     def get_node_ids(self) -> Iterable[int]:
+        """Return the IDs of the connected nodes."""
         return self._grid.get_node_ids()
 
-    def get_nodes(self) -> Iterable[NodeInfo]:
+    def get_nodes(self) -> Iterable[Any]:
+        """Return a record of each connected node, with its `node_id` and registered `name`."""
         return self._grid.get_nodes()
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        """Send the messages, and return their IDs."""
         return self._grid.push_messages(messages)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        """Return the replies to these messages that have arrived."""
         return self._grid.pull_messages(message_ids)
 
 
 class StreamingGrid(ForwardingGrid):
-    """Flower's grids hold every reply until the last, which hides progress and fills memory."""
+    """A grid that yields each reply as it arrives.
+
+    Flower's grids hold every reply until the last, which hides progress and fills memory.
+    """
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
+        """Send the messages, and yield replies until all have come or `timeout` seconds pass."""
         pending = {message_id for message_id in self.push_messages(list(messages)) if message_id}
         started = time.monotonic()
         while pending:
@@ -62,32 +77,39 @@ class StreamingGrid(ForwardingGrid):
             if not replies:
                 if timeout is not None and waited > timeout:
                     return
-                time.sleep(min(_LONGEST_PAUSE, 0.02 + waited / 20))
+                time.sleep(min(_MAX_POLL_SECONDS, 0.02 + waited / 20))
 
 
 class MeteredGrid(ForwardingGrid):
-    """Tells `note` of the bytes sent, the bytes received and the seconds spent waiting."""
+    """A grid that reports its traffic to `on_traffic(bytes sent, bytes received, seconds)`.
 
-    def __init__(self, grid: Grid, note: Callable[[int, int, float], None]) -> None:
+    The seconds are those spent in pulling replies.
+    """
+
+    def __init__(self, grid: Grid, on_traffic: Callable[[int, int, float], None]) -> None:
         super().__init__(grid)
-        self._note = note
+        self._on_traffic = on_traffic
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        self._note(_bytes_in(messages := list(messages)), 0, 0)
+        """Send the messages, and report their size."""
+        messages = list(messages)
+        self._on_traffic(_payload_bytes(messages), 0, 0)
         return self._grid.push_messages(messages)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        """Return the replies that have arrived, and report their size and the time taken."""
         started = time.perf_counter()
         replies = list(self._grid.pull_messages(message_ids))
-        self._note(0, _bytes_in(replies), time.perf_counter() - started)
+        self._on_traffic(0, _payload_bytes(replies), time.perf_counter() - started)
         return replies
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterable[Message]:
+        """Send the messages and stream the replies, reporting both."""
         return StreamingGrid(self).send_and_receive(messages, timeout=timeout)
 
 
-def _bytes_in(messages: Iterable[Message]) -> int:
+def _payload_bytes(messages: Iterable[Message]) -> int:
     contents = (message.content for message in messages if message.has_content())
     return sum(record.count_bytes() for content in contents for record in content.values())
