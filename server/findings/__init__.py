@@ -1,1 +1,1 @@
-"""What round one's evidence shows to be wrong with a member's data."""
+"""The checks that find what is wrong with a member's data, from round one's evidence."""

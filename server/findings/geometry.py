@@ -1,4 +1,4 @@
-"""Members' prototypes among the validation set's classes, in units of a class's own spread."""
+"""The whitened space in which prototypes are compared: docs/findings.md, "The tests"."""
 
 from dataclasses import dataclass
 from typing import Final, Self
@@ -9,7 +9,7 @@ from scipy.linalg import null_space
 from fedtally.common.util.arrays import Floats, Integers, means_by_label, principal_axes
 from fedtally.server.evidence.schema import Probe
 
-_EXAMPLES_AN_AXIS: Final = 10
+_EXAMPLES_PER_AXIS: Final = 10
 _AXES_BEYOND_THE_CLASSES: Final = 40
 # Keeps an axis along which the validation set hardly varies from being blown up.
 _RIDGE: Final = 0.05
@@ -17,55 +17,78 @@ _RIDGE: Final = 0.05
 
 @dataclass(frozen=True)
 class Geometry:
-    means: Floats
+    """Members' prototypes and the validation set's classes, in units of within-class deviation."""
+
+    prototypes: Floats
     """Members x labels x axes."""
     counts: Integers
-    centres: Floats
-    """The validation set's class means."""
-    sizes: Integers
-    """The validation set's class counts."""
-    scatter: list[Floats]
-    """For each class, a matrix S such that S'S is its covariance."""
+    """The examples behind each prototype: members x labels."""
+    validation_means: Floats
+    """Classes x axes."""
+    validation_counts: Integers
+    """The validation examples of each class."""
+    covariance_factors: list[Floats]
+    """For each class, a matrix S with a column for each axis, such that S'S is its covariance."""
 
     @classmethod
     def of(cls, probe: Probe) -> Self:
-        features, labels = probe.features.astype(np.float64), probe.labels
+        """Reduce the probe's features to their principal axes, and whiten them within classes."""
+        features = probe.features.astype(np.float64)
+        labels = probe.labels
         classes = probe.prototypes.counts.shape[1]
-        most = min(
-            classes + _AXES_BEYOND_THE_CLASSES, max(classes, len(labels) // _EXAMPLES_AN_AXIS)
+        max_axes = min(
+            classes + _AXES_BEYOND_THE_CLASSES, max(classes, len(labels) // _EXAMPLES_PER_AXIS)
         )
-        axes = principal_axes(features, most)
-        within = (features - means_by_label(features, labels, classes)[labels]) @ axes
-        variances, turn = np.linalg.eigh(within.T @ within / len(labels))
-        floor = _RIDGE * variances.sum() / max(1, len(variances)) or 1
-        whiten = turn / np.sqrt(variances + floor)
+        axes = principal_axes(features, max_axes)
+        class_means = means_by_label(features, labels, classes)
+        residuals = (features - class_means[labels]) @ axes
+        variances, rotation = np.linalg.eigh(residuals.T @ residuals / len(labels))
+        dimensions = len(variances)
+        ridge = _RIDGE * variances.sum() / max(1, dimensions) or 1
+        whitening = rotation / np.sqrt(variances + ridge)
 
-        sizes, deviations = np.bincount(labels, minlength=classes), within @ whiten
+        validation_counts = np.bincount(labels, minlength=classes)
+        deviations = residuals @ whitening
         # New examples spread further than those that the axes were fitted on.
-        deviations *= np.sqrt(len(labels) / max(len(labels) - len(variances) - classes, 1))
+        deviations *= np.sqrt(len(labels) / max(len(labels) - dimensions - classes, 1))
         # A class's covariance borrows as many examples as there are axes from the pooled one.
-        pooled = np.linalg.qr(deviations, mode="r") * np.sqrt(len(variances) / len(labels))
-        scatter = [
-            np.linalg.qr(np.concatenate([deviations[labels == k], pooled]), mode="r")
-            / np.sqrt(max(1, size + len(variances)))
-            for k, size in enumerate(sizes)
+        pooled = np.linalg.qr(deviations, mode="r") * np.sqrt(dimensions / len(labels))
+        covariance_factors = [
+            np.linalg.qr(np.concatenate([deviations[labels == label], pooled]), mode="r")
+            / np.sqrt(max(1, count + dimensions))
+            for label, count in enumerate(validation_counts)
         ]
-        centres = means_by_label(features, labels, classes) @ axes @ whiten
-        means = probe.prototypes.means.astype(np.float64) @ axes @ whiten
-        return cls(means, probe.prototypes.counts, centres, sizes, scatter)
+        return cls(
+            prototypes=probe.prototypes.means.astype(np.float64) @ axes @ whitening,
+            counts=probe.prototypes.counts,
+            validation_means=class_means @ axes @ whitening,
+            validation_counts=validation_counts,
+            covariance_factors=covariance_factors,
+        )
 
     @property
-    def off_the_classes(self) -> Floats:
-        """Axes along which the classes' centres don't differ, so no wrong label can move a mean."""
-        axes: Floats = null_space(self.centres[1:] - self.centres[0])
+    def all_axes(self) -> Floats:
+        """A basis of the whole space: axes x axes."""
+        return np.eye(self.validation_means.shape[1])
+
+    @property
+    def label_free_axes(self) -> Floats:
+        """A basis of the directions in which class means don't differ: axes x directions.
+
+        No wrong label can move a prototype along these.
+        """
+        axes: Floats = null_space(self.validation_means[1:] - self.validation_means[0])
         return axes
 
-    def spreads(self, axes: Floats) -> Floats:
-        """Each class's variance, summed over these axes."""
-        return np.array([np.square(scatter @ axes).sum() for scatter in self.scatter])
+    def class_variances(self, axes: Floats) -> Floats:
+        """Return each class's variance, summed over the directions of this basis."""
+        return np.array([np.square(factor @ axes).sum() for factor in self.covariance_factors])
 
     def degrees_of_freedom(self, axes: Floats) -> float:
-        """Of the chi-square that is most like one example's squared deviation along these axes."""
-        covariances = ((s @ axes).T @ (s @ axes) for s in self.scatter)
-        each = [np.trace(c) ** 2 / (np.square(c).sum() or 1) for c in covariances]
-        return float(np.mean(each))
+        """Return the degrees of the chi-square that best fits an example's squared deviation.
+
+        This is Satterthwaite's approximation along the given basis, averaged over the classes.
+        """
+        covariances = ((factor @ axes).T @ (factor @ axes) for factor in self.covariance_factors)
+        by_class = [np.trace(c) ** 2 / (np.square(c).sum() or 1) for c in covariances]
+        return float(np.mean(by_class))

@@ -1,4 +1,4 @@
-"""How many examples a member's prototypes seem to come from, against how many it declared."""
+"""Measures whether prototypes are noisier than their counts allow: docs/findings.md, "Counts"."""
 
 from dataclasses import dataclass
 from typing import Final, Self
@@ -7,43 +7,57 @@ import numpy as np
 
 from fedtally.server.findings.geometry import Geometry
 
-_TOO_ROUGH: Final = 3.0
-_SURE: Final = 2.5
+_MIN_RATIO: Final = 3.0
+_MIN_Z_SCORE: Final = 2.5
 
 
 @dataclass(frozen=True)
 class Overdispersion:
-    """A prototype's offsets from two independent references have only its own noise in common.
+    """The sampling noise in one member's prototypes, against what its declared counts would give.
 
-    So their dot product measures that noise, however small or unusual either reference is.
+    A prototype's offsets from two independent references have only its own noise in common. So
+    their dot product measures that noise, however small or unusual either reference is. The two
+    references are the validation set's mean and the other members'.
     """
 
     labels: tuple[int, ...] = ()
-    """Those that other members hold too, the roughest first."""
+    """Those that other members hold too, the noisiest first."""
     ratio: float = 1.0
     """The median label's noise, over what its count would give."""
     excess: float = 0.0
-    """The noise beyond that, as a part of a class's own variance. 0 if it may be chance."""
+    """The noise beyond that, as a fraction of a class's own variance. 0 if it may be chance."""
 
     @classmethod
     def of(cls, geometry: Geometry, member: int) -> Self:
-        axes, counts = geometry.off_the_classes, geometry.counts[member]
+        """Measure a member's overdispersion. It has none if nobody shares a class with it."""
+        axes = geometry.label_free_axes
+        counts = geometry.counts[member]
+        is_peer = np.arange(len(geometry.counts)) != member
         # Counts are what is in doubt, so none is allowed to dominate the reference.
-        others = np.sqrt(geometry.counts) * (np.arange(len(geometry.counts)) != member)[:, None]
-        spreads, freedom = geometry.spreads(axes), geometry.degrees_of_freedom(axes)
-        labels = np.flatnonzero((counts > 0) & others.any(axis=0) & (spreads > 0))
+        peer_weights = np.sqrt(geometry.counts) * is_peer[:, None]
+        variances = geometry.class_variances(axes)
+        degrees = geometry.degrees_of_freedom(axes)
+        labels = np.flatnonzero((counts > 0) & peer_weights.any(axis=0) & (variances > 0))
         if not labels.size:
             return cls()
-        weights, means = others[:, labels], geometry.means[:, labels]
-        peers = np.einsum("ml,mla->la", weights / weights.sum(axis=0), means)
-        offsets = (means[member] - np.stack([geometry.centres[labels], peers])) @ axes
-        products = np.einsum("ila,jla->ijl", offsets, offsets) / spreads[labels]
+        weights = peer_weights[:, labels]
+        prototypes = geometry.prototypes[:, labels]
+        peer_means = np.einsum("ml,mla->la", weights / weights.sum(axis=0), prototypes)
+        references = np.stack([geometry.validation_means[labels], peer_means])
+        offsets = (prototypes[member] - references) @ axes  # references x labels x axes
+        # References x references x labels.
+        products = np.einsum("ila,jla->ijl", offsets, offsets) / variances[labels]
+        from_validation = products[0, 0]
+        from_peers = products[1, 1]
+        noise = products[0, 1]
 
-        noise, expected = products[0, 1], 1 / counts[labels]
-        errors = np.sqrt((products[0, 0] * products[1, 1] + noise**2) / freedom).clip(min=1e-12)
-        is_sure = ((noise - expected) / errors).sum() > _SURE * np.sqrt(len(labels))
+        expected = 1 / counts[labels]
+        errors = np.sqrt((from_validation * from_peers + noise**2) / degrees).clip(min=1e-12)
+        is_significant = ((noise - expected) / errors).sum() > _MIN_Z_SCORE * np.sqrt(len(labels))
         order = np.argsort(-noise / expected)
-        middle = order[len(order) // 2]
-        ratio = float(noise[middle] / expected[middle])
-        excess = float(noise[middle] - expected[middle]) if is_sure and ratio > _TOO_ROUGH else 0
-        return cls(tuple(labels[order].tolist()), ratio, excess)
+        median = order[len(order) // 2]
+        ratio = float(noise[median] / expected[median])
+        excess = 0.0
+        if is_significant and ratio > _MIN_RATIO:
+            excess = float(noise[median] - expected[median])
+        return cls(labels=tuple(labels[order].tolist()), ratio=ratio, excess=excess)

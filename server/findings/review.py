@@ -1,5 +1,6 @@
-"""All that the evidence says about each member's data."""
+"""Runs every check on every member's data, as the study's version of the findings has them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -7,90 +8,98 @@ import numpy as np
 
 from fedtally.common.study.settings import Settings
 from fedtally.server.evidence.schema import Evidence
-from fedtally.server.findings import consistency
+from fedtally.server.findings.columns import column_observations
 from fedtally.server.findings.confusion import Confusion
-from fedtally.server.findings.counts import count_findings, odd_columns, rare_holdings
+from fedtally.server.findings.consistency import prototype_findings
+from fedtally.server.findings.counts import count_findings, rare_holdings
+from fedtally.server.findings.duplicates import duplicate_findings
 from fedtally.server.findings.feature_shift import FeatureShift
 from fedtally.server.findings.geometry import Geometry
-from fedtally.server.findings.labels import label_findings
+from fedtally.server.findings.labels import label_findings, label_summary
+from fedtally.server.findings.observations import finding_of
 from fedtally.server.findings.overdispersion import Overdispersion
-from fedtally.server.results.schema import Finding, Labels, Names
+from fedtally.server.findings.teachers import teacher_findings, teacher_skills
+from fedtally.server.results.schema import Finding, Labels, Names, Observation
 
 # With fewer examples a class's spread is underrated, and sound members would be accused.
-_LEAST_VALIDATION: Final = 30
-_LEAST_VALIDATION_A_CLASS: Final = 5
+_MIN_VALIDATION: Final = 30
+_MIN_VALIDATION_PER_CLASS: Final = 5
 # With a larger standard error, labels that raised no finding may still be far from sound.
-_CLEAR_VIEW: Final = 0.15
+_MAX_ERROR_OF_SOUND_LABELS: Final = 0.15
 
 
 @dataclass
 class DataReview:
+    """What the checks say about one member's data."""
+
     findings: list[Finding] = field(default_factory=list)
+    """The gravest first."""
     labels: Labels | None = None
+    """None if its labels could not be checked."""
     rare_classes: Names = ()
+    """Those that the others have little of, and that no finding casts doubt on."""
+
+
+def review_members(evidence: Evidence, settings: Settings) -> list[DataReview]:
+    """Return a review of each member, in the order of the evidence's members."""
+    return FINDINGS_VERSIONS[settings.versions.of("findings")](evidence, settings)
 
 
 def can_check_labels(evidence: Evidence) -> bool:
-    """Guessed labels are no standard to hold a member's to."""
+    """Return whether the validation set has enough real labels to check the members' against."""
     return evidence.metadata.labelled and _has_enough_validation(evidence)
 
 
 def _has_enough_validation(evidence: Evidence) -> bool:
     counts = evidence.metadata.validation_counts
-    return sum(counts) >= max(_LEAST_VALIDATION, _LEAST_VALIDATION_A_CLASS * len(counts))
+    return sum(counts) >= max(_MIN_VALIDATION, _MIN_VALIDATION_PER_CLASS * len(counts))
 
 
-def review_members(evidence: Evidence, settings: Settings) -> list[DataReview]:
-    """In the order of the evidence's members, each with its gravest findings first."""
-    classes, names = settings.data.classes, evidence.prototypes.names
-    geometry, reviews = Geometry.of(evidence.probe), [DataReview() for _ in names]
+def _review_members_v1(evidence: Evidence, settings: Settings) -> list[DataReview]:
+    classes = settings.data.classes
+    names = evidence.prototypes.names
+    geometry = Geometry.of(evidence.probe)
+    reviews = [DataReview() for _ in names]
     if _has_enough_validation(evidence):
-        for member, finding in consistency.duplicate_findings(geometry, names, classes):
+        for member, finding in duplicate_findings(geometry, names, classes):
             reviews[member].findings.append(finding)
 
     if can_check_labels(evidence):
-        roughness = [Overdispersion.of(geometry, member) for member in range(len(names))]
+        overdispersions = [Overdispersion.of(geometry, member) for member in range(len(names))]
         for member, review in enumerate(reviews):
-            straying = FeatureShift.of(geometry, member)
-            confusion = Confusion.of(geometry, member, unrest=max(1, straying.ratio))
-            review.labels = _labels(confusion, classes)
+            shift = FeatureShift.of(geometry, member)
+            confusion = Confusion.of(geometry, member, variance_inflation=max(1, shift.ratio))
+            review.labels = label_summary(confusion, classes)
             review.findings += label_findings(confusion, classes)
-            review.findings += consistency.straying_findings(member, straying, roughness, classes)
+            review.findings += prototype_findings(member, shift, overdispersions, classes)
 
-    skills = consistency.teacher_skills(evidence)
-    rare = rare_holdings(evidence.prototypes.counts, evidence.examples)
-    for member, (name, review) in enumerate(zip(names, reviews, strict=True)):
+    skills = teacher_skills(evidence)
+    is_rare = rare_holdings(evidence.prototypes.counts, evidence.examples)
+    for member, review in enumerate(reviews):
         doubted = {name for finding in review.findings for name in finding.classes}
-        is_sound = bool(review.labels and review.labels.error < _CLEAR_VIEW and not doubted)
-        review.findings += consistency.teacher_findings(member, evidence, skills, is_sound, classes)
-        profile, validation = evidence.metadata.profiles[name], evidence.metadata.validation_counts
-        if columns := odd_columns(profile, settings):
-            _lead_the_shift_with(columns, review.findings)
-        review.findings += count_findings(profile, settings, validation)
-        held = (classes[label] for label in np.flatnonzero(rare[member]))
-        review.rare_classes = tuple(name for name in held if name not in doubted)
+        is_precise = review.labels is not None and review.labels.error < _MAX_ERROR_OF_SOUND_LABELS
+        labels_are_sound = is_precise and not doubted
+        review.findings += teacher_findings(member, evidence, skills, labels_are_sound, classes)
+        profile = evidence.metadata.profiles[names[member]]
+        if columns := column_observations(profile, settings):
+            _add_to_shift(columns, review.findings)
+        review.findings += count_findings(profile, settings, evidence.metadata.validation_counts)
+        rare = [classes[label] for label in np.flatnonzero(is_rare[member])]
+        review.rare_classes = tuple(name for name in rare if name not in doubted)
     return reviews
 
 
-def _lead_the_shift_with(columns: str, findings: list[Finding]) -> None:
-    """An odd column is the likeliest cause of a shift, and is one by itself."""
-    for place, finding in enumerate(findings):
+def _add_to_shift(columns: list[Observation], findings: list[Finding]) -> None:
+    """Put odd columns first in the `shift` finding, as its likeliest cause, or make one of them."""
+    for index, finding in enumerate(findings):
         if finding.kind == "shift":
-            findings[place] = finding.model_copy(update={"message": f"{columns} {finding.message}"})
+            observations = [*columns, *finding.observations]
+            findings[index] = finding_of("shift", finding.classes, observations)
             return
-    findings.append(Finding(kind="shift", classes=(), message=columns))
+    findings.append(finding_of("shift", (), columns))
 
 
-def _labels(confusion: Confusion, classes: Names) -> Labels | None:
-    part, error = confusion.wrong.overall(confusion.counts)
-    if not np.isfinite(error):
-        return None
-    mixes = confusion.steadied().round(2)
-    return Labels(
-        wrong=min(max(part, 0), 1),
-        error=error,
-        confusion={
-            classes[label]: {classes[k]: mixes[label, k] for k in np.flatnonzero(mixes[label])}
-            for label in np.flatnonzero(confusion.held)
-        },
-    )
+FINDINGS_VERSIONS: Final[dict[int, Callable[[Evidence, Settings], list[DataReview]]]] = {
+    1: _review_members_v1,
+}
+"""The checks of each `versions.findings`. Old versions stay as they are, for `verify`."""

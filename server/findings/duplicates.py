@@ -1,0 +1,42 @@
+"""The check for two members that hold the same records: docs/findings.md, "Duplicates"."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Final
+
+import numpy as np
+from scipy.special import chdtr
+
+from fedtally.server.findings.geometry import Geometry
+from fedtally.server.findings.observations import finding_of, observe
+from fedtally.server.results.schema import Finding, Names
+
+# A pair's squared distances, as fractions of what separate samples would give.
+_MAX_RATIO: Final = 0.4
+_MAX_RATIO_IF_IDENTICAL: Final = 1e-6
+_MAX_P_VALUE: Final = 1e-5
+
+
+def duplicate_findings(
+    geometry: Geometry, names: Names, classes: Names
+) -> Iterator[tuple[int, Finding]]:
+    """Yield both members of each pair whose prototypes are too close, each with its finding."""
+    variances = geometry.class_variances(geometry.all_axes)
+    degrees_per_label = geometry.degrees_of_freedom(geometry.all_axes)
+    for first, second in combinations(range(len(names)), 2):
+        counts = geometry.counts[[first, second]]  # 2 x labels
+        shared = np.flatnonzero(counts.all(axis=0) & (variances > 0))
+        if not shared.size:
+            continue
+        first_means, second_means = geometry.prototypes[[first, second]][:, shared]
+        expected = variances[shared] * (1 / counts[:, shared]).sum(axis=0)
+        ratio = np.mean(np.square(first_means - second_means).sum(axis=1) / expected)
+        degrees = degrees_per_label * len(shared)
+        if ratio < _MAX_RATIO and chdtr(degrees, degrees * ratio) < _MAX_P_VALUE:
+            alike = [classes[label] for label in shared]
+            identical = bool(ratio < _MAX_RATIO_IF_IDENTICAL)
+            for member, other in ((first, second), (second, first)):
+                seen = observe(
+                    "same-records", classes=alike, other_member=names[other], identical=identical
+                )
+                yield member, finding_of("duplicate", alike, [seen])

@@ -1,0 +1,187 @@
+"""The words for each observation's code. docs/findings.md lists the codes and their parameters.
+
+Any release may change these words. A message must show no number but a parameter, the length of
+a list, or a count of the classes or columns that it leaves out, since `verify` checks those.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Final
+
+from fedtally.common.data.examples import ColumnAnomaly
+from fedtally.common.data.spec import Column
+from fedtally.common.util.wording import about, counted, listing
+from fedtally.server.results.schema import Observation
+
+_MAX_CLASSES_NAMED: Final = 10
+_CHECK_THE_EXPORT: Final = "If the site has more, check that its export included them."
+_SMALL_IS_NO_FAULT: Final = (
+    "Being small is no fault, and more examples would make its figures surer."
+)
+_TRAIN_AGAIN: Final = (
+    "Run again with an unchanged kit, or with a lower learning rate if its training diverged."
+)
+
+
+def message_of(observations: Sequence[Observation]) -> str:
+    """Return one finding's observations in words, in their order, with any advice last."""
+    sentences, advice = [], []
+    for code, group in groupby(observations, key=lambda observation: observation.code):
+        alike = list(group)
+        shown = alike[: _MAX_SHOWN.get(code)]
+        sentences += [WORDINGS[code](**observation.parameters) for observation in shown]
+        if code == "odd-column" and len(alike) > len(shown):
+            more = counted(len(alike) - len(shown), "more column")
+            sentences.append(f"`fedtally check` names {more}.")
+        if code in _CLOSING_ADVICE:
+            advice.append(_CLOSING_ADVICE[code])
+    return " ".join(sentences + advice)
+
+
+def _label_looks_like(label: str, looks_like: str, fraction: float) -> str:
+    amount = about(fraction).capitalize()
+    return f"{amount} of the examples labelled {label} look like {looks_like}."
+
+
+def _swapped_labels(classes: list[str]) -> str:
+    names = listing(classes, most=_MAX_CLASSES_NAMED)
+    return f"Check how the site's own codes or folder names were mapped to {names}."
+
+
+def _overall_noise(fraction: float, excludes_swapped: bool) -> str:
+    labels = "its other labels" if excludes_swapped else "its labels"
+    return f"Across {labels}, {about(fraction)} look wrong."
+
+
+def _noisy_labels(classes: list[str]) -> str:
+    return (
+        f"Have a second person label a sample of {listing(classes, most=_MAX_CLASSES_NAMED)}, "
+        "and check that labels were joined to the right rows."
+    )
+
+
+def _odd_column(column: str, anomaly: str, validation_mean: float = 0, value: int = 0) -> str:
+    del value  # only the anomaly "zero" has one, and its words already say 0
+    words = ColumnAnomaly[anomaly.upper()].in_words(Column(name=column, mean=validation_mean))
+    return f"Its {words}"
+
+
+def _feature_shift(classes: list[str], times_as_far: float) -> str:
+    return (
+        f"Its examples of {listing(classes)} lie {times_as_far:.1f} times as far from the "
+        "validation set's as chance would put them, in a way that wrong labels don't explain. "
+        "Check units, scaling, missing values and equipment. If the difference is real, add "
+        "such examples to the validation set."
+    )
+
+
+def _overdispersion(classes: list[str], times_fewer: int, may_be_shift: bool) -> str:
+    words = (
+        f"Its summaries of {listing(classes)} scatter as if it had {times_fewer} times fewer "
+        "examples than it declared. Check for repeated records, or many from one subject, and "
+        "run again with an unchanged kit."
+    )
+    if may_be_shift:
+        words += " With so few classes, its data may also just differ from the others'."
+    return words
+
+
+def _untrained_teacher() -> str:
+    return "The model that it sent is the initial one, untrained."
+
+
+def _guessing_teacher() -> str:
+    return (
+        "The model that it sent does no better than guessing, though its labels look sound "
+        "and a member with no more examples trained a good one."
+    )
+
+
+def _same_records(classes: list[str], other_member: str, identical: bool) -> str:
+    how = "the same as" if identical else "far closer than separate samples would be to"
+    return (
+        f"Its summaries of {listing(classes)} are {how} those of {other_member}, so the two hold "
+        "the same records and are paid for them twice. Keep each record at one site, and run again."
+    )
+
+
+def _absent_classes(classes: list[str], total_classes: int, some_withheld: bool) -> str:
+    amount = "next to no" if some_withheld else "no"
+    taught = "little" if some_withheld else "nothing"
+    return (
+        f"It has {amount} examples of {_some_classes(classes, total_classes)}, so it can teach "
+        f"the model {taught} about them."
+    )
+
+
+def _dominant_class(label: str, fraction: float, validation_fraction: float) -> str:
+    return (
+        f"It is nearly all one class: {fraction:.0%} of its examples are {label}, against "
+        f"{validation_fraction:.0%} of the validation set."
+    )
+
+
+def _scarce_classes(classes: list[str]) -> str:
+    return f"So it can teach the model little about {listing(classes)}."
+
+
+def _raised_min_class_size(
+    classes: list[str], total_classes: int, min_class_size: int, withheld_examples: int
+) -> str:
+    return (
+        f"By a privacy bar of its own, above the study's {min_class_size}, it withheld "
+        f"{_some_classes(classes, total_classes)}. So {withheld_examples:,} of its examples are "
+        "taken on trust. Lower the bar to have them checked."
+    )
+
+
+def _undisclosed_classes(classes: list[str], total_classes: int, min_class_size: int) -> str:
+    return (
+        f"It has too few examples, or none, of {_some_classes(classes, total_classes)}. For "
+        f"privacy, a class is disclosed only once it has at least {min_class_size}, so these "
+        "could not be checked."
+    )
+
+
+def _small_sample(classes: list[str], examples: int) -> str:
+    names = listing(classes, most=_MAX_CLASSES_NAMED)
+    return (
+        f"It has only {counted(examples, 'example')}, over {names}, so only gross errors in its "
+        "labels would show."
+    )
+
+
+def _some_classes(classes: list[str], total_classes: int) -> str:
+    names = listing(classes, most=_MAX_CLASSES_NAMED)
+    return f"{len(classes)} of the {total_classes} classes ({names})"
+
+
+WORDINGS: Final[dict[str, Callable[..., str]]] = {
+    "label-looks-like": _label_looks_like,
+    "swapped-labels": _swapped_labels,
+    "overall-noise": _overall_noise,
+    "noisy-labels": _noisy_labels,
+    "odd-column": _odd_column,
+    "feature-shift": _feature_shift,
+    "overdispersion": _overdispersion,
+    "untrained-teacher": _untrained_teacher,
+    "guessing-teacher": _guessing_teacher,
+    "same-records": _same_records,
+    "absent-classes": _absent_classes,
+    "dominant-class": _dominant_class,
+    "scarce-classes": _scarce_classes,
+    "raised-min-class-size": _raised_min_class_size,
+    "undisclosed-classes": _undisclosed_classes,
+    "small-sample": _small_sample,
+}
+"""For each code, the function that takes its parameters by name and returns its sentences."""
+
+_MAX_SHOWN: Final = {"label-looks-like": 4, "odd-column": 6}
+_CLOSING_ADVICE: Final = {
+    "untrained-teacher": _TRAIN_AGAIN,
+    "guessing-teacher": _TRAIN_AGAIN,
+    "absent-classes": _CHECK_THE_EXPORT,
+    "scarce-classes": _CHECK_THE_EXPORT,
+    "undisclosed-classes": _SMALL_IS_NO_FAULT,
+    "small-sample": _SMALL_IS_NO_FAULT,
+}
