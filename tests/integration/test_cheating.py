@@ -1,4 +1,4 @@
-"""Each way of cheating raises a finding on the cheat, or lifts its share by under two points."""
+"""Each way of cheating raises a finding on the cheat, or raises its share by under two points."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ from fedtally.client.site import Site
 from fedtally.common.study.study import Study
 from tests.support import cheats
 from tests.support.interception import run_with
+from tests.support.stored import stored_report
 from tests.support.town import RECIPE, records, report_of, town
 
 pytestmark = pytest.mark.patient
@@ -57,7 +58,6 @@ def test_an_untrained_teacher_is_caught_and_loses(made, honest, jitter):
 
 @pytest.mark.parametrize("kept", [180, 165])
 def test_the_same_records_under_two_names_are_caught(tmp_path, kept):
-    rows = np.random.default_rng(0).permutation(180)[:kept]
-    run = report_of(town(tmp_path, alias={k: a[rows] for k, a in records(180, 3).items()}))
+    run = stored_report(f"duplicate-{kept}", tmp_path)
     assert run.findings == {"alias": ["duplicate"], "ash": ["duplicate"]}
     assert "those of ash" in run.members["alias"]["findings"][0]["message"]

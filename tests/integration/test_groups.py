@@ -1,20 +1,25 @@
-"""The groups of a real round one, held against its own table of coalitions."""
+"""The groups of a stored round one, held against its own table of coalitions."""
 
 import numpy as np
 import pytest
 
 from tests.support.consortium import fedtally, read_csv
 from tests.support.games import BruteForce, table_game
-from tests.support.town import records, report_of, town
+from tests.support.stored import stored_report
 
-POINT, PAIR, MEMBER = 2, 0.1, 0.3
+POINT_VALUE = 2
+PAIR_COST = 0.1
+MEMBER_COST = 0.3
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    others = {"narrow": records(90, 6, classes=(0, 1)), "wrong": records(300, 7, wrong=0.9)}
-    prices = {"groups.point-value": POINT, "groups.pair-cost": PAIR, "groups.member-cost": MEMBER}
-    return report_of(town(tmp_path_factory.mktemp("groups"), **others), settings=prices)
+    prices = {
+        "groups.point-value": POINT_VALUE,
+        "groups.pair-cost": PAIR_COST,
+        "groups.member-cost": MEMBER_COST,
+    }
+    return stored_report("narrow-and-wrong", tmp_path_factory.mktemp("groups"), prices)
 
 
 @pytest.fixture(scope="module")
@@ -31,31 +36,38 @@ def test_the_harmful_member_is_left_out_and_the_best_model_comes_first(run, accu
     assert error == pytest.approx((together * (1 - together) / 900) ** 0.5, rel=0.02)
 
 
-def test_each_prospect_is_the_forecast_less_a_part_of_the_cost(run, accuracies):
+def test_each_prospect_is_the_forecast_less_its_fraction_of_the_cost(run, accuracies):
     groups = {group["label"]: group["members"] for group in run.report["groups"]}
     for name, member in run.members.items():
-        teams = {"alone": [name], "in_group": groups[member["group"]], "with_everyone": run.members}
-        for key, team in teams.items():
-            prospect, cost = member["prospects"][key], PAIR * len(team) ** 2 + MEMBER * len(team)
-            assert prospect["accuracy"] == pytest.approx(accuracy := accuracies[frozenset(team)])
+        coalitions = {
+            "alone": [name],
+            "in_group": groups[member["group"]],
+            "with_everyone": run.members,
+        }
+        for key, coalition in coalitions.items():
+            prospect = member["prospects"][key]
+            accuracy = accuracies[frozenset(coalition)]
+            assert prospect["accuracy"] == pytest.approx(accuracy)
+            cost = PAIR_COST * len(coalition) ** 2 + MEMBER_COST * len(coalition)
             own_cost = cost * prospect["cost_parts"]["shapley"]
-            assert prospect["net"] == pytest.approx(100 * POINT * accuracy - own_cost)
+            assert prospect["net"] == pytest.approx(100 * POINT_VALUE * accuracy - own_cost)
 
 
 @pytest.mark.parametrize(
-    ("rule", "figure"), [("size", "examples"), ("accuracy", "score_alone"), ("shapley", "share")]
+    ("rule", "key"), [("size", "examples"), ("accuracy", "score_alone"), ("shapley", "share")]
 )
-def test_under_each_cost_rule_who_contributes_more_pays_less(run, rule, figure):
-    given = np.array([member[figure] for member in run.members.values()])
+def test_under_each_cost_rule_who_contributes_more_pays_less(run, rule, key):
+    given = np.array([member[key] for member in run.members.values()])
     paid = [m["prospects"]["with_everyone"]["cost_parts"][rule] for m in run.members.values()]
     assert paid == pytest.approx((1 - given / given.sum()) / 4)
 
 
 def test_the_partition_is_stable_and_the_optimum_is_brute_forces(run, accuracies):
     names, table = list(run.members), np.zeros(32)
-    for team, accuracy in accuracies.items():
-        worth = len(team) * (100 * POINT * accuracy - PAIR * len(team) - MEMBER)
-        table[sum(1 << names.index(name) for name in team)] = worth
+    for coalition, accuracy in accuracies.items():
+        size = len(coalition)
+        worth = size * (100 * POINT_VALUE * accuracy - PAIR_COST * size - MEMBER_COST)
+        table[sum(1 << names.index(name) for name in coalition)] = worth
     truth, formation = BruteForce(table_game(table), 5), run.report["formation"]
     groups = np.array([np.isin(names, group["members"]) for group in run.report["groups"]])
     truth.assert_stable(groups, "pareto")

@@ -3,7 +3,7 @@
 import numpy as np
 from flwr.app import Array
 
-from fedtally.client import participant
+from fedtally.client.prototypes import embed
 from fedtally.common.protocol.messages import arrays_of, body_of
 from fedtally.common.protocol.requests import Embed
 from tests.support.interception import edit
@@ -25,7 +25,7 @@ def prototypes_of(clean_site):
     def spoil(message, arrays):
         if "means" in arrays:
             request = body_of(message.content, Embed)
-            forged = participant.embed(clean_site, arrays_of(message.content), request)
+            forged = embed(clean_site, arrays_of(message.content), request)
             arrays["means"] = Array(forged["means"])
 
     return _only(clean_site.name, spoil)

@@ -1,3 +1,5 @@
+"""What the report finds in members' data."""
+
 import re
 
 import numpy as np
@@ -11,25 +13,13 @@ from fedtally.common.study.settings import Settings
 from fedtally.common.util.arrays import convex_mix
 from fedtally.server.findings.counts import count_findings, rare_holdings
 from tests.support.consortium import blobs
-from tests.support.town import CLASSES, records, report_of, town
-
-pytestmark = pytest.mark.patient
+from tests.support.stored import stored_report
+from tests.support.town import CLASSES, records
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    confused = records(900, 12)
-    confused["labels"][np.flatnonzero(confused["labels"] == "fox")[:100]] = "bee"
-    made = town(
-        tmp_path_factory.mktemp("findings"),
-        noisy=records(300, 10, wrong=0.4),
-        swapped=records(240, 11, relabel=[0, 1, 4, 3, 2, 5]),
-        confused=confused,
-        shifted=records(240, 13, shift=0.5),
-        narrow=records(120, 14, classes=(0, 1, 2)),
-        small=records(36, 15),
-    )
-    return report_of(made)
+    return stored_report("each-fault", tmp_path_factory.mktemp("findings"))
 
 
 def only_finding(run, name):
@@ -71,11 +61,7 @@ def test_the_estimated_confusion_is_near_the_true_one(run):
 
 
 def test_the_holder_of_a_rare_class_is_told_that_it_matters(tmp_path):
-    common = {name: records(150, seed, range(5)) for seed, name in enumerate("abc", 10)}
-    made = town(tmp_path, **common, holder=records(120, 13))
-    for name in ("ash", "beech", "cherry"):
-        (made.sites / f"{name}.npz").unlink()
-    run = report_of(made)
+    run = stored_report("rare-class", tmp_path)
     assert [member["rare_classes"] for member in run.members.values()] == [[], [], [], ["fox"]]
     assert "It matters for fox." in (run.path / "report.html").read_text()
     assert max(run.shares, key=run.shares.get) == "holder"
@@ -99,7 +85,7 @@ def test_one_stray_example_does_not_hide_missing_classes():
     assert small.kind == "few-examples"
 
 
-def test_a_site_with_its_own_privacy_bar_is_not_called_small():
+def test_a_site_with_its_own_min_class_size_is_not_called_small():
     settings = Settings(data=DataSettings(classes=("a", "b"), input="features", shape=(1,)))
     [finding] = count_findings(Profile(examples=340, counts=(300, 0)), settings, [9, 9])
     assert "40 of its examples are taken on trust" in finding.message

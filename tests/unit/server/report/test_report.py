@@ -1,3 +1,5 @@
+"""report.json, the tables and the verdict, for members with odd names."""
+
 import numpy as np
 import pytest
 
@@ -7,22 +9,19 @@ from fedtally.server.results.schema import Report
 from fedtally.server.valuation.shapley.exact import exact_shapley
 from tests.support.consortium import Run, read_csv
 from tests.support.odd import ODD_NAMES, odd_consortium
+from tests.support.stored import stored_report
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    made = odd_consortium(tmp_path_factory.mktemp("report"))
-    result = made.attempt(settings={"training.groups": "each"})
-    assert result.stderr.count("This run changes the study's rules") == 1
-    return Run(made.root / "run"), result.stdout
+def run(tmp_path_factory):
+    return stored_report("odd-names", tmp_path_factory.mktemp("report"))
 
 
 def answers(report):
     return {answer.question: answer.text for answer in verdict(Report.model_validate(report))}
 
 
-def test_report_json_keeps_the_contract(finished):
-    run, _ = finished
+def test_report_json_keeps_the_contract(run):
     assert (run.report["schema_version"], run.report["method"]) == (1, "forecast")
     for member in run.report["members"]:
         assert {"name", "status", "examples", "value", "share", "interval", "findings"} <= set(
@@ -34,8 +33,7 @@ def test_report_json_keeps_the_contract(finished):
     assert (finding["kind"], finding["classes"]) == ("missing-classes", ["@two", "{{ three }}"])
 
 
-def test_the_values_can_be_recomputed_from_coalitions_csv(finished):
-    run, _ = finished
+def test_the_values_can_be_recomputed_from_coalitions_csv(run):
     rows = read_csv(run.path / "coalitions.csv")
     *names, last = rows[0]
     scores = {tuple(row[name] == "1" for name in names): float(row["score"]) for row in rows}
@@ -46,8 +44,10 @@ def test_the_values_can_be_recomputed_from_coalitions_csv(finished):
     assert values == pytest.approx([run.members[name.removeprefix("'")]["value"] for name in names])
 
 
-def test_names_stay_text_in_json_cells_and_the_terminal(finished):
-    run, terminal = finished
+def test_names_stay_text_in_json_cells_and_the_terminal(tmp_path):
+    result = odd_consortium(tmp_path).attempt(settings={"training.groups": "each"})
+    assert result.stderr.count("This run changes the study's rules") == 1
+    run, terminal = Run(tmp_path / "run"), result.stdout
     cells = {row["name"]: row["share"] for row in read_csv(run.path / "contributions.csv")}
     for name in ODD_NAMES:
         assert float(cells[f"'{name}" if name.startswith("=") else name]) == run.shares[name]
@@ -56,8 +56,7 @@ def test_names_stay_text_in_json_cells_and_the_terminal(finished):
     assert len(list(run.path.glob("evidence/teachers/*.safetensors"))) == 11
 
 
-def test_the_verdict_names_who_it_should(finished):
-    run, _ = finished
+def test_the_verdict_names_who_it_should(run):
     said = answers(run.report)
     best = max(set(run.shares) - {"raises"}, key=run.shares.get)
     assert best in said["Who contributes most?"]
@@ -72,8 +71,8 @@ def test_the_verdict_names_who_it_should(finished):
     assert "Don't rely" not in said["How sure is this?"]
 
 
-def test_a_negative_value_alone_is_not_blamed_on_labels(finished):
-    report = finished[0].report
+def test_a_negative_value_alone_is_not_blamed_on_labels(run):
+    report = run.report
     for member in report["members"]:
         member["findings"] = []
     said = answers(report)["Whose data needs a look?"]
@@ -81,15 +80,15 @@ def test_a_negative_value_alone_is_not_blamed_on_labels(finished):
     assert "can be chance" in said
 
 
-def test_a_report_by_space_states_its_limits(finished):
-    report = finished[0].report
+def test_a_report_by_space_states_its_limits(run):
+    report = run.report
     report["method"], report["scoring"]["utility"] = "space", "logistic"
     assert "from 20 to 90 examples" in answers(report)["How sure is this?"]
     assert "with only 3 classes" in answers(report)["How sure is this?"]
 
 
-def test_the_verdict_says_where_the_methods_disagree(finished):
-    report = finished[0].report
+def test_the_verdict_says_where_the_methods_disagree(run):
+    report = run.report
     for member in report["members"]:
         member["space_share"] = member["forecast_share"]
     assert answers(report)["Do the methods agree?"].startswith("Yes.")
@@ -100,8 +99,8 @@ def test_the_verdict_says_where_the_methods_disagree(finished):
     )
 
 
-def test_the_verdict_warns_when_the_model_learned_nothing(finished):
-    report = finished[0].report
+def test_the_verdict_warns_when_the_model_learned_nothing(run):
+    report = run.report
     report["scoring"]["score_together"] = 0.35
     for member in report["members"]:
         member["score_alone"] = 0.3
@@ -125,6 +124,5 @@ def test_the_page_gains_its_curve_when_training_ends(consortium):
 
 
 def test_lists_read_as_prose():
-    assert [listing(list("abcd")[:n], most=3) for n in (1, 2, 3, 4)] == [
-        *("a", "a and b", "a, b and c", "a, b and 2 others")
-    ]
+    lists = [listing(list("abcd")[:n], most=3) for n in (1, 2, 3, 4)]
+    assert lists == ["a", "a and b", "a, b and c", "a, b and 2 others"]

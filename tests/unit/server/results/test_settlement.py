@@ -1,3 +1,5 @@
+"""Dividing a pool and a cost, and what the statements say of it."""
+
 import re
 import shutil
 from decimal import Decimal
@@ -12,21 +14,18 @@ from fedtally.common.study.study import Study
 from fedtally.server.results.amounts import parse_amount
 from fedtally.server.results.settlement import apportion, settle
 from fedtally.server.run.folder import RunFolder
-from tests.support.consortium import FAULTY_TASK, Consortium, Run, blobs, fedtally, read_csv
+from tests.support.consortium import Run, fedtally, read_csv
+from tests.support.stored import stored_run
+from tests.support.stored.scenarios import WHOLE_RUNS
 
-RULES = {"settlement.base-fee": 10, "settlement.currency": "EUR", "training.rounds": 1}
-RULES |= {"groups.benefit": "quality"}  # the sound members in one group, and the other alone
-PARTS = st.just(0.0) | st.floats(0, 1)
+RULES = WHOLE_RUNS["settlement"].settings
+FRACTIONS = st.just(0.0) | st.floats(0, 1)
 UNITS = st.integers(0, 1000) | st.integers(0, 10**18 - 1)
 
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    made = Consortium.create(tmp_path_factory.mktemp("settlement"), FAULTY_TASK)
-    made.add("=Zürich", **blobs(53, 6, wrong=0.9))
-    made.add_marked("offline", 1001)
-    made.run("--report-only", settings=RULES)
-    return made
+    return stored_run("settlement", tmp_path_factory.mktemp("settlement"))
 
 
 @pytest.fixture(scope="module")
@@ -39,8 +38,8 @@ def run(made, tmp_path):
     return Run(shutil.copytree(made.root / "run", tmp_path / "run"))
 
 
-def imagined(report, values, unscored=0, **rules):
-    """A report in which members have these values, and would bear a cost in equal parts."""
+def with_values(report, values, unscored=0, **rules):
+    """Return a report whose members have these values, and would bear a cost equally."""
     scored, positive = report.ranked[0], sum(max(value, 0) for value in values)
     shares = [max(value, 0) / (positive or 1) for value in values]
     members = [
@@ -63,26 +62,27 @@ def text_of(page):
     return re.sub(r"(?s)<style>.*?</style>|<[^>]*>|\b[0-9a-f]{64}\b", " ", page.read_text("utf-8"))
 
 
-@given(UNITS, st.lists(PARTS, min_size=1, max_size=30))
+@given(UNITS, st.lists(FRACTIONS, min_size=1, max_size=30))
 def test_everyone_gets_its_quota_to_within_a_unit(units, weights):
     given_out = apportion(units, dict(enumerate(weights)))
     total = sum(map(Fraction, weights))
     assert sum(given_out.values()) == units
-    for place, weight in enumerate(weights):
+    for index, weight in enumerate(weights):
         quota = units * (Fraction(weight) / total if total else Fraction(1, len(weights)))
-        assert abs(given_out[place] - quota) < 1 + quota / 10**11
+        assert abs(given_out[index] - quota) < 1 + quota / 10**11
 
 
 @given(
-    st.lists(PARTS | st.floats(-1, 0), min_size=1, max_size=8),
+    st.lists(FRACTIONS | st.floats(-1, 0), min_size=1, max_size=8),
     st.tuples(UNITS, UNITS),
     st.integers(0, 8),
     st.sampled_from(["nothing", "even-split"]),
 )
 def test_money_sums_exactly_and_equals_fare_alike(report, values, units, decimals, absent):
     pool, cost = (Decimal(f"{count}e-{decimals}") for count in units)
-    twinned = imagined(report, [values[0], *values], 1, decimals=decimals, absent=absent)
-    accounts = (settled := settle(twinned, pool, cost, "one")).accounts
+    twinned = with_values(report, [values[0], *values], 1, decimals=decimals, absent=absent)
+    settled = settle(twinned, pool, cost, "one")
+    accounts = settled.accounts
     assert (sum(a.payout for a in accounts), sum(a.cost for a in accounts)) == (pool, cost)
     for account in accounts:
         assert min(account.payout, account.cost) >= 0
@@ -106,7 +106,7 @@ def test_money_sums_exactly_and_equals_fare_alike(report, values, units, decimal
     ],
 )
 def test_payouts_worked_by_hand(report, values, rules, pool, payouts):
-    assert column(imagined(report, values, **rules), "payout", pool) == payouts
+    assert column(with_values(report, values, **rules), "payout", pool) == payouts
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_payouts_worked_by_hand(report, values, rules, pool, payouts):
     ],
 )
 def test_absent_and_rejected_members_get_what_the_rule_says_and_pay_nothing(report, rule, payouts):
-    four = imagined(report, [3, 1], 2, base_fee=10, decimals=0, absent=rule)
+    four = with_values(report, [3, 1], 2, base_fee=10, decimals=0, absent=rule)
     assert column(four, "payout", 100) == payouts
     assert column(four, "cost", 100, 8) == ["4", "4", "0", "0"]
 
