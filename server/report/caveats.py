@@ -1,30 +1,39 @@
-"""How sure the report is, and where its two methods part, in plain words."""
+"""Words how sure the report is, and where SPACE and the forecast disagree."""
 
 from collections.abc import Iterator
+from typing import Final
 
 from fedtally.common.util.wording import listing, percent
 from fedtally.server.results.schema import Member, Report
+from fedtally.server.valuation.registry import METHODS
 
 # Sizes further apart than this are where SPACE is known to misjudge.
-_UNEVEN_SIZES = 2
+_UNEVEN_SIZES: Final = 2
 # With fewer classes, scores spread more widely than the logistic's steepness was chosen for.
-_FEW_CLASSES = 5
-# A class this many times its even part makes plain accuracy easy to earn.
-_UNEVEN = 1.25
-_WORTH_MORE_VALIDATION = 0.15
-# Two methods disagree on a member when they are this part of an even split apart.
-_WIDE_GAP = 0.25
-_STOPPED_EARLY = "Sampling stopped before it reached the precision that the study asks for."
+_FEW_CLASSES: Final = 5
+# A class this many times the average size makes plain accuracy easy to earn.
+_IMBALANCE: Final = 1.25
+# A model that closes less of the gap from guessing to perfect has learned nothing.
+_MIN_SKILL: Final = 0.1
+# More validation examples are worth getting if they narrow the intervals by this fraction.
+_USEFUL_NARROWING: Final = 0.15
+# Two methods disagree on a member when they are this fraction of an even split apart.
+_WIDE_GAP: Final = 0.25
+# A member this many times larger or smaller than the median has an unusual size.
+_UNUSUAL_SIZE: Final = 1.5
+_STOPPED_EARLY: Final = "Sampling stopped before it reached the precision that the study asks for."
 
 
 def caveats(report: Report) -> Iterator[str]:
+    """Yield the sentences that say how sure the shares are: their margins, then any warnings."""
     yield from _margins(report)
     yield from warnings(report)
 
 
 def warnings(report: Report) -> Iterator[str]:
-    """Reasons for doubt that the ranges don't cover."""
+    """Yield the reasons to distrust the shares that their intervals don't cover."""
     scoring = report.scoring
+    scores_accuracy = METHODS[report.method].scores_accuracy
     if not report.validation_labelled:
         yield (
             "The validation set has no labels, so the members' own models supplied them. A share "
@@ -32,98 +41,108 @@ def warnings(report: Report) -> Iterator[str]:
             "rewarded, accuracies are overstated, and nobody's labels were checked. Don't pay by "
             "these shares."
         )
-    if report.method != "forecast":
+    if not scores_accuracy:
         yield from _limits_of_space(report)
     elif scoring.utility == "logistic":
         yield "Take care: the ranges were not tested under the logistic utility."
-    guessing = max(report.validation_counts) / sum(report.validation_counts)
-    if report.is_balanced:
-        guessing = 1 / sum(map(bool, report.validation_counts))
-    accuracy = scoring.extractor_accuracy
-    if report.method == "forecast":
+    guessing = _majority_class_accuracy(report)
+    if scores_accuracy:
         accuracy = max(scoring.score_together, *(m.score_alone or 0 for m in report.ranked))
-    if accuracy <= guessing + 0.1 * (1 - guessing):
+    else:
+        accuracy = scoring.extractor_accuracy
+    if accuracy <= guessing + _MIN_SKILL * (1 - guessing):
         yield (
             f"Don't rely on these shares: the model behind them is right {percent(accuracy)} of "
             "the time, which is little or no better than guessing. Check the model, the learning "
             "rate and the validation set."
         )
     pays_for_guessing = 2 * guessing > accuracy + scoring.chance_score
-    if (
-        report.method == "forecast"
-        and pays_for_guessing
-        and not report.is_balanced
-        and guessing > _UNEVEN * scoring.chance_score
-    ):
+    is_imbalanced = not report.is_balanced and guessing > _IMBALANCE * scoring.chance_score
+    if scores_accuracy and pays_for_guessing and is_imbalanced:
         commonest = report.classes[report.validation_counts.index(max(report.validation_counts))]
         yield (
             f"Take care: always answering {commonest} is right {percent(guessing)} of the time. "
             "Most of each share pays for that, so the shares say little about the other classes. "
             "Consider valuation.metric=balanced-accuracy."
         )
-    if not scoring.converged and report.method != "forecast":
+    if not scoring.converged and not scores_accuracy:
         yield _STOPPED_EARLY
     if scoring.pruned:
         yield "Weak coalitions were skipped to save time, which biases the shares."
 
 
 def disagreements(report: Report) -> Iterator[str]:
+    """Yield the sentences that compare SPACE's shares with the forecast's, if there are both."""
     members = [member for member in report.ranked if member.forecast_share is not None]
     if len(members) < 2:
         return
     apart = [member for member in members if abs(_gap(member)) > _WIDE_GAP / len(members)]
     if not apart:
-        most = percent(max(abs(_gap(member)) for member in members))
-        yield f"Yes. SPACE and the forecast differ by at most {most} of the whole on any member."
+        gap = percent(max(abs(_gap(member)) for member in members))
+        yield f"Yes. SPACE and the forecast differ by at most {gap} of the whole on any member."
         return
     apart.sort(key=lambda member: -abs(_gap(member)))
     yield f"Not on {listing([member.name for member in apart], most=4)}."
-    usual = sorted(member.examples or 0 for member in members)[len(members) // 2]
+    median_examples = sorted(member.examples or 0 for member in members)[len(members) // 2]
     for member in apart[:2]:
         yield (
             f"SPACE gives {member.name} {percent(member.space_share)} and the forecast "
-            f"{percent(member.forecast_share)}{_likely_cause(member, usual)}."
+            f"{percent(member.forecast_share)}{_likely_cause(member, median_examples)}."
         )
     yield "In trials, the forecast has usually been the closer to real retraining."
 
 
+def _majority_class_accuracy(report: Report) -> float:
+    """Return the score, by the study's metric, of always answering the commonest class."""
+    counts = report.validation_counts
+    if report.is_balanced:
+        return 1 / len([count for count in counts if count])
+    return max(counts) / sum(counts)
+
+
 def _gap(member: Member) -> float:
+    """Return SPACE's share less the forecast's."""
     return (member.space_share or 0) - (member.forecast_share or 0)
 
 
-def _likely_cause(member: Member, usual_examples: int) -> str:
-    size = (member.examples or 0) / usual_examples
-    if _gap(member) < 0 and any(finding.is_about_labels for finding in member.findings):
+def _likely_cause(member: Member, median_examples: int) -> str:
+    """Return a clause on why the methods disagree about a member, or nothing if it is unclear."""
+    size = (member.examples or 0) / median_examples
+    space_gives_less = _gap(member) < 0
+    if space_gives_less and any(finding.is_about_labels for finding in member.findings):
         return ": SPACE is harder on wrong labels"
-    if (size > 1.5) if _gap(member) < 0 else (size < 1 / 1.5):
+    size_explains = size > _UNUSUAL_SIZE if space_gives_less else size < 1 / _UNUSUAL_SIZE
+    if size_explains:
         return ": SPACE barely counts how much data a member has"
     return ""
 
 
 def _margins(report: Report) -> Iterator[str]:
-    if (narrowing := report.scoring.narrowing) is None:
+    """Yield the sentences on the shares' intervals."""
+    narrowing = report.scoring.narrowing
+    if narrowing is None:
         yield "This method gives no error margin, so don't read much into a small gap."
         return
     if len(report.ranked) == 1:
         return
     yield "Each share has a range, meant to hold what retraining would give nine times in ten."
-    if not report.scoring.converged and report.method == "forecast":
+    if not report.scoring.converged and METHODS[report.method].scores_accuracy:
         yield f"{_STOPPED_EARLY} The ranges allow for that."
     ties = _ties(report)
     for tie in ties[:2]:
         yield f"{listing([member.name for member in tie])} can't be told apart."
-    if ties[2:]:
+    if len(ties) > 2:
         yield "Nor can others whose ranges overlap."
     if not ties:
         yield "No two ranges overlap, so the order is clear."
-    if narrowing >= _WORTH_MORE_VALIDATION:
+    if narrowing >= _USEFUL_NARROWING:
         yield f"Four times the validation examples would narrow the ranges by {narrowing:.0%}."
     else:
         yield "A larger validation set would not help much."
 
 
 def _ties(report: Report) -> list[list[Member]]:
-    """Runs of neighbours by rank, in which every two intervals overlap."""
+    """Return the longest runs of neighbours by rank in which every two intervals overlap."""
     runs: list[list[Member]] = []
     ranked = report.ranked
     for first, member in enumerate(ranked):
@@ -132,12 +151,14 @@ def _ties(report: Report) -> list[list[Member]]:
             if not all(other.is_tied_with(earlier) for earlier in run):
                 break
             run.append(other)
-        if len(run) > 1 and not (runs and runs[-1][-1] is run[-1]):
+        is_within_last_run = bool(runs) and runs[-1][-1] is run[-1]
+        if len(run) > 1 and not is_within_last_run:
             runs.append(run)
     return runs
 
 
 def _limits_of_space(report: Report) -> Iterator[str]:
+    """Yield a warning for each way in which this study is one that SPACE misjudges."""
     sizes = [member.examples or 1 for member in report.ranked]
     if max(sizes) > _UNEVEN_SIZES * min(sizes):
         yield (

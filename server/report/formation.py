@@ -1,26 +1,29 @@
-"""The groups' story in plain words."""
+"""Words how the groups formed, and how good they are."""
 
 from fedtally.common.util.wording import figure, listing
 from fedtally.server.results.schema import Formation, Move, Names, Prospects
 
 
 def move_in_words(move: Move) -> str:
+    """Return a sentence on one merge, split or regrouping."""
     if move.kind == "merge":
-        return f"Merge: {_groups(move.before)} became one group."
+        return f"Merge: {_list_groups(move.before)} became one group."
     if move.kind == "split":
-        return f"Split: {_groups(move.before)} became {_groups(move.after)}."
-    return f"Regrouping: {_groups(move.before)} became {_groups(move.after)}."
+        return f"Split: {_list_groups(move.before)} became {_list_groups(move.after)}."
+    return f"Regrouping: {_list_groups(move.before)} became {_list_groups(move.after)}."
 
 
-def distance_in_words(formation: Formation) -> str:
-    optimum, gap = formation.optimum, formation.optimum.total - formation.total
+def optimality_gap_in_words(formation: Formation) -> str:
+    """Answer whether another partition would net more in total than the report's groups."""
+    optimum = formation.optimum
+    gap = optimum.total - formation.total
     if optimum.proved and gap <= 0:
         return "No. No other partition has a larger total."
     sentences = ["None were found."]
     if gap > 0:
-        part = f" ({gap / optimum.total:.1%})" if formation.total > 0 else ""
+        relative = f" ({gap / optimum.total:.1%})" if formation.total > 0 else ""
         best = "the best possible" if optimum.proved else "the best found"
-        sentences = [f"In total, yes: these groups net {figure(gap)} less than {best}{part}."]
+        sentences = [f"In total, yes: these groups net {figure(gap)} less than {best}{relative}."]
         if formation.order == "pareto":
             sentences.append("Here no member is asked to lose for the others' sake.")
     if not optimum.proved:
@@ -32,13 +35,15 @@ def distance_in_words(formation: Formation) -> str:
 
 
 def worth_joining(prospects: Prospects) -> str:
-    in_group, with_everyone = (
-        each.net > prospects.alone.net for each in (prospects.in_group, prospects.with_everyone)
-    )
-    if in_group:
-        return "Yes" if with_everyone else "Its group only"
-    return "With everyone" if with_everyone else "No"
+    """Answer whether a member nets more in its group, or with everyone, than alone."""
+    gains_in_group = prospects.in_group.net > prospects.alone.net
+    gains_with_everyone = prospects.with_everyone.net > prospects.alone.net
+    if gains_in_group:
+        return "Yes" if gains_with_everyone else "Its group only"
+    return "With everyone" if gains_with_everyone else "No"
 
 
-def _groups(groups: tuple[Names, ...]) -> str:
-    return listing([names[0] if len(names) == 1 else f"({listing(names)})" for names in groups], 12)
+def _list_groups(groups: tuple[Names, ...]) -> str:
+    """List groups by their members, with brackets round a group of several."""
+    titles = [names[0] if len(names) == 1 else f"({listing(names)})" for names in groups]
+    return listing(titles, most=12)

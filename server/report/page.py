@@ -1,4 +1,4 @@
-"""report.html and the statements: pages that need no other file and run no script."""
+"""Renders report.html and the statements, as pages that need no other file and run no script."""
 
 from html import escape
 
@@ -12,6 +12,7 @@ from fedtally.server.report.verdict import verdict
 from fedtally.server.results.schema import Report
 from fedtally.server.results.settlement import Settlement
 from fedtally.server.results.usage import Usage
+from fedtally.server.valuation.registry import METHODS
 
 _templates = Environment(
     loader=PackageLoader("fedtally.server.report"),
@@ -21,27 +22,36 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {
-    function.__name__: function
-    for function in (
-        *(wording.counted, wording.figure, wording.group_title, wording.listing, wording.money),
-        *(wording.payers, wording.percent, wording.signed, wording.span),
-        *(formation.distance_in_words, formation.move_in_words, formation.worth_joining),
-    )
+    "counted": wording.counted,
+    "figure": wording.figure,
+    "group_title": wording.group_title,
+    "listing": wording.listing,
+    "money": wording.money,
+    "payers": wording.payers,
+    "percent": wording.percent,
+    "signed": wording.signed,
+    "span": wording.span,
+    "move_in_words": formation.move_in_words,
+    "optimality_gap_in_words": formation.optimality_gap_in_words,
+    "worth_joining": formation.worth_joining,
 }
 
 
 def render_page(report: Report, settlement: Settlement | None) -> str:
+    """Return the HTML of report.html."""
     return _templates.get_template("report.html").render(
         report=report,
+        method=METHODS[report.method],
         settings=report.settings,
         settlement=settlement,
-        place={name: number for number, name in enumerate(report.classes)},
+        class_index={name: index for index, name in enumerate(report.classes)},
         verdict=verdict(report, settlement),
         curve=training_curve(report.training, report.metric) if report.training else None,
     )
 
 
 def render_frame(report: Report) -> str:
+    """Return the report, without its settlement, as a sandboxed iframe for a notebook."""
     return (
         f'<iframe sandbox title="Contribution report" srcdoc="{escape(render_page(report, None))}" '
         'style="width: 100%; height: 900px; border: 0; background: white"></iframe>'
@@ -49,6 +59,7 @@ def render_frame(report: Report) -> str:
 
 
 def render_statements(report: Report, settlement: Settlement | None) -> dict[str, str]:
+    """Return the HTML of each member's statement, by its path in the run folder."""
     return {
         member.statement: _templates.get_template("statement.html").render(
             report=report,

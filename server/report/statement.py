@@ -1,4 +1,4 @@
-"""What a member's own page says. It names nobody else, and gives none of their figures."""
+"""Words a member's statement. These sentences name nobody else, and give none of their numbers."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -13,13 +13,14 @@ from fedtally.common.util.wording import (
     span,
 )
 from fedtally.server.report.caveats import warnings
-from fedtally.server.report.verdict import Answer, answered
+from fedtally.server.report.verdict import Answer, collect_answers
 from fedtally.server.results.schema import Member, Report
 from fedtally.server.results.settlement import STALE, Settlement
+from fedtally.server.valuation.registry import METHODS
 
-_WEAK_CLASSES: Final = 3
-# With more right than this, a class has little left to gain.
-_LEARNED: Final = 0.98
+_MAX_WEAK_CLASSES: Final = 3
+# Above this accuracy, a class has little left to gain.
+_LEARNED_ACCURACY: Final = 0.98
 _REMEDIES: Final = {
     "swapped-classes": "Correct the swapped classes. They teach the model to be wrong.",
     "label-noise": "Correct the wrong labels. They cancel what your right ones teach.",
@@ -28,7 +29,8 @@ _REMEDIES: Final = {
 
 
 def answers_for(member: Member, report: Report, settlement: Settlement | None) -> list[Answer]:
-    return answered(
+    """Return the answers at the top of a member's statement."""
+    return collect_answers(
         {
             "Your share": _share(member, report),
             "Your money": _money(member, report, settlement),
@@ -38,15 +40,21 @@ def answers_for(member: Member, report: Report, settlement: Settlement | None) -
 
 
 def advice_for(member: Member, report: Report) -> Iterator[str]:
-    kinds, counts = {finding.kind for finding in member.findings}, member.class_counts or ()
+    """Yield the steps that would raise a member's share."""
+    kinds = {finding.kind for finding in member.findings}
+    counts = member.class_counts or ()
     yield from (remedy for kind, remedy in _REMEDIES.items() if kind in kinds)
     if lacking := [name for name, count in zip(report.classes, counts, strict=False) if not count]:
         yield f"Add examples of {listing(lacking)}. You show none, so you earn little for them."
-    accuracies = zip(report.scoring.class_accuracy or (), report.classes, strict=False)
-    if weakest := [each for each in sorted(accuracies)[:_WEAK_CLASSES] if each[0] < _LEARNED]:
-        classes = listing([f"{name} ({part:.0%} right)" for part, name in weakest])
-        yield f"Add sound examples where the model of all members is weakest: {classes}."
-    if report.method == "forecast":
+    by_accuracy = sorted(zip(report.scoring.class_accuracy or (), report.classes, strict=False))
+    weakest = [
+        f"{name} ({accuracy:.0%} right)"
+        for accuracy, name in by_accuracy[:_MAX_WEAK_CLASSES]
+        if accuracy < _LEARNED_ACCURACY
+    ]
+    if weakest:
+        yield f"Add sound examples where the model of all members is weakest: {listing(weakest)}."
+    if METHODS[report.method].scores_accuracy:
         yield "More sound examples of any class help, though each adds less than the last."
     else:
         yield "Hold a mix of examples like the validation set's. This method barely counts size."
@@ -60,7 +68,7 @@ def _share(member: Member, report: Report) -> Iterator[str]:
     within = f", with a likely range of {span(member.interval)}" if member.interval else ""
     yield f"{percent(member.share)}{within}, for {counted(member.examples or 0, 'example')}."
     value = member.value or 0
-    if report.method == "forecast" and report.scoring.utility == "linear":
+    if METHODS[report.method].scores_accuracy and report.scoring.utility == "linear":
         verb = "adds" if value >= 0 else "takes away"
         yield f"On average your data {verb} {abs(100 * value):.2f} points of accuracy."
     if value < 0:
@@ -73,25 +81,27 @@ def _money(member: Member, report: Report, settlement: Settlement | None) -> Ite
     if settlement is None:
         yield "The pool has not been settled yet."
         return
-    account, rules = settlement.of(member.name), report.settings.settlement
-    payout, cost, net, fee, by_shares, whole_cost = (
-        money(amount, rules.currency)
-        for amount in (
-            *(account.payout, account.cost, account.net, account.fee),
-            *(settlement.by_shares, settlement.cost),
-        )
+    account = settlement.of(member.name)
+    rules = report.settings.settlement
+    currency = rules.currency
+    yield (
+        f"You get {money(account.payout, currency)} and pay {money(account.cost, currency)}, "
+        f"a net of {money(account.net, currency)}."
     )
-    yield f"You get {payout} and pay {cost}, a net of {net}."
-    sources = [f"a fee of {fee}"] if account.fee else []
+    sources = []
+    if account.fee:
+        sources.append(f"a fee of {money(account.fee, currency)}")
     if member.status == "scored":
-        part = f"{member.share:.4%}" if report.ranked[0].share else "an even part"
-        sources.append(f"{part} of the {by_shares} that goes by shares")
+        share = f"{member.share:.4%}" if report.ranked[0].share else "an even part"
+        sources.append(
+            f"{share} of the {money(settlement.by_shares, currency)} that goes by shares"
+        )
     if sources:
         yield f"The payout is {listing(sources)}."
     if account.cost:
-        part = f"{account.cost_part:.4%}"
+        total_cost = money(settlement.cost, currency)
         rule = rules.cost_rule.replace("shapley", "Shapley")
-        yield f"You bear {part} of a cost of {whole_cost}, by the {rule} rule."
+        yield f"You bear {account.cost_part:.4%} of a cost of {total_cost}, by the {rule} rule."
     if settlement.is_stale_under(report.plan):
         yield STALE
     elif settlement.cost and settlement.plan != report.settings.training.groups:
@@ -99,15 +109,18 @@ def _money(member: Member, report: Report, settlement: Settlement | None) -> Ite
 
 
 def _group(member: Member, report: Report) -> Iterator[str]:
-    if not (prospects := member.prospects):
+    prospects = member.prospects
+    if prospects is None:
         return
     [group] = [group for group in report.groups if group.label == member.group]
     if len(group.members) == 1:
         yield f"{group_title(group.label)}, alone."
     else:
         yield f"{group_title(group.label)}, of {len(group.members)} members."
-        is_worth_it = prospects.in_group.net > prospects.alone.net
-        yield f"Joining it is {'' if is_worth_it else 'not '}worth your part of its cost."
+        if prospects.in_group.net > prospects.alone.net:
+            yield "Joining it is worth your part of its cost."
+        else:
+            yield "Joining it is not worth your part of its cost."
     if report.plan == "one" and len(report.groups) > 1:
         yield "The study trains one model with everyone all the same."
     elif report.plan == "best" and group != report.groups[0]:

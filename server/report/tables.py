@@ -1,4 +1,4 @@
-"""The run's CSV files."""
+"""Renders the run's CSV files. docs/outputs.md and docs/money.md describe their columns."""
 
 import csv
 import io
@@ -11,57 +11,89 @@ from fedtally.server.results.settlement import Settlement
 from fedtally.server.valuation.game import Game, all_coalitions
 
 MAX_MEMBERS_IN_COALITIONS: Final = 12
+"""With more members than this, a run has no coalitions.csv."""
 
-_FIRST_COLUMNS: Final = ("name", "status", "examples", "value", "share")
-_LATER_COLUMNS: Final = (
-    *("space_share", "forecast_share", "value_error"),
-    *("score_alone", "teacher_accuracy", "group", "reason"),
+_FIELDS_BEFORE_INTERVAL: Final = ("name", "status", "examples", "value", "share")
+_FIELDS_AFTER_INTERVAL: Final = (
+    "space_share",
+    "forecast_share",
+    "value_error",
+    "score_alone",
+    "teacher_accuracy",
+    "group",
+    "reason",
 )
 
 
 def contributions(report: Report) -> bytes:
+    """Return contributions.csv, with a row for each member."""
     rows = (
         [
-            *(getattr(member, column) for column in _FIRST_COLUMNS),
+            *(getattr(member, column) for column in _FIELDS_BEFORE_INTERVAL),
             *(member.interval or (None, None)),
-            *(getattr(member, column) for column in _LATER_COLUMNS),
+            *(getattr(member, column) for column in _FIELDS_AFTER_INTERVAL),
             " ".join(finding.kind for finding in member.findings),
         ]
         for member in report.members
     )
-    return as_csv([*_FIRST_COLUMNS, "share_low", "share_high", *_LATER_COLUMNS, "findings"], rows)
+    header = [
+        *_FIELDS_BEFORE_INTERVAL,
+        "share_low",
+        "share_high",
+        *_FIELDS_AFTER_INTERVAL,
+        "findings",
+    ]
+    return as_csv(header, rows)
 
 
 def settlement(report: Report, settled: Settlement) -> bytes:
+    """Return settlement.csv, with a row for each member."""
     rows = (
-        [m.name, a.payout, a.cost, a.net, m.status, m.share, a.fee, a.cost_part, m.statement]
-        for m, a in zip(report.members, settled.accounts, strict=True)
+        [
+            member.name,
+            account.payout,
+            account.cost,
+            account.net,
+            member.status,
+            member.share,
+            account.fee,
+            account.cost_part,
+            member.statement,
+        ]
+        for member, account in zip(report.members, settled.accounts, strict=True)
     )
-    columns = ["name", "payout", "cost", "net", "status", "share", "fee", "cost_part", "statement"]
-    return as_csv(columns, rows)
+    header = ["name", "payout", "cost", "net", "status", "share", "fee", "cost_part", "statement"]
+    return as_csv(header, rows)
 
 
 def coalitions(names: Sequence[str], scores: Game) -> bytes:
-    inside = all_coalitions(len(names))
-    rows = zip(inside.astype(int).tolist(), scores(inside).tolist(), strict=True)
+    """Return coalitions.csv, with a row for each coalition: a 0 or 1 a member, then its score."""
+    membership = all_coalitions(len(names))  # coalitions x members
+    rows = zip(membership.astype(int).tolist(), scores(membership).tolist(), strict=True)
+    # A member that is called "score" must not be mistaken for the last column.
     columns = [f"'{name}" if name == "score" else name for name in names]
     return as_csv([*columns, "score"], ([*flags, score] for flags, score in rows))
 
 
 def history(results: Iterable[RoundResult]) -> bytes:
+    """Return history.csv, with a row for each round of each group."""
     rows = ([r.round, r.group, r.accuracy, r.loss, len(r.weights), len(r.missed)] for r in results)
     return as_csv(["round", "group", "accuracy", "loss", "members", "missed"], rows)
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows([_inert(cell) for cell in row] for row in (header, *rows))
+    """Return a CSV file that is safe to open in a spreadsheet."""
+    buffer = io.StringIO()
+    csv.writer(buffer).writerows([_safe_cell(cell) for cell in row] for row in (header, *rows))
+    text = buffer.getvalue()
     # Excel misreads accents without a byte-order mark, and scripts trip on a needless one.
-    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")
 
 
-def _inert(cell: object) -> object:
+def _safe_cell(cell: object) -> object:
     """Stop a spreadsheet from running a name as a formula, and keep exponents out of money."""
     if isinstance(cell, Decimal):
         return f"{cell:f}"
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell
+    if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@")):
+        return f"'{cell}"
+    return cell

@@ -1,14 +1,15 @@
-"""The report's answers in plain words, for a reader who knows neither paper."""
+"""Words the answers at the top of the report, for a reader who knows neither paper."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Final
 
 from fedtally.common.util.wording import counted, group_title, listing, percent, span
 from fedtally.server.report.caveats import caveats, disagreements, warnings
 from fedtally.server.results.schema import Report
 from fedtally.server.results.settlement import Settlement
 
-_FAULTS = {
+_FINDING_SUMMARIES: Final = {
     "label-noise": "Many labels look wrong at {}.",
     "swapped-classes": "Classes look swapped at {}.",
     "duplicate": "The same records seem to be at more than one of {}.",
@@ -17,24 +18,28 @@ _FAULTS = {
     "missing-classes": "Some classes are missing at {}.",
     "few-examples": "There is too little to check in full at {}. Being small is no fault.",
 }
-_NOT_FAULTS = ("missing-classes", "few-examples")
+# The kinds of finding that leave a member nothing to repair.
+_NOT_FAULTS: Final = ("missing-classes", "few-examples")
 
 
 @dataclass(frozen=True)
 class Answer:
+    """A question that a reader would ask, and the sentences that answer it."""
+
     question: str
     text: str
 
 
 def verdict(report: Report, settlement: Settlement | None = None) -> list[Answer]:
-    return answered(
+    """Return the report's main answers, in the order in which they are shown."""
+    return collect_answers(
         {
-            "Who contributes most?": _leaders(report),
-            "Whose data needs a look?": _doubts(report),
+            "Who contributes most?": _top_contributors(report),
+            "Whose data needs a look?": _data_problems(report),
             "What should we do next?": _next_steps(report, settlement),
             "Who should train together?": _groups(report),
             "Who was not scored?": _unscored(report),
-            "Were the rules changed?": _changes(report),
+            "Were the rules changed?": _rule_changes(report),
             "How sure is this?": caveats(report),
             "Do the methods agree?": disagreements(report),
             "How did training go?": _training(report),
@@ -42,13 +47,13 @@ def verdict(report: Report, settlement: Settlement | None = None) -> list[Answer
     )
 
 
-def answered(questions: Mapping[str, Iterator[str]]) -> list[Answer]:
-    """Those on which there is something to say."""
+def collect_answers(questions: Mapping[str, Iterator[str]]) -> list[Answer]:
+    """Join each question's sentences into an answer, and drop the questions that have none."""
     answers = [Answer(question, " ".join(sentences)) for question, sentences in questions.items()]
     return [answer for answer in answers if answer.text]
 
 
-def _leaders(report: Report) -> Iterator[str]:
+def _top_contributors(report: Report) -> Iterator[str]:
     best, *others = report.ranked
     if not best.share:
         if any(any(member.class_counts or ()) for member in report.ranked):
@@ -68,9 +73,9 @@ def _leaders(report: Report) -> Iterator[str]:
         yield f"Rare classes depend on {listing(holders, most=4)}."
 
 
-def _doubts(report: Report) -> Iterator[str]:
+def _data_problems(report: Report) -> Iterator[str]:
     members = report.ranked
-    for kind, sentence in _FAULTS.items():
+    for kind, sentence in _FINDING_SUMMARIES.items():
         if names := report.found_with(kind):
             yield sentence.format(listing(names))
     if unexplained := [m.name for m in members if (m.value or 0) < 0 and not m.findings]:
@@ -90,45 +95,53 @@ def _next_steps(report: Report, settlement: Settlement | None) -> Iterator[str]:
         yield "Before any money moves, read the warning under \u201cHow sure is this?\u201d"
     worst_first = reversed(report.ranked)
     faulty = [m.name for m in worst_first if any(f.kind not in _NOT_FAULTS for f in m.findings)]
-    repairs = [f"{listing(faulty, most=3)} check the data"] if faulty else []
+    repairs = []
+    if faulty:
+        repairs.append(f"{listing(faulty, most=3)} check the data")
     if unscored := [member.name for member in report.unscored]:
         repairs.append(f"{listing(unscored, most=3)} reconnect")
     yield "Send each member its statement."
     if repairs:
         yield f"Have {', and '.join(repairs)}, and then run again."
-    steps = [] if settlement else ["settle the pool"]
+    steps = []
+    if not settlement:
+        steps.append("settle the pool")
     if not report.training:
         steps.append("train" if len(report.groups) == 1 else "choose which groups train")
     if steps:
-        yield f"{'To go on as things stand,' if repairs else 'Then'} {listing(steps)}."
+        opening = "To go on as things stand," if repairs else "Then"
+        yield f"{opening} {listing(steps)}."
 
 
-def _changes(report: Report) -> Iterator[str]:
+def _rule_changes(report: Report) -> Iterator[str]:
     if report.changes:
         changed = listing([str(change) for change in report.changes], most=3)
         yield f"Yes. This run departs from the agreed study with {changed}."
-    if report.training and (later := [str(change) for change in report.training.changes]):
-        yield f"After the report, training was given {listing(later, most=3)}."
+    if report.training and report.training.changes:
+        changed = listing([str(change) for change in report.training.changes], most=3)
+        yield f"After the report, training was given {changed}."
 
 
 def _groups(report: Report) -> Iterator[str]:
-    teams = [group.members for group in report.groups if len(group.members) > 1]
+    joint_groups = [group.members for group in report.groups if len(group.members) > 1]
     alone = [group.members[0] for group in report.groups if len(group.members) == 1]
     if len(report.ranked) == 1:
         yield f"{alone[0]} has nobody to train with."
-    elif not teams:
+    elif not joint_groups:
         yield "Nobody: no group is worth its cost, so each member should train alone."
     elif len(report.groups) == 1:
         yield f"All {len(report.ranked)} scored members, as one group."
     else:
-        for team in teams[:3]:
-            yield f"{listing(team)} should train together."
-        if teams[3:]:
-            yield f"The report lists {counted(len(teams[3:]), 'more group')}."
+        for names in joint_groups[:3]:
+            yield f"{listing(names)} should train together."
+        if more := joint_groups[3:]:
+            yield f"The report lists {counted(len(more), 'more group')}."
         if alone:
             yield f"No group takes in {listing(alone)}."
-        own, best = report.ranked[0].prospects, report.groups[0].accuracy
-        if best and own and (together := own.with_everyone.accuracy):
+        best = report.groups[0].accuracy
+        prospects = report.ranked[0].prospects  # any member's has the accuracy with everyone
+        together = prospects.with_everyone.accuracy if prospects else None
+        if best and together:
             yield (
                 f"The best group is forecast to reach {percent(best)}, and everyone together "
                 f"{percent(together)}."
@@ -147,15 +160,17 @@ def _unscored(report: Report) -> Iterator[str]:
 
 
 def _training(report: Report) -> Iterator[str]:
-    if (training := report.training) is None:
+    training = report.training
+    if training is None:
         return
     first, *others = training.last_round
-    whose = (
+    model = (
         "the model" if training.groups == "one" else f"{group_title(first.group).lower()}'s model"
     )
+    averaging = ", as a mean over its classes" if report.is_balanced else ""
     yield (
-        f"After {counted(first.round, 'round')}, {whose} is right on {percent(first.accuracy)} of "
-        f"the {training.measured_on} set{', as a mean over its classes' * report.is_balanced}."
+        f"After {counted(first.round, 'round')}, {model} is right on {percent(first.accuracy)} of "
+        f"the {training.measured_on} set{averaging}."
     )
     if training.measured_on == "validation" and not report.validation_labelled:
         yield "That is against guessed labels. Give the study a test set to measure it."

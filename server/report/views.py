@@ -1,4 +1,4 @@
-"""Every file that follows from the report and the settlement, by its path in the run folder."""
+"""Renders every file that follows from the report and the settlement."""
 
 from fedtally.common.util.models import as_json
 from fedtally.server.report import tables
@@ -8,12 +8,13 @@ from fedtally.server.results.settlement import Settlement
 
 
 def render_files(report: Report, settlement: Settlement | None) -> dict[str, bytes]:
+    """Return each file's content by its path in the run folder, in the order to write them."""
     pages = {"report.html": render_page(report, settlement)} | render_statements(report, settlement)
-    views = {name: page.encode() for name, page in pages.items()}
-    views["contributions.csv"] = tables.contributions(report)
+    files = {name: page.encode() for name, page in pages.items()}
+    files["contributions.csv"] = tables.contributions(report)
     if report.training:
-        views["history.csv"] = tables.history(report.training.history)
+        files["history.csv"] = tables.history(report.training.history)
     if settlement:
-        views["settlement.csv"] = tables.settlement(report, settlement)
-        views["settlement.json"] = as_json(settlement)
-    return views | {"report.json": as_json(report)}  # last: it marks the others complete
+        files["settlement.csv"] = tables.settlement(report, settlement)
+        files["settlement.json"] = as_json(settlement)
+    return files | {"report.json": as_json(report)}  # last: it marks the others complete

@@ -1,1 +1,1 @@
-"""Templates of the report's page."""
+"""The Jinja templates and the style sheet of the report and the statements."""
