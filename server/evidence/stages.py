@@ -1,9 +1,11 @@
-"""The stages of round one, as its progress names them."""
+"""The stages of round one."""
 
 from enum import StrEnum
 
 
 class Stage(StrEnum):
+    """A stage of round one, whose value is the text that the progress display shows."""
+
     TEACHERS = "Members train their teachers"
     AMALGAMATION = "Amalgamating the teachers"
     PROBE = "Averaging the teachers"

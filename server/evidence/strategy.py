@@ -23,7 +23,7 @@ from fedtally.server.evidence.collecting import (
 )
 from fedtally.server.evidence.stages import Stage
 from fedtally.server.evidence.store import EvidenceStore
-from fedtally.server.federation.fedavg import average
+from fedtally.server.federation.fedavg import Coalition, train_coalition
 
 
 def collect_evidence(coordinator: Coordinator, kind: Literal["teachers", "fedavg"]) -> None:
@@ -37,43 +37,55 @@ def collect_evidence(coordinator: Coordinator, kind: Literal["teachers", "fedavg
 
 
 class Space(Strategy):
-    """Members train teachers, and embed their data with the student's and the probe's features."""
+    """SPACE's single round: members train teachers, which are amalgamated into a student.
+
+    Members then embed their data with the student's and the probe's features. See docs/method.md,
+    "Round one".
+    """
+
+    rounds = 1
+    """Flower's rounds, not the study's."""
 
     def __init__(self, coordinator: Coordinator) -> None:
         self.coordinator = coordinator
         self.federation = coordinator.federation
         self.roster = coordinator.federation.roster
-        self.rounds = 1
+        self._store = EvidenceStore(coordinator.out)
         self._teachers: dict[str, EvaluatedTeacher] = {}
         self._student: Arrays = {}
         self._probe: Arrays = {}
 
     def summary(self) -> None:
+        """Log which strategy runs, with how many members."""
         log.debug("%s with %d members", type(self).__name__, len(self.roster.present))
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        """Ask each member for a teacher, unless an interrupted run has already saved it."""
         self.roster.require_quorum(self.roster.names)
-        for name in self.roster.present:  # an interrupted run may already have their teachers
-            if teacher := EvidenceStore(self.coordinator.out).teacher(
-                name, self.roster.profiles[name]
-            ):
-                self._admit(name, teacher)
-        owing = [name for name in self.roster.present if name not in self._teachers]
+        for name in self.roster.present:
+            if teacher := self._store.teacher(name, self.roster.profiles[name]):
+                self._add_teacher(name, teacher)
+        missing = [name for name in self.roster.present if name not in self._teachers]
         initial = from_record(arrays)
-        return self.federation.messages(self.federation.teaching(name, initial) for name in owing)
+        return self.federation.messages(self.federation.teaching(name, initial) for name in missing)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        own = self.coordinator
+        """Save each teacher as it arrives, and return the student amalgamated from them."""
         for name, teacher in self.federation.answers(replies, Stage.TEACHERS):
-            EvidenceStore(own.out).save_teacher(name, self.roster.profiles[name], teacher)
-            self._admit(name, teacher)
+            self._store.save_teacher(name, self.roster.profiles[name], teacher)
+            self._add_teacher(name, teacher)
         self.roster.require_quorum(self.roster.names)
+        coordinator = self.coordinator
         amalgamator = Amalgamator(
-            own.task, own.initial, own.validation, own.settings.amalgamation, own.settings.seed
+            coordinator.task,
+            coordinator.initial,
+            coordinator.validation,
+            coordinator.settings.amalgamation,
+            coordinator.settings.seed,
         )
         teachers = [self._teachers[name] for name in self.roster.present]
         return to_record(amalgamator.amalgamate(teachers)), None
@@ -81,63 +93,64 @@ class Space(Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        if server_round < self.rounds:
-            return []
+        """Ask each member for its prototypes under the student and under the probe."""
         self._student = from_record(arrays)
-        self._probe = self._probe_beside(self._student)
+        self._probe = self._make_probe()
         member_request = self.coordinator.embedding(self.roster.present, self._student, self._probe)
         return self.federation.messages([member_request])
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        if server_round < self.rounds:
-            return None
+        """Build the evidence from the members' prototypes, and save it."""
         answers = dict(self.federation.answers(replies, Stage.PROTOTYPES))
         self.roster.require_quorum(self.roster.names)
-        own = self.coordinator
-        evidence = build_evidence(own, self._teachers, self._student, self._probe, answers)
-        EvidenceStore(own.out).save(evidence, self._student, self._probe)
+        evidence = build_evidence(
+            self.coordinator, self._teachers, self._student, self._probe, answers
+        )
+        self._store.save(evidence, self._student, self._probe)
         return MetricRecord({"scored-members": len(answers)})
 
-    def _admit(self, name: str, teacher: Arrays) -> None:
+    def _add_teacher(self, name: str, teacher: Arrays) -> None:
+        """Evaluate a member's teacher and keep it, or reject the member if it overflows."""
         if evaluated := evaluate_teacher(self.coordinator, name, teacher):
             self._teachers[name] = evaluated
         else:
             reason = "sent a model whose outputs are NaN or infinite"
             self.roster.fail(name, Failure(status="rejected", reason=reason))
 
-    def _probe_beside(self, student: Arrays) -> Arrays:
+    def _make_probe(self) -> Arrays:
+        """Return a feature extractor that never saw the validation set."""
         return average_teachers([self._teachers[name] for name in self.roster.present])
 
 
 class SpaceAvg(Space):
     """SPACE(Avg): the model from a whole FedAvg training stands in for the student."""
 
-    def __init__(self, coordinator: Coordinator) -> None:
-        super().__init__(coordinator)
-        self.rounds = coordinator.settings.training.rounds
-
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        # A member that missed one round is asked again in the next.
-        member_request = self.federation.training(
-            self.roster.names, from_record(arrays), server_round
-        )
-        return self.federation.messages([member_request])
+        """Ask for no teachers."""
+        return []
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        models = dict(self.federation.answers(replies))
-        self.roster.require_quorum(self.roster.names)
-        report_progress("FedAvg trains the feature extractor", server_round, self.rounds)
-        sizes = {name: self.roster.profiles[name].examples for name in models}
-        return to_record(average(models, sizes)), None
+        """Return the model that all members reach by FedAvg, in place of a student."""
+        # Everyone is asked in every round, so a member that missed one can join the next.
+        sizes = dict.fromkeys(self.roster.names, 0)
+        sizes |= {name: profile.examples for name, profile in self.roster.profiles.items()}
+        model = self.coordinator.initial
+        rounds = self.coordinator.settings.training.rounds
+        training = train_coalition(self.federation, Coalition(model, sizes), rounds)
+        for round_number, result in enumerate(training, start=1):
+            self.roster.require_quorum(self.roster.names)
+            report_progress("FedAvg trains the feature extractor", round_number, rounds)
+            model = result.after
+        return to_record(model), None
 
-    def _probe_beside(self, student: Arrays) -> Arrays:
-        return student  # this one never saw the validation set
+    def _make_probe(self) -> Arrays:
+        return self._student  # FedAvg's model never saw the validation set
 
 
 @contextmanager

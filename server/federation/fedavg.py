@@ -1,14 +1,77 @@
-"""FedAvg's average."""
+"""FedAvg (McMahan et al., 2017): the one routine that trains coalitions.
 
-from collections.abc import Mapping
+The later rounds, `space-avg` and the benchmarks all train through `fedavg_round`, and differ only
+in their `Trainer`. See docs/method.md, "Later rounds".
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
 from fedtally.common.util.arrays import Arrays
 
 
+@dataclass(frozen=True)
+class Coalition:
+    """Members that train one model together."""
+
+    model: Arrays
+    weights: Mapping[str, float]
+    """Each member's weight in the average, on any scale. These members are asked to train."""
+
+
+@dataclass(frozen=True)
+class CoalitionRound:
+    """What one round of FedAvg did for one coalition."""
+
+    before: Arrays
+    local_models: dict[str, Arrays]
+    """The model that each member trained from `before`, for the members that answered."""
+    weights: dict[str, float]
+    """Those members' weights in the average, which sum to 1."""
+    after: Arrays
+    """The average of the local models, or `before` if nobody answered."""
+
+
+class Trainer(Protocol):
+    """Gets members to train: the live `Federation`, or a benchmark's local sites."""
+
+    def train(self, coalitions: Sequence[Coalition], round_number: int) -> list[dict[str, Arrays]]:
+        """Return each coalition's local models by member, without the members that failed."""
+
+
+def fedavg_round(
+    trainer: Trainer, coalitions: Sequence[Coalition], round_number: int
+) -> list[CoalitionRound]:
+    """Have the members of each coalition train its model, and average their local models."""
+    results = []
+    for coalition, answers in zip(coalitions, trainer.train(coalitions, round_number), strict=True):
+        # In the coalition's order, so that nothing depends on the order of arrival.
+        local_models = {name: answers[name] for name in coalition.weights if name in answers}
+        total = sum(coalition.weights[name] for name in local_models)
+        weights = {name: coalition.weights[name] / total for name in local_models}
+        after = average(local_models, coalition.weights) if local_models else coalition.model
+        results.append(CoalitionRound(coalition.model, local_models, weights, after))
+    return results
+
+
+def train_coalition(
+    trainer: Trainer, coalition: Coalition, rounds: int
+) -> Iterator[CoalitionRound]:
+    """Train one coalition with fixed weights, and yield each round as it ends."""
+    for round_number in range(1, rounds + 1):
+        [result] = fedavg_round(trainer, [coalition], round_number)
+        yield result
+        coalition = replace(coalition, model=result.after)
+
+
 def average(models: Mapping[str, Arrays], weights: Mapping[str, float]) -> Arrays:
-    """The weighted mean of members' models. Integer buffers are counters, and take the largest."""
+    """Return the weighted mean of members' models.
+
+    Integer buffers are counters, and take the largest value.
+    """
     names = sorted(models)  # a sum's last bits depend on its order
     total = sum(weights[name] for name in names)
     mean = {}

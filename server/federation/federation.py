@@ -1,14 +1,14 @@
-"""The one seam through which all contact with members passes. Answers leave it checked."""
+"""The coordinator's link to its members: every request leaves here, and every answer is checked."""
 
 import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Final
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message, RecordDict
-from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fedtally.common.data.examples import ColumnAnomaly
@@ -36,18 +36,29 @@ from fedtally.common.study.job import Job
 from fedtally.common.study.rules import used_values
 from fedtally.common.util.arrays import Arrays, Layout, layout_of
 from fedtally.common.util.progress import report_progress
+from fedtally.server.federation.fedavg import Coalition
 from fedtally.server.federation.grid import StreamingGrid
 from fedtally.server.federation.roster import Roster
+
+
+class FlowerErrorCode(IntEnum):
+    """The codes in Flower's error replies that we tell apart. Flower keeps its own list private."""
+
+    MESSAGE_UNAVAILABLE = 3
+    REPLY_MESSAGE_UNAVAILABLE = 4
+    NODE_UNAVAILABLE = 5
+    CLIENT_APP_CRASHED = 8
+
 
 _COUNT: Final = np.dtype(np.int64)
 _LATE: Final = Failure(status="absent", reason="did not answer by its deadline")
 _CRASHED: Final = Failure(status="absent", reason="crashed")
 _NOT_CONNECTED: Final = Failure(status="absent", reason="was not connected")
-_FAULTS: Final[dict[int, Failure]] = {
-    ErrorCode.MESSAGE_UNAVAILABLE: _LATE,
-    ErrorCode.REPLY_MESSAGE_UNAVAILABLE: _LATE,
-    ErrorCode.NODE_UNAVAILABLE: Failure(status="absent", reason="lost its connection"),
-    ErrorCode.CLIENT_APP_CRASHED: _CRASHED,
+_FAILURES_BY_CODE: Final[dict[int, Failure]] = {
+    FlowerErrorCode.MESSAGE_UNAVAILABLE: _LATE,
+    FlowerErrorCode.REPLY_MESSAGE_UNAVAILABLE: _LATE,
+    FlowerErrorCode.NODE_UNAVAILABLE: Failure(status="absent", reason="lost its connection"),
+    FlowerErrorCode.CLIENT_APP_CRASHED: _CRASHED,
     Fault.CRASHED: _CRASHED,
     Fault.LATE: _LATE,
     Fault.BAD_DATA: Failure(status="absent", reason="could not read its data"),
@@ -64,6 +75,7 @@ class MemberRequest:
     request: Request
     arrays: Arrays
     answer: Layout
+    """The names, shapes and types of the arrays that an answer must hold."""
 
 
 @dataclass(frozen=True)
@@ -77,16 +89,24 @@ class ExternalNodes:
 
 @dataclass(frozen=True)
 class _Sent:
+    """A message that awaits one member's reply."""
+
     name: str
+    request_index: int
+    """Of `member_request`, among the requests of the exchange."""
     member_request: MemberRequest
     message: Message
 
 
 class Federation:
+    """Sends requests to members through a Flower grid, and keeps the roster of who answers."""
+
     def __init__(self, grid: Grid, job: Job, external_nodes: ExternalNodes | None = None) -> None:
         self.grid = StreamingGrid(grid)
-        self._job, self._settings = job, job.study.settings
-        self._rules, self._classes = self._settings.federation, len(self._settings.data.classes)
+        self._job = job
+        self._settings = job.study.settings
+        self._rules = self._settings.federation
+        self._classes = len(self._settings.data.classes)
         self.roster = Roster(job.members, self._rules.quorum)
         self.timeout = job.turns * self._rules.deadline + self._rules.grace
         self._terms: dict[str, int | float | str] = {
@@ -95,37 +115,43 @@ class Federation:
             "changes": json.dumps(used_values(job.study.changes)),
             "deadline": self._rules.deadline,
         }
-        self._called = external_nodes.nodes if external_nodes else {}
+        self._unregistered_nodes = external_nodes.nodes if external_nodes else {}
         self._envelope_records = external_nodes.envelope_records if external_nodes else RecordDict()
         self._sent: list[_Sent] = []
 
     def wait_for_members(self) -> None:
-        """Until all are connected, or their grace is over."""
-        step, total = "Members connect", len(self.roster.names)
+        """Wait until all members are connected, or `federation.grace` is over."""
+        total = len(self.roster.names)
         give_up = time.monotonic() + self._rules.grace
         while True:
             if self._job.sites and len(list(self.grid.get_node_ids())) == total:
                 names = query_node_names(self.grid, self.timeout)
-                self._called = {name: node for node, name in names.items()}
-            report_progress(step, connected := len(self.nodes()), total)
+                self._unregistered_nodes = {name: node for node, name in names.items()}
+            connected = len(self.nodes())
+            report_progress("Members connect", connected, total)
             if connected == total or time.monotonic() > give_up:
                 return
             time.sleep(0.5)
 
     def nodes(self) -> dict[str, int]:
-        """The connected members' nodes. A deployed member is who its key is registered as."""
-        nodes = self._called or {node.name: node.node_id for node in self.grid.get_nodes()}
+        """Return the node ID of each connected member.
+
+        A deployed member has the name that its key is registered under. Others name themselves.
+        """
+        nodes = self._unregistered_nodes
+        if not nodes:
+            nodes = {node.name: node.node_id for node in self.grid.get_nodes()}
         return {name: node for name, node in nodes.items() if name in self.roster.names}
 
     def fetch_profiles(self) -> None:
-        """Learn what each member holds."""
+        """Ask each member for its counts of examples, and put them in the roster."""
         answer: Layout = {
             "examples": ((), _COUNT),
             "counts": ((self._classes,), _COUNT),
             "oddities": ((len(self._settings.data.columns),), _COUNT),
         }
-        hellos = self.messages([MemberRequest(self.roster.names, ProfileQuery(), {}, answer)])
-        replies = self.grid.send_and_receive(hellos, timeout=self.timeout)
+        queries = self.messages([MemberRequest(self.roster.names, ProfileQuery(), {}, answer)])
+        replies = self.grid.send_and_receive(queries, timeout=self.timeout)
         for name, arrays in self.answers(replies, "Members count their examples"):
             try:
                 self.roster.profiles[name] = Profile(
@@ -136,17 +162,32 @@ class Federation:
             except ValueError:
                 self.roster.fail(name, Failure(status="rejected", reason="sent impossible counts"))
 
-    def training(self, names: Sequence[str], weights: Arrays, round_number: int) -> MemberRequest:
+    def train(self, coalitions: Sequence[Coalition], round_number: int) -> list[dict[str, Arrays]]:
+        """Have each coalition's members train its model, and return their local models.
+
+        This makes the federation a `fedavg.Trainer`. It is one exchange, under one timeout, even
+        for a member that is in several of the coalitions.
+        """
         request = Train.in_round(round_number, self._settings)
-        return MemberRequest(names, request, weights, layout_of(weights))
+        member_requests = [
+            MemberRequest(list(each.weights), request, each.model, layout_of(each.model))
+            for each in coalitions
+        ]
+        replies = self.grid.send_and_receive(self.messages(member_requests), timeout=self.timeout)
+        local_models: list[dict[str, Arrays]] = [{} for _ in coalitions]
+        for sent, arrays in self._checked_answers(replies):
+            local_models[sent.request_index][sent.name] = arrays
+        return local_models
 
     def teaching(self, name: str, initial: Arrays) -> MemberRequest:
+        """Return the request that has a member train its teacher from the initial model."""
         request = Train.for_teacher(self.roster.profiles[name].examples, self._settings)
         return MemberRequest([name], request, initial, layout_of(initial))
 
     def embedding(
         self, names: Sequence[str], extractors: Sequence[Arrays], width: int, round_number: int
     ) -> MemberRequest:
+        """Return the request for members' prototypes under each extractor of `width` features."""
         stacked = {key: np.stack([each[key] for each in extractors]) for key in extractors[0]}
         answer: Layout = {
             "means": ((len(extractors), self._classes, width), np.dtype(np.float32)),
@@ -157,35 +198,46 @@ class Federation:
         )
 
     def delivery(self, names: Sequence[str], model: Arrays) -> MemberRequest:
+        """Return the request that hands members their finished model."""
         return MemberRequest(names, Deliver(), model, {})
 
     def ask(self, member_requests: Iterable[MemberRequest]) -> dict[str, Arrays]:
+        """Send the requests in one exchange, and return the usable answers by member."""
         replies = self.grid.send_and_receive(self.messages(member_requests), timeout=self.timeout)
         return dict(self.answers(replies))
 
     def messages(self, member_requests: Iterable[MemberRequest]) -> list[Message]:
-        """Begin an exchange, whose replies go to `answers`."""
-        self._sent, nodes = [], self.nodes()
+        """Begin an exchange, and return its messages. Give their replies to `answers`."""
+        self._sent = []
+        nodes = self.nodes()
         member_requests = list(member_requests)
-        distinct = {
-            id(member_request.arrays): member_request.arrays for member_request in member_requests
-        }
+        # One copy of each set of arrays, however many members get it.
+        distinct = {id(each.arrays): each.arrays for each in member_requests}
         records = {key: to_record(arrays) for key, arrays in distinct.items()}
-        for member_request in member_requests:
-            record = records[id(member_request.arrays)]  # one copy, however many members get it
+        for index, member_request in enumerate(member_requests):
+            request = member_request.request
+            record = records[id(member_request.arrays)]
             for name in member_request.names:
                 if name not in nodes:
                     self.roster.fail(name, _NOT_CONNECTED)
-                elif name in self.roster.profiles or isinstance(
-                    member_request.request, ProfileQuery
-                ):
-                    message = self._message(nodes[name], member_request.request, record)
-                    self._sent.append(_Sent(name, member_request, message))
+                elif name in self.roster.profiles or isinstance(request, ProfileQuery):
+                    message = self._message(nodes[name], request, record)
+                    self._sent.append(_Sent(name, index, member_request, message))
         return [sent.message for sent in self._sent]
 
     def answers(self, replies: Iterable[Message], step: str = "") -> Iterator[tuple[str, Arrays]]:
-        """The usable answers by member. The roster hears of every other member that was asked."""
-        waiting, total = self._sent, len(self._sent)
+        """Yield each usable answer with its member's name, and record the others as failures.
+
+        If `step` is given, progress is reported under that name.
+        """
+        for sent, arrays in self._checked_answers(replies, step):
+            yield sent.name, arrays
+
+    def _checked_answers(
+        self, replies: Iterable[Message], step: str = ""
+    ) -> Iterator[tuple[_Sent, Arrays]]:
+        waiting = self._sent
+        total = len(waiting)
         if step and total:
             report_progress(step, 0, total)
         for reply in replies:
@@ -200,13 +252,14 @@ class Federation:
                 self.roster.fail(sent.name, answer)
             else:
                 self.roster.succeed(sent.name)
-                yield sent.name, answer
+                yield sent, answer
             if step:
                 report_progress(step, total - len(waiting), total)
         for sent in waiting:
             self.roster.fail(sent.name, _LATE)
 
     def _check(self, sent: _Sent, reply: Message) -> Arrays | Failure:
+        """Return a reply's arrays if they are what was asked for, or else what is wrong."""
         if reply.has_error():
             return _failure_of(reply.error)
         try:
@@ -228,7 +281,7 @@ class Federation:
 def query_node_names(
     grid: Grid, timeout: float, envelope_records: RecordDict | None = None
 ) -> dict[int, str]:
-    """What each node calls itself, if it answers."""
+    """Ask every node for its name, and return the names of those that answer, by node ID."""
     content = pack(NameQuery())
     content.update(envelope_records or {})
     calls = [Message(content, n, NameQuery.message_type, ttl=timeout) for n in grid.get_node_ids()]
@@ -240,11 +293,11 @@ def query_node_names(
 
 
 def _failure_of(error: Error) -> Failure:
-    """Our own words for an error. Of what a member wrote, only an exception's name is kept."""
+    """Put an error reply in our own words. Of a member's text only an exception's name is kept."""
     name = error.reason or ""
     if error.code == Fault.RAISED and name == "OutOfMemoryError":
         return Failure(status="absent", reason="ran out of GPU memory at this training.batch-size")
     if error.code == Fault.RAISED and name.isidentifier() and len(name) <= 60:
         return Failure(status="absent", reason=f"raised {name}")
     stopped = Failure(status="absent", reason=f"stopped with Flower's error code {error.code}")
-    return _FAULTS.get(error.code, stopped)
+    return _FAILURES_BY_CODE.get(error.code, stopped)

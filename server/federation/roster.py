@@ -9,6 +9,8 @@ from fedtally.common.util.progress import log
 
 
 class Roster:
+    """The study's members, with each one's profile and its latest failure."""
+
     def __init__(self, names: Iterable[str], quorum: int) -> None:
         self.names = tuple(sorted(names))
         self.profiles: dict[str, Profile] = {}
@@ -18,25 +20,29 @@ class Roster:
 
     @property
     def present(self) -> list[str]:
+        """The members whose latest answer did not fail."""
         return [name for name in self.names if name not in self.failures]
 
     def fail(self, name: str, failure: Failure) -> None:
+        """Record that a member's answer failed, and warn unless it failed the same way before."""
         if self.failures.get(name) != failure:
             log.warning("%s is %s: it %s.", name, failure.status, failure.reason)
         self.failures[name] = failure
 
     def succeed(self, name: str) -> None:
+        """Record that a member answered."""
         self.failures.pop(name, None)
 
     def require_quorum(self, among: Collection[str]) -> None:
+        """Stop the run if fewer of these members are answering than the quorum needs."""
         failed = {name: self.failures[name] for name in sorted(among) if name in self.failures}
-        answering, needed = len(among) - len(failed), min(self._quorum, len(among))
+        answering = len(among) - len(failed)
+        needed = min(self._quorum, len(among))
         if answering < needed:
             reasons = "".join(f"\n  {name} {failure.reason}." for name, failure in failed.items())
-            hint = (
-                "\nIf training diverged, lower training.learning-rate." if "NaN" in reasons else ""
-            )
+            if "NaN" in reasons:
+                reasons += "\nIf training diverged, lower training.learning-rate."
             raise RunError(
                 f"{answering} of {len(among)} members are answering, and federation.quorum "
-                f"needs {needed}.{reasons}{hint}"
+                f"needs {needed}.{reasons}"
             )

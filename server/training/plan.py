@@ -1,6 +1,10 @@
-"""Which groups train, and each member's weight in a round's average."""
+"""Which groups train, and each member's weight in a round's average.
+
+Vectors have a value for each of a group's members. See docs/method.md, "Later rounds".
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,54 +34,68 @@ class TrainingGroup:
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The members, in the order of the group's arrays."""
         return self.prototypes.names
 
 
 def training_groups(report: Report, evidence: Evidence, settings: Settings) -> list[TrainingGroup]:
-    prototypes, recipe = evidence.prototypes, settings.training
-    forecast = Forecast(evidence, settings.seed) if recipe.weights == "fitted" else None
+    """Return the groups that train under `training.groups`: everyone, each group, or the best."""
+    prototypes = evidence.prototypes
+    forecast = Forecast(evidence, settings.seed) if settings.training.weights == "fitted" else None
     members = {member.name: member for member in report.members}
-    wrong = np.array([_wrong_labels(members[name]) for name in prototypes.names])
-    groups = [(group.label, group.members) for group in report.groups]
-    chosen = {"one": [(EVERYONE, prototypes.names)], "each": groups, "best": groups[:1]}
-    return [
-        TrainingGroup(
+    label_noise = np.array([_wrong_label_fraction(members[name]) for name in prototypes.names])
+
+    def training_group(label: str, names: Sequence[str]) -> TrainingGroup:
+        fitted = None
+        if forecast:
+            fitted = fitted_weights(forecast, np.isin(prototypes.names, names), label_noise)
+        return TrainingGroup(
             label,
             prototypes.of(names),
-            np.array([members[name].examples for name in names]),
-            np.array([members[name].share for name in names]),
-            fitted_weights(forecast, np.isin(prototypes.names, names), wrong) if forecast else None,
+            examples=np.array([members[name].examples for name in names]),
+            shares=np.array([members[name].share for name in names]),
+            fitted=fitted,
         )
-        for label, names in chosen[recipe.groups]
-    ]
+
+    if settings.training.groups == "one":
+        return [training_group(EVERYONE, prototypes.names)]
+    groups = report.groups[:1] if settings.training.groups == "best" else report.groups
+    return [training_group(group.label, group.members) for group in groups]
 
 
-def _wrong_labels(member: Member) -> float:
+def _wrong_label_fraction(member: Member) -> float:
+    """Return the estimated fraction of wrong labels, or 0 unless a finding reports them."""
     is_found = any(finding.is_about_labels for finding in member.findings)
     return member.labels.wrong if member.labels and is_found else 0
 
 
-def member_weights(team: TrainingGroup, settings: TrainingSettings) -> Floats:
-    """Each member's expected weight in the average. Shares that are all 0 give way to sizes."""
-    by_size: Floats = team.examples / team.examples.sum()
-    by_share: Floats = team.shares / team.shares.sum() if team.shares.any() else by_size
+def member_weights(group: TrainingGroup, settings: TrainingSettings) -> Floats:
+    """Return each member's expected weight in the average, under `training.weights`.
+
+    Where all shares are 0, sizes take their place.
+    """
+    by_size: Floats = group.examples / group.examples.sum()
+    by_share: Floats = group.shares / group.shares.sum() if group.shares.any() else by_size
     weights = by_size if settings.weights == "size" else by_share
-    if team.fitted is not None:
-        weights = team.fitted
+    if group.fitted is not None:
+        weights = group.fitted
     if settings.selection == "clustered-prototype":
         return (1 - settings.share_blend) * weights + settings.share_blend * by_share
     return weights
 
 
 def select(
-    team: TrainingGroup,
+    group: TrainingGroup,
     weights: Floats,
     updates: Floats,
     settings: TrainingSettings,
     rng: np.random.Generator,
 ) -> Floats:
-    """This round's weights: 0 for a member that sits it out. `updates` are the members' latest."""
-    draws = settings.draws or math.ceil(len(team.names) / 2)
+    """Draw this round's members, and return their weights, with 0 for those that sit it out.
+
+    `updates` has each member's latest update as a row.
+    """
+    draws = settings.draws or math.ceil(len(group.names) / 2)
     match settings.selection:
         case "all":
             return weights
@@ -88,6 +106,6 @@ def select(
         case "clustered-update":
             scheme = selection.clustered_by_similarity(weights, draws, updates)
         case "clustered-prototype":
-            directions = unit_vectors(team.prototypes.means).reshape(len(team.names), -1)
+            directions = unit_vectors(group.prototypes.means).reshape(len(group.names), -1)
             scheme = selection.clustered_by_similarity(weights, draws, directions)
     return selection.draw(scheme, rng)

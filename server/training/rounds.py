@@ -1,4 +1,4 @@
-"""The later rounds: FedAvg by the report's answers. A round is state in, state out."""
+"""The later rounds: FedAvg with the weights and the selection that the study chose."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from fedtally.common.seeds import generator
 from fedtally.common.util.arrays import Arrays, Floats
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.prototypes import Prototypes
-from fedtally.server.federation.fedavg import average
+from fedtally.server.federation.fedavg import Coalition, fedavg_round
 from fedtally.server.results.schema import RoundResult
 from fedtally.server.training.plan import TrainingGroup, member_weights, select
 from fedtally.server.training.state import RunState
@@ -24,69 +24,103 @@ _UPDATE_SAMPLE = 2**14
 
 
 def run_round(
-    coordinator: Coordinator, teams: Sequence[TrainingGroup], state: RunState
+    coordinator: Coordinator, groups: Sequence[TrainingGroup], state: RunState
 ) -> RunState:
-    settings, federation, number = coordinator.settings, coordinator.federation, state.round + 1
+    """Train and evaluate every group's model for one more round, and return the new state."""
+    settings = coordinator.settings
+    round_number = state.round + 1
     # Before the first round there is no trained model to score with, and round one's shares stand.
-    rescoring = settings.training.weights == "dynamic" and state.round > 0
-    if rescoring:
-        teams = _rescored(coordinator, teams, state)
+    is_rescoring = settings.training.weights == "dynamic" and state.round > 0
+    quorum_among: set[str] = set()
+    if is_rescoring:
+        groups = _with_rescored_shares(coordinator, groups, state)
+        quorum_among.update(name for group in groups for name in group.names)
 
-    eligible = {name for team in teams for name in team.names if rescoring}
-    chosen: dict[str, dict[str, float]] = {}
-    for team in teams:
-        weights = member_weights(team, settings.training)
-        rng = generator(settings.seed, "selection", number, team.label)
-        drawn = select(team, weights, _updates_of(team, state), settings.training, rng)
-        eligible.update(_positive(team, weights))
-        chosen[team.label] = _positive(team, drawn)
+    coalitions = []
+    for group in groups:
+        weights = member_weights(group, settings.training)
+        quorum_among.update(_positive_weights(group, weights))
+        rng = generator(settings.seed, "selection", round_number, group.label)
+        drawn = select(group, weights, _latest_updates(group, state), settings.training, rng)
+        coalitions.append(Coalition(state.models[group.label], _positive_weights(group, drawn)))
 
-    trained = federation.ask(
-        federation.training(list(chosen[label]), state.models[label], number) for label in chosen
-    )
-    federation.roster.require_quorum(eligible)
+    results = fedavg_round(coordinator.federation, coalitions, round_number)
+    coordinator.federation.roster.require_quorum(quorum_among)
 
-    models, updates, history = dict(state.models), dict(state.updates), list(state.history)
-    for team in teams:
-        label, asked = team.label, chosen[team.label]
-        answers = {name: trained[name] for name in asked if name in trained}
+    models = dict(state.models)
+    updates = dict(state.updates)
+    history = list(state.history)
+    for group, coalition, result in zip(groups, coalitions, results, strict=True):
+        models[group.label] = result.after
         if settings.training.selection == "clustered-update":
-            updates |= {n: _update(coordinator, models[label], m) for n, m in answers.items()}
-        if answers:
-            models[label] = average(answers, asked)
-        used = {name: asked[name] / sum(asked[n] for n in answers) for name in answers}
-        called = team.names if rescoring else list(asked)
-        history.append(evaluate_round(coordinator, number, label, models[label], used, called))
-    return RunState(number, models, updates, tuple(history))
+            for name, local_model in result.local_models.items():
+                updates[name] = _sampled_update(coordinator, result.before, local_model)
+        asked = group.names if is_rescoring else list(coalition.weights)
+        history.append(
+            evaluate_round(
+                coordinator, round_number, group.label, result.after, result.weights, asked
+            )
+        )
+    return RunState(round_number, models, updates, tuple(history))
 
 
-def _rescored(
-    coordinator: Coordinator, teams: Sequence[TrainingGroup], state: RunState
-) -> list[TrainingGroup]:
-    """The teams with SPACE's shares scored anew, each under its own current model."""
-    settings, federation = coordinator.settings, coordinator.federation
-    answers = federation.ask(
-        coordinator.embedding(team.names, state.models[team.label], round_number=state.round + 1)
-        for team in teams
+def evaluate_round(
+    coordinator: Coordinator,
+    round_number: int,
+    label: str,
+    model: Arrays,
+    weights: dict[str, float],
+    asked: Sequence[str],
+) -> RoundResult:
+    """Evaluate a group's model on the test set, or else the validation set, for the history.
+
+    `weights` are those of the round's average, and `asked` the members that it sent a request.
+    """
+    eval_set = coordinator.test or coordinator.validation
+    evaluation = evaluate(coordinator.task, model, eval_set, coordinator.settings.valuation.metric)
+    if not math.isfinite(evaluation.loss):
+        raise RunError(f"The model diverged in round {round_number}. Lower training.learning-rate.")
+    failures = coordinator.federation.roster.failures
+    return RoundResult(
+        round=round_number,
+        group=label,
+        accuracy=evaluation.score,
+        loss=evaluation.loss,
+        weights=weights,
+        missed={name: failures[name] for name in asked if name in failures},
     )
-    rules, rescored = SpaceMethod().with_defaults(settings.valuation), []
-    for team in teams:
-        shares = np.zeros(len(team.names))
-        if answered := {name: answers[name] for name in team.names if name in answers}:
-            means = class_means(coordinator.task, state.models[team.label], coordinator.validation)
+
+
+def _with_rescored_shares(
+    coordinator: Coordinator, groups: Sequence[TrainingGroup], state: RunState
+) -> list[TrainingGroup]:
+    """Return the groups with SPACE's shares scored anew, each under its own current model."""
+    settings = coordinator.settings
+    answers = coordinator.federation.ask(
+        coordinator.embedding(group.names, state.models[group.label], round_number=state.round + 1)
+        for group in groups
+    )
+    rescored = []
+    for group in groups:
+        shares = np.zeros(len(group.names))
+        if answered := {name: answers[name] for name in group.names if name in answers}:
+            means = class_means(coordinator.task, state.models[group.label], coordinator.validation)
             prototypes = Prototypes.collect(answered)
-            rng = generator(settings.seed, "shapley", state.round, team.label)
+            rng = generator(settings.seed, "shapley", state.round, group.label)
+            rules = SpaceMethod().with_defaults(settings.valuation)
             valuation = value_members(PrototypeGame(prototypes, means), len(answered), rules, rng)
-            shares[[team.names.index(name) for name in prototypes.names]] = valuation.shares
-        rescored.append(replace(team, shares=shares))
+            shares[[group.names.index(name) for name in prototypes.names]] = valuation.shares
+        rescored.append(replace(group, shares=shares))
     return rescored
 
 
-def _positive(team: TrainingGroup, weights: Floats) -> dict[str, float]:
-    return {name: w for name, w in zip(team.names, weights.tolist(), strict=True) if w > 0}
+def _positive_weights(group: TrainingGroup, weights: Floats) -> dict[str, float]:
+    by_name = zip(group.names, weights.tolist(), strict=True)
+    return {name: weight for name, weight in by_name if weight > 0}
 
 
-def _update(coordinator: Coordinator, before: Arrays, after: Arrays) -> Floats:
+def _sampled_update(coordinator: Coordinator, before: Arrays, after: Arrays) -> Floats:
+    """Return the change in the trainable weights as a vector, or a fixed sample of a long one."""
     change = np.concatenate([(after[k] - before[k]).ravel() for k in coordinator.task.trainable])
     if len(change) <= _UPDATE_SAMPLE:
         return change
@@ -94,33 +128,7 @@ def _update(coordinator: Coordinator, before: Arrays, after: Arrays) -> Floats:
     return rng.choice(change, _UPDATE_SAMPLE, replace=False)
 
 
-def _updates_of(team: TrainingGroup, state: RunState) -> Floats:
-    """A row a member, with zeros for one that has not trained yet."""
+def _latest_updates(group: TrainingGroup, state: RunState) -> Floats:
+    """Return each member's latest update as a row, with zeros if it has not trained yet."""
     none_yet = np.zeros_like(next(iter(state.updates.values()), np.zeros(1)))
-    return np.array([state.updates.get(name, none_yet) for name in team.names], dtype=np.float64)
-
-
-def evaluate_round(
-    coordinator: Coordinator,
-    number: int,
-    label: str,
-    model: Arrays,
-    weights: dict[str, float],
-    called: Sequence[str],
-) -> RoundResult:
-    eval_set, metric = (
-        coordinator.test or coordinator.validation,
-        coordinator.settings.valuation.metric,
-    )
-    accuracy, loss = evaluate(coordinator.task, model, eval_set, metric)
-    if not math.isfinite(loss):
-        raise RunError(f"The model diverged in round {number}. Lower training.learning-rate.")
-    failures = coordinator.federation.roster.failures
-    return RoundResult(
-        round=number,
-        group=label,
-        accuracy=accuracy,
-        loss=loss,
-        weights=weights,
-        missed={name: failures[name] for name in called if name in failures},
-    )
+    return np.array([state.updates.get(name, none_yet) for name in group.names], dtype=np.float64)

@@ -1,4 +1,4 @@
-"""All that a resumed run needs."""
+"""The state that passes from one round to the next."""
 
 from dataclasses import dataclass, field
 
@@ -8,9 +8,11 @@ from fedtally.server.results.schema import RoundResult
 
 @dataclass(frozen=True)
 class RunState:
+    """Everything that a run needs to resume after `round`. A checkpoint stores it."""
+
     round: int
     models: dict[str, Arrays]
-    """Each team's model, by the team's label."""
+    """Each group's model, by the group's label."""
     updates: Arrays = field(default_factory=dict)
     """Each member's latest change to its model, which `clustered-update` clusters by."""
     history: tuple[RoundResult, ...] = ()
