@@ -1,4 +1,4 @@
-"""The coalition paper's experiment: four ways to partition members of uneven size."""
+"""`bench coalitions`: the coalition paper's four ways to partition members of uneven size."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ _STRATEGIES: Final = {
 
 @dataclass(frozen=True)
 class Trial:
-    """Total utilities, for one draw of the members' sizes."""
+    """A row of partitions.csv: each strategy's total utility, for one draw of the sizes."""
 
     pair_cost: float
     members: int
@@ -49,6 +49,7 @@ class Trial:
 
     @property
     def keeps_the_papers_order(self) -> bool:
+        """Whether optimal >= merge-and-split >= the grand coalition, to rounding."""
         totals = np.round([self.optimal, self.merge_and_split, self.grand], 6)
         return bool((np.diff(totals) <= 0).all())
 
@@ -56,6 +57,7 @@ class Trial:
 def run_trials(
     members: Sequence[int], pair_costs: Sequence[float], seeds: int, out: Path
 ) -> list[Trial]:
+    """Run a trial for each pair cost, size and seed, and write the table and plot to `out`."""
     out.mkdir(parents=True, exist_ok=True)
     cases = [
         (cost, count, seed) for cost in pair_costs for count in members for seed in range(seeds)
@@ -68,12 +70,13 @@ def run_trials(
 
 
 def by_setting(trials: Sequence[Trial]) -> Iterator[list[Trial]]:
-    """The trials that differ only in their seed."""
+    """Yield each set of trials that differ only in their seed."""
     for setting in dict.fromkeys((trial.pair_cost, trial.members) for trial in trials):
         yield [trial for trial in trials if (trial.pair_cost, trial.members) == setting]
 
 
 def mean_of(trials: Sequence[Trial], column: str) -> float:
+    """Return the mean of one column over the trials."""
     return float(np.mean([getattr(trial, column) for trial in trials]))
 
 
@@ -81,10 +84,12 @@ def _trial(pair_cost: float, members: int, seed: int) -> Trial:
     rng = generator(seed, "sizes", members)
     examples = 1 + rng.multinomial(EXAMPLES - members, rng.dirichlet(np.ones(members)))
     rules = GroupSettings(benefit_rate=_RATE, pair_cost=pair_cost)
-    game, alone = GroupGame(ExampleBenefit.of(examples, rules), rules), everyone_alone(members)
+    game = GroupGame(ExampleBenefit.of(examples, rules), rules)
+    alone = everyone_alone(members)
     started = time.perf_counter()
     groups = merge_and_split(game, alone, "utility").groups
-    seconds, optimum = time.perf_counter() - started, optimum_of(game, groups)
+    seconds = time.perf_counter() - started
+    optimum = optimum_of(game, groups)
     return Trial(
         pair_cost,
         members,
@@ -103,7 +108,8 @@ def _trial(pair_cost: float, members: int, seed: int) -> Trial:
 def _plot(trials: Sequence[Trial]) -> bytes:
     costs = list(dict.fromkeys(trial.pair_cost for trial in trials))
     figure = Figure(figsize=(max(8, 4 * len(costs)), 4), layout="constrained")
-    for cost, [axes] in zip(costs, figure.subplots(1, len(costs), squeeze=False).T, strict=True):
+    [panels] = figure.subplots(1, len(costs), squeeze=False)
+    for cost, axes in zip(costs, panels, strict=True):
         points = list(by_setting([trial for trial in trials if trial.pair_cost == cost]))
         members = [point[0].members for point in points]
         for column, (label, style) in _STRATEGIES.items():

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress, islice
 from pathlib import Path
@@ -16,20 +16,24 @@ from torch.nn import functional
 
 from fedtally.bench import baselines
 from fedtally.bench.cache import ResultCache
-from fedtally.bench.case import Case, Experiment, Round, ValidationLimits
+from fedtally.bench.case import Case
+from fedtally.bench.experiment import Experiment, load_evidence
 from fedtally.bench.retraining import retrained
+from fedtally.bench.validation_limits import ValidationLimits
 from fedtally.common.model.compute import to_device
+from fedtally.common.model.inference import batches_of
 from fedtally.common.protocol.requests import Train
 from fedtally.common.seeds import generator
 from fedtally.common.tasks.metrics import example_weights
 from fedtally.common.util.arrays import Arrays, Booleans, Floats
 from fedtally.server.evidence.schema import Evidence
-from fedtally.server.evidence.store import EvidenceStore
-from fedtally.server.federation.fedavg import average
+from fedtally.server.federation.fedavg import CoalitionRound, average
+from fedtally.server.valuation import registry
+from fedtally.server.valuation.forecast.method import ForecastMethod
 from fedtally.server.valuation.game import Game, all_coalitions
+from fedtally.server.valuation.method import ValuationMethod
 from fedtally.server.valuation.shapley.exact import shapley_from_table
 from fedtally.server.valuation.shapley.values import value_members
-from fedtally.server.valuation.space import PrototypeGame, SpaceMethod
 from fedtally.server.valuation.valuations import Valuations
 
 _ROUNDS_TIMED: Final = 3
@@ -39,49 +43,65 @@ _NEUTRAL: Final = {"training.weights": "size", "groups.benefit": "size"}
 
 @dataclass(frozen=True)
 class MethodVariant:
+    """A method as the study has it, or under an ablation."""
+
     method: str
     variation: str = ""
-    """Words for how the next two depart from the study."""
+    """Words for how `overrides` and `validation_limits` depart from the study."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
     validation_limits: ValidationLimits = field(default_factory=ValidationLimits)
 
     def __str__(self) -> str:
-        return ", ".join(filter(None, [self.method, self.variation]))
+        return f"{self.method}, {self.variation}" if self.variation else self.method
 
 
 class Outcome(BaseModel, frozen=True):
+    """One method's values for one federation, with its costs. The cache stores these fields."""
+
     values: list[float]
     seconds: float
-    """Of CPU time, with the members taking turns."""
+    """CPU time, with the members taking turns."""
     rounds: float
     bytes_sent: float
     """The arrays that go to and from all members."""
     accuracies: list[float] | None = None
-    """For every coalition, if the method foresees them."""
+    """Of every coalition, if the method predicts them."""
     intervals: list[tuple[float, float]] | None = None
 
 
 class MethodRunner:
+    """Runs any method on one case, whose coalitions have all been retrained."""
+
     def __init__(self, case: Case, repeats: int, is_logistic: bool, out: Path) -> None:
-        self._experiment, self._out, self._is_logistic = case.open(), out, is_logistic
-        self._members, self._repeats = len(case.sites), repeats
+        self._experiment = Experiment(case)
+        self._members = len(case.sites)
+        self._repeats = repeats
+        self._is_logistic = is_logistic
+        self._out = out
         self.tables = retrained(self._experiment, repeats, out)
+        """The retrained accuracies: repeats x coalitions."""
 
     def utility(self, accuracies: Floats) -> Floats:
+        """Return what the Shapley values are of: the accuracies, or their logistic."""
+        if not self._is_logistic:
+            return accuracies
         rules = self._experiment.settings.valuation
         logistic: Floats = expit(rules.steepness * (accuracies - rules.threshold))
-        return logistic if self._is_logistic else accuracies
+        return logistic
 
     def outcome(self, variant: MethodVariant) -> Outcome:
+        """Return a variant's values and costs, from the cache if it has them."""
         rules = self._experiment.study_with(variant.overrides).rules
-        # The rules alone won't do: a plain entrant sets the study's own utility aside.
+        # The overrides count too: without one, a method sets the study's own utility aside.
         departures = [dict(variant.overrides), vars(variant.validation_limits)]
         circumstances = [rules, *departures, self._repeats, self._is_logistic]
-        key, cache = self._experiment.key(variant.method, circumstances), ResultCache(self._out)
-        if (known := cache.get(key)[0]) is None:
-            known = METHODS[variant.method](self, variant).model_dump()
-            cache.put({key: known})
-        return Outcome.model_validate(known)
+        key = self._experiment.key(variant.method, circumstances)
+        cache = ResultCache(self._out)
+        [stored] = cache.get(key)
+        if stored is None:
+            stored = METHODS[variant.method](self, variant).model_dump()
+            cache.put({key: stored})
+        return Outcome.model_validate(stored)
 
     def _exact(self, _: MethodVariant) -> Outcome:
         return self._by_retraining(
@@ -89,27 +109,32 @@ class MethodRunner:
         )
 
     def _tmc(self, _: MethodVariant) -> Outcome:
-        budget, tolerance = baselines.tmc_budget(self._members), baselines.TMC_TOLERANCE
+        budget = baselines.tmc_budget(self._members)
+        rng = self._rng("tmc")
         return self._by_retraining(
-            lambda game: baselines.tmc(game, self._members, budget, tolerance, self._rng("tmc"))
+            lambda game: baselines.tmc(game, self._members, budget, baselines.TMC_TOLERANCE, rng)
         )
 
     def _group_testing(self, _: MethodVariant) -> Outcome:
-        budget, rng = baselines.group_testing_budget(self._members), self._rng("group testing")
+        budget = baselines.group_testing_budget(self._members)
+        rng = self._rng("group testing")
         return self._by_retraining(
             lambda game: baselines.group_testing(game, self._members, budget, rng)
         )
 
     def _by_retraining(self, estimate: Callable[[Game], Floats]) -> Outcome:
-        """It reads the truth's own table, and is charged for each coalition that it looks at."""
-        worths, asked = self.utility(self.tables.mean(axis=0)), np.zeros(2**self._members, bool)
+        """Run an estimator on the truth's own table, and charge for each coalition it reads."""
+        worths = self.utility(self.tables.mean(axis=0))
+        was_read = np.zeros(2**self._members, bool)
 
         def game(coalitions: Booleans) -> Floats:
-            asked[numbers := coalitions @ 2 ** np.arange(self._members)] = True
-            return worths[numbers]
+            bitmasks = coalitions @ 2 ** np.arange(self._members)
+            was_read[bitmasks] = True
+            return worths[bitmasks]
 
-        values, examples = estimate(game), self._experiment.examples
-        trained = all_coalitions(self._members)[1:][asked[1:]]
+        values = estimate(game)
+        examples = self._experiment.examples
+        trained = all_coalitions(self._members)[1:][was_read[1:]]
         rounds = self._experiment.settings.training.rounds
         return Outcome(
             values=values.tolist(),
@@ -119,19 +144,23 @@ class MethodRunner:
         )
 
     def _gtg(self, _: MethodVariant) -> Outcome:
-        experiment, score = self._experiment, self._experiment.scorer(self._experiment.validation)
-        sizes = dict(zip(experiment.names, experiment.examples.tolist(), strict=True))
+        experiment = self._experiment
+        evaluator = experiment.evaluator(experiment.validation)
 
-        def rebuilt(played: Round) -> Game:
-            def accuracy(inside: Booleans) -> float:
-                models = {name: played.trained[name] for name in compress(experiment.names, inside)}
-                return score(average(models, sizes) if models else played.before)
+        def game_of(result: CoalitionRound) -> Game:
+            """Score a coalition by the average of its members' local models in this round."""
 
-            return lambda coalitions: np.array(list(map(accuracy, coalitions)))
+            def accuracy(coalition: Booleans) -> float:
+                names = compress(experiment.names, coalition)
+                models = {name: result.local_models[name] for name in names}
+                model = average(models, experiment.sizes) if models else result.before
+                return evaluator.score(model)
+
+            return lambda coalitions: np.array([accuracy(coalition) for coalition in coalitions])
 
         rng = self._rng("gtg")
         return self._by_one_training(
-            lambda rounds: baselines.gtg(map(rebuilt, rounds), self._members, rng, self.utility)
+            lambda rounds: baselines.gtg(map(game_of, rounds), self._members, rng, self.utility)
         )
 
     def _dig_fl(self, _: MethodVariant) -> Outcome:
@@ -140,19 +169,21 @@ class MethodRunner:
         def flat(model: Arrays) -> Floats:
             return np.concatenate([model[key].ravel() for key in experiment.task.trainable])
 
-        def steps(played: Round) -> tuple[Floats, Floats]:
-            updates = np.array(
-                [flat(played.trained[name]) for name in experiment.names], np.float64
-            )
-            return validation_gradient(experiment, played.before), updates - flat(played.before)
+        def gradient_and_updates(result: CoalitionRound) -> tuple[Floats, Floats]:
+            local_models = [flat(result.local_models[name]) for name in experiment.names]
+            updates = np.array(local_models, np.float64) - flat(result.before)
+            return validation_gradient(experiment, result.before), updates
 
         weights = experiment.examples / experiment.examples.sum()
-        return self._by_one_training(lambda rounds: baselines.dig_fl(map(steps, rounds), weights))
+        return self._by_one_training(
+            lambda rounds: baselines.dig_fl(map(gradient_and_updates, rounds), weights)
+        )
 
-    def _by_one_training(self, estimate: Callable[[Iterator[Round]], Floats]) -> Outcome:
-        experiment, started = self._experiment, time.process_time()
-        values = estimate(experiment.fedavg(experiment.sites, experiment.settings.seed))
-        rounds = experiment.settings.training.rounds
+    def _by_one_training(self, estimate: Callable[[Iterator[CoalitionRound]], Floats]) -> Outcome:
+        """Run an estimator on the rounds of one training of everyone."""
+        started = time.process_time()
+        values = estimate(self._train_everyone())
+        rounds = self._experiment.settings.training.rounds
         return Outcome(
             values=values.tolist(),
             seconds=time.process_time() - started,
@@ -164,90 +195,88 @@ class MethodRunner:
         return Outcome(values=self._experiment.examples.tolist(), seconds=0, rounds=0, bytes_sent=0)
 
     def _alone(self, variant: MethodVariant) -> Outcome:
-        """Its teachers are round one's, and it is charged only for their part of a training."""
-        evidence, _ = self._evidence(variant, "forecast")
-        experiment, recipe = self._experiment, self._experiment.settings.training
-        epochs = [
-            Train.for_teacher(n, experiment.settings).epochs for n in experiment.examples.tolist()
-        ]
-        part = np.average(epochs, weights=experiment.examples) / (
-            recipe.rounds * recipe.local_epochs
-        )
+        """Value members by their teachers' accuracy, and charge only for training those."""
+        evidence, _ = self._evidence(variant, ForecastMethod())
+        settings = self._experiment.settings
+        examples = self._experiment.examples
+        teacher_epochs = [Train.for_teacher(size, settings).epochs for size in examples.tolist()]
+        study_epochs = settings.training.rounds * settings.training.local_epochs
+        fraction_of_a_training = np.average(teacher_epochs, weights=examples) / study_epochs
         return Outcome(
             values=list(evidence.metadata.teacher_accuracy.values()),
-            seconds=self._seconds_to_train * part,
+            seconds=self._seconds_to_train * fraction_of_a_training,
             rounds=1,
             bytes_sent=2 * self._members * self._model_bytes,
         )
 
-    def _space(self, variant: MethodVariant) -> Outcome:
-        evidence, cost = self._evidence(variant, variant.method)
-        started, game = (
-            time.process_time(),
-            PrototypeGame(evidence.prototypes, evidence.validation_means),
-        )
-        rules = evidence.metadata.settings.valuation
-        valuation = value_members(
-            game,
-            self._members,
-            SpaceMethod().with_defaults(rules.model_copy(update={"method": "space"})),
-            self._rng("shapley"),
-        )
-        seconds = cost.seconds + time.process_time() - started
-        return cost.model_copy(update={"values": valuation.values.tolist(), "seconds": seconds})
+    def _by_valuation_method(self, variant: MethodVariant) -> Outcome:
+        """Run one of the product's own methods, and charge for round one and the valuation."""
+        method = registry.METHODS[variant.method]
+        evidence, cost = self._evidence(variant, method)
+        started = time.process_time()
+        if method.scores_accuracy:
+            valuations = Valuations.of(evidence)
+            seconds = cost.seconds + time.process_time() - started
+            fields = self._values_and_predictions(valuations)
+        else:
+            scores = method.value(evidence).scores
+            seconds = cost.seconds + time.process_time() - started
+            # Valued again with the case's own generator, so that cases share no sampling error.
+            rules = method.with_defaults(evidence.metadata.settings.valuation)
+            valuation = value_members(scores, self._members, rules, self._rng("shapley"))
+            fields = {"values": valuation.values.tolist()}
+        return cost.model_copy(update={**fields, "seconds": seconds})
 
-    def _forecast(self, variant: MethodVariant) -> Outcome:
-        evidence, cost = self._evidence(variant, "forecast")
-        started, valuations = time.process_time(), Valuations.of(evidence)
-        return cost.model_copy(
-            update={
-                "values": valuations.own.valuation.values.tolist(),
-                "seconds": cost.seconds + time.process_time() - started,
-                "accuracies": valuations.own.scores(all_coalitions(self._members)).tolist(),
-                "intervals": list(map(tuple, np.asarray(valuations.intervals()).tolist())),
-            }
-        )
+    def _values_and_predictions(self, valuations: Valuations) -> dict[str, Any]:
+        """Return the fields of the outcome of a method that predicts accuracies."""
+        intervals = valuations.intervals()
+        return {
+            "values": valuations.own.valuation.values.tolist(),
+            "accuracies": valuations.own.scores(all_coalitions(self._members)).tolist(),
+            "intervals": None if intervals is None else list(map(tuple, intervals.tolist())),
+        }
 
-    def _evidence(self, variant: MethodVariant, method: str) -> tuple[Evidence, Outcome]:
-        """Under this method's rules, with what it cost to collect."""
-        utility = "linear" if method == "forecast" and not self._is_logistic else "logistic"
-        overrides = _NEUTRAL | {"valuation.method": method, "valuation.utility": utility}
+    def _evidence(
+        self, variant: MethodVariant, method: ValuationMethod
+    ) -> tuple[Evidence, Outcome]:
+        """Return the evidence under this method's rules, and what it cost to collect."""
         experiment = self._experiment
+        utility = "linear" if method.scores_accuracy and not self._is_logistic else "logistic"
+        overrides = _NEUTRAL | {"valuation.method": method.name, "valuation.utility": utility}
         coordinator, seconds = experiment.round_one(
-            self._out, overrides | {**variant.overrides}, variant.validation_limits
+            self._out, {**overrides, **variant.overrides}, variant.validation_limits
         )
-        evidence = EvidenceStore(coordinator.out).load()
-        metadata = evidence.metadata.model_copy(update={"rules": coordinator.study.rules})
-        rounds = experiment.settings.training.rounds if method == "space-avg" else 1
-        extractor = sum(
-            a.nbytes for a in experiment.task.without_head(coordinator.initial).values()
-        )
-        embedding = 2 * (self._members * extractor + evidence.prototypes.means.nbytes)
-        sent = 2 * rounds * self._members * self._model_bytes + embedding
-        cost = Outcome(values=[], seconds=seconds, rounds=rounds, bytes_sent=sent)
-        return replace(evidence, metadata=metadata), cost
+        evidence = load_evidence(coordinator)
+        rounds = 1 if method.has_teachers else experiment.settings.training.rounds
+        extractor_bytes = _bytes_in(experiment.task.without_head(coordinator.initial))
+        # Twice: for the student and for the probe.
+        embedding_bytes = 2 * (self._members * extractor_bytes + evidence.prototypes.means.nbytes)
+        bytes_sent = 2 * rounds * self._members * self._model_bytes + embedding_bytes
+        return evidence, Outcome(values=[], seconds=seconds, rounds=rounds, bytes_sent=bytes_sent)
+
+    def _train_everyone(self) -> Iterator[CoalitionRound]:
+        return self._experiment.fedavg(self._experiment.names, self._experiment.settings.seed)
 
     def _rng(self, purpose: str) -> np.random.Generator:
         return generator(self._experiment.settings.seed, purpose, name=self._experiment.case.label)
 
     @cached_property
     def _model_bytes(self) -> int:
-        initial = self._experiment.task.initial_weights(0, self._experiment.validation)
-        return sum(array.nbytes for array in initial.values())
+        return _bytes_in(self._experiment.task.initial_weights(0, self._experiment.validation))
 
     @cached_property
     def _seconds_to_train(self) -> float:
-        """Everyone, by plain FedAvg, from its first rounds. No real federation can stack."""
-        experiment, started = self._experiment, time.process_time()
-        timed = sum(
-            1
-            for _ in islice(
-                experiment.fedavg(experiment.sites, experiment.settings.seed), _ROUNDS_TIMED
-            )
-        )
-        return (time.process_time() - started) * experiment.settings.training.rounds / timed
+        """The CPU time to train everyone, estimated from the first rounds.
+
+        It is by plain FedAvg, since no real federation can train as a stack.
+        """
+        started = time.process_time()
+        rounds_timed = sum(1 for _ in islice(self._train_everyone(), _ROUNDS_TIMED))
+        seconds = time.process_time() - started
+        return seconds * self._experiment.settings.training.rounds / rounds_timed
 
 
+# By the name that `--method` takes, in the order of the results' rows.
 METHODS: Final[dict[str, Callable[[MethodRunner, MethodVariant], Outcome]]] = {
     "retraining": MethodRunner._exact,
     "tmc": MethodRunner._tmc,
@@ -256,25 +285,31 @@ METHODS: Final[dict[str, Callable[[MethodRunner, MethodVariant], Outcome]]] = {
     "dig-fl": MethodRunner._dig_fl,
     "size": MethodRunner._size,
     "alone": MethodRunner._alone,
-    "space-avg": MethodRunner._space,
-    "space": MethodRunner._space,
-    "forecast": MethodRunner._forecast,
+    **dict.fromkeys(reversed(registry.METHODS), MethodRunner._by_valuation_method),
 }
 
 
 def validation_gradient(experiment: Experiment, weights: Arrays) -> Floats:
-    """Of the mean cross-entropy, weighted as the study's metric weights examples."""
-    task, validation, model = experiment.task, experiment.validation, experiment.task.model(weights)
-    parts = example_weights(validation.labels, experiment.settings.valuation.metric) / len(
-        validation
-    )
+    """Return the gradient of the validation loss, as one vector over the trainable parameters.
+
+    The loss is the mean cross-entropy, with examples weighted as the study's metric weights them.
+    """
+    task = experiment.task
+    validation = experiment.validation
+    model = task.model(weights)
+    metric = experiment.settings.valuation.metric
+    fractions = example_weights(validation.labels, metric) / len(validation)
     # cuDNN's recurrent layers have no gradient in evaluation mode.
     with torch.backends.cudnn.flags(enabled=False):
-        for rows in validation.chunks():
-            logits = task.layers.logits(model, to_device(validation.inputs(rows), task.device))
-            labels = to_device(validation.labels[rows], task.device)
+        for batch in batches_of(validation, task.device):
+            logits = task.layers.logits(model, batch.inputs)
+            labels = to_device(validation.labels[batch.rows], task.device)
             losses = functional.cross_entropy(logits, labels, reduction="none")
-            (losses * to_device(parts[rows], task.device)).sum().backward()
+            (losses * to_device(fractions[batch.rows], task.device)).sum().backward()
     trainable = [model.get_parameter(key) for key in task.trainable]
-    slopes = [torch.zeros_like(w) if w.grad is None else w.grad for w in trainable]
-    return torch.cat([slope.ravel() for slope in slopes]).double().cpu().numpy()
+    gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in trainable]
+    return torch.cat([gradient.ravel() for gradient in gradients]).double().cpu().numpy()
+
+
+def _bytes_in(model: Arrays) -> int:
+    return sum(array.nbytes for array in model.values())

@@ -1,4 +1,4 @@
-"""Each way of valuing members, held against retraining every coalition."""
+"""`bench methods`: each way of valuing members, compared with retraining every coalition."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, fields
@@ -10,15 +10,18 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.bench.case import Case, ValidationLimits
+from fedtally.bench.case import Case
+from fedtally.bench.experiment import Experiment
 from fedtally.bench.method_runner import METHODS, MethodRunner, MethodVariant, Outcome
 from fedtally.bench.plots import error_against_cost, estimates_against_truth
 from fedtally.bench.retraining import retrain
+from fedtally.bench.validation_limits import ValidationLimits
 from fedtally.bench.workers import Workers
 from fedtally.common.errors import InputError, suggest
 from fedtally.common.util.arrays import Floats
 from fedtally.common.util.files import write_atomically
 from fedtally.server.report.tables import as_csv
+from fedtally.server.valuation.game import all_coalitions
 from fedtally.server.valuation.shapley.exact import shapley_from_table, shares_from_values
 
 MAX_MEMBERS: Final = 12
@@ -27,6 +30,8 @@ TRUTH: Final = "retraining"
 
 @dataclass(frozen=True)
 class Ablations:
+    """The departures from the study that were asked for. Each adds rows to the results."""
+
     group_sizes: Sequence[int] = ()
     validation_sizes: Sequence[int] = ()
     without_labels: bool = False
@@ -34,41 +39,44 @@ class Ablations:
     prunings: Sequence[float] = ()
 
     def variants(self) -> Iterator[MethodVariant]:
+        """Yield a variant for each ablation and each method that it applies to."""
         for size in self.group_sizes:  # the forecast doesn't use the student
             yield MethodVariant("space", f"groups of {size}", {"amalgamation.group-size": size})
         if self.linear:
             yield MethodVariant("space", "linear", {"valuation.utility": "linear"})
         for method in ("space", "forecast"):
             for size in self.validation_sizes:
-                yield MethodVariant(
-                    method,
-                    f"{size:,} to validate",
-                    validation_limits=ValidationLimits(examples=size),
-                )
+                limits = ValidationLimits(examples=size)
+                yield MethodVariant(method, f"{size:,} to validate", validation_limits=limits)
             if self.without_labels:
-                yield MethodVariant(
-                    method, "no labels", validation_limits=ValidationLimits(labelled=False)
-                )
+                limits = ValidationLimits(labelled=False)
+                yield MethodVariant(method, "no labels", validation_limits=limits)
             for floor in self.prunings:
-                yield MethodVariant(
-                    method, f"pruned at {floor:g}", {"valuation.prune-below": floor}
-                )
+                overrides = {"valuation.prune-below": floor}
+                yield MethodVariant(method, f"pruned at {floor:g}", overrides)
 
 
 @dataclass(frozen=True)
 class CaseResults:
+    """Every method's outcome on one case."""
+
     case: Case
     accuracies: Floats
     """Of every coalition, retrained."""
     outcomes: dict[str, Outcome]
 
+    def values(self, method: str) -> Floats:
+        """Return the members' values by a method."""
+        return np.array(self.outcomes[method].values)
+
     def shares(self, method: str) -> Floats:
-        return shares_from_values(np.array(self.outcomes[method].values))
+        """Return the members' shares by a method."""
+        return shares_from_values(self.values(method))
 
 
 @dataclass(frozen=True)
 class Result:
-    """Means over seeds. Errors and costs are for one federation."""
+    """A row of methods.csv: one method's errors and costs for a federation, as means over seeds."""
 
     setting: str
     method: str
@@ -77,7 +85,7 @@ class Result:
     pearson_deviation: float | None
     """Between seeds."""
     misallocated: float
-    """The part of a pool that would go to the wrong members."""
+    """The fraction of a pool that would go to the wrong members."""
     misallocated_deviation: float | None
     seconds: float
     rounds: float
@@ -85,12 +93,13 @@ class Result:
     forecast_error: float | None
     """The mean absolute error of the coalitions' accuracies."""
     covered: float | None
-    """The part of the true shares that lie in their intervals."""
+    """The fraction of the true shares that lie in their intervals."""
     width: float | None
     """The sum of the intervals' widths."""
 
 
 def variants_named(methods: Sequence[str], ablations: Ablations) -> list[MethodVariant]:
+    """Return the variants to run: the truth, these methods or else all, and the ablations."""
     for method in methods:
         if method not in METHODS:
             hint = suggest(method, METHODS) or f" Use {', '.join(METHODS)}."
@@ -107,39 +116,55 @@ def compare_methods(
     out: Path,
     workers: Workers,
 ) -> tuple[list[CaseResults], list[Result]]:
-    """Continues from whatever earlier calls left in `out`. Cases come by setting, then seed."""
+    """Retrain every coalition, run each variant, and write the tables and plots to `out`.
+
+    It continues from whatever earlier calls left there. Cases must come by setting, then seed.
+    """
     for case in cases:
         if not 2 <= len(case.sites) <= MAX_MEMBERS:
             raise InputError(
                 f"Retraining every coalition needs 2 to {MAX_MEMBERS} sites, and there are "
                 f"{len(case.sites)}. Give --sites a folder with that many."
             )
-    first = cases[0].open()
+    first = Experiment(cases[0])
     for variant in variants:  # a bad option is refused before hours of training
         first.study_with(variant.overrides)
-        first.validation_under(variant.validation_limits)
+        variant.validation_limits.apply(first.validation, first.settings.seed)
     retrain(cases, repeats, out, workers)
-    jobs = [partial(_play, case, variants, repeats, is_logistic, out) for case in cases]
-    played = workers.run(jobs, "Running the methods")
-    results = [
-        _result(same, method, is_logistic)
-        for same in (list(group) for _, group in groupby(played, lambda p: p.case.setting))
-        for method in same[0].outcomes
-    ]
-    _save(played, results, out)
-    return played, results
+    jobs = [partial(_run_case, case, variants, repeats, is_logistic, out) for case in cases]
+    case_results = workers.run(jobs, "Running the methods")
+    results = []
+    for _, group in groupby(case_results, lambda each: each.case.setting):
+        same_setting = list(group)
+        for method in same_setting[0].outcomes:
+            results.append(_summarise(same_setting, method, is_logistic))
+    _save_tables(case_results, results, out)
+    _save_plots(case_results, results, out)
+    return case_results, results
 
 
 def errors_of(values: Sequence[Floats], truths: Sequence[Floats]) -> tuple[float | None, float]:
-    """Pearson and the part misallocated. Several federations are pooled, as in the paper."""
-    ours, true = (list(map(shares_from_values, each)) for each in (values, truths))
-    misallocated = fmean(np.abs(a - b).sum() / 2 for a, b in zip(ours, true, strict=True))
-    x, y = map(np.concatenate, (ours, true) if len(values) > 1 else (values, truths))
-    is_flat = min(np.ptp(each) - 1e-12 * np.abs(each).max() for each in (x, y)) <= 0
-    return None if is_flat else float(np.corrcoef(x, y)[0, 1]), misallocated
+    """Return the Pearson correlation and the fraction misallocated, for these federations.
+
+    Several federations are pooled by their shares, as in the paper. See docs/benchmarks.md,
+    "Figures".
+    """
+    shares = [shares_from_values(each) for each in values]
+    true_shares = [shares_from_values(each) for each in truths]
+    misallocated = fmean(np.abs(a - b).sum() / 2 for a, b in zip(shares, true_shares, strict=True))
+    is_pooled = len(values) > 1
+    estimated = np.concatenate(shares if is_pooled else values)
+    true = np.concatenate(true_shares if is_pooled else truths)
+    if _is_constant(estimated) or _is_constant(true):
+        return None, misallocated
+    return float(np.corrcoef(estimated, true)[0, 1]), misallocated
 
 
-def _play(
+def _is_constant(values: Floats) -> bool:
+    return bool(np.ptp(values) <= 1e-12 * np.abs(values).max())
+
+
+def _run_case(
     case: Case, variants: Sequence[MethodVariant], repeats: int, is_logistic: bool, out: Path
 ) -> CaseResults:
     runner = MethodRunner(case, repeats, is_logistic, out)
@@ -150,57 +175,82 @@ def _play(
     return CaseResults(case, runner.tables.mean(axis=0), outcomes)
 
 
-def _result(played: Sequence[CaseResults], method: str, is_logistic: bool) -> Result:
-    by_seed = [list(group) for _, group in groupby(played, lambda each: each.case.seed)]
-    errors = [
-        errors_of(*([np.array(p.outcomes[m].values) for p in same] for m in (method, TRUTH)))
-        for same in by_seed
-    ]
-    pearsons = [pearson for pearson, _ in errors if pearson is not None]
-    misallocated = [part for _, part in errors]
-    outcomes = [each.outcomes[method] for each in played]
-    forecasts = [_forecast_errors(each, method) for each in played if outcomes[0].intervals]
+def _summarise(case_results: Sequence[CaseResults], method: str, is_logistic: bool) -> Result:
+    """Return one method's errors and costs over the cases of one setting."""
+    pearsons, misallocated = [], []
+    for _, group in groupby(case_results, lambda each: each.case.seed):
+        same_seed = list(group)
+        pearson, fraction = errors_of(
+            [each.values(method) for each in same_seed], [each.values(TRUTH) for each in same_seed]
+        )
+        misallocated.append(fraction)
+        if pearson is not None:
+            pearsons.append(pearson)
+
+    outcomes = [each.outcomes[method] for each in case_results]
+    forecast_error = covered = width = None
+    if outcomes[0].intervals:
+        errors = [_forecast_errors(each, method) for each in case_results]
+        forecast_error, covered, width = np.mean(errors, axis=0).tolist()
+    setting = case_results[0].case.setting
     return Result(
-        *(played[0].case.setting + ", logistic" * is_logistic, method),
-        fmean(pearsons) if pearsons else None,
-        stdev(pearsons) if len(pearsons) > 1 else None,
-        fmean(misallocated),
-        stdev(misallocated) if len(misallocated) > 1 else None,
-        fmean(outcome.seconds for outcome in outcomes),
-        fmean(outcome.rounds for outcome in outcomes),
-        fmean(outcome.bytes_sent for outcome in outcomes) / 1e6,
-        *(np.mean(forecasts, axis=0).tolist() if forecasts else [None] * 3),
+        setting=f"{setting}, logistic" if is_logistic else setting,
+        method=method,
+        pearson=fmean(pearsons) if pearsons else None,
+        pearson_deviation=stdev(pearsons) if len(pearsons) > 1 else None,
+        misallocated=fmean(misallocated),
+        misallocated_deviation=stdev(misallocated) if len(misallocated) > 1 else None,
+        seconds=fmean(outcome.seconds for outcome in outcomes),
+        rounds=fmean(outcome.rounds for outcome in outcomes),
+        megabytes=fmean(outcome.bytes_sent for outcome in outcomes) / 1e6,
+        forecast_error=forecast_error,
+        covered=covered,
+        width=width,
     )
 
 
-def _forecast_errors(played: CaseResults, method: str) -> tuple[float, float, float]:
-    outcome, true = played.outcomes[method], played.shares(TRUTH)
+def _forecast_errors(case_result: CaseResults, method: str) -> tuple[float, float, float]:
+    """Return the accuracies' mean error, the fraction of true shares covered, and the width."""
+    outcome = case_result.outcomes[method]
+    true = case_result.shares(TRUTH)
     low, high = np.transpose(np.asarray(outcome.intervals))
-    error = np.abs(np.asarray(outcome.accuracies) - played.accuracies)[1:].mean()
+    error = np.abs(np.asarray(outcome.accuracies) - case_result.accuracies)[1:].mean()
     return float(error), float(np.mean((low <= true) & (true <= high))), float((high - low).sum())
 
 
-def _save(played: Sequence[CaseResults], results: Sequence[Result], out: Path) -> None:
-    methods, where = list(played[0].outcomes), ("setting", "seed", "federation")
-    shares, coalitions = [], []
-    for each in played:
-        case, columns = each.case, [each.shares(method).tolist() for method in methods]
-        place, names = (case.setting, case.seed, case.label), [name for name, _ in case.sites]
-        shares += [(*place, *row) for row in zip(names, *columns, strict=True)]
-        for number, accuracy in enumerate(each.accuracies.tolist()):
-            inside = "".join("ny"[number >> member & 1] for member in range(len(names)))
-            coalitions.append((*place, inside, accuracy))
-    columns = [field.name for field in fields(Result)]
-    write_atomically(out / "methods.csv", as_csv(columns, map(astuple, results)))
-    write_atomically(out / "shares.csv", as_csv([*where, "name", *methods], shares))
-    write_atomically(out / "retrained.csv", as_csv([*where, "members", "accuracy"], coalitions))
+def _save_tables(case_results: Sequence[CaseResults], results: Sequence[Result], out: Path) -> None:
+    methods = list(case_results[0].outcomes)
+    share_rows, coalition_rows = [], []
+    for each in case_results:
+        case = each.case
+        case_cells = (case.setting, case.seed, case.label)
+        names = [name for name, _ in case.sites]
+        shares = [each.shares(method).tolist() for method in methods]
+        share_rows += [(*case_cells, *row) for row in zip(names, *shares, strict=True)]
+        coalitions = all_coalitions(len(names))
+        for coalition, accuracy in zip(coalitions, each.accuracies.tolist(), strict=True):
+            members = "".join("y" if is_member else "n" for is_member in coalition)
+            coalition_rows.append((*case_cells, members, accuracy))
+    case_columns = ["setting", "seed", "federation"]
+    result_columns = [field.name for field in fields(Result)]
+    write_atomically(out / "methods.csv", as_csv(result_columns, map(astuple, results)))
+    write_atomically(out / "shares.csv", as_csv([*case_columns, "name", *methods], share_rows))
+    write_atomically(
+        out / "retrained.csv", as_csv([*case_columns, "members", "accuracy"], coalition_rows)
+    )
 
-    plain = [method for method in methods if method in METHODS]
+
+def _save_plots(case_results: Sequence[CaseResults], results: Sequence[Result], out: Path) -> None:
+    """Plot the methods themselves, without their ablations."""
+    methods = [method for method in case_results[0].outcomes if method in METHODS]
     costs = {
-        (r.setting, r.method): (r.misallocated, r.seconds, r.megabytes)
-        for r in results
-        if r.method in plain
+        (result.setting, result.method): (result.misallocated, result.seconds, result.megabytes)
+        for result in results
+        if result.method in methods
     }
-    pooled = {method: np.concatenate([each.shares(method) for each in played]) for method in plain}
+    shares = {
+        method: np.concatenate([each.shares(method) for each in case_results]) for method in methods
+    }
+    true_shares = shares.pop(TRUTH)
     write_atomically(out / "methods.png", error_against_cost(costs))
-    write_atomically(out / "shares.png", estimates_against_truth(pooled.pop(TRUTH), pooled))
+    write_atomically(out / "shares.png", estimates_against_truth(true_shares, shares))

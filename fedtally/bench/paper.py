@@ -24,10 +24,12 @@ from fedtally.common.util.progress import track
 
 FRACTIONS: Final = (0.0, 0.2, 0.4, 0.6, 0.8)
 SCENARIOS: Final = ("noniid", "mislabel")
-# The sizes of Fraboni et al.'s hundred members, as parts of a middling one.
+# The sizes of Fraboni et al.'s hundred members, as multiples of the median.
 _UNEVEN_SIZES: Final = np.repeat([0.2, 0.5, 1, 1.5, 2], [10, 30, 30, 20, 10])
 _WRONG_LABELS: Final = 0.5
-_CLASSES_KEPT: Final = (0.2, 0.6)
+# Of the classes, at a non-IID member.
+_MIN_CLASS_FRACTION: Final = 0.2
+_MAX_CLASS_FRACTION: Final = 0.6
 
 _SMALL_MODEL: Final = """\
 from torch import nn
@@ -47,6 +49,8 @@ def model():
 
 @dataclass(frozen=True)
 class Scale:
+    """The size and the recipe of one data set's federations. Its values name their folder."""
+
     members: int
     examples: int
     """At each member."""
@@ -77,13 +81,18 @@ SETTINGS: Final = tuple(f"{data}-{scenario}" for data in SCALES["full"] for scen
 
 
 def _settings_named(written: Sequence[str]) -> list[tuple[str, str]]:
-    """Each data set and scenario, from names such as mnist-noniid, mnist or all."""
+    """Return each data set and scenario, from names such as mnist-noniid, mnist or all."""
+    known = ("all", *SCALES["full"], *SETTINGS)
     for name in written:
-        if name not in (known := ("all", *SCALES["full"], *SETTINGS)):
+        if name not in known:
             hint = suggest(name, known) or f" Use {', '.join(known)}."
             raise InputError(f"--paper {name}: there is no such setting.{hint}")
-    parts = (setting.rpartition("-") for setting in SETTINGS)
-    return [(d, s) for d, _, s in parts if {"all", d, f"{d}-{s}"}.intersection(written)]
+    return [
+        (dataset, scenario)
+        for dataset in SCALES["full"]
+        for scenario in SCENARIOS
+        if {"all", dataset, f"{dataset}-{scenario}"}.intersection(written)
+    ]
 
 
 @dataclass(frozen=True)
@@ -98,6 +107,7 @@ class Source:
     out: Path
 
     def partitioners(self, dataset: str) -> Iterator["Partitioner"]:
+        """Load a data set, and yield its partition for each seed."""
         scale = SCALES[self.scale][dataset]
         scale = replace(scale, examples=self.examples or scale.examples)
         train, test = load_pools(dataset, self.folder, self.download)
@@ -108,18 +118,23 @@ class Source:
 def paper_cases(
     source: Source, names: Sequence[str], fractions: Sequence[float], overrides: Mapping[str, Any]
 ) -> list[Case]:
+    """Return a case for each named setting, seed and fraction of faulty members."""
     refuse_settings(overrides, "seed")
-    return [
-        partitioner.case(scenario, fraction, overrides)
-        for dataset, scenario in track(_settings_named(names), "Dealing the data out")
-        for partitioner in source.partitioners(dataset)
-        for fraction in {partitioner.faulty(part): part for part in fractions}.values()
-    ]
+    cases = []
+    for dataset, scenario in track(_settings_named(names), "Dealing the data out"):
+        for partitioner in source.partitioners(dataset):
+            # Fractions that round to the same number of members give the same federation.
+            distinct = {partitioner.faulty_members(fraction): fraction for fraction in fractions}
+            cases += [partitioner.case(scenario, each, overrides) for each in distinct.values()]
+    return cases
 
 
 @dataclass(frozen=True)
 class Partitioner:
-    """One deal of a data set. A member is the same in each federation that it is sound in."""
+    """Splits a data set among members, for one seed, and writes the study and the sites.
+
+    A member's data is the same in every federation in which it is sound.
+    """
 
     dataset: str
     scale: Scale
@@ -128,32 +143,39 @@ class Partitioner:
     test: Pool
     out: Path
 
-    def faulty(self, fraction: float) -> int:
+    def faulty_members(self, fraction: float) -> int:
+        """Return how many members this fraction of them is."""
         return round(fraction * self.scale.members)
 
     def case(self, scenario: str, fraction: float, overrides: Mapping[str, Any]) -> Case:
-        faulty, sites = self.faulty(fraction), []
+        """Return the federation in which this fraction of the members has the scenario's fault."""
+        faulty = self.faulty_members(fraction)
+        sites = []
         for member in range(self.scale.members):
             kind = scenario if member < faulty else "sound"
             path = self._folder / kind / f"member {member + 1:02}.npz"
             if not path.exists():
-                self._write(path, self.train, *self._member(member, kind))
+                rows, labels = self._member_data(member, kind)
+                self._write(path, self.train, rows, labels)
             sites.append(path)
         return self._case(f"{self.dataset}-{scenario}", f"{faulty} faulty", sites, overrides)
 
     def dirichlet_case(self, alpha: float, overrides: Mapping[str, Any]) -> Case:
-        """A hundred members, whose mixes of classes are more uneven the smaller `alpha` is."""
+        """Return a federation of 100 members, whose classes are more uneven for a lower `alpha`."""
         rng = self._rng(f"dirichlet {alpha:g}")
-        middling = self.scale.members * self.scale.examples / len(_UNEVEN_SIZES)
-        decks = [rng.permutation(np.flatnonzero(self.train.labels == k)) for k in self._classes]
-        dealt, sites = np.zeros(len(decks), int), []
-        for member, size in enumerate(np.ceil(middling * _UNEVEN_SIZES).astype(int), start=1):
-            counts = rng.multinomial(size, rng.dirichlet(np.full(len(decks), alpha)))
-            hands = zip(decks, dealt, counts, strict=True)  # a class that runs out starts again
-            rows = np.concatenate(
-                [d.take(np.arange(at, at + n), mode="wrap") for d, at, n in hands]
-            )
-            dealt += counts
+        median_size = self.scale.members * self.scale.examples / len(_UNEVEN_SIZES)
+        sizes = np.ceil(median_size * _UNEVEN_SIZES).astype(int)
+        by_class = [rng.permutation(np.flatnonzero(self.train.labels == k)) for k in self._classes]
+        used = np.zeros(len(by_class), int)
+        sites = []
+        for member, size in enumerate(sizes, start=1):
+            counts = rng.multinomial(size, rng.dirichlet(np.full(len(by_class), alpha)))
+            taken = [  # a class that runs out starts again
+                class_rows.take(np.arange(start, start + count), mode="wrap")
+                for class_rows, start, count in zip(by_class, used, counts, strict=True)
+            ]
+            rows = np.concatenate(taken)
+            used += counts
             path = self._folder / f"dirichlet-{alpha:g}" / f"member {member:03}.npz"
             if not path.exists():
                 self._write(path, self.train, rows, self.train.labels[rows])
@@ -168,28 +190,31 @@ class Partitioner:
         overrides = {**overrides, "seed": self.seed}
         return Case(setting, self.seed, label, self._study, named, overrides, is_stackable)
 
-    def _member(self, member: int, kind: str) -> tuple[Integers, Integers]:
-        """Its rows of the training images, and the labels that it holds."""
-        size, labels, classes = self.scale.examples, self.train.labels, len(self._classes)
-        rows, rng = self._deck[member * size : (member + 1) * size], self._rng(kind, member)
+    def _member_data(self, member: int, kind: str) -> tuple[Integers, Integers]:
+        """Return a member's rows of the training images, and the labels that it has for them."""
+        size = self.scale.examples
+        classes = len(self._classes)
+        rows = self._shuffled_rows[member * size : (member + 1) * size]
+        rng = self._rng(kind, member)
         if kind == "noniid":
-            least, most = (max(1, round(part * classes)) for part in _CLASSES_KEPT)
+            least = max(1, round(_MIN_CLASS_FRACTION * classes))
+            most = max(1, round(_MAX_CLASS_FRACTION * classes))
             kept = rng.choice(classes, rng.integers(least, most + 1), replace=False)
             # It stays as large: first from images that nobody holds, and only then from others'.
-            dealt, spare = np.split(self._deck, [self.scale.members * size])
-            offered = np.r_[
-                rows, rng.permutation(spare), rng.permutation(np.setdiff1d(dealt, rows))
-            ]
-            rows = offered[np.isin(labels[offered], kept)][:size]
-        held = labels[rows]
+            assigned, spare = np.split(self._shuffled_rows, [self.scale.members * size])
+            others = np.setdiff1d(assigned, rows)
+            candidates = np.r_[rows, rng.permutation(spare), rng.permutation(others)]
+            rows = candidates[np.isin(self.train.labels[candidates], kept)][:size]
+        labels = self.train.labels[rows]
         if kind == "mislabel":
             wrong = rng.permutation(size)[: round(_WRONG_LABELS * size)]
-            held[wrong] = (held[wrong] + rng.integers(1, classes, len(wrong))) % classes
-        return rows, held
+            labels[wrong] = (labels[wrong] + rng.integers(1, classes, len(wrong))) % classes
+        return rows, labels
 
     @cached_property
-    def _deck(self) -> Integers:
-        if (needed := self.scale.members * self.scale.examples) > len(self.train.labels):
+    def _shuffled_rows(self) -> Integers:
+        needed = self.scale.members * self.scale.examples
+        if needed > len(self.train.labels):
             raise InputError(
                 f"{self.dataset}: this scale takes {needed:,} training images, and there are "
                 f"{len(self.train.labels):,}. Lower --examples, or get the whole data set."
@@ -198,14 +223,21 @@ class Partitioner:
 
     @cached_property
     def _study(self) -> Path:
-        scale, folder = self.scale, self._folder / "study"
+        """The study's folder, which is written on first use."""
+        scale = self.scale
+        folder = self._folder / "study"
         if (folder / SETTINGS_FILE).exists():
             return folder
         rows = self._rng("hold out").permutation(len(self.test.labels))
-        validating = min(scale.validation, len(rows) // 2)
-        held_out = {"validation": rows[:validating], "test": rows[validating:][: scale.test]}
-        for role, own in held_out.items():
-            self._write(self._folder / f"{role}.npz", self.test, own, self.test.labels[own])
+        validation_size = min(scale.validation, len(rows) // 2)
+        held_out = {
+            "validation": rows[:validation_size],
+            "test": rows[validation_size:][: scale.test],
+        }
+        for role, role_rows in held_out.items():
+            self._write(
+                self._folder / f"{role}.npz", self.test, role_rows, self.test.labels[role_rows]
+            )
         if scale.model == "task:model":
             source = _SMALL_MODEL.format(inputs=np.prod(scale.shape), classes=len(self._classes))
             write_atomically(folder / TASK_FILE, source)
@@ -224,6 +256,7 @@ class Partitioner:
 
     @cached_property
     def _folder(self) -> Path:
+        """The folder for this data, scale and seed."""
         pools = (self.train, self.test)
         samples = [pool.images(np.arange(1), self.scale.shape).tolist() for pool in pools]
         key = key_of(astuple(self.scale), [pool.labels.tolist() for pool in pools], samples)

@@ -1,4 +1,4 @@
-"""The benchmarks' pictures, as PNG. Only our own names for things are drawn, never a member's."""
+"""The benchmarks' pictures, as PNG. Only our plans names for things are drawn, never a member's."""
 
 import io
 import math
@@ -10,26 +10,32 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from fedtally.common.util.arrays import Floats
 
 _MARKERS = "osD^vP*Xhp<>"
-_LEAST_COST = 1e-2
+_MIN_COST = 1e-2
 
 
 def as_png(figure: Figure) -> bytes:
+    """Render a figure, without matplotlib's version in the file."""
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=110, metadata={"Software": None})
     return picture.getvalue()
 
 
 def error_against_cost(points: Mapping[tuple[str, str], tuple[float, float, float]]) -> bytes:
-    """From each setting and method to its part misallocated, its seconds and its megabytes."""
-    settings, methods = (list(dict.fromkeys(each)) for each in zip(*points, strict=True))
+    """Plot each method's error against its CPU time and against its traffic.
+
+    `points` maps a setting and a method to its fraction misallocated, seconds and megabytes.
+    """
+    settings = list(dict.fromkeys(setting for setting, _ in points))
+    methods = list(dict.fromkeys(method for _, method in points))
     figure = Figure(figsize=(max(8, 3.2 * len(settings)), 6.6), layout="constrained")
     grid = figure.subplots(2, len(settings), squeeze=False, sharey="col")
     for (setting, method), (error, *costs) in points.items():
-        column, style = settings.index(setting), methods.index(method)
+        column = settings.index(setting)
+        style = methods.index(method)
         for axes, cost, unit in zip(
             grid[:, column], costs, ("CPU seconds", "Megabytes sent"), strict=True
         ):
-            if cost < _LEAST_COST:  # free, and so off a logarithmic axis
+            if cost < _MIN_COST:  # free, and so off a logarithmic axis
                 axes.axhline(error, color=f"C{style}", linestyle=":", label=method)
             else:
                 axes.plot(cost, error, _MARKERS[style], color=f"C{style}", label=method, ms=8)
@@ -43,30 +49,31 @@ def error_against_cost(points: Mapping[tuple[str, str], tuple[float, float, floa
 
 
 def estimates_against_truth(truth: Floats, estimates: Mapping[str, Floats]) -> bytes:
+    """Plot each method's shares against those by retraining, a panel for each method."""
     columns = min(5, max(1, len(estimates)))
     rows = max(1, math.ceil(len(estimates) / columns))
     figure = Figure(figsize=(max(4, 2.5 * columns), 0.5 + 2.5 * rows), layout="constrained")
-    most = 1.05 * max(truth.max(), *(shares.max() for shares in estimates.values()), 0.01)
-    for place, (method, shares) in enumerate(estimates.items(), start=1):
-        axes = figure.add_subplot(rows, columns, place)
+    limit = 1.05 * max(truth.max(), *(shares.max() for shares in estimates.values()), 0.01)
+    for index, (method, shares) in enumerate(estimates.items(), start=1):
+        axes = figure.add_subplot(rows, columns, index)
         axes.axline((0, 0), slope=1, color="grey", linewidth=0.8)
         axes.plot(truth, shares, ".", alpha=0.5, clip_on=False)
-        axes.set(title=method, xlim=(0, most), ylim=(0, most), aspect="equal")
+        axes.set(title=method, xlim=(0, limit), ylim=(0, limit), aspect="equal")
     figure.supxlabel("Share by retraining")
     figure.supylabel("Share by the method")
     return as_png(figure)
 
 
 def accuracy_by_round(curves: Mapping[tuple[str, str], Floats]) -> bytes:
-    """From each setting and plan to its accuracy after each round."""
+    """Plot the accuracy after each round, for each setting and plan, a panel for each setting."""
     settings = list(dict.fromkeys(setting for setting, _ in curves))
     columns = min(2, len(settings))
     rows = math.ceil(len(settings) / columns)
     figure = Figure(figsize=(5.5 * columns, 3.6 * rows), layout="constrained")
-    for place, setting in enumerate(settings, start=1):
-        axes = figure.add_subplot(rows, columns, place)
-        own = {plan: curve for (where, plan), curve in curves.items() if where == setting}
-        for marker, (plan, curve) in zip(_MARKERS, own.items(), strict=False):
+    for index, setting in enumerate(settings, start=1):
+        axes = figure.add_subplot(rows, columns, index)
+        plans = {plan: curve for (where, plan), curve in curves.items() if where == setting}
+        for marker, (plan, curve) in zip(_MARKERS, plans.items(), strict=False):
             every = max(1, len(curve) // 10)
             axes.plot(
                 range(1, len(curve) + 1), curve, marker=marker, markevery=every, ms=4, label=plan

@@ -25,17 +25,21 @@ _FOLDERS: Final = {
 
 @dataclass(frozen=True)
 class Pool:
+    """One split of a data set: its labels, and a way to read each image."""
+
     labels: Integers
     image: Callable[[int, tuple[int, ...]], NDArray[np.uint8]]
-    """From a row and a shape to that image, channels first. Only those dealt out are decoded."""
+    """From a row and a shape to that image, channels first. Only images in use are decoded."""
 
     def images(self, rows: Integers, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+        """Return these rows' images, resized, as rows x channels x height x width."""
         return np.array([self.image(row, shape) for row in rows.tolist()])
 
 
 def load_pools(dataset: str, folder: Path, download: bool) -> tuple[Pool, Pool]:
-    """The training and test images. Nothing is fetched unless `download` asks for it."""
-    if (archive := folder / f"{dataset}.npz").is_file():
+    """Return a data set's training and test images. Nothing is fetched unless `download` is set."""
+    archive = folder / f"{dataset}.npz"
+    if archive.is_file():
         return _from_archive(archive)
     for name in _FOLDERS[dataset]:
         if (folder / name / "train").is_dir():
@@ -53,10 +57,8 @@ def load_pools(dataset: str, folder: Path, download: bool) -> tuple[Pool, Pool]:
 def _from_archive(path: Path) -> tuple[Pool, Pool]:
     try:
         with np.load(path, allow_pickle=False) as arrays:
-            train, test = (
-                _of_arrays(arrays[f"{split}_images"], arrays[f"{split}_labels"])
-                for split in ("train", "test")
-            )
+            train = _of_arrays(arrays["train_images"], arrays["train_labels"])
+            test = _of_arrays(arrays["test_images"], arrays["test_labels"])
     except Exception as error:  # a damaged archive fails in many ways
         raise InputError(
             f"{path}: it must hold train_images, train_labels, test_images and test_labels, with "
@@ -74,12 +76,14 @@ def _from_torchvision(dataset: str, folder: Path, download: bool) -> tuple[Pool,
         datasets.utils.download_and_extract_archive(_TINY_IMAGENET_URL, folder)
         return _from_class_folders(folder / "tiny-imagenet-200")
     source = datasets.MNIST if dataset == "mnist" else datasets.CIFAR10
-    train, test = (source(folder, train=is_train, download=download) for is_train in (True, False))
+    train = source(folder, train=True, download=download)
+    test = source(folder, train=False, download=download)
     return _of_arrays(train.data, train.targets), _of_arrays(test.data, test.targets)
 
 
 def _of_arrays(images: Any, labels: Any) -> Pool:
-    pixels, classes = np.asarray(images), np.unique(np.ravel(labels), return_inverse=True)[1]
+    pixels = np.asarray(images)
+    _, classes = np.unique(np.ravel(labels), return_inverse=True)
     if pixels.dtype != np.uint8 or not 0 < len(pixels) == len(classes):
         raise ValueError("there must be one uint8 image a label")
     if not (pixels.ndim == 3 or (pixels.ndim == 4 and pixels.shape[3] == 3)):
@@ -107,13 +111,15 @@ def _from_class_folders(root: Path) -> tuple[Pool, Pool]:
         ]
 
     # Stanford's test images have no labels, and its validation images have a list of them.
-    if (annotations := root / "val" / "val_annotations.txt").is_file():
+    annotations = root / "val" / "val_annotations.txt"
+    if annotations.is_file():
         rows = (line.split("\t") for line in annotations.read_text().splitlines())
         images = root / "val" / "images"
         test = [(images / file, names.index(name)) for file, name, *_ in rows if name in names]
     else:
         test = listed("test")
-    if not ((train := listed("train")) and test):
+    train = listed("train")
+    if not (train and test):
         raise InputError(f"{root}: train and test must each hold a folder of images a class.")
     return _of_files(train), _of_files(test)
 

@@ -9,69 +9,83 @@ from pathlib import Path
 import numpy as np
 
 from fedtally.bench.cache import ResultCache, key_of
-from fedtally.bench.case import Case, Experiment
-from fedtally.bench.stacks import COALITIONS_A_STACK, train_stacked
+from fedtally.bench.case import Case
+from fedtally.bench.experiment import Experiment
+from fedtally.bench.stacks import COALITIONS_PER_STACK, train_stacked
 from fedtally.bench.workers import Workers
 from fedtally.common.errors import RunError
 from fedtally.common.seeds import derive_seed
 from fedtally.common.util.arrays import Arrays, Booleans, Floats
 from fedtally.server.valuation.game import all_coalitions
 
-_COALITIONS_A_JOB = 4
+_COALITIONS_PER_JOB = 4
 
 
 def retrain(cases: Sequence[Case], repeats: int, out: Path, workers: Workers) -> None:
-    """Train every coalition that the ledger lacks. One that several cases share trains once."""
-    jobs, planned = [], set[str]()
+    """Train every coalition that the cache lacks. One that several cases share trains once."""
+    jobs = []
+    planned: set[str] = set()
     for case in cases:
-        experiment, inside = case.open(), all_coalitions(len(case.sites))[1:]
-        size = COALITIONS_A_STACK if case.is_stackable else _COALITIONS_A_JOB
+        experiment = Experiment(case)
+        coalitions = all_coalitions(len(case.sites))[1:]
+        job_size = COALITIONS_PER_STACK if case.is_stackable else _COALITIONS_PER_JOB
         for repeat in range(1, repeats + 1):
-            keys = _keys(experiment, inside, repeat)
-            known = ResultCache(out).get(*keys)
-            owed = inside[
-                [a is None and k not in planned for k, a in zip(keys, known, strict=True)]
-            ]
+            keys = _cache_keys(experiment, coalitions, repeat)
+            cached = zip(keys, ResultCache(out).get(*keys), strict=True)
+            is_missing = [accuracy is None and key not in planned for key, accuracy in cached]
+            missing = coalitions[is_missing]
             planned.update(keys)
-            for start in range(0, len(owed), size):
-                jobs.append(partial(_train, case, owed[start : start + size], repeat, out))
+            for start in range(0, len(missing), job_size):
+                batch = missing[start : start + job_size]
+                jobs.append(partial(_train_and_cache, case, batch, repeat, out))
     workers.run(jobs, "Retraining the coalitions")
 
 
 def retrained(experiment: Experiment, repeats: int, out: Path) -> Floats:
-    """Repeats x coalitions, in the order of `all_coalitions`. Nobody scores chance."""
-    inside, chance = (
-        all_coalitions(len(experiment.sites))[1:],
-        1 / len(experiment.settings.data.classes),
+    """Return the cached accuracies, as repeats x coalitions in the order of `all_coalitions`.
+
+    The empty coalition scores chance.
+    """
+    coalitions = all_coalitions(len(experiment.sites))[1:]
+    chance = 1 / len(experiment.settings.data.classes)
+    cache = ResultCache(out)
+    return np.array(
+        [
+            [chance, *cache.get(*_cache_keys(experiment, coalitions, repeat))]
+            for repeat in range(1, repeats + 1)
+        ]
     )
-    keys = (_keys(experiment, inside, repeat) for repeat in range(1, repeats + 1))
-    return np.array([[chance, *ResultCache(out).get(*each)] for each in keys])
 
 
-def _keys(experiment: Experiment, coalitions: Booleans, repeat: int) -> list[str]:
+def train_each(experiment: Experiment, coalitions: Booleans, seed: int) -> Iterator[Arrays]:
+    """Yield each coalition's final model. They train one at a time, which bounds the memory."""
+    for coalition in coalitions:
+        rounds = experiment.fedavg(compress(experiment.names, coalition), seed)
+        [last] = deque(rounds, maxlen=1)
+        yield last.after
+
+
+def _cache_keys(experiment: Experiment, coalitions: Booleans, repeat: int) -> list[str]:
     members = list(zip(experiment.names, experiment.digests, strict=True))
     return [
         key_of(experiment.recipe_key, repeat, list(compress(members, row))) for row in coalitions
     ]
 
 
-def _train(case: Case, coalitions: Booleans, repeat: int, out: Path) -> None:
-    experiment = case.open()
-    # Not the teachers' seed, so that they share no luck with the truth.
+def _train_and_cache(case: Case, coalitions: Booleans, repeat: int, out: Path) -> None:
+    experiment = Experiment(case)
+    # Not the teachers' seed, so that they share no training noise with the truth.
     seed = derive_seed(experiment.settings.seed, "retraining", repeat)
-    models = (train_stacked if case.is_stackable else train_each)(experiment, coalitions, seed)
-    score, accuracies = experiment.scorer(experiment.eval_set), []
-    for inside, model in zip(coalitions, models, strict=True):
-        if inside.all() and not all(np.isfinite(array).all() for array in model.values()):
+    train = train_stacked if case.is_stackable else train_each
+    models = train(experiment, coalitions, seed)
+    evaluator = experiment.evaluator(experiment.eval_set)
+    accuracies = []
+    for coalition, model in zip(coalitions, models, strict=True):
+        if coalition.all() and not all(np.isfinite(array).all() for array in model.values()):
             raise RunError(
                 "Training with every member diverged, so there is no truth to compare with. "
                 "Lower training.learning-rate."
             )
-        accuracies.append(score(model))
-    ResultCache(out).put(dict(zip(_keys(experiment, coalitions, repeat), accuracies, strict=True)))
-
-
-def train_each(experiment: Experiment, coalitions: Booleans, seed: int) -> Iterator[Arrays]:
-    for inside in coalitions:
-        [last] = deque(experiment.fedavg(list(compress(experiment.sites, inside)), seed), maxlen=1)
-        yield last.after
+        accuracies.append(evaluator.score(model))
+    keys = _cache_keys(experiment, coalitions, repeat)
+    ResultCache(out).put(dict(zip(keys, accuracies, strict=True)))

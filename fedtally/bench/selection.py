@@ -1,4 +1,4 @@
-"""Training by round one's answers: accuracy by round under each way to weight and pick members."""
+"""`bench selection`: accuracy by round under each way to weight and pick members."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, fields, replace
@@ -9,41 +9,44 @@ from typing import Any, Final
 import numpy as np
 
 from fedtally.bench.cache import ResultCache
-from fedtally.bench.case import Case, ValidationLimits, refuse_settings
+from fedtally.bench.case import Case, refuse_settings
+from fedtally.bench.experiment import Experiment, load_evidence
 from fedtally.bench.paper import Source, paper_cases
 from fedtally.bench.plots import accuracy_by_round
+from fedtally.bench.validation_limits import ValidationLimits
 from fedtally.bench.workers import Workers
-from fedtally.common.seeds import generator
 from fedtally.common.util.arrays import Floats
 from fedtally.common.util.files import write_atomically
 from fedtally.server.context import Coordinator
-from fedtally.server.evidence.store import EvidenceStore
 from fedtally.server.report.tables import as_csv
 from fedtally.server.run.build_report import build_report
 from fedtally.server.training.plan import EVERYONE, TrainingGroup, training_groups
 from fedtally.server.training.rounds import run_round
 from fedtally.server.training.state import RunState
-from fedtally.server.valuation.shapley.values import value_members
-from fedtally.server.valuation.space import PrototypeGame, SpaceMethod
+from fedtally.server.valuation.registry import method_of
 from fedtally.server.valuation.valuations import Valuations
 
 Plans = Mapping[str, Mapping[str, Any]]
 """Settings by the name of each plan. The first is the one that the others are measured against."""
 
 _SPACE: Final = {"valuation.method": "space"}
-_WEIGHTS: Final[Plans] = {
+_WEIGHTING_PLANS: Final[Plans] = {
     "size": _SPACE | {"training.weights": "size"},
     "static": _SPACE | {"training.weights": "static"},
     "dynamic": _SPACE | {"training.weights": "dynamic"},
     "static, by forecast": {"valuation.method": "forecast", "training.weights": "static"},
     "fitted": {"valuation.method": "forecast", "training.weights": "fitted"},
 }
-# Fraboni et al. draw ten of their hundred. A teacher needn't play all the many rounds.
-_HUNDRED: Final = {"training.rounds": 100, "training.draws": 10, "training.teacher-epochs": 10}
+# Fraboni et al. draw ten of their hundred members. A teacher needn't train for a hundred epochs.
+_HUNDRED_MEMBERS: Final = {
+    "training.rounds": 100,
+    "training.draws": 10,
+    "training.teacher-epochs": 10,
+}
 
 
-def _schemes(alpha: float) -> Plans:
-    """The paper blends shares into the draw only where members are unlike each other."""
+def _selection_plans(alpha: float) -> Plans:
+    """Return a plan for each scheme. As in the paper, shares count only where members differ."""
     blend = 0.5 if alpha < 1 else 0.0
     names = ("multinomial", "clustered-size", "clustered-update", "clustered-prototype")
     return {n: _SPACE | {"training.selection": n, "training.share-blend": blend} for n in names}
@@ -56,20 +59,24 @@ def trials_of(
     alphas: Sequence[float],
     overrides: Mapping[str, Any],
 ) -> list[tuple[Case, Plans]]:
+    """Return each case with its plans: weightings for `settings`, and selections for `alphas`."""
     refuse_settings(overrides, "training.start", "valuation.method")
-    trials = [(case, _WEIGHTS) for case in paper_cases(source, settings, [faulty], overrides)]
+    trials = [
+        (case, _WEIGHTING_PLANS) for case in paper_cases(source, settings, [faulty], overrides)
+    ]
     for alpha in dict.fromkeys(alphas):
-        cases = (
-            d.dirichlet_case(alpha, _HUNDRED | {**overrides})
-            for d in source.partitioners("cifar10")
-        )
-        trials += [(case, _schemes(alpha)) for case in cases]
+        for partitioner in source.partitioners("cifar10"):
+            case = partitioner.dirichlet_case(alpha, {**_HUNDRED_MEMBERS, **overrides})
+            trials.append((case, _selection_plans(alpha)))
     return trials
 
 
 @dataclass(frozen=True)
 class Result:
-    """Over the last tenth of the rounds, as a mean and a deviation between seeds."""
+    """A row of selection.csv: a plan's accuracy over the last tenth of the rounds.
+
+    Each value is a mean over seeds, and its deviation is between them.
+    """
 
     setting: str
     plan: str
@@ -83,19 +90,26 @@ class Result:
 def compare_plans(
     trials: Sequence[tuple[Case, Plans]], out: Path, workers: Workers
 ) -> list[Result]:
-    jobs = [partial(_train, case, plans, out) for case, plans in trials]
-    rows, by_seed = [], dict[tuple[str, str], list[list[float]]]()
+    """Train every plan, write the tables and the plot to `out`, and return the results."""
+    jobs = [partial(_train_plans, case, plans, out) for case, plans in trials]
+    rows = []
+    by_seed: dict[tuple[str, str], list[list[float]]] = {}
     for (case, _), histories in zip(trials, workers.run(jobs, "Training"), strict=True):
         for plan, history in histories.items():
             by_seed.setdefault((case.setting, plan), []).append(history)
-            rows += [(case.setting, plan, case.seed, *each) for each in enumerate(history, start=1)]
+            for round_number, accuracy in enumerate(history, start=1):
+                rows.append((case.setting, plan, case.seed, round_number, accuracy))
 
-    curves = {key: np.array(histories) for key, histories in by_seed.items()}
-    results, baselines = [], dict[str, Floats]()
+    curves = {key: np.array(histories) for key, histories in by_seed.items()}  # seeds x rounds
+    results = []
+    baselines: dict[str, Floats] = {}
     for (setting, plan), curve in curves.items():
-        final = curve[:, -max(1, curve.shape[1] // 10) :].mean(axis=1)
-        gains = final - baselines.setdefault(setting, final)
-        results.append(Result(setting, plan, *_spread(final), *_spread(gains)))
+        last_tenth = max(1, curve.shape[1] // 10)
+        final = curve[:, -last_tenth:].mean(axis=1)
+        baseline = baselines.setdefault(setting, final)
+        accuracy, accuracy_deviation = _mean_and_deviation(final)
+        gain, gain_deviation = _mean_and_deviation(final - baseline)
+        results.append(Result(setting, plan, accuracy, accuracy_deviation, gain, gain_deviation))
 
     columns = [field.name for field in fields(Result)]
     write_atomically(out / "selection.csv", as_csv(columns, map(astuple, results)))
@@ -107,43 +121,43 @@ def compare_plans(
     return results
 
 
-def _spread(by_seed: Floats) -> tuple[float, float | None]:
+def _mean_and_deviation(by_seed: Floats) -> tuple[float, float | None]:
     return float(by_seed.mean()), float(by_seed.std(ddof=1)) if len(by_seed) > 1 else None
 
 
-def _train(case: Case, plans: Plans, out: Path) -> dict[str, list[float]]:
-    experiment, cache, histories = case.open(), ResultCache(out), {}
+def _train_plans(case: Case, plans: Plans, out: Path) -> dict[str, list[float]]:
+    """Return each plan's accuracy after every round, from the cache if it has them."""
+    experiment = Experiment(case)
+    cache = ResultCache(out)
+    histories = {}
     for plan, overrides in plans.items():
         study = experiment.study_with(overrides)
-        if (history := cache.get(key := experiment.key("plan", study.rules))[0]) is None:
-            coordinator = replace(
-                experiment.round_one(out, _SPACE, ValidationLimits())[0], study=study
-            )
-            team = _team(coordinator)
-            state = RunState(0, {team.label: coordinator.initial})
-            while state.round < study.settings.training.rounds:
-                state = run_round(coordinator, [team], state)
-            cache.put({key: (history := [result.accuracy for result in state.history])})
+        key = experiment.key("plan", study.rules)
+        [history] = cache.get(key)
+        if history is None:
+            coordinator, _ = experiment.round_one(out, _SPACE, ValidationLimits())
+            history = _train(replace(coordinator, study=study))
+            cache.put({key: history})
         histories[plan] = history
     return histories
 
 
-def _team(coordinator: Coordinator) -> TrainingGroup:
-    evidence, settings = EvidenceStore(coordinator.out).load(), coordinator.settings
-    if settings.valuation.method == "forecast":
-        metadata = evidence.metadata.model_copy(update={"rules": coordinator.study.rules})
-        evidence = replace(evidence, metadata=metadata)
-        return training_groups(
-            build_report(evidence, Valuations.of(evidence), {}), evidence, settings
-        )[0]
+def _train(coordinator: Coordinator) -> list[float]:
+    """Run the product's later rounds, and return the accuracy after each."""
+    group = _training_group(coordinator)
+    state = RunState(0, {group.label: coordinator.initial})
+    while state.round < coordinator.settings.training.rounds:
+        state = run_round(coordinator, [group], state)
+    return [result.accuracy for result in state.history]
+
+
+def _training_group(coordinator: Coordinator) -> TrainingGroup:
+    """Return the group that trains, with its shares by the plan's valuation method."""
+    evidence = load_evidence(coordinator)
+    method = method_of(coordinator.settings)
+    if method.scores_accuracy:  # its plans may have fitted weights, which need the findings
+        report = build_report(evidence, Valuations.of(evidence), {})
+        return training_groups(report, evidence, coordinator.settings)[0]
     # A whole report on a hundred members would take longer than their training.
-    game, members = (
-        PrototypeGame(evidence.prototypes, evidence.validation_means),
-        len(evidence.examples),
-    )
-    rules, rng = (
-        SpaceMethod().with_defaults(settings.valuation),
-        generator(settings.seed, "shapley"),
-    )
-    shares = value_members(game, members, rules, rng).shares
+    shares = method.value(evidence).valuation.shares
     return TrainingGroup(EVERYONE, evidence.prototypes, evidence.examples, shares)

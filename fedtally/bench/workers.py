@@ -1,4 +1,4 @@
-"""Running a benchmark's independent parts side by side, on a thread each."""
+"""Running a benchmark's independent jobs in parallel processes, with one thread each."""
 
 import logging
 import multiprocessing
@@ -21,11 +21,14 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Workers:
+    """Runs jobs in a pool of processes, or in this process if `pool` is None."""
+
     pool: Executor | None
 
     def run(self, jobs: Sequence[Callable[[], Result]], step: str) -> list[Result]:
+        """Return the jobs' results in order, and report progress under the name `step`."""
         results: list[Result] = []
-        done = self.pool.map(_quietly, jobs) if self.pool else map(_quietly, jobs)
+        done = self.pool.map(_run_quietly, jobs) if self.pool else map(_run_quietly, jobs)
         if jobs:
             report_progress(step, 0, len(jobs))
         for result in done:
@@ -36,7 +39,7 @@ class Workers:
 
 @contextmanager
 def workers(count: int | None) -> Iterator[Workers]:
-    """By default one for each core, or one in all if there is a GPU."""
+    """Start `count` workers: by default one for each core, or one in all if there is a GPU."""
     count = count or (1 if torch.cuda.is_available() else os.cpu_count() or 1)
     if count == 1:
         yield Workers(None)
@@ -50,8 +53,11 @@ def workers(count: int | None) -> Iterator[Workers]:
         pool.shutdown(cancel_futures=True)
 
 
-def _quietly(job: Callable[[], Result]) -> Result:
-    """One thread, so that results and CPU times don't depend on the number of workers."""
+def _run_quietly(job: Callable[[], Result]) -> Result:
+    """Run a job without its progress log.
+
+    It has one thread, so that results and CPU times don't depend on the number of workers.
+    """
     level = log.level
     log.setLevel(logging.WARNING)
     try:

@@ -1,4 +1,4 @@
-"""`fedtally bench`."""
+"""The `fedtally bench` commands. Each imports its benchmark late, so that `--help` is quick."""
 
 import math
 from enum import StrEnum
@@ -9,10 +9,10 @@ from typing import Annotated, Any, Final
 import typer
 
 from fedtally.cli.options import Assignments
-from fedtally.cli.terminal import command, figures_table
+from fedtally.cli.terminal import command
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_MEMBERS
-from fedtally.common.util.console import show, showing_progress, stdout
+from fedtally.common.util.console import show, showing_progress
 
 app = typer.Typer(no_args_is_help=True, help="Check fedtally's answers against the slow way.")
 
@@ -22,33 +22,39 @@ _ABLATIONS: Final = "Ablations, each of which adds rows"
 
 
 class Scale(StrEnum):
+    """The choices of `--scale`."""
+
     small = "small"
     full = "full"
 
 
 class Preset(StrEnum):
+    """The choices of `--model`."""
+
     mlp = "mlp"
     cnn = "cnn"
     resnet18 = "resnet18"
 
 
 class Truth(StrEnum):
+    """The choices of `--truth`."""
+
     accuracy = "accuracy"
     logistic = "logistic"
 
 
 def _refuse_nan(given: Any) -> Any:
-    """It passes any minimum and maximum."""
+    """Refuse NaN as an option's value, since it passes any minimum and maximum."""
     if any(map(math.isnan, given if isinstance(given, list) else [given or 0])):
         raise typer.BadParameter("nan is not a number.")
     return given
 
 
-def _of_paper(text: str, *names: str, **options: Any) -> object:
+def _paper_option(text: str, *names: str, **options: Any) -> object:
     return typer.Option(*names, help=text, rich_help_panel=_PAPER, **options)
 
 
-def _ablation(text: str, name: str, **options: Any) -> object:
+def _ablation_option(text: str, name: str, **options: Any) -> object:
     return typer.Option(name, help=text, rich_help_panel=_ABLATIONS, **options)
 
 
@@ -61,15 +67,15 @@ WorkerCount = Annotated[
 ]
 Paper = Annotated[
     list[str] | None,
-    _of_paper(
+    _paper_option(
         "mnist, cifar10 or tiny-imagenet, with -noniid or -mislabel or for both; or all.",
         metavar="SETTING",
     ),
 ]
-Data = Annotated[Path | None, _of_paper("The folder with the data sets.", metavar="DIR")]
-Download = Annotated[bool, _of_paper("Fetch a data set that the folder lacks.", "--download")]
-ScaleOption = Annotated[Scale, _of_paper("For two cores, or the paper's own size.")]
-Examples = Annotated[int | None, _of_paper("At each member, in place of the scale's.", min=10)]
+Data = Annotated[Path | None, _paper_option("The folder with the data sets.", metavar="DIR")]
+Download = Annotated[bool, _paper_option("Fetch a data set that the folder lacks.", "--download")]
+ScaleOption = Annotated[Scale, _paper_option("For two cores, or the paper's own size.")]
+Examples = Annotated[int | None, _paper_option("At each member, in place of the scale's.", min=10)]
 
 
 @app.command()
@@ -95,7 +101,7 @@ def methods(
     examples: Examples = None,
     faulty: Annotated[
         list[float] | None,
-        _of_paper(
+        _paper_option(
             "The part of the members. May be repeated.",
             min=0,
             max=1,
@@ -104,18 +110,21 @@ def methods(
         ),
     ] = None,
     group_sizes: Annotated[
-        list[int] | None, _ablation("Amalgamate this many at a time.", "--group-size", min=2)
+        list[int] | None, _ablation_option("Amalgamate this many at a time.", "--group-size", min=2)
     ] = None,
     validation_sizes: Annotated[
-        list[int] | None, _ablation("Use this many validation examples.", "--validation-size")
+        list[int] | None,
+        _ablation_option("Use this many validation examples.", "--validation-size"),
     ] = None,
-    no_labels: Annotated[bool, _ablation("Hide the validation labels.", "--no-labels")] = False,
+    no_labels: Annotated[
+        bool, _ablation_option("Hide the validation labels.", "--no-labels")
+    ] = False,
     linear: Annotated[
-        bool, _ablation("Value SPACE's score without its logistic.", "--linear")
+        bool, _ablation_option("Value SPACE's score without its logistic.", "--linear")
     ] = False,
     prunings: Annotated[
         list[float] | None,
-        _ablation(
+        _ablation_option(
             "Skip the subsets of weaker coalitions.",
             "--prune-below",
             min=0,
@@ -126,8 +135,9 @@ def methods(
 ) -> None:
     """Retrain every coalition, and show each method's distance from that and its cost."""
     with command():
-        given = tuple(map(bool, (study, sites, paper, data)))
-        if given not in ((True, True, False, False), (False, False, True, True)):
+        is_own_study = study and sites and not (paper or data)
+        is_papers = paper and data and not (study or sites)
+        if not (is_own_study or is_papers):
             raise InputError("Give either STUDY and --sites, or --paper and --data.")
 
         from fedtally.bench.case import cases_of_study
@@ -141,7 +151,8 @@ def methods(
         ablations = Ablations(
             group_sizes or (), validation_sizes or (), no_labels, linear, prunings or ()
         )
-        variants, is_logistic = variants_named(chosen or [], ablations), truth is Truth.logistic
+        variants = variants_named(chosen or [], ablations)
+        is_logistic = truth is Truth.logistic
         with showing_progress(), workers(worker_count) as pool:
             if study and sites:
                 cases = cases_of_study(study, sites, seeds, overrides)
@@ -150,8 +161,10 @@ def methods(
                 cases = paper_cases(
                     source, paper or [], sorted(set(faulty or FRACTIONS)), overrides
                 )
-            played, results = compare_methods(cases, variants, retrainings, is_logistic, out, pool)
-        show_methods(played, results)
+            case_results, results = compare_methods(
+                cases, variants, retrainings, is_logistic, out, pool
+            )
+        show_methods(case_results, results)
         show(f"Results: {out / 'methods.csv'}, {out / 'methods.png'}")
 
 
@@ -164,11 +177,11 @@ def selection(
     assignments: Assignments = None,
     paper: Paper = None,
     faulty: Annotated[
-        float, _of_paper("The part of the members.", min=0, max=1, callback=_refuse_nan)
+        float, _paper_option("The part of the members.", min=0, max=1, callback=_refuse_nan)
     ] = 0.8,
     alphas: Annotated[
         list[float] | None,
-        _of_paper(
+        _paper_option(
             "Deal CIFAR-10 to 100 members at this concentration.",
             "--dirichlet",
             min=1e-6,
@@ -192,7 +205,8 @@ def selection(
         from fedtally.common.study.file import parse_overrides
 
         if not (paper or alphas):
-            paper, alphas = ["cifar10"], [10, 0.001]
+            paper = ["cifar10"]
+            alphas = [10, 0.001]
         source = Source(data, download, scale.value, examples, seeds, out)
         with showing_progress(), workers(worker_count) as pool:
             overrides = parse_overrides(assignments or [])
@@ -227,7 +241,8 @@ def speed(
         from fedtally.common.model.compute import best_device, name_of
         from fedtally.common.study.file import parse_overrides
 
-        overrides, counts = parse_overrides(assignments or []), sorted(set(members or [5, 10, 100]))
+        overrides = parse_overrides(assignments or [])
+        counts = sorted(set(members or [5, 10, 100]))
         names = [model.value for model in dict.fromkeys(models or [Preset.cnn, Preset.resnet18])]
         with showing_progress():
             for speeds in compare_speeds(names, counts, examples, validation, overrides, out):
@@ -255,27 +270,13 @@ def coalitions(
 ) -> None:
     """Compare the optimal groups, merge-and-split, everyone together and everyone alone."""
     with command():
-        from fedtally.bench.coalitions import by_setting, mean_of, run_trials
+        from fedtally.bench.coalitions import run_trials
+        from fedtally.cli.bench_tables import show_partitions
 
         if not all(cost <= 1e12 for cost in pair_costs or []):
             raise InputError("--pair-cost: give a number of at most 1e12.")
         counts = sorted(set(members or [10, 20, 30, 40]))
         with showing_progress():
             trials = run_trials(counts, sorted(set(pair_costs or [0.05, 0.1])), seeds, out)
-        totals = ("optimal", "merge_and_split", "grand", "alone", "bound")
-        table = figures_table(
-            *("Pair\ncost", "Members", "Optimal", "Merge-\nand-split", "Grand", "Alone"),
-            *("Bound", "Proved", "Groups"),
-        )
-        table.title = f"Total utility, as a mean over {seeds} draws"
-        for same in by_setting(trials):
-            table.add_row(
-                *(f"{same[0].pair_cost:g}", str(same[0].members)),
-                *(f"{mean_of(same, column):.2f}" for column in totals),
-                *(f"{mean_of(same, 'proved'):.0%}", f"{mean_of(same, 'groups'):.1f}"),
-            )
-        stdout.print(table)
-        show("Where it is not proved, Optimal is the best partition found, and none exceeds Bound.")
-        kept = sum(trial.keeps_the_papers_order for trial in trials)
-        show(f"Optimal >= merge-and-split >= grand held in {kept} of {len(trials)} trials.")
+        show_partitions(trials, seeds)
         show(f"Results: {out / 'partitions.csv'}, {out / 'partitions.png'}")

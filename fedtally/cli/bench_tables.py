@@ -1,60 +1,75 @@
 """The benchmarks' results, as tables in the terminal."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
-from fedtally.bench import methods, selection
+from fedtally.bench import coalitions
 from fedtally.cli.terminal import figures_table
 from fedtally.common.util.console import show, stdout
 
-if TYPE_CHECKING:  # it needs the bench extra
+if TYPE_CHECKING:  # these import torch, and the last needs the bench extra
+    from fedtally.bench import methods, selection
     from fedtally.bench.speed.comparison import Speeds
 
 
-def show_methods(played: Sequence[methods.CaseResults], results: Sequence[methods.Result]) -> None:
-    if len(played) == 1:
-        _show_shares(played[0])
+def show_methods(
+    case_results: Sequence[methods.CaseResults], results: Sequence[methods.Result]
+) -> None:
+    """Print each method's errors and costs by setting, and the shares if there is one case."""
+    if len(case_results) == 1:
+        _show_shares(case_results[0])
     for setting, group in groupby(results, lambda result: result.setting):
         table = figures_table("Method", "Pearson", "Misallocated", "CPU s", "Rounds", "MB")
-        table.title, same = setting, list(group)
-        for r in same:
+        table.title = setting
+        same_setting = list(group)
+        for result in same_setting:
             table.add_row(
-                r.method,
-                _spread(r.pearson, r.pearson_deviation, ".3f"),
-                _spread(r.misallocated, r.misallocated_deviation, ".1%"),
-                *(f"{r.seconds:,.1f}", f"{r.rounds:,.0f}", f"{r.megabytes:,.1f}"),
+                result.method,
+                _with_deviation(result.pearson, result.pearson_deviation, ".3f"),
+                _with_deviation(result.misallocated, result.misallocated_deviation, ".1%"),
+                f"{result.seconds:,.1f}",
+                f"{result.rounds:,.0f}",
+                f"{result.megabytes:,.1f}",
             )
         stdout.print(table)
-        for r in same:
-            if r.method == "forecast" and r.forecast_error is not None:
+        for result in same_setting:
+            if result.method == "forecast" and result.forecast_error is not None:
                 show(
-                    f"The forecast is off by {100 * r.forecast_error:.1f} points of accuracy. Its "
-                    f"intervals hold {r.covered:.0%} of the true shares, at a width of "
-                    f"{r.width:.2f}."
+                    f"The forecast is off by {100 * result.forecast_error:.1f} points of accuracy. "
+                    f"Its intervals hold {result.covered:.0%} of the true shares, at a width of "
+                    f"{result.width:.2f}."
                 )
 
 
 def show_plans(results: Sequence[selection.Result]) -> None:
+    """Print each plan's accuracy and gain, by setting."""
     for setting, group in groupby(results, lambda result: result.setting):
         table = figures_table("Plan", "Accuracy", "Gain")
         table.title = setting
-        for r in group:
-            accuracy = _spread(r.accuracy, r.accuracy_deviation, ".1%")
-            table.add_row(r.plan, accuracy, _spread(r.gain, r.gain_deviation, "+.1%"))
+        for result in group:
+            accuracy = _with_deviation(result.accuracy, result.accuracy_deviation, ".1%")
+            gain = _with_deviation(result.gain, result.gain_deviation, "+.1%")
+            table.add_row(result.plan, accuracy, gain)
         stdout.print(table)
 
 
-def show_speeds(speeds: "Speeds", device: str) -> None:
+def show_speeds(speeds: Speeds, device: str) -> None:
+    """Print one model's laps for each number of members, and then its ratios."""
     for members, laps in groupby(sorted(speeds.laps, key=itemgetter(0)), itemgetter(0)):
         table = figures_table("Part", "Seconds", "Members'", "Peak MB", "MB out", "MB in")
         table.title = f"{speeds.model} on {device}, {members} members"
         for _, lap in laps:
             table.add_row(
-                *(lap.part, f"{lap.seconds:,.2f}", f"{lap.members_seconds:,.1f}"),
+                lap.part,
+                f"{lap.seconds:,.2f}",
+                f"{lap.members_seconds:,.1f}",
                 f"{lap.peak_megabytes:,.0f}",
-                *(f"{lap.megabytes_to_members:,.1f}", f"{lap.megabytes_from_members:,.1f}"),
+                f"{lap.megabytes_to_members:,.1f}",
+                f"{lap.megabytes_from_members:,.1f}",
             )
         stdout.print(table)
     table = figures_table(speeds.model, "Ratio")
@@ -63,15 +78,43 @@ def show_speeds(speeds: "Speeds", device: str) -> None:
     stdout.print(table)
 
 
-def _show_shares(played: methods.CaseResults) -> None:
-    shown = [m for m in (methods.TRUTH, "forecast", "space", "size") if m in played.outcomes]
+def show_partitions(trials: Sequence[coalitions.Trial], seeds: int) -> None:
+    """Print each strategy's mean total utility, for each pair cost and number of members."""
+    headings = {
+        "optimal": "Optimal",
+        "merge_and_split": "Merge-\nand-split",
+        "grand": "Grand",
+        "alone": "Alone",
+        "bound": "Bound",
+    }
+    table = figures_table("Pair\ncost", "Members", *headings.values(), "Proved", "Groups")
+    table.title = f"Total utility, as a mean over {seeds} draws"
+    for same_setting in coalitions.by_setting(trials):
+        totals = [f"{coalitions.mean_of(same_setting, column):.2f}" for column in headings]
+        table.add_row(
+            f"{same_setting[0].pair_cost:g}",
+            str(same_setting[0].members),
+            *totals,
+            f"{coalitions.mean_of(same_setting, 'proved'):.0%}",
+            f"{coalitions.mean_of(same_setting, 'groups'):.1f}",
+        )
+    stdout.print(table)
+    show("Where it is not proved, Optimal is the best partition found, and none exceeds Bound.")
+    kept = sum(trial.keeps_the_papers_order for trial in trials)
+    show(f"Optimal >= merge-and-split >= grand held in {kept} of {len(trials)} trials.")
+
+
+def _show_shares(case_result: methods.CaseResults) -> None:
+    shown = [m for m in ("retraining", "forecast", "space", "size") if m in case_result.outcomes]
     table = figures_table("Share", *shown)
-    for row, (name, _) in enumerate(played.case.sites):
-        table.add_row(name, *(f"{played.shares(method)[row]:.1%}" for method in shown))
+    for row, (name, _) in enumerate(case_result.case.sites):
+        table.add_row(name, *(f"{case_result.shares(method)[row]:.1%}" for method in shown))
     stdout.print(table)
 
 
-def _spread(mean: float | None, deviation: float | None, form: str) -> str:
+def _with_deviation(mean: float | None, deviation: float | None, form: str) -> str:
     if mean is None:
         return ""
-    return f"{mean:{form}}" + ("" if deviation is None else f" ± {deviation:{form.lstrip('+')}}")
+    if deviation is None:
+        return f"{mean:{form}}"
+    return f"{mean:{form}} ± {deviation:{form.lstrip('+')}}"

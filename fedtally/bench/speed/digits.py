@@ -24,14 +24,18 @@ _WRONG_LABELS: Final = (0, 0, 0, 0.2, 0.5)
 def digits_case(
     folder: Path, members: int, examples: int, validation: int, overrides: Mapping[str, Any]
 ) -> Case:
-    """Members are of one size. They differ in their mix of classes and their wrong labels."""
+    """Write a study and its sites to `folder`, and return them as a case.
+
+    Members are of one size. They differ in their mix of classes and their wrong labels.
+    """
     digits = load_digits()
     enlarged = zoom(digits.images / 16, (1, 3, 3), order=1)
     is_held_out = np.arange(len(enlarged)) % 3 == 0
 
     def write(path: Path, rows: Integers, labels: Integers, rng: np.random.Generator) -> Path:
-        """Each digit at a random place, in a random colour, over noise."""
-        images, side = rng.uniform(0, 0.5, (len(rows), 3, _SIDE, _SIDE)), enlarged.shape[1]
+        """Save each digit at a random position, in a random colour, over noise."""
+        images = rng.uniform(0, 0.5, (len(rows), 3, _SIDE, _SIDE))
+        side = enlarged.shape[1]
         for image, row in zip(images, rows, strict=True):
             top, left = rng.integers(0, _SIDE - side + 1, 2)
             ink = rng.uniform(0.2, 0.5, (3, 1, 1))
@@ -42,7 +46,8 @@ def digits_case(
 
     sites = []
     for member in range(members):
-        rng, name = generator(0, "digits", member), f"member {member + 1:03}"
+        rng = generator(0, "digits", member)
+        name = f"member {member + 1:03}"
         odds = rng.dirichlet(np.ones(_CLASSES))[digits.target] * ~is_held_out
         rows = rng.choice(len(odds), examples, p=odds / odds.sum())
         is_wrong = rng.random(examples) < _WRONG_LABELS[member % len(_WRONG_LABELS)]

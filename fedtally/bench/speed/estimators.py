@@ -29,17 +29,21 @@ _SHAPIQ: Final[dict[str, Callable[..., Any]]] = {
 
 
 def exact_by_shapiq(game: Game, members: int) -> Floats:
+    """Return the exact Shapley values, by shapiq's `ExactComputer`."""
     return _values(shapiq.ExactComputer(n_players=members, game=game)("SV", 1), members)
 
 
 def errors_against(table: Floats, budget: int) -> Iterator[tuple[str, float]]:
-    """Each estimator's root mean square error, as a part of the mean absolute value."""
+    """Yield each estimator's name and error, on the game with this table of all worths.
+
+    The error is the root mean square over seeds, as a fraction of the mean absolute value.
+    """
     true = shapley_from_table(table)
     members = len(true)
 
     def game(coalitions: Any) -> Floats:
-        numbers = np.atleast_2d(coalitions).astype(int) @ 2 ** np.arange(members)
-        worths: Floats = table[numbers] - table[0]
+        bitmasks = np.atleast_2d(coalitions).astype(int) @ 2 ** np.arange(members)
+        worths: Floats = table[bitmasks] - table[0]
         return worths
 
     def error(estimates: list[Floats]) -> float:

@@ -1,4 +1,7 @@
-"""What amalgamation and scoring are timed against. They share the product's optimiser and cache."""
+"""The plain implementations that amalgamation and scoring are timed against.
+
+They share the product's optimiser and cache.
+"""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -22,7 +25,7 @@ from fedtally.server.valuation.game import Game
 
 
 def student_alone(amalgamator: Amalgamator) -> Arrays:
-    """The same steps with no teacher: cross-entropy on the validation labels."""
+    """Train the student for amalgamation's steps with no teacher, on the validation labels."""
     batches, batch_in = _batches(amalgamator)
     student = amalgamator.new_student(batches)
 
@@ -35,18 +38,20 @@ def student_alone(amalgamator: Amalgamator) -> Arrays:
 
 
 def papers_loop(amalgamator: Amalgamator, paths: Sequence[Path]) -> Arrays:
-    """Every teacher, projector and inverse, on every example of every batch."""
-    task, (batches, batch_in) = amalgamator.task, _batches(amalgamator)
+    """Amalgamate as the paper does: every teacher, projector and inverse on every example."""
+    task = amalgamator.task
+    batches, batch_in = _batches(amalgamator)
     teachers = [task.model(load_file(path)) for path in paths]
     student = amalgamator.new_student(batches)
-    shapes = [tap.shape[1:] for tap in infer(task, teachers[0], batch_in(0)[0]).taps]
+    sample, _ = batch_in(0)
+    shapes = [tap.shape[1:] for tap in infer(task, teachers[0], sample).taps]
     with seeded(amalgamator.seed):
         criterion = AmalgamationLoss(len(paths), shapes, amalgamator.settings).to(task.device)
 
     def loss_in(step: int) -> Tensor:
         inputs, labels = batch_in(step)
-        taught = [infer(task, teacher, inputs) for teacher in teachers]
-        return whole_loss(criterion, task.layers.run(student, inputs), taught, labels)
+        teacher_outputs = [infer(task, teacher, inputs) for teacher in teachers]
+        return whole_loss(criterion, task.layers.run(student, inputs), teacher_outputs, labels)
 
     models: list[nn.Module] = [student, criterion]
     amalgamator.minimise(loss_in, models, len(batches), "The paper's loop")
@@ -56,6 +61,10 @@ def papers_loop(amalgamator: Amalgamator, paths: Sequence[Path]) -> Arrays:
 def whole_loss(
     criterion: AmalgamationLoss, student: Outputs, teachers: Sequence[Outputs], labels: Tensor
 ) -> Tensor:
+    """Return amalgamation's loss on one batch, summed over all teachers with none sampled.
+
+    See docs/method.md, "Amalgamation".
+    """
     examples = torch.arange(len(labels), device=labels.device)
     predictions = torch.stack([teacher.logits.float().log_softmax(1) for teacher in teachers], 1)
     weights = predictions[examples, :, labels].softmax(1)
@@ -69,7 +78,7 @@ def whole_loss(
 
 
 def one_by_one(members: Prototypes, validation_means: Floats) -> Game:
-    """SPACE's game, building each coalition's prototypes as equation 9 does."""
+    """Return SPACE's game, which builds each coalition's prototypes as equation 9 does."""
     sums = members.means.astype(np.float64) * members.counts[..., None]
     directions = unit_vectors(validation_means.astype(np.float64))
 
@@ -84,9 +93,12 @@ def one_by_one(members: Prototypes, validation_means: Floats) -> Game:
 def _batches(
     amalgamator: Amalgamator,
 ) -> tuple[list[Integers], Callable[[int], tuple[Tensor, Tensor]]]:
-    device, validation = amalgamator.task.device, amalgamator.validation
+    """Return amalgamation's batches of rows, and a function from a step to inputs and labels."""
+    device = amalgamator.task.device
+    validation = amalgamator.validation
     cache = Cache(amalgamator.settings.cache_megabytes, device)
-    inputs, labels = cache.inputs_of(validation), to_device(validation.labels, device)
+    inputs = cache.inputs_of(validation)
+    labels = to_device(validation.labels, device)
     batches = amalgamator.batches(np.random.default_rng(amalgamator.seed))
     rows = [to_device(batch, device) for batch in batches]
     return batches, lambda step: (cache.fetch(inputs, rows[step]), labels[rows[step]])

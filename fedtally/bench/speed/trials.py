@@ -1,4 +1,4 @@
-"""The things that are timed. Each is meant for a process of its own, so that peaks are its own."""
+"""The trials that `bench speed` times. Each runs in a fresh process, for a true peak memory."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -48,39 +48,41 @@ EXACT_BY_SHAPIQ: Final = "Exact SPACE values, by shapiq"
 
 
 def time_round_one(case: Case, out: Path) -> tuple[list[Lap], Lap]:
-    """Its stages, and then one round of training."""
+    """Return a lap for each stage of round one, and one for a round of training after it."""
     shutil.rmtree(out, ignore_errors=True)
-    study, sites, watch = Study.load(case.study, case.overrides), dict(case.sites), Stopwatch()
+    study = Study.load(case.study, case.overrides)
+    sites = dict(case.sites)
+    watch = Stopwatch()
     names = tuple(sites)
     job = Job(study=study, members=names, out=out, report_only=True, sites=sites, turns=len(names))
     load_task(study)  # imports are no part of the round
     with watch.timing(START, by_stages=True):
         grid = MeteredGrid(inline_grid(job), watch.exchanged)
-        report = round_one(coordinator := connect(Federation(grid, job), job))
+        coordinator = connect(Federation(grid, job), job)
+        report = round_one(coordinator)
     if failures := coordinator.federation.roster.failures:
         raise RunError(" ".join(f"{name} {each.reason}." for name, each in failures.items()))
-    stages, teams = (
-        list(watch.laps),
-        training_groups(report, RunFolder(out).evidence.load(), study.settings),
-    )
+    stages = list(watch.laps)
+    groups = training_groups(report, RunFolder(out).evidence.load(), study.settings)
+    state = RunState(0, {group.label: coordinator.initial for group in groups})
     with watch.timing(FEDAVG) as training:
-        run_round(coordinator, teams, RunState(0, {t.label: coordinator.initial for t in teams}))
+        run_round(coordinator, groups, state)
     return stages, training
 
 
 def time_amalgamation(case: Case, run: Path) -> dict[str, list[Lap]]:
-    """By the tap: the study's own and, as the paper has it, a feature map."""
-    paths, laps = [RunFolder(run).evidence.teacher_path(name) for name, _ in case.sites], {}
+    """Time the student alone, amalgamation and the paper's loop, on the teachers in `run`.
+
+    Returns those three laps for each kind of tap.
+    """
+    paths = [RunFolder(run).evidence.teacher_path(name) for name, _ in case.sites]
+    laps = {}
     for tap, amalgamator in _amalgamators(case):
-        task, watch = amalgamator.task, Stopwatch()
+        watch = Stopwatch()
         with watch.timing(ALONE):
             slow_ways.student_alone(amalgamator)
         with watch.timing(AMALGAMATION):  # with the teachers' predictions, as the paper's loop is
-            readings = (
-                run_inference(task, load_file(path), amalgamator.validation) for path in paths
-            )
-            predictions = (cast(ModelOutputs, reading).probabilities for reading in readings)
-            amalgamator.amalgamate(list(map(Teacher, paths, predictions)))
+            amalgamator.amalgamate([_teacher(amalgamator, path) for path in paths])
         with watch.timing(PAPERS_LOOP):
             slow_ways.papers_loop(amalgamator, paths)
         laps[tap] = watch.laps
@@ -88,30 +90,33 @@ def time_amalgamation(case: Case, run: Path) -> dict[str, list[Lap]]:
 
 
 def time_exact_values(run: Path, members: int) -> list[Lap]:
+    """Time exact SPACE values by our game, by a plain loop and by shapiq, which must agree."""
     from fedtally.bench.speed.estimators import exact_by_shapiq  # its memory is no part of others
 
-    evidence, watch = _first(RunFolder(run).evidence.load(), members), Stopwatch()
-    known = (evidence.prototypes, evidence.validation_means)
-    ours = PrototypeGame(*known, backend_on(best_device()))
+    evidence = _first_members(RunFolder(run).evidence.load(), members)
+    watch = Stopwatch()
+    ours = PrototypeGame(evidence.prototypes, evidence.validation_means, backend_on(best_device()))
+    loop = slow_ways.one_by_one(evidence.prototypes, evidence.validation_means)
     ways: dict[str, Callable[[], Floats]] = {
         EXACT: lambda: exact_shapley(ours, members).values,
-        EXACT_BY_LOOP: lambda: exact_shapley(slow_ways.one_by_one(*known), members).values,
+        EXACT_BY_LOOP: lambda: exact_shapley(loop, members).values,
         EXACT_BY_SHAPIQ: lambda: exact_by_shapiq(ours, members),
     }
     expected = ways[EXACT]()
-    for part, way in ways.items():
-        with watch.timing(part):
+    for name, way in ways.items():
+        with watch.timing(name):
             values = way()
         if not np.allclose(values, expected, rtol=0, atol=1e-9):
-            raise RunError(f"{part} differ from fedtally's, so their times can't be compared.")
+            raise RunError(f"{name} differ from fedtally's, so their times can't be compared.")
     return watch.laps
 
 
 def sampling_errors(run: Path, members: int, budget: int) -> dict[str, dict[str, float]]:
-    """For each method's game, by estimator."""
+    """Return each estimator's error at this budget, for each method's game."""
     from fedtally.bench.speed.estimators import errors_against
 
-    evidence, backend = _first(RunFolder(run).evidence.load(), members), backend_on(best_device())
+    evidence = _first_members(RunFolder(run).evidence.load(), members)
+    backend = backend_on(best_device())
     settings = evidence.metadata.settings
 
     scores = PrototypeGame(evidence.prototypes, evidence.validation_means, backend).table()
@@ -124,12 +129,21 @@ def sampling_errors(run: Path, members: int, budget: int) -> dict[str, dict[str,
     return {method: dict(errors_against(table, budget)) for method, table in tables.items()}
 
 
+def _teacher(amalgamator: Amalgamator, path: Path) -> Teacher:
+    outputs = run_inference(amalgamator.task, load_file(path), amalgamator.validation)
+    return Teacher(path, cast(ModelOutputs, outputs).probabilities)
+
+
 def _amalgamators(case: Case) -> Iterator[tuple[str, Amalgamator]]:
+    """Yield an amalgamator for the study's own tap and, as the paper has it, for a feature map."""
     study = Study.load(case.study, case.overrides)
-    task, validation, settings = load_task(study), study.validation_set(), study.settings
+    task = load_task(study)
+    validation = study.validation_set()
+    settings = study.settings
     initial = task.initial_weights(settings.seed, validation)
     amalgamator = Amalgamator(task, initial, validation, settings.amalgamation, settings.seed)
-    model, sample = task.model(initial), to_device(validation.inputs(np.arange(1)), task.device)
+    model = task.model(initial)
+    sample = to_device(validation.inputs(np.arange(1)), task.device)
     if any(tap.ndim == 4 for tap in infer(task, model, sample).taps):
         yield "feature maps", amalgamator
         return
@@ -139,12 +153,14 @@ def _amalgamators(case: Case) -> Iterator[tuple[str, Amalgamator]]:
         yield "feature maps", replace(amalgamator, task=replace(task, layers=layers))
 
 
-def _first(evidence: Evidence, members: int) -> Evidence:
-    names, metadata, probe = evidence.prototypes.names[:members], evidence.metadata, evidence.probe
-    return Evidence(
-        metadata.model_copy(update={"profiles": {name: metadata.profiles[name] for name in names}}),
-        evidence.prototypes.of(names),
-        evidence.validation_means,
-        replace(probe, prototypes=probe.prototypes.of(names)),
-        cast(Floats, evidence.predictions)[:members],
+def _first_members(evidence: Evidence, members: int) -> Evidence:
+    """Return the evidence of only the first so many members."""
+    names = evidence.prototypes.names[:members]
+    profiles = {name: evidence.metadata.profiles[name] for name in names}
+    return replace(
+        evidence,
+        metadata=evidence.metadata.model_copy(update={"profiles": profiles}),
+        prototypes=evidence.prototypes.of(names),
+        probe=replace(evidence.probe, prototypes=evidence.probe.prototypes.of(names)),
+        predictions=cast(Floats, evidence.predictions)[:members],
     )

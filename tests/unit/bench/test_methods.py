@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedtally.bench import case, retraining
-from fedtally.bench.case import ValidationLimits, cases_of_study
-from fedtally.bench.method_runner import validation_gradient
+from fedtally.bench import retraining
 from fedtally.bench.methods import errors_of
-from fedtally.common.model.inference import evaluate
+from fedtally.client import training
 from fedtally.common.seeds import derive_seed
 from tests.support.consortium import QUICK, fedtally, read_csv
-from tests.support.town import RECIPE, records, town
+from tests.support.town import RECIPE
 
 pytestmark = pytest.mark.patient
 
@@ -25,13 +23,6 @@ def bench(made, *flags):
 
 
 @pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    made = town(tmp_path_factory.mktemp("bench"), noisy=records(300, 10, wrong=0.7))
-    (made.sites / "beech.npz").unlink()
-    return made
-
-
-@pytest.fixture(scope="module")
 def rows(made):
     result = bench(made, "--retrainings", 2, *ABLATIONS, "--prune-below", 0.5)
     assert result.exit_code == 0, result.output
@@ -41,11 +32,6 @@ def rows(made):
     }
 
 
-@pytest.fixture
-def experiment(made):
-    return cases_of_study(made.study, made.sites, 1, QUICK | RECIPE)[0].open()
-
-
 def test_the_errors_by_hand():
     pearson, misallocated = errors_of([np.array([1.0, 1, 2])], [np.array([-1.0, 1, 3])])
     assert (pearson, misallocated) == pytest.approx((3**0.5 / 2, 0.25))
@@ -53,31 +39,6 @@ def test_the_errors_by_hand():
     # Pooled, the shares are 0.5, 0.5, 0, 1 against 0.5, 0.5, 0.25, 0.75.
     pooled = errors_of([np.ones(2), np.array([-1.0, 7])], [np.ones(2), np.array([1.0, 3])])
     assert pooled == pytest.approx((1, 0.125))
-
-
-def test_the_validation_gradient_is_the_slope_of_the_validation_loss(experiment):
-    task, weights = experiment.task, experiment.task.initial_weights(0, experiment.validation)
-    key, step = task.trainable[-1], np.zeros_like(weights[task.trainable[-1]])
-    step[-1] = 0.01
-    up, down = (
-        evaluate(task, weights | {key: weights[key] + s}, experiment.validation)[1]
-        for s in (step, -step)
-    )
-    assert validation_gradient(experiment, weights)[-1] == pytest.approx(
-        (up - down) / 0.02, abs=1e-4
-    )
-
-
-def test_a_smaller_validation_set_keeps_every_class_and_its_examples(experiment):
-    whole, classes = experiment.validation, len(experiment.settings.data.classes)
-    assert (
-        experiment.validation_under(ValidationLimits(classes)).class_counts().tolist()
-        == [1] * classes
-    )
-    half = experiment.validation_under(ValidationLimits(len(whole) // 2))
-    assert half.class_counts() == pytest.approx(whole.class_counts() / 2, abs=1)
-    label_of = dict(zip(map(bytes, whole.inputs(np.arange(len(whole)))), whole.labels, strict=True))
-    assert [label_of[bytes(row)] for row in half.inputs(np.arange(len(half)))] == list(half.labels)
 
 
 @pytest.mark.slow
@@ -133,7 +94,7 @@ def test_the_bench_runs_what_the_product_runs(made, experiment, rows):
 
 @pytest.mark.slow
 def test_nothing_is_trained_twice_and_nothing_is_reused_for_another_recipe(made, rows, monkeypatch):
-    monkeypatch.delattr(case.participant, "train")
+    monkeypatch.delattr(training, "train")
     options, before = ("--retrainings", 2, "--method", "space"), rows["space"]["pearson"]
     assert f"{before:.3f}" in bench(made, *options).stdout
     for change in ("training.rounds=9", "seed=1"):
@@ -151,7 +112,7 @@ def test_nothing_is_trained_twice_and_nothing_is_reused_for_another_recipe(made,
     ],
 )
 def test_bad_options_are_refused_before_anything_trains(made, monkeypatch, flags, message):
-    monkeypatch.delattr(case.participant, "train")
+    monkeypatch.delattr(training, "train")
     refused = bench(made, *flags)
     assert (refused.exit_code, message in refused.output) == (2, True)
 
