@@ -6,7 +6,10 @@ import tomlkit
 
 
 def app_project(name: str, run_config: Mapping[str, str]) -> str:
-    """The app's one file. It only names installed components, so no user's file can be bundled."""
+    """Return the pyproject.toml that is the Flower app's only file.
+
+    It only names installed components, so no user's file can be bundled.
+    """
     components = {"serverapp": "fedtally.server.app:app", "clientapp": "fedtally.client.app:app"}
     app = {"publisher": "fedtally", "components": components, "config": run_config}
     project = {"name": name, "version": "1.0.0"}

@@ -6,7 +6,7 @@ import sysconfig
 from pathlib import Path
 from typing import Final
 
-NO_REPORTING: Final = {
+NO_TELEMETRY: Final = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
@@ -15,15 +15,16 @@ NO_REPORTING: Final = {
 
 
 def keep_quiet() -> None:
-    unproxied = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
-    if unproxied != "*":  # a site's web proxy must not get the calls between our own processes
-        os.environ["no_proxy"] = f"{unproxied},127.0.0.1,localhost".lstrip(",")
-    os.environ.update(NO_REPORTING)
+    """Turn off Flower's and Ray's telemetry, and keep calls on loopback away from web proxies."""
+    no_proxy = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+    if no_proxy != "*":  # a site's web proxy must not get the calls between our own processes
+        os.environ["no_proxy"] = f"{no_proxy},127.0.0.1,localhost".lstrip(",")
+    os.environ.update(NO_TELEMETRY)
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps a Ray that we start on loopback
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """The environment for Flower's processes, with a home of the run's own."""
+    """Prepare `home` for Flower's and Ray's processes, and return their environment."""
     # Ray asks the cloud metadata addresses where it is, statistics or not, unless this file exists.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {

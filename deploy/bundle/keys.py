@@ -17,16 +17,18 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from fedtally.common.errors import InputError
 from fedtally.common.util.files import write_atomically
 
-_AUTHORITY_LIFE: Final = timedelta(days=3650)
-_SERVER_LIFE: Final = timedelta(days=365)
-# The proxy shakes hands for every call, and this curve is many times as fast as P-384.
+_CA_LIFETIME: Final = timedelta(days=3650)
+_SERVER_LIFETIME: Final = timedelta(days=365)
+# The proxy makes a TLS handshake for every call, and this curve is many times as fast as P-384.
 _TLS_CURVE: Final = ec.SECP256R1()
-# The proxy and the ServerApp reach the SuperLink by the first, and its own keeper by the second.
-_INNER_NAMES: Final = ("superlink", "localhost")
+# Other containers reach the SuperLink by the first name, and its own container by the second.
+_INTERNAL_HOST_NAMES: Final = ("superlink", "localhost")
 
 
 def create_authority(key_path: Path, certificate_path: Path) -> None:
-    key, name = _new_key(key_path, _TLS_CURVE), _name("fedtally consortium CA")
+    """Write the key and the self-signed certificate of a new certificate authority."""
+    key = _write_new_key(key_path, _TLS_CURVE)
+    name = _name("fedtally consortium CA")
     signs_certificates = x509.KeyUsage(
         digital_signature=False,
         content_commitment=False,
@@ -39,7 +41,7 @@ def create_authority(key_path: Path, certificate_path: Path) -> None:
         decipher_only=False,
     )
     certificate = (
-        _certificate(name, key, name, _AUTHORITY_LIFE)
+        _certificate_builder(name, key, name, _CA_LIFETIME)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(signs_certificates, critical=True)
         .sign(key, hashes.SHA256())
@@ -53,10 +55,12 @@ def issue_server_certificate(ca_key: Path, ca_certificate: Path, host: str, tls:
         ec.EllipticCurvePrivateKey, serialization.load_pem_private_key(ca_key.read_bytes(), None)
     )
     issuer = x509.load_pem_x509_certificate(ca_certificate.read_bytes()).subject
-    key = _new_key(tls / "server.key", _TLS_CURVE)
-    hosts = x509.SubjectAlternativeName(map(_host_name, dict.fromkeys([host, *_INNER_NAMES])))
+    key = _write_new_key(tls / "server.key", _TLS_CURVE)
+    hosts = x509.SubjectAlternativeName(
+        map(_host_name, dict.fromkeys([host, *_INTERNAL_HOST_NAMES]))
+    )
     certificate = (
-        _certificate(_name("fedtally coordinator"), key, issuer, _SERVER_LIFE)
+        _certificate_builder(_name("fedtally coordinator"), key, issuer, _SERVER_LIFETIME)
         .add_extension(hosts, critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(
@@ -68,17 +72,20 @@ def issue_server_certificate(ca_key: Path, ca_certificate: Path, host: str, tls:
 
 
 def expiry(certificate: Path) -> datetime:
+    """Return when a certificate expires, in UTC."""
     return x509.load_pem_x509_certificate(certificate.read_bytes()).not_valid_after_utc
 
 
 def create_member_key(path: Path) -> str:
     """Write the key and its `.pub` as ssh-keygen would, and return the public half."""
-    public = _as_text(_new_key(path, ec.SECP384R1(), PrivateFormat.OpenSSH).public_key())
+    key = _write_new_key(path, ec.SECP384R1(), PrivateFormat.OpenSSH)
+    public = _as_openssh(key.public_key())
     write_atomically(path.with_name(f"{path.name}.pub"), f"{public}\n")
     return public
 
 
 def read_public_key(path: Path) -> str:
+    """Return the member's public key in a `.pub` file, or refuse any other kind of file."""
     try:
         key = serialization.load_ssh_public_key(path.read_text("utf-8-sig").strip().encode())
     except OSError as error:
@@ -90,32 +97,32 @@ def read_public_key(path: Path) -> str:
             f"{path}: this is not the public half of an ECDSA P-384 key. Ask the member for its "
             "keys/member.key.pub, never for member.key."
         )
-    return _as_text(key)
+    return _as_openssh(key)
 
 
 def as_pem(public_key: str) -> bytes:
-    """The form in which Flower registers a key."""
+    """Convert an OpenSSH public key to PEM, the form in which Flower registers it."""
     key = serialization.load_ssh_public_key(public_key.encode())
     return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
 
 
 def fingerprint(public_key: str) -> str:
-    """As `ssh-keygen -l` shows it, for two people to compare."""
+    """Return a key's fingerprint as `ssh-keygen -l` shows it, for two people to compare."""
     digest = hashlib.sha256(base64.b64decode(public_key.split()[1])).digest()
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
 
-def _new_key(
-    path: Path, curve: ec.EllipticCurve, form: PrivateFormat = PrivateFormat.PKCS8
+def _write_new_key(
+    path: Path, curve: ec.EllipticCurve, key_format: PrivateFormat = PrivateFormat.PKCS8
 ) -> ec.EllipticCurvePrivateKey:
     key = ec.generate_private_key(curve)
     write_atomically(
-        path, key.private_bytes(Encoding.PEM, form, serialization.NoEncryption()), 0o600
+        path, key.private_bytes(Encoding.PEM, key_format, serialization.NoEncryption()), 0o600
     )
     return key
 
 
-def _as_text(key: ec.EllipticCurvePublicKey) -> str:
+def _as_openssh(key: ec.EllipticCurvePublicKey) -> str:
     return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
 
@@ -130,8 +137,8 @@ def _host_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def _certificate(
-    subject: x509.Name, key: ec.EllipticCurvePrivateKey, issuer: x509.Name, life: timedelta
+def _certificate_builder(
+    subject: x509.Name, key: ec.EllipticCurvePrivateKey, issuer: x509.Name, lifetime: timedelta
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     return x509.CertificateBuilder(
@@ -140,5 +147,5 @@ def _certificate(
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),
         not_valid_before=now - timedelta(days=1),  # members' clocks may be behind
-        not_valid_after=now + life,
+        not_valid_after=now + lifetime,
     ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)

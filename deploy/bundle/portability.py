@@ -10,7 +10,7 @@ from fedtally.deploy.bundle.deployment import write_study
 
 
 def check_portable(study: Study) -> None:
-    """Build the model from only what a kit will hold."""
+    """Refuse a study whose model can't be built from only what a kit will hold."""
     with tempfile.TemporaryDirectory(prefix="fedtally-") as scratch:
         write_study(study, Path(scratch))
         try:

@@ -16,8 +16,8 @@ _BUILD_FILES = ("Dockerfile", "nginx.conf", "requirements.txt")
 
 def copy_source(folder: Path) -> str:
     """Write the copy, and return a name for the image that changes whenever the copy does."""
-    litter = shutil.ignore_patterns("__pycache__", ".*")
-    shutil.copytree(_PACKAGE, folder / "fedtally", ignore=litter, copy_function=shutil.copyfile)
+    ignored = shutil.ignore_patterns("__pycache__", ".*")
+    shutil.copytree(_PACKAGE, folder / "fedtally", ignore=ignored, copy_function=shutil.copyfile)
     for name in _BUILD_FILES:  # where the Dockerfile finds them in a checkout
         write_atomically(folder / "deploy" / name, (_PACKAGE / "deploy" / name).read_bytes())
     pyproject = {
@@ -38,7 +38,8 @@ def copy_source(folder: Path) -> str:
         },
     }
     write_atomically(folder / "pyproject.toml", tomlkit.dumps(pyproject))
-    content = hashlib.sha256()
+    digest = hashlib.sha256()
     for path in sorted(folder.rglob("*")):
-        content.update(path.read_bytes() if path.is_file() else b"")
-    return f"fedtally:{version('fedtally')}-{content.hexdigest()[:12]}"
+        if path.is_file():
+            digest.update(path.read_bytes())
+    return f"fedtally:{version('fedtally')}-{digest.hexdigest()[:12]}"

@@ -11,6 +11,7 @@ from fedtally.common.errors import RunError
 
 
 def compose_command() -> list[str]:
+    """Return the command that runs Docker Compose on this machine."""
     for command in (["docker", "compose"], ["docker-compose"]):
         with suppress(FileNotFoundError, subprocess.CalledProcessError):
             subprocess.run([*command, "version"], capture_output=True, check=True)
@@ -19,10 +20,10 @@ def compose_command() -> list[str]:
 
 
 def run_service(
-    coordinator: Path, service: str, words: Sequence[str], variables: Mapping[str, str]
+    coordinator: Path, service: str, arguments: Sequence[str], variables: Mapping[str, str]
 ) -> int:
-    """Returns the command's exit code."""
-    compose, environment = compose_command(), {**os.environ, **variables}
+    """Run a Compose service once with these arguments, and return its exit code."""
+    compose = compose_command()
     listed = subprocess.run(
         [*compose, "ps", "--services", "--filter", "status=running"],
         cwd=coordinator,
@@ -34,8 +35,9 @@ def run_service(
             f"The coordinator is not running. Start it in {coordinator} with "
             f"`{' '.join(compose)} up -d`.\n{listed.stderr}".strip()
         )
-    plain = [] if sys.stdin.isatty() and sys.stdout.isatty() else ["-T"]
-    command = [*compose, "run", "--rm", "--no-deps", *plain, service, *words]
+    tty_options = [] if sys.stdin.isatty() and sys.stdout.isatty() else ["-T"]
+    command = [*compose, "run", "--rm", "--no-deps", *tty_options, service, *arguments]
+    environment = {**os.environ, **variables}
     with subprocess.Popen(command, cwd=coordinator, env=environment) as process:
         while True:
             try:

@@ -12,13 +12,15 @@ from fedtally.server.app import run_study
 from fedtally.server.run.setup import RunOptions, open_job
 
 # Members read these from their own kits, and requests don't carry them.
-_IN_THE_KITS: Final = ("data.", "model.", "privacy.")
+_FIXED_BY_KITS: Final = ("data.", "model.", "privacy.")
 
 
 def run_deployed(coordinator: Path, options: RunOptions) -> None:
-    if fixed := [key for key in options.overrides if key.startswith(_IN_THE_KITS)]:
+    """Run the deployment's study with its registered members, one run at a time."""
+    if fixed := [key for key in options.overrides if key.startswith(_FIXED_BY_KITS)]:
         raise InputError(f"--set {fixed[0]}: the kits fix this. To change it, deploy a new study.")
-    study, members = deployed_study(coordinator), sorted(Registry.read(coordinator).members)
+    study = deployed_study(coordinator)
+    members = sorted(Registry.read(coordinator).members)
     with (
         locked(study.folder, "This deployment is already running a study. Stop it or wait for it."),
         open_job(study, members, options) as job,

@@ -12,11 +12,13 @@ from fedtally.deploy.bundle.records import Registry
 from fedtally.deploy.services.superlink import SuperLink
 from fedtally.server.federation.federation import Federation
 
-_IMPATIENT: Final = {"federation.deadline": 10, "federation.grace": 10}
+_SHORT_DEADLINES: Final = {"federation.deadline": 10, "federation.grace": 10}
 
 
 @dataclass(frozen=True)
 class MemberStatus:
+    """One member's row in `fedtally status`."""
+
     name: str
     has_key: bool
     connected: bool
@@ -24,9 +26,10 @@ class MemberStatus:
 
 
 def poll_members(coordinator: Path) -> list[MemberStatus]:
+    """Ask every registered member for its profile, and return their statuses by name."""
     registry = Registry.read(coordinator)
     job = Job(
-        study=deployed_study(coordinator, _IMPATIENT),
+        study=deployed_study(coordinator, _SHORT_DEADLINES),
         members=tuple(registry.members),
         out=Path(),
         report_only=True,

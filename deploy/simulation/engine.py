@@ -18,7 +18,14 @@ from fedtally.common.study.job import Job
 from fedtally.common.util.files import write_atomically
 from fedtally.common.util.progress import Event, EventReader, log
 from fedtally.deploy.flower_app import app_project
-from fedtally.deploy.processes import LOOPBACK, ProcessGroup, free_port, new_home, process_group
+from fedtally.deploy.processes import (
+    LOOPBACK,
+    ProcessGroup,
+    command_options,
+    free_port,
+    new_home,
+    process_group,
+)
 from fedtally.deploy.simulation.cluster import Cluster
 from fedtally.deploy.simulation.pool import Node, Pool
 from fedtally.server.run.folder import RunFolder
@@ -28,6 +35,7 @@ _START_SECONDS: Final = 120
 
 
 def run_on_engine(job: Job) -> None:
+    """Run the job on Flower's simulation engine, with a Ray instance on this machine."""
     threads = job.study.settings.simulation.threads
     workers = max(1, min(len(job.sites), (os.cpu_count() or 1) // threads))
     pool = Pool((Node(LOOPBACK, workers, torch.cuda.device_count()),), cpus_each=1)
@@ -35,19 +43,23 @@ def run_on_engine(job: Job) -> None:
 
 
 def run_on_cluster(job: Job, cluster: Cluster) -> None:
+    """Run the job on Flower's simulation engine, on a Ray cluster that has admitted it."""
     _run(job, cluster.pool, "", cluster.environment)
 
 
 def _run(job: Job, pool: Pool, ray_options: str, variables: Mapping[str, str]) -> None:
     job = job.model_copy(update={"turns": pool.turns(len(job.sites))})
-    folder, home = RunFolder(job.out), new_home()
-    events, flower_log = EventReader(folder.events), folder.events.with_name("flower.log")
+    folder = RunFolder(job.out)
+    home = new_home()
+    events = EventReader(folder.events)
+    flower_log = folder.events.with_name("flower.log")
 
     log.info("Starting Flower's simulation engine")
     with flower_log.open("ab") as output, process_group(home, output, variables) as processes:
         servers = start_superlink(processes, home)
-        # Flower loads the app here and sends it to its workers. The job they read from the run.
-        app, run_config = home / "app", job.write(flower_log.parent)
+        # Flower sends the app to its workers. They read the job from the run's folder.
+        app = home / "app"
+        run_config = job.write(flower_log.parent)
         write_atomically(app / "pyproject.toml", app_project("fedtally-study", run_config))
         resources = (
             f"num-supernodes={len(job.sites)} client-resources-num-cpus={pool.cpus_each} "
@@ -56,41 +68,44 @@ def _run(job: Job, pool: Pool, ray_options: str, variables: Mapping[str, str]) -
         run = processes.start(
             "flwr", "run", str(app), CONNECTION, "--stream", "--federation-config", resources
         )
-        failures = [e.text for e in _relay(events, [run, *servers]) if e.level == logging.CRITICAL]
+        relayed = _relay_events(events, [run, *servers])
+        failures = [event.text for event in relayed if event.level == logging.CRITICAL]
         if failures:
             raise RunError(failures[-1])
-        if not _completed(processes):  # `flwr run` exits 0 whatever became of the run
+        if not _run_completed(processes):  # `flwr run` exits 0 whatever became of the run
             raise RunError(f"Flower's simulation engine stopped early. See {flower_log}.")
 
 
 def start_superlink(processes: ProcessGroup, home: Path) -> list[subprocess.Popen[bytes]]:
+    """Start a SuperLink and a SuperExec on loopback, and return their processes.
+
+    The group's `flwr` commands then reach the SuperLink by the name `CONNECTION`.
+    """
     port = free_port()
     address = f"{LOOPBACK}:{port}"
     (home / "flwr").mkdir()
     connections = {"default": CONNECTION, CONNECTION: {"address": address, "insecure": True}}
     (home / "flwr" / "config.toml").write_text(tomlkit.dumps({"superlink": connections}))
 
-    # We start the SuperExec: one that the SuperLink starts leaves the process group.
-    superlink = processes.start(
-        *("flower-superlink", "--insecure", "--simulation", "--isolation", "process"),
-        *("--host", LOOPBACK, "--port", str(port)),
-    )
-    give_up = time.monotonic() + _START_SECONDS
-    while not _listening(port):
-        if superlink.poll() is not None or time.monotonic() > give_up:
+    # The SuperExec is started apart: one that the SuperLink starts leaves the process group.
+    options = command_options({"--isolation": "process", "--host": LOOPBACK, "--port": port})
+    superlink = processes.start("flower-superlink", "--insecure", "--simulation", *options)
+    deadline = time.monotonic() + _START_SECONDS
+    while not _is_listening(port):
+        if superlink.poll() is not None or time.monotonic() > deadline:
             raise RunError("Flower's SuperLink did not start. See logs/flower.log in the run.")
         time.sleep(0.1)
     superexec = processes.start("flower-superexec", "--insecure", "--runtime-api-address", address)
     return [superlink, superexec]
 
 
-def _listening(port: int) -> bool:
+def _is_listening(port: int) -> bool:
     with socket.socket() as connection:
         return connection.connect_ex((LOOPBACK, port)) == 0
 
 
-def _relay(events: EventReader, processes: list[subprocess.Popen[bytes]]) -> list[Event]:
-    """Pass the ServerApp's events on as our own, until one of the processes ends."""
+def _relay_events(events: EventReader, processes: list[subprocess.Popen[bytes]]) -> list[Event]:
+    """Log the ServerApp's events in this process until a process ends, and return them."""
     relayed = []
     running = True
     while running:
@@ -102,7 +117,7 @@ def _relay(events: EventReader, processes: list[subprocess.Popen[bytes]]) -> lis
     return relayed
 
 
-def _completed(processes: ProcessGroup) -> bool:
+def _run_completed(processes: ProcessGroup) -> bool:
     listing = processes.start("flwr", "list", CONNECTION, "--format", "json", capture=True)
     runs = json.loads(listing.communicate()[0] or "{}").get("runs", [])
     return [run["status"] for run in runs] == ["finished:completed"]

@@ -9,6 +9,8 @@ from typing import Self
 
 @dataclass(frozen=True)
 class Node:
+    """A machine in a Ray cluster."""
+
     name: str
     cpus: int
     gpus: int
@@ -16,36 +18,52 @@ class Node:
 
 @dataclass(frozen=True)
 class Pool:
-    """Flower fills every node with workers, so their number is steered by what each asks for."""
+    """The Ray workers that run the simulated members.
+
+    Flower fills every node with workers, so their number is steered by the CPUs that each asks for.
+    """
 
     nodes: tuple[Node, ...]
-    """Those that get a worker."""
+    """The nodes that get a worker."""
     cpus_each: int
 
     @classmethod
     def fitted(cls, nodes: Sequence[Node], members: int, threads: int) -> Self | None:
-        """The fewest workers that keep members from waiting. None if no node can hold one."""
-        roomy = [node for node in nodes if node.cpus >= threads]
-        hosts = [node for node in roomy if node.gpus] or roomy
+        """Return the pool that runs the most members at once with the fewest workers.
+
+        Nodes with a GPU are preferred. The result is None if no node has `threads` CPUs.
+        """
+        large_enough = [node for node in nodes if node.cpus >= threads]
+        hosts = [node for node in large_enough if node.gpus] or large_enough
+        most_cpus = max((node.cpus for node in hosts), default=0)
+        # From the most CPUs a worker down, so that a tie goes to the pool with fewer workers.
         pools = [
             cls(tuple(node for node in hosts if node.cpus >= cpus), cpus)
-            for cpus in range(max((node.cpus for node in hosts), default=0), threads - 1, -1)
+            for cpus in range(most_cpus, threads - 1, -1)
         ]
-        return max(pools, key=lambda pool: pool.at_once(members), default=None)
+        return max(pools, key=lambda pool: pool.concurrency(members), default=None)
 
     @property
     def workers(self) -> int:
+        """The number of workers that Flower will start."""
         return sum(node.cpus // self.cpus_each for node in self.nodes)
 
     @property
     def gpus_each(self) -> float:
-        crowds = [math.ceil(n.cpus // self.cpus_each / n.gpus) for n in self.nodes if n.gpus]
-        # Just under a share: Flower rounds it to float32, in which ten tenths are over one.
-        return 9999 // max(crowds) / 10_000 if crowds else 0.0
+        """The fraction of a GPU that each worker asks for."""
+        workers_per_gpu = [
+            math.ceil(node.cpus // self.cpus_each / node.gpus) for node in self.nodes if node.gpus
+        ]
+        if not workers_per_gpu:
+            return 0.0
+        # Just under an equal fraction: Flower rounds it to float32, where ten tenths are over one.
+        return 9999 // max(workers_per_gpu) / 10_000
 
-    def at_once(self, members: int) -> int:
+    def concurrency(self, members: int) -> int:
+        """Return how many of the members run at the same time."""
         # Flower feeds its workers from a default ThreadPoolExecutor on this machine.
         return min(members, self.workers, 32, (os.cpu_count() or 1) + 4)
 
     def turns(self, members: int) -> int:
-        return math.ceil(members / self.at_once(members))
+        """Return how many batches of members it takes for all to answer one request."""
+        return math.ceil(members / self.concurrency(members))

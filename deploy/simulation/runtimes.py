@@ -1,4 +1,4 @@
-"""Simulating a study, on one machine or on a Ray cluster."""
+"""Choosing where a simulation runs: in this process, on Flower's engine or on a Ray cluster."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,9 +20,13 @@ def simulate(
     options: RunOptions,
     ray_address: str | None = None,
 ) -> None:
+    """Run a study with a simulated member for each site, on the chosen runtime."""
     if ray_address is None:
         with open_job(study, list(sites), options, sites) as job:
-            (run_inline if runtime == "inline" else run_on_engine)(job)
+            if runtime == "inline":
+                run_inline(job)
+            else:
+                run_on_engine(job)
     elif runtime == "inline":
         raise InputError("--ray-address: --runtime inline uses no cluster. Leave out one of them.")
     else:

@@ -12,11 +12,14 @@ OWNERS = ("validation", "test", "sites/North", "sites/South", "sites/East", "sit
 digits = load_digits()
 rng = np.random.default_rng(0)
 for number, row in enumerate(rng.permutation(len(digits.target))):
-    owner, label = OWNERS[number % len(OWNERS)], digits.target[row]
+    owner = OWNERS[number % len(OWNERS)]
+    label = digits.target[row]
     image = Image.fromarray(np.round(digits.images[row] * 255 / 16).astype(np.uint8))
     if owner == "sites/South":  # another scanner: larger, and in colour
         image = image.resize((32, 32), Image.Resampling.LANCZOS).convert("RGB")
     if owner == "sites/West" and label in (3, 8):  # two folders got each other's name
         label = 11 - label
-    (folder := HERE / owner / str(label)).mkdir(parents=True, exist_ok=True)
-    image.save(folder / f"{number}.{'jpg' if image.mode == 'RGB' else 'png'}")
+    folder = HERE / owner / str(label)
+    folder.mkdir(parents=True, exist_ok=True)
+    suffix = "jpg" if image.mode == "RGB" else "png"
+    image.save(folder / f"{number}.{suffix}")

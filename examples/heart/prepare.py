@@ -17,12 +17,14 @@ HEADER = (
 
 
 def write(path: Path, patients: list[list[str]]) -> None:
+    """Write the patients as a CSV file with a header."""
     path.parent.mkdir(exist_ok=True)
     with path.open("w", newline="") as file:
         csv.writer(file).writerows([HEADER.split(","), *patients])
 
 
-validation, test = [], []
+validation = []
+test = []
 for source, hospital in HOSPITALS.items():
     with (HERE / "uci" / f"processed.{source}.data").open(newline="") as file:
         # Cells stay as each hospital wrote them. Only the four grades of disease are merged.
@@ -32,6 +34,7 @@ for source, hospital in HOSPITALS.items():
         ]
     validation += patients[0::5]
     test += patients[1::5]
-    write(HERE / "sites" / f"{hospital}.csv", [p for n, p in enumerate(patients) if n % 5 > 1])
+    training = [patient for index, patient in enumerate(patients) if index % 5 > 1]
+    write(HERE / "sites" / f"{hospital}.csv", training)
 write(HERE / "validation.csv", validation)
 write(HERE / "test.csv", test)

@@ -1,6 +1,6 @@
 """`fedtally check`: one site against the study, with nothing sent anywhere."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,25 +23,23 @@ def check_site(folder: Path, data: Path, min_class_size: int) -> bool:
         folder = folder / "study"
     study = Study.load(folder, validation_digest="")
     data_check = study.check(data)
-    faults, examples, task = list(data_check.faults), data_check.examples, None
+    faults = list(data_check.faults)
+    examples = data_check.examples
+    task = None
     if examples is not None:
         try:
-            task = _tried_model(study, None if faults else examples)
+            task = _load_and_try_model(study, None if faults else examples)
         except InputError as error:
             faults += error.faults
 
-    for heading, lines, style in (("fault", faults, "red"), ("note", data_check.notes, "yellow")):
-        if lines:
-            show(f"{counted(len(lines), heading)}:", style=f"bold {style}")
-            show("".join(f"- {line}\n" for line in lines))
+    _show_problems("fault", faults, "red")
+    _show_problems("note", data_check.notes, "yellow")
     if examples is not None and examples.class_counts().any():
-        min_class_size = Site(
-            data.stem, study, study.digest, data, own_min_class_size=min_class_size
-        ).min_class_size
-        profile = profile_of(examples, min_class_size)
+        site = Site(data.stem, study, study.digest, data, own_min_class_size=min_class_size)
+        profile = profile_of(examples, site.min_class_size)
         _show_counts(examples, profile)
         show("What would leave this site:", style="bold")
-        show("".join(f"- {line}\n" for line in _disclosures(study, profile, min_class_size, task)))
+        _show_bullets(_disclosures(study, profile, site.min_class_size, task))
     if faults:
         show(f"{data} failed its check. Nothing was sent.", style="bold red")
     else:
@@ -49,15 +47,24 @@ def check_site(folder: Path, data: Path, min_class_size: int) -> bool:
     return not faults
 
 
-def _tried_model(study: Study, examples: Examples | None) -> "Task":
-    from fedtally.common.model.task import (  # late, so that a refusal needs no torch
-        check_model_on,
-        load_task,
-    )
+def _load_and_try_model(study: Study, examples: Examples | None) -> "Task":
+    """Return the study's task, after trying its model on the examples if there are any."""
+    # Imported late, so that a refusal needs no torch.
+    from fedtally.common.model.task import check_model_on, load_task
 
     if examples is not None:
         check_model_on(study, examples)
     return load_task(study)
+
+
+def _show_problems(kind: str, lines: Sequence[str], colour: str) -> None:
+    if lines:
+        show(f"{counted(len(lines), kind)}:", style=f"bold {colour}")
+        _show_bullets(lines)
+
+
+def _show_bullets(lines: Iterable[str]) -> None:
+    show("".join(f"- {line}\n" for line in lines))
 
 
 def _show_counts(examples: Examples, profile: Profile) -> None:
@@ -71,17 +78,21 @@ def _show_counts(examples: Examples, profile: Profile) -> None:
 def _disclosures(
     study: Study, profile: Profile, min_class_size: int, task: "Task | None"
 ) -> Iterator[str]:
+    """Yield a sentence for each kind of thing that would leave the site."""
     settings = study.settings
-    shown = [name for name, n in zip(settings.data.classes, profile.counts, strict=True) if n]
+    class_counts = zip(settings.data.classes, profile.counts, strict=True)
+    sent_classes = [name for name, count in class_counts if count]
     yield (
         f"Its total of {counted(profile.examples, 'example')}, and the class counts as above. A "
         f"class with fewer than {min_class_size} is withheld."
     )
     if settings.data.columns:
-        odd = [c.name for c, o in zip(settings.data.columns, profile.oddities, strict=True) if o]
+        anomalies = zip(settings.data.columns, profile.oddities, strict=True)
+        anomalous = [column.name for column, anomaly in anomalies if anomaly]
+        named = listing(anomalous, len(anomalous)) or "none"
         yield (
             "Whether each column is missing, 0 or constant throughout, or far above or below the "
-            f"study's mean, without any value. That is so for {listing(odd, len(odd)) or 'none'}."
+            f"study's mean, without any value. That is so for {named}."
         )
     size = f" of {task.weight_count:,} numbers" if task else ""
     yield (
@@ -90,11 +101,11 @@ def _disclosures(
         "trained model can reveal things about its data."
     )
     width = f"{task.layers.feature_width:,} " if task else ""
-    again = " Under dynamic weights, one more in each later round." * (
-        settings.training.weights == "dynamic"
-    )
+    again = ""
+    if settings.training.weights == "dynamic":
+        again = " Under dynamic weights, one more in each later round."
     yield (
         f"Two averages of the model's {width}features for each class that isn't withheld: "
-        f"{listing(shown, most=12) or 'none'}.{again}"
+        f"{listing(sent_classes, most=12) or 'none'}.{again}"
     )
     yield "If something fails, the type of the error. Never its text, a file's name or an example."

@@ -23,9 +23,9 @@ SOUND = ("Alder Hospital", "Birch Clinic", "Cedar Institute", "Dogwood Lab")
 MISLABELLED = "Elm Registry"
 SPECIALIST = "Fir Centre"
 # An epoch of a member's 200 examples is only seven steps.
-_RECIPE = {"training.local-epochs": 5, "training.weights": "static"}
+_SETTINGS = {"training.local-epochs": 5, "training.weights": "static"}
 
-_HELD_OUT = 300
+_HELD_OUT_EXAMPLES = 300
 _SPECIALIST_EXAMPLES = 150
 
 
@@ -35,7 +35,8 @@ def write_demo(out: Path) -> tuple[Path, Path]:
     if RunFolder(out).holds_a_run() or inputs.exists() or out.is_file():
         raise InputError(f"{out}: this already holds a run or other files. Choose another --out.")
     digits = load_digits()
-    images, labels = np.round(digits.images * 255 / 16).astype(np.uint8), digits.target.copy()
+    images = np.round(digits.images * 255 / 16).astype(np.uint8)
+    labels = digits.target.copy()
 
     def write(name: str, rows: Integers) -> Path:
         archive = io.BytesIO()
@@ -44,7 +45,9 @@ def write_demo(out: Path) -> tuple[Path, Path]:
         return inputs / f"{name}.npz"
 
     rng = np.random.default_rng(0)
-    validation, test, rest = np.split(rng.permutation(len(labels)), [_HELD_OUT, 2 * _HELD_OUT])
+    validation, test, rest = np.split(
+        rng.permutation(len(labels)), [_HELD_OUT_EXAMPLES, 2 * _HELD_OUT_EXAMPLES]
+    )
     specialist = rest[labels[rest] < 3][:_SPECIALIST_EXAMPLES]
     others = rng.permutation(np.setdiff1d(rest, specialist))
     *sound, mislabelled = np.array_split(others, len(SOUND) + 1)
@@ -58,7 +61,7 @@ def write_demo(out: Path) -> tuple[Path, Path]:
         inputs / "study",
         write("validation", validation),
         write("test", test),
-        Choices("mlp", settings=_RECIPE),
+        Choices("mlp", settings=_SETTINGS),
     )
     show(
         f"Six members hold handwritten digits. {MISLABELLED} has 60% of its labels wrong, and "
@@ -80,5 +83,7 @@ def deploy_demo(coordinator: Path, kits: Path) -> None:
             shutil.copyfile(data, kit / "data.npz")
             (kit / "records").mkdir()
             shutil.copytree(kit, kits / str(number), dirs_exist_ok=True)
-        for part in ("study", "tls", "public"):  # the registry last: it marks the rest complete
-            shutil.copytree(deployment.coordinator / part, coordinator / part, dirs_exist_ok=True)
+        for folder in ("study", "tls", "public"):  # the registry last: it marks the rest complete
+            shutil.copytree(
+                deployment.coordinator / folder, coordinator / folder, dirs_exist_ok=True
+            )

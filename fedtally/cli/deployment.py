@@ -47,7 +47,8 @@ def deploy(
         from fedtally.deploy.bundle.portability import check_portable
         from fedtally.server.run.setup import check_study
 
-        check_study(loaded := Study.load(study))
+        loaded = Study.load(study)
+        check_study(loaded)
         check_portable(loaded)
         deployment = Deployment.create(out, loaded, names_in(members) or [""], address, own_keys)
         show(
@@ -89,12 +90,17 @@ def run(
         from fedtally.deploy.services.compose import run_service
         from fedtally.server.run.folder import RunFolder
 
-        deployment, out = Deployment(folder), out.resolve()
+        deployment = Deployment(folder)
+        out = out.resolve()
+        # A changed study or a bad --set is refused here, before any container starts.
         deployment.study()
         parse_overrides(assignments or [])
-        switches = {"--report-only": report_only, "--resume": resume}
-        words = [f"--out={out}", *(flag for flag, wanted in switches.items() if wanted)]
-        words += [f"--set={assignment}" for assignment in assignments or []]
+        arguments = [f"--out={out}"]
+        if report_only:
+            arguments.append("--report-only")
+        if resume:
+            arguments.append("--resume")
+        arguments += [f"--set={assignment}" for assignment in assignments or []]
 
         is_new = not out.exists()
         RunFolder(out).create()
@@ -102,7 +108,7 @@ def run(
             if not any(out.iterdir()):
                 chown_for_containers(out)
             code = run_service(
-                deployment.coordinator, "serverapp", words, {"FEDTALLY_RUN": str(out)}
+                deployment.coordinator, "serverapp", arguments, {"FEDTALLY_RUN": str(out)}
             )
         finally:
             if is_new:
@@ -117,7 +123,8 @@ def renew(folder: Folder) -> None:
     with command():
         from fedtally.deploy.bundle.deployment import Deployment
 
-        (deployment := Deployment(folder)).renew_certificate()
+        deployment = Deployment(folder)
+        deployment.renew_certificate()
         show(f"Renewed. To use it, run `docker compose restart` in {deployment.coordinator}")
 
 
@@ -150,7 +157,8 @@ def add(
     with command():
         from fedtally.deploy.bundle.deployment import Deployment
 
-        show(f"Send {name} the kit {Deployment(folder).add_member(name, own_key)}")
+        kit = Deployment(folder).add_member(name, own_key)
+        show(f"Send {name} the kit {kit}")
 
 
 @members_app.command()
@@ -164,7 +172,9 @@ def key(
         from fedtally.deploy.bundle import keys
         from fedtally.deploy.bundle.deployment import Deployment
 
-        Deployment(folder).set_key(name, public := keys.read_public_key(public_key))
+        deployment = Deployment(folder)
+        public = keys.read_public_key(public_key)
+        deployment.set_key(name, public)
         show(f"Registered. Check with {name} that its key is {keys.fingerprint(public)}")
 
 

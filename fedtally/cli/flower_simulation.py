@@ -13,7 +13,8 @@ from fedtally.common.util.files import unused_path
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
-_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\]]*\]|\S)+""")
+# One KEY=VALUE, whose value may hold spaces inside quotes or brackets.
+_ASSIGNMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\]]*\]|\S)+""")
 
 
 @app.command()
@@ -37,7 +38,7 @@ def flower_simulation(
         from fedtally.deploy.simulation.runtimes import simulate
         from fedtally.server.run.setup import RunOptions
 
-        options, assignments = _split(run_config or [])
+        options, assignments = _split_run_config(run_config or [])
         overrides = parse_overrides(assignments, flag="--run-config")
         sites = list(list_sites(Path(options.get("sites") or _default_sites(study))).items())
         if num_supernodes > len(sites):
@@ -46,18 +47,20 @@ def flower_simulation(
             )
         if left_out := [name for name, _ in sites[num_supernodes:]]:
             show(f"--num-supernodes leaves out {', '.join(left_out)}.", stderr, "yellow")
-        if (resume := _switch(options, "resume")) and not options.get("out"):
+        resume = _boolean_option(options, "resume")
+        if resume and not options.get("out"):
             raise InputError("--run-config: name the run to resume with out=RUN.")
         out = Path(options.get("out") or unused_path(Path("run")))
-        run = RunOptions(out, overrides, _switch(options, "report-only"), resume)
+        run = RunOptions(out, overrides, _boolean_option(options, "report-only"), resume)
         with showing_run(out):
             simulate(study, dict(sites[:num_supernodes]), "flower", run)
 
 
-def _split(run_config: list[str]) -> tuple[dict[str, str], list[str]]:
-    """This command's own options, and the assignments that are settings."""
-    options, assignments = {}, []
-    for word in _WORD.findall(" ".join(run_config)):
+def _split_run_config(run_config: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Return this command's own options, and the assignments that are settings."""
+    options = {}
+    assignments = []
+    for word in _ASSIGNMENT.findall(" ".join(run_config)):
         key, _, value = word.partition("=")
         if key in ("sites", "out", "report-only", "resume"):
             options[key] = value[1:-1] if value.startswith(("'", '"')) else value
@@ -66,7 +69,7 @@ def _split(run_config: list[str]) -> tuple[dict[str, str], list[str]]:
     return options, assignments
 
 
-def _switch(options: dict[str, str], key: str) -> bool:
+def _boolean_option(options: dict[str, str], key: str) -> bool:
     if options.get(key, "false") not in ("true", "false"):
         raise InputError(f"--run-config: write {key}=true or {key}=false.")
     return options.get(key) == "true"

@@ -26,6 +26,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 
 class Runtime(StrEnum):
+    """The choices of `--runtime`."""
+
     flower = "flower"
     inline = "inline"
 
@@ -128,7 +130,8 @@ def init(
         hints = Hints(label_column, tuple(names_in(header)), column_kinds(columns or []))
         named = None if classes is None else names_in(classes)
         choices = Choices(model, loader, named, hints, parse_overrides(assignments or []))
-        show(describe_study(study, *create_study(study, validation, test, choices)))
+        created = create_study(study, validation, test, choices)
+        show(describe_study(study, *created))
 
 
 @app.command()

@@ -28,5 +28,5 @@ MinClassSize = Annotated[
 
 
 def names_in(text: str) -> list[str]:
-    """From A,B,C, where a name that has a comma is quoted."""
+    """Split A,B,C into names. A name that has a comma is quoted."""
     return [name for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row]

@@ -1,4 +1,4 @@
-"""What the coordinator's containers run. Compose files call these, and users don't."""
+"""The commands that the coordinator's containers run. Compose files call these, and users don't."""
 
 import os
 import signal
@@ -21,12 +21,14 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 @app.callback()
 def stop_when_asked() -> None:
+    """Run one of the coordinator's services, which SIGTERM stops as Ctrl-C would."""
     # A container's first process ignores a signal that it has no handler for.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 @app.command()
 def superlink() -> None:
+    """Serve the SuperLink, with the registry's members as its nodes."""
     with service():
         from fedtally.deploy.services.superlink import serve_superlink
 
@@ -40,6 +42,7 @@ def run(
     resume: Resume = False,
     assignments: Assignments = None,
 ) -> None:
+    """Run the deployment's study as its ServerApp."""
     with command(is_resumable=True):
         from fedtally.cli.summary import showing_run
         from fedtally.common.study.file import parse_overrides
@@ -53,6 +56,7 @@ def run(
 
 @app.command()
 def status() -> None:
+    """Show who is connected, and whose data passed its check."""
     with command():
         import logging
 
@@ -76,6 +80,7 @@ def status() -> None:
 
 @app.command()
 def demo_setup() -> None:
+    """Write the Compose demo's keys, study and kits into its volumes."""
     with command():
         from fedtally.cli.demo import deploy_demo
 
@@ -84,8 +89,10 @@ def demo_setup() -> None:
 
 @app.command()
 def demo_run(assignments: Assignments = None) -> None:
+    """Run the Compose demo's study into a new folder under runs/."""
     os.umask(0)  # the host's user, whoever that is, must be able to delete the results
-    run(out := unused_path(Path("runs/demo")), assignments=assignments)
+    out = unused_path(Path("runs/demo"))
+    run(out, assignments=assignments)
     show(f"The results are in {out}, beside docker-compose.yml. Ctrl-C stops the federation.")
 
 

@@ -15,9 +15,12 @@ from fedtally.server.report.verdict import verdict
 from fedtally.server.results.schema import Report
 from fedtally.server.run.folder import RunFolder
 
+_NUMBER_COLUMNS = ("Share", "Range", "Examples", "Alone", "Group")
+
 
 @contextmanager
 def showing_run(out: Path) -> Iterator[None]:
+    """Show the progress of the run inside this context, and then its verdict and shares."""
     folder = RunFolder(out)
     try:
         with showing_progress():
@@ -31,14 +34,15 @@ def showing_run(out: Path) -> Iterator[None]:
         stdout.print(Text.assemble((answer.question, "bold"), " ", answer.text))
     stdout.print(_members_table(report))
     show(f"Report:     {folder.page}\nStatements: {out / 'statements'}")
-    for model in report.training.models.values() if report.training else []:
-        show(f"Model:      {out / model}")
+    if report.training:
+        for model in report.training.models.values():
+            show(f"Model:      {out / model}")
 
 
 def _members_table(report: Report) -> Table:
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     table.add_column("Member", overflow="fold")
-    for heading in ("Share", "Range", "Examples", "Alone", "Group"):
+    for heading in _NUMBER_COLUMNS:
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("Notes", no_wrap=True)
     for member in report.ranked:
@@ -51,6 +55,7 @@ def _members_table(report: Report) -> Table:
             str(member.group).removeprefix("group-"),
             "\n".join(finding.kind for finding in member.findings),
         )
+    no_values = [percent(None)] * len(_NUMBER_COLUMNS)
     for member in report.unscored:
-        table.add_row(member.name, *[percent(None)] * 5, member.status)
+        table.add_row(member.name, *no_values, member.status)
     return table

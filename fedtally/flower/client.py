@@ -21,7 +21,7 @@ from fedtally.common.protocol.messages import body_of, from_record
 from fedtally.common.protocol.requests import Train
 from fedtally.common.study.study import InMemoryParts, Study
 from fedtally.common.util.arrays import Arrays
-from fedtally.flower.envelope import StudyEnvelope, own_records
+from fedtally.flower.envelope import StudyEnvelope, app_records
 
 __all__ = ["join"]
 
@@ -43,19 +43,22 @@ def join(
         data: From a node's context to its training data, just as the model takes it.
         name: From a node's context to its name in the report, unless it is registered with one.
             By default its node config's `name`, or else its `partition-id`.
-        min_class_size: Withhold classes with fewer examples, if this is above the study's bar.
+        min_class_size: Withhold classes with fewer examples, if the study's own minimum is lower.
         records: A folder for this member's receipt.
     """
-    held = InMemoryParts(model_factory(model))
+    parts = InMemoryParts(model_factory(model))
 
     def site_of(message: Message, context: Context) -> Site:
-        told, called = StudyEnvelope.of(message), (name or _name_in_config)(context)
-        study = Study.in_memory(held, told.settings, told.task_digest, told.validation_digest)
+        envelope = StudyEnvelope.of(message)
+        member_name = name(context) if name else _name_in_config(context)
+        study = Study.in_memory(
+            parts, envelope.settings, envelope.task_digest, envelope.validation_digest
+        )
         return _ExternalSite(
-            called,
+            member_name,
             study,
             study.digest,
-            InMemoryData(called, partial(data, context)),
+            InMemoryData(member_name, partial(data, context)),
             own_min_class_size=min_class_size,
             records=None if records is None else Path(records),
         )
@@ -71,13 +74,13 @@ def join(
 
 @dataclass(frozen=True)
 class _ExternalSite(Site):
-    """Its data is a function, which only the requests that need examples call."""
+    """A site whose data comes from the app's function, called only when examples are needed."""
 
     @cached_property
     def examples(self) -> Examples:
-        return self.study.check(
-            as_data(self.name, cast(InMemoryData, self.data).content())
-        ).passed()
+        """The site's examples, loaded and checked on first use."""
+        content = cast(InMemoryData, self.data).content()
+        return self.study.check(as_data(self.name, content)).passed()
 
 
 def _name_in_config(context: Context) -> str:
@@ -88,16 +91,19 @@ def _name_in_config(context: Context) -> str:
 
 
 def _train_alone(app: ClientApp, _site: Site, message: Message, context: Context) -> Arrays:
-    """Play the app's own rounds, as if this member were the only one."""
-    told, recipe = StudyEnvelope.of(message), body_of(message.content, Train)
-    arrays, metadata = message.content.array_records["arrays"], copy.copy(message.metadata)
-    metadata.message_type = told.message_type
-    for number in range(1, math.ceil(recipe.epochs / recipe.restart_every) + 1):
-        content = copy.deepcopy(own_records(message))
+    """Train a teacher by running the app's own rounds, as if this member were the only one."""
+    envelope = StudyEnvelope.of(message)
+    request = body_of(message.content, Train)
+    arrays = message.content.array_records["arrays"]
+    metadata = copy.copy(message.metadata)
+    metadata.message_type = envelope.message_type
+    rounds = math.ceil(request.epochs / request.restart_every)
+    for server_round in range(1, rounds + 1):
+        content = copy.deepcopy(app_records(message))
         for config in content.config_records.values():
             if "server-round" in config:
-                config["server-round"] = number
-        content[told.arrays_key] = arrays
+                config["server-round"] = server_round
+        content[envelope.arrays_key] = arrays
         reply = app(Message(content=content, metadata=metadata), context)  # type: ignore[call-overload]
         if reply.has_error() or len(reply.content.array_records) != 1:
             raise RunError("The app's training function must reply with one ArrayRecord.")

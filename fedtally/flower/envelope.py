@@ -7,30 +7,41 @@ from pydantic import BaseModel
 
 from fedtally.common.study.settings import Settings
 
-_KEY: Final = "fedtally"
-_OWN: Final = "own."
+_ENVELOPE_KEY: Final = "fedtally"
+_APP_PREFIX: Final = "own."
 
 
 class StudyEnvelope(BaseModel, frozen=True):
+    """The study, and the form of the app's own request to train, as sent with each request."""
+
     settings: Settings
     task_digest: str
     validation_digest: str
     message_type: str
-    """Of the app's own request to train."""
+    """The type of the app's own request to train."""
     arrays_key: str
-    """Under which that request has the model."""
+    """The key under which that request holds the model."""
 
-    def records(self, own: RecordDict) -> RecordDict:
-        """`own` is the content of that request."""
-        records = RecordDict({_KEY: ConfigRecord({"json": self.model_dump_json()})})
-        records.update({f"{_OWN}{key}": own[key] for key in own if key != self.arrays_key})
+    def records(self, app_request: RecordDict) -> RecordDict:
+        """Return what a request carries: this envelope, and the app's records but its model."""
+        records = RecordDict({_ENVELOPE_KEY: ConfigRecord({"json": self.model_dump_json()})})
+        for key, record in app_request.items():
+            if key != self.arrays_key:
+                records[f"{_APP_PREFIX}{key}"] = record
         return records
 
     @classmethod
     def of(cls, message: Message) -> Self:
-        return cls.model_validate_json(str(message.content.config_records[_KEY]["json"]))
+        """Return the envelope that a message carries."""
+        return cls.model_validate_json(str(message.content.config_records[_ENVELOPE_KEY]["json"]))
 
 
-def own_records(message: Message) -> RecordDict:
-    content = message.content
-    return RecordDict({k.removeprefix(_OWN): content[k] for k in content if k.startswith(_OWN)})
+def app_records(message: Message) -> RecordDict:
+    """Return the records of the app's own request that a message carries, under their old keys."""
+    return RecordDict(
+        {
+            key.removeprefix(_APP_PREFIX): record
+            for key, record in message.content.items()
+            if key.startswith(_APP_PREFIX)
+        }
+    )

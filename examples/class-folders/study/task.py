@@ -4,6 +4,8 @@ from torch import Tensor, nn
 
 
 class Net(nn.Module):
+    """A small CNN for 8 x 8 images of digits."""
+
     def __init__(self) -> None:
         super().__init__()
         self.body = nn.Sequential(
@@ -19,4 +21,5 @@ class Net(nn.Module):
         self.head = nn.Linear(64, 10)
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return the logits (batch, 10) of images (batch, 1, 8, 8)."""
         return self.head(self.body(images))

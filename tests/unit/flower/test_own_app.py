@@ -31,7 +31,8 @@ def net():
 
 
 def run_sgd(state, part, rate):
-    (model := net()).load_state_dict(state)
+    model = net()
+    model.load_state_dict(state)
     inputs, labels = map(torch.tensor, part.values())
     nn.functional.cross_entropy(model(inputs), labels).backward()
     torch.optim.SGD(model.parameters(), lr=rate).step()
@@ -104,7 +105,7 @@ def test_a_teacher_is_the_apps_own_rounds_alone(tmp_path):
     state = net().state_dict()
     for _ in range(ROUNDS):
         state = run_sgd(state, PARTS[0], 0.5)
-    teacher = load_file(RunFolder(tmp_path).teacher_path("St. Mary's"))
+    teacher = load_file(RunFolder(tmp_path).evidence.teacher_path("St. Mary's"))
     assert_same_weights(teacher, {key: tensor.numpy() for key, tensor in state.items()})
 
 
@@ -121,7 +122,7 @@ def test_the_report_steers_the_strategy(tmp_path):
     assert list(Run(tmp_path).history[-1]["weights"]) == ["partition 0", "partition 1"]
 
 
-def test_a_member_keeps_its_own_bar_and_its_receipt(tmp_path):
+def test_a_member_keeps_its_own_min_class_size_and_its_receipt(tmp_path):
     app = own_app([], min_class_size=25, records=tmp_path / "records")
     start(tally(FedAvg(), tmp_path / "run", report_only=True), app)
     counts = [member["class_counts"] for member in Run(tmp_path / "run").members.values()]

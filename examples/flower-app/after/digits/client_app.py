@@ -1,4 +1,4 @@
-"""Each node trains on its own part."""
+"""Each node trains on its own partition."""
 
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
@@ -12,7 +12,9 @@ join(app, task.net, lambda context: task.load_part(context.node_config["partitio
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
-    model, config = task.net(), message.content["config"]
+    """Train the server's model on this node's partition, and reply with the result."""
+    config = message.content["config"]
+    model = task.net()
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
     data = task.load_part(context.node_config["partition-id"])
     task.train(model, data, config["learning-rate"], config["proximal-mu"])

@@ -12,10 +12,13 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    config, held_out = context.run_config, task.load_part(task.NODES)
+    """Run FedProx for the configured number of rounds."""
+    config = context.run_config
+    held_out = task.load_part(task.NODES)
 
     def evaluate(_round: int, arrays: ArrayRecord) -> MetricRecord:
-        (model := task.net()).load_state_dict(arrays.to_torch_state_dict())
+        model = task.net()
+        model.load_state_dict(arrays.to_torch_state_dict())
         return MetricRecord({"accuracy": task.accuracy(model, held_out)})
 
     strategy = FedProx(proximal_mu=0.01, fraction_evaluate=0, min_available_nodes=task.NODES)

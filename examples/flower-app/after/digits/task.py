@@ -10,18 +10,25 @@ NODES = 4
 
 
 def net() -> nn.Module:
+    """Return a new MLP for 8 x 8 images of digits."""
     return nn.Sequential(nn.Linear(64, 48), nn.ReLU(), nn.Linear(48, 10))
 
 
-def load_part(part: int) -> Dataset:
-    """Each node has a part, and the server has the last. Node 0 has most of its labels wrong."""
-    pixels, digits = (torch.tensor(a[part :: NODES + 1]) for a in load_digits(return_X_y=True))
-    if part == 0:
+def load_part(partition: int) -> Dataset:
+    """Return a node's partition of the digits, or the server's, which is the last.
+
+    Node 0 has most of its labels wrong.
+    """
+    all_pixels, all_digits = load_digits(return_X_y=True)
+    pixels = torch.tensor(all_pixels[partition :: NODES + 1])
+    digits = torch.tensor(all_digits[partition :: NODES + 1])
+    if partition == 0:
         digits = (digits + torch.arange(len(digits)) % 4) % 10
     return TensorDataset(pixels.float() / 16, digits)
 
 
 def train(model: nn.Module, data: Dataset, learning_rate: float, mu: float) -> None:
+    """Train the model in place for one epoch, with FedProx's proximal term of weight `mu`."""
     start = [weight.detach().clone() for weight in model.parameters()]
     optimiser = torch.optim.SGD(model.parameters(), lr=learning_rate)
     for inputs, labels in DataLoader(data, batch_size=16, shuffle=True):
@@ -33,5 +40,6 @@ def train(model: nn.Module, data: Dataset, learning_rate: float, mu: float) -> N
 
 
 def accuracy(model: nn.Module, data: Dataset) -> float:
+    """Return the fraction of the examples that the model classifies correctly."""
     inputs, labels = data[:]
     return (model(inputs).argmax(1) == labels).float().mean().item()
