@@ -1,4 +1,4 @@
-"""Where torch computes, and what makes it repeat itself."""
+"""Running torch: the device, threads, seeds and batches."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,10 +14,12 @@ from fedtally.common.util.backend import HOST, Backend
 
 
 def best_device() -> torch.device:
+    """Return the CUDA GPU if there is one, and the CPU otherwise."""
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def to_device(array: Floats | Integers, device: torch.device) -> Tensor:
+    """Copy an array to a tensor on the device."""
     # A copy, because torch aligns its own memory and the alignment can change a sum's last bits.
     tensor = torch.tensor(array)
     if device.type == "cuda":  # from pinned memory, the host needn't wait for the GPU's queue
@@ -26,19 +28,30 @@ def to_device(array: Floats | Integers, device: torch.device) -> Tensor:
 
 
 def backend_on(device: torch.device) -> Backend:
+    """Return the backend that scores coalitions on the device: NumPy for the CPU, or torch."""
     return HOST if device.type == "cpu" else torch_backend(device)
 
 
 def torch_backend(device: torch.device) -> Backend:
-    return Backend(torch, partial(to_device, device=device), lambda t: t.cpu().numpy(), 2**25)
+    """Return a backend that scores coalitions with torch, on any device."""
+    return Backend(
+        xp=torch,
+        put=partial(to_device, device=device),
+        get=lambda tensor: tensor.cpu().numpy(),
+        values_a_batch=2**25,
+    )
 
 
 def name_of(device: torch.device) -> str:
+    """Return the name of a device for the record: the model of a GPU, or "cpu"."""
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
 def mixed_precision(device: torch.device) -> torch.autocast | None:
-    """bfloat16 on a GPU that has it. It has float32's range, so no loss needs scaling."""
+    """Return a bfloat16 autocast for a GPU that supports it, and None otherwise.
+
+    bfloat16 has float32's range, so no loss needs scaling.
+    """
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.autocast("cuda", torch.bfloat16)
     return None
@@ -46,7 +59,10 @@ def mixed_precision(device: torch.device) -> torch.autocast | None:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generator, which initialisers and dropout draw from, and restore it after."""
+    """Seed torch's global generator within the block, and restore it after.
+
+    Initialisers and dropout draw from that generator.
+    """
     torch.backends.cudnn.deterministic = True
     gpus = [0] if torch.cuda.is_available() else []
     with torch.random.fork_rng(devices=gpus):
@@ -59,6 +75,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 @contextmanager
 def cpu_threads(count: int | None) -> Iterator[None]:
+    """Let torch use `count` CPU threads within the block. None changes nothing."""
     before = torch.get_num_threads()
     torch.set_num_threads(count or before)
     try:
@@ -68,13 +85,19 @@ def cpu_threads(count: int | None) -> Iterator[None]:
 
 
 def shuffled_batches(count: int, batch_size: int, rng: np.random.Generator) -> list[Integers]:
-    """One epoch's rows. A lone last example joins the batch before it, for BatchNorm's sake."""
+    """Return the row indices of each batch in one epoch over `count` examples.
+
+    A lone last example joins the batch before it, since BatchNorm can't train on one.
+    """
     stop = count - 1 if batch_size > 1 else count
     return np.split(rng.permutation(count), range(batch_size, stop, batch_size))
 
 
 def set_training_mode(model: nn.Module, smallest_batch: int) -> None:
-    """Training mode, in which BatchNorm uses its running figures if a batch is one example."""
+    """Put the model in training mode.
+
+    If a batch may be a single example, BatchNorm stays on its running statistics.
+    """
     model.train()
     if smallest_batch == 1:
         for module in model.modules():

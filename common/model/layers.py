@@ -1,6 +1,6 @@
 """Finding a plain model's head and taps, and reading them during a forward pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,42 +13,60 @@ from fedtally.common.errors import RunError, suggest
 
 
 class UnusableModelError(Exception):
-    """The text says what the model lacks."""
+    """A model can't be used. The text says what it lacks."""
 
 
 @dataclass(frozen=True)
 class Outputs:
+    """What one forward pass yields for a batch."""
+
     logits: Tensor
+    """(examples, classes)"""
     features: Tensor
+    """(examples, feature_width): the input of the head."""
     taps: list[Tensor]
+    """The output of each tap, in the order of `Layers.taps`."""
 
 
 @dataclass(frozen=True)
 class Layers:
+    """The layers of a model that fedtally reads: its head and its taps."""
+
     head: str
     """The last linear layer. Its input is what prototypes are made of."""
     head_names: tuple[str, ...]
     """Every name under which the model holds its head."""
     taps: tuple[str, ...]
+    """The layers whose outputs the student learns from the teachers."""
     feature_width: int
+    """The number of inputs of the head."""
     input_type: torch.dtype
 
     def logits(self, model: nn.Module, inputs: Tensor) -> Tensor:
-        """One for each class. A single logit is the second class's against the first."""
-        with _ordinary_attention():
+        """Run the model, and return its logits with the shape (examples, classes).
+
+        A model's single logit is the second class's, against 0 for the first.
+        """
+        with _without_attention_fast_path():
             logits = logits_in(model(inputs.to(self.input_type))).reshape(len(inputs), -1)
-        return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
+        if logits.shape[1] == 1:
+            return torch.cat([torch.zeros_like(logits), logits], 1)
+        return logits
 
     def run(self, model: nn.Module, inputs: Tensor) -> Outputs:
+        """Run the model, and return its logits, features and tapped outputs."""
         features: list[Tensor] = []
         tapped: dict[str, Tensor] = {}
+
+        def keep_features(_module: nn.Module, head_inputs: Any) -> None:
+            features.append(head_inputs[0])
 
         def keep_output(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
             tapped[name] = _first_of(output).clone()  # an in-place activation would overwrite it
 
         with ExitStack() as hooks:
             head = model.get_submodule(self.head)
-            hooks.enter_context(head.register_forward_pre_hook(lambda _, x: features.append(x[0])))
+            hooks.enter_context(head.register_forward_pre_hook(keep_features))
             for name in self.taps:
                 layer = model.get_submodule(name)
                 hooks.enter_context(layer.register_forward_hook(partial(keep_output, name)))
@@ -64,30 +82,58 @@ class Layers:
 def find_layers(
     model: nn.Module, shape: Sequence[int], classes: int, taps: Sequence[str]
 ) -> Layers:
-    """Watch samples pass through the model. With no `taps` named, tap the last layer but one."""
-    input_type, modules = _input_type(model.eval(), shape), dict(model.named_modules())
+    """Find the model's head and taps, by passing dummy batches through it.
+
+    With no `taps` named, the tap is the last layer before the head that learns.
+    """
+    model.eval()
+    input_type = _input_type(model, shape)
+    modules = dict(model.named_modules())
     # Two sizes, since a layer that puts time first may have as many steps as one batch has rows.
-    (_, others), (result, outputs) = (
-        _watch(model, torch.ones(rows, *shape, dtype=input_type)) for rows in (3, 2)
+    _, outputs_for_three = _trace(model, torch.ones(3, *shape, dtype=input_type))
+    result, outputs = _trace(model, torch.ones(2, *shape, dtype=input_type))
+    in_order = [name for name in outputs if name in outputs_for_three]
+    _check_result_shape(result, classes)
+
+    linear = [name for name in in_order if isinstance(modules[name], nn.Linear)]
+    if not linear or outputs[linear[-1]].numel() != result.numel():
+        raise UnusableModelError("it must end in an nn.Linear with an output for each class")
+    head = linear[-1]
+    _refuse_probabilities(result, outputs[head])
+
+    before_head = {name: modules[name] for name in in_order[: in_order.index(head)]}
+    every_name = model.named_modules(remove_duplicate=False)
+    return Layers(
+        head=head,
+        head_names=tuple(name for name, module in every_name if module is modules[head]),
+        taps=_choose_taps(taps, before_head),
+        feature_width=cast(nn.Linear, modules[head]).in_features,
+        input_type=input_type,
     )
-    ran = [name for name in outputs if name in others]
-    widths = [(classes,), (1,), ()] if classes == 2 else [(classes,)]
-    if not isinstance(result, Tensor) or result.shape not in [(2, *width) for width in widths]:
+
+
+def _check_result_shape(result: Any, classes: int) -> None:
+    """Refuse a result for 2 examples that is not their logits."""
+    allowed = [(2, classes), (2, 1), (2,)] if classes == 2 else [(2, classes)]
+    if not isinstance(result, Tensor) or result.shape not in allowed:
         got = list(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
         raise UnusableModelError(
             f"for 2 examples it returns {got}. It must return a tensor of shape {[2, classes]}, a "
             f"logit for each class{', or a single logit' if classes == 2 else ''}"
         )
-    linear = [place for place, name in enumerate(ran) if isinstance(modules[name], nn.Linear)]
-    if not linear or outputs[ran[linear[-1]]].numel() != result.numel():
-        raise UnusableModelError("it must end in an nn.Linear with an output for each class")
-    head, before_head = ran[linear[-1]], ran[: linear[-1]]
-    scores, returned = outputs[head].reshape(2, -1), result.reshape(2, -1)
-    for name, squashed in (("sigmoid", scores.sigmoid()), ("softmax", scores.softmax(1))):
-        if torch.allclose(returned, squashed):
+
+
+def _refuse_probabilities(result: Tensor, head_output: Tensor) -> None:
+    """Refuse a result for 2 examples that is the sigmoid or softmax of the head's output."""
+    logits = head_output.reshape(2, -1)
+    for name, probabilities in (("sigmoid", logits.sigmoid()), ("softmax", logits.softmax(1))):
+        if torch.allclose(result.reshape(2, -1), probabilities):
             raise UnusableModelError(f"it returns probabilities. Take its last {name} away")
 
-    for tap in taps:
+
+def _choose_taps(named: Sequence[str], before_head: Mapping[str, nn.Module]) -> tuple[str, ...]:
+    """Check the taps that the study names, or else choose the last layer that learns."""
+    for tap in named:
         if tap not in before_head:
             raise UnusableModelError(
                 f"model.taps names {tap!r}, which is not a layer that runs before the head with a "
@@ -95,18 +141,18 @@ def find_layers(
                 "named_modules()"
             )
     # A frozen layer's output can teach the student nothing, unless layers before it learn.
-    own = {name: list(modules[name].parameters(recurse=False)) for name in before_head}
-    learning = [name for name in before_head if any(w.requires_grad for w in own[name])]
-    every_name = model.named_modules(remove_duplicate=False)
-    aliases = tuple(name for name, module in every_name if module is modules[head])
-    width = cast(nn.Linear, modules[head]).in_features
-    return Layers(head, aliases, tuple(taps or learning[-1:]), width, input_type)
+    learning = [
+        name
+        for name, module in before_head.items()
+        if any(weight.requires_grad for weight in module.parameters(recurse=False))
+    ]
+    return tuple(named or learning[-1:])
 
 
 def _input_type(model: nn.Module, shape: Sequence[int]) -> torch.dtype:
-    """Whole numbers for a model that looks its inputs up as tokens, and floats otherwise."""
+    """Return int64 for a model that looks its inputs up as tokens, and float32 otherwise."""
     try:
-        _watch(model, torch.ones(2, *shape))
+        _trace(model, torch.ones(2, *shape))
     except RuntimeError:
         if not any(isinstance(m, (nn.Embedding, nn.EmbeddingBag)) for m in model.modules()):
             raise
@@ -114,8 +160,11 @@ def _input_type(model: nn.Module, shape: Sequence[int]) -> torch.dtype:
     return torch.float32
 
 
-def _watch(model: nn.Module, sample: Tensor) -> tuple[Any, dict[str, Tensor]]:
-    """The result, and the output of each layer that has a row an example, by when it last ran."""
+def _trace(model: nn.Module, sample: Tensor) -> tuple[Any, dict[str, Tensor]]:
+    """Run the model, and return its result and its layers' outputs.
+
+    Only outputs with a row for each example count, in the order in which their layers last ran.
+    """
     outputs: dict[str, Tensor] = {}
 
     def note(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
@@ -124,25 +173,28 @@ def _watch(model: nn.Module, sample: Tensor) -> tuple[Any, dict[str, Tensor]]:
         if isinstance(first, Tensor) and first.ndim > 1 and len(first) == len(sample):
             outputs[name] = first.clone()
 
-    with ExitStack() as hooks, torch.no_grad(), _ordinary_attention():
+    with ExitStack() as hooks, torch.no_grad(), _without_attention_fast_path():
         for name, module in model.named_modules():
             hooks.enter_context(module.register_forward_hook(partial(note, name)))
         return logits_in(model(sample)), outputs
 
 
 def _first_of(output: Any) -> Any:
-    """Recurrent and attention layers return their state or weights too."""
+    """Return a layer's main output. Recurrent and attention layers return a tuple."""
     return output[0] if isinstance(output, tuple) and output else output
 
 
 def logits_in(result: Any) -> Tensor:
-    """torchvision's Inception and Hugging Face's models wrap their logits."""
+    """Return the logits in a model's result.
+
+    torchvision's Inception and Hugging Face's models wrap theirs in an object.
+    """
     return cast(Tensor, getattr(result, "logits", result))
 
 
 @contextmanager
-def _ordinary_attention() -> Iterator[None]:
-    """torch's fast path for transformers skips their layers' hooks, and yields nested tensors."""
+def _without_attention_fast_path() -> Iterator[None]:
+    """Turn off torch's fast path for transformers, which skips hooks and yields nested tensors."""
     before = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:

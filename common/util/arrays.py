@@ -1,4 +1,4 @@
-"""The kinds of array that pass between modules, and the geometry that several of them need."""
+"""Type aliases for arrays, and the geometry that several modules need."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,10 +12,13 @@ Integers = NDArray[np.integer[Any]]
 Booleans = NDArray[np.bool_]
 
 Arrays = dict[str, NDArray[Any]]
+"""Named arrays, such as a model's weights."""
 Layout = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
+"""The shape and dtype of each named array."""
 
 
 def layout_of(arrays: Mapping[str, NDArray[Any]]) -> Layout:
+    """Return each array's shape and dtype, by its name."""
     return {name: (array.shape, array.dtype) for name, array in arrays.items()}
 
 
@@ -27,7 +30,10 @@ def unit_vectors(vectors: Floats) -> Floats:
 
 
 def means_by_label(rows: Floats, labels: Integers, classes: int) -> Floats:
-    """The mean row of each class, and zeros for a class with none."""
+    """Return the mean row of each class, and zeros for a class with none.
+
+    `rows` has the shape (examples, features), and the result (classes, features).
+    """
     sums = np.zeros((classes, rows.shape[1]))
     np.add.at(sums, labels, rows)
     means: Floats = sums / np.maximum(np.bincount(labels, minlength=classes), 1)[:, None]
@@ -35,7 +41,11 @@ def means_by_label(rows: Floats, labels: Integers, classes: int) -> Floats:
 
 
 def principal_axes(rows: Floats, most: int) -> Floats:
-    """As columns, the directions in which the rows vary, from the most varied down."""
+    """Return up to `most` principal components of the rows, the largest variance first.
+
+    `rows` has the shape (examples, features), and the result (features, axes). Directions in which
+    the rows don't vary are left out.
+    """
     centred = rows - rows.mean(axis=0)
     variances, axes = np.linalg.eigh(centred.T @ centred)
     varied: Floats = axes[:, variances > 1e-10 * variances[-1]]
@@ -43,10 +53,15 @@ def principal_axes(rows: Floats, most: int) -> Floats:
 
 
 def convex_mix(corners: Floats, point: Floats) -> Floats:
-    """Weights, at least 0 and summing to 1, of the mix of the rows of `corners` nearest `point`."""
+    """Return the weights of the convex combination of `corners` that is nearest to `point`.
+
+    `corners` has the shape (corners, features), and `point` (features,). There is a weight for each
+    corner. They are at least 0, and sum to 1.
+    """
     # With the corners taken from the point, the scale of a solution doesn't change its direction.
-    offsets = (corners - point).T
-    system = np.vstack([offsets / (np.abs(offsets).max(initial=0) or 1), np.ones(len(corners))])
+    differences = (corners - point).T
+    scale = np.abs(differences).max(initial=0) or 1
+    system = np.vstack([differences / scale, np.ones(len(corners))])
     weights, _ = nnls(system, np.r_[np.zeros(len(point)), 1])
     mix: Floats = weights / weights.sum()
     return mix

@@ -25,25 +25,34 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def show(text: str, console: Console = stdout, style: str | None = None) -> None:
+    """Print text without breaking its lines."""
     console.print(text, style=style, soft_wrap=True)  # a path broken over lines can't be copied
 
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    bars = Progress(*columns, TimeElapsedColumn(), console=stderr, disable=not stderr.is_terminal)
-    with bars, logging_to(_Display(bars)):
+    """Show the progress and notices that are logged within the block, on stderr."""
+    bars = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        console=stderr,
+        disable=not stderr.is_terminal,
+    )
+    with bars, logging_to(_ProgressDisplay(bars)):
         yield
 
 
-class _Display(logging.Handler):
-    """Bars on a terminal, and a line now and then in a log file."""
+class _ProgressDisplay(logging.Handler):
+    """A log handler that draws bars on a terminal, and writes a line now and then elsewhere."""
 
     def __init__(self, bars: Progress) -> None:
         super().__init__(logging.INFO)
         self._bars = bars
         self._tasks: dict[str, TaskID] = {}
-        self._last_line, self._last_notice = 0.0, ""
+        self._last_line_time = 0.0
+        self._last_notice = ""
 
     def emit(self, record: logging.LogRecord) -> None:
         event = Event.of(record)
@@ -59,7 +68,7 @@ class _Display(logging.Handler):
         if is_new:
             self._tasks[event.text] = self._bars.add_task(event.text, total=event.total)
         self._bars.update(self._tasks[event.text], completed=event.done)
-        is_due = time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
+        is_due = time.monotonic() - self._last_line_time > _SECONDS_BETWEEN_LINES
         if self._bars.disable and (is_new or is_due):
             show(event.text if is_new else f"{event.text}: {event.done} of {event.total}", stderr)
-            self._last_line = time.monotonic()
+            self._last_line_time = time.monotonic()

@@ -1,4 +1,4 @@
-"""Files that a reader never sees half of, and folders that one command uses at a time."""
+"""Atomic writes, file hashes, folder locks and unused paths."""
 
 import fcntl
 import hashlib
@@ -11,6 +11,7 @@ from fedtally.common.errors import InputError
 
 
 def write_atomically(path: Path, content: bytes | str, mode: int = 0o666) -> None:
+    """Write a file so that a reader, or a crash, never finds half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     partial.unlink(missing_ok=True)  # one left by a crash would keep its mode
@@ -22,13 +23,17 @@ def write_atomically(path: Path, content: bytes | str, mode: int = 0o666) -> Non
 
 
 def hash_of_file(path: Path) -> str:
+    """Return the SHA-256 of a file's bytes, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager
 def locked(folder: Path, refusal: str) -> Iterator[None]:
-    """Keep a second command out. The lock ends with this process, however that ends."""
+    """Lock a folder for the block, or raise an `InputError` with `refusal` if it is in use.
+
+    The lock ends with this process, however that ends.
+    """
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         try:
@@ -41,8 +46,9 @@ def locked(folder: Path, refusal: str) -> Iterator[None]:
 
 
 def unused_path(path: Path) -> Path:
-    """`path`, or the first of `path-2`, `path-3`... that does not exist."""
-    candidate, number = path, 1
+    """Return the first of `path`, `path-2`, `path-3` and so on that does not exist."""
+    candidate = path
+    number = 1
     while candidate.exists():
         number += 1
         candidate = path.with_name(f"{path.name}-{number}")

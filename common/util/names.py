@@ -1,4 +1,4 @@
-"""Members' names: any printable text, which stays text wherever it goes."""
+"""Checking members' names, which may be any printable text, and making file names of them."""
 
 import hashlib
 import re
@@ -11,7 +11,10 @@ from fedtally.common.limits import MAX_MEMBERS
 
 
 def member_names(written: Sequence[str], source: str) -> list[str]:
-    """The names, trimmed and with their accents composed. `source` says where they were written."""
+    """Return the names trimmed and with their accents composed, and refuse bad or repeated ones.
+
+    `source` says where they were written, for the error message.
+    """
     if len(written) > MAX_MEMBERS:
         raise InputError(f"{source}: {len(written):,} members, and the limit is {MAX_MEMBERS}.")
     names: dict[str, str] = {}
@@ -19,26 +22,29 @@ def member_names(written: Sequence[str], source: str) -> list[str]:
         name = unicodedata.normalize("NFC", text).strip()
         if not name or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
             raise InputError(f"{source}: {text!r} is not a printable name. Change it.")
-        if twin := names.get(name.casefold()):
+        if earlier := names.get(name.casefold()):
             raise InputError(
-                f"{source}: {twin!r} and {name!r} name the same member. Rename or remove one."
+                f"{source}: {earlier!r} and {name!r} name the same member. Rename or remove one."
             )
         names[name.casefold()] = name
     return list(names.values())
 
 
 def file_stem(name: str) -> str:
-    """Something like the name that is safe in a path. Two names may share it."""
+    """Return a version of the name that is safe in a path. Two names may share it."""
     plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
     return re.sub(r"[^A-Za-z0-9]+", "-", plain)[:40].strip("-") or "member"
 
 
 def unique_stem(name: str) -> str:
+    """Return the name's `file_stem` with a hash of the name, which no other name shares."""
     return f"{file_stem(name)}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
 
 
 def file_stems(names: Iterable[str]) -> dict[str, str]:
-    """A different stem for each name, even where a file system ignores case."""
+    """Return a different stem for each name, even where a file system ignores case."""
     stems = {name: file_stem(name) for name in names}
     uses = Counter(stem.lower() for stem in stems.values())
-    return {n: stem if uses[stem.lower()] == 1 else unique_stem(n) for n, stem in stems.items()}
+    return {
+        name: stem if uses[stem.lower()] == 1 else unique_stem(name) for name, stem in stems.items()
+    }

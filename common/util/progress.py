@@ -23,18 +23,22 @@ class Event(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, record: logging.LogRecord) -> "Event":
+        """Return the event that a log record carries, or a notice of its text."""
         carried: Event | None = getattr(record, "event", None)
         return carried or cls(text=logging.Formatter().format(record), level=record.levelno)
 
     def emit(self) -> None:
+        """Log this event."""
         log.log(self.level, "%s", self.text, extra={"event": self})
 
 
 def report_progress(step: str, done: int, total: int) -> None:
+    """Log that `done` of the `total` items of a step are finished."""
     Event(text=step, done=done, total=total).emit()
 
 
 def track(items: Collection[Item], step: str) -> Iterator[Item]:
+    """Yield the items, and log the progress through them."""
     for done, item in enumerate(items):
         report_progress(step, done, len(items))
         yield item
@@ -43,6 +47,7 @@ def track(items: Collection[Item], step: str) -> Iterator[Item]:
 
 @contextmanager
 def progress_step(step: str) -> Iterator[None]:
+    """Log the start and the end of a step that has no items to count."""
     report_progress(step, 0, 1)
     yield
     report_progress(step, 1, 1)
@@ -50,6 +55,7 @@ def progress_step(step: str) -> Iterator[None]:
 
 @contextmanager
 def logging_to(handler: logging.Handler) -> Iterator[None]:
+    """Send fedtally's log to `handler` within the block, and close the handler after it."""
     log.setLevel(logging.DEBUG)
     log.addHandler(handler)
     try:
@@ -60,18 +66,19 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
 
 
 class EventWriter(logging.FileHandler):
-    """Appends each event to a file as one line of JSON."""
+    """A log handler that appends each event to a file, as one line of JSON."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         super().__init__(path, encoding="utf-8")
 
     def format(self, record: logging.LogRecord) -> str:
+        """Return the record's event as JSON."""
         return Event.of(record).model_dump_json()
 
 
 class EventReader:
-    """Reads what an `EventWriter` in another process appends from now on."""
+    """A reader of the events that an `EventWriter` in another process appends from now on."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -80,6 +87,7 @@ class EventReader:
         self._offset = path.stat().st_size
 
     def new_events(self) -> list[Event]:
+        """Return the events that were written in full since the last call."""
         with self._path.open("rb") as file:
             file.seek(self._offset)
             lines = [line for line in file if line.endswith(b"\n")]
