@@ -1,4 +1,4 @@
-"""Examples as an array of inputs and an array of labels."""
+"""Reading examples from an array of inputs and an array of labels."""
 
 from collections.abc import Iterator
 from typing import Any, Final, Protocol
@@ -6,7 +6,12 @@ from typing import Any, Final, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fedtally.common.data.diagnostics import Diagnostics, class_numbers, no_examples, rows_in_words
+from fedtally.common.data.diagnostics import (
+    Diagnostics,
+    class_indices,
+    no_examples_error,
+    rows_in_words,
+)
 from fedtally.common.data.examples import NO_LABEL, Description, Examples
 from fedtally.common.data.labels import class_names
 from fedtally.common.data.spec import DataSettings
@@ -14,28 +19,34 @@ from fedtally.common.errors import InputError
 from fedtally.common.util.arrays import Floats, Integers
 
 _FROM_0: Final = "(counting from 0)"
-_VALUES_A_SPAN: Final = 2**22
+_VALUES_PER_CHUNK: Final = 2**22
 
 
 class Rows(Protocol):
-    """As much of an array as is needed here, so that its rows can stay on disk."""
+    """The parts of an array that this reader needs, so that the rows can stay on disk."""
 
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        """The number of rows, and then the shape of one."""
+
     @property
-    def dtype(self) -> np.dtype[Any]: ...
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the values."""
+
     def __getitem__(self, rows: Integers, /) -> NDArray[Any]: ...
 
 
 def describe(
     source: object, inputs: Rows, labels: NDArray[Any] | None, as_images: bool
 ) -> Description:
+    """Return the shape and classes that a study of these arrays would have."""
     _require_rows(source, inputs)
     shape = _channels_first(inputs[np.arange(1)], source).shape if as_images else inputs.shape
-    classes = () if labels is None else _distinct(source, labels)[0]
-    return Description(
-        "images" if as_images else "features", shape[1:], class_names(filter(str.strip, classes))
-    )
+    classes: tuple[str, ...] = ()
+    if labels is not None:
+        spellings, _ = _distinct_labels(source, labels)
+        classes = class_names(label for label in spellings if label.strip())
+    return Description("images" if as_images else "features", shape[1:], classes)
 
 
 def read(
@@ -45,13 +56,15 @@ def read(
     spec: DataSettings,
     diagnostics: Diagnostics,
 ) -> Examples:
+    """Return the arrays as examples. Images are scaled to [0, 1], with their channels first."""
     if spec.input == "table":
         raise InputError(f"{source}: it holds arrays, and the study takes a table. Export one.")
     _require_rows(source, inputs)
-    count, is_image = inputs.shape[0], spec.input == "images"
-    needs_turning = is_image and inputs.shape[1:] != spec.shape
+    count = inputs.shape[0]
+    is_image = spec.input == "images"
+    needs_channels_first = is_image and inputs.shape[1:] != spec.shape
     first = inputs[np.arange(1)]
-    shape = (_channels_first(first, source) if needs_turning else first).shape[1:]
+    shape = (_channels_first(first, source) if needs_channels_first else first).shape[1:]
     if shape != spec.shape:
         diagnostics.faults.append(
             f"{source}: its examples have the shape {list(shape)}, and the study's have "
@@ -61,36 +74,38 @@ def read(
     diagnostics.faults += _faults_in_values(source, inputs, white)
 
     def batch(rows: Integers) -> Floats:
-        values = _channels_first(inputs[rows], source) if needs_turning else inputs[rows]
+        values = _channels_first(inputs[rows], source) if needs_channels_first else inputs[rows]
         with np.errstate(over="ignore"):  # already a fault
             return values.astype(np.float32, order="C") / np.float32(white or 1)
 
     if labels is None:
         return Examples(str(source), spec, np.full(count, NO_LABEL), batch)
-    spellings, positions = _distinct(source, labels)
+    spellings, codes = _distinct_labels(source, labels)
 
-    def where(place: int) -> str:
-        return f"{rows_in_words(np.flatnonzero(positions == place))} {_FROM_0}"
+    def where(spelling: int) -> str:
+        return f"{rows_in_words(np.flatnonzero(codes == spelling))} {_FROM_0}"
 
-    numbers = class_numbers(spellings, spec.classes, source, where, diagnostics)[positions]
-    if len(numbers) != count:
+    indices = class_indices(spellings, spec.classes, source, where, diagnostics)[codes]
+    if len(indices) != count:
         raise InputError(
-            f"{source}: {count:,} examples and {len(numbers):,} labels. The two must match."
+            f"{source}: {count:,} examples and {len(indices):,} labels. The two must match."
         )
-    return Examples(str(source), spec, numbers, batch)
+    return Examples(str(source), spec, indices, batch)
 
 
 def _require_rows(source: object, inputs: Rows) -> None:
     if 0 in inputs.shape:
-        raise no_examples(source)
+        raise no_examples_error(source)
     if len(inputs.shape) < 2 or inputs.dtype.kind not in "biuf":
         raise InputError(f"{source}: its inputs must hold numbers, with a row for each example.")
 
 
 def _faults_in_values(source: object, inputs: Rows, white: int | None) -> Iterator[str]:
+    """Yield a fault for values that are not finite, and for pixels outside 0 to `white`."""
     if inputs.dtype.kind != "f" and white is None:
         return
-    count, size = inputs.shape[0], max(1, _VALUES_A_SPAN // int(np.prod(inputs.shape[1:])))
+    count = inputs.shape[0]
+    size = max(1, _VALUES_PER_CHUNK // int(np.prod(inputs.shape[1:])))
     lows, highs = np.empty(count), np.empty(count)
     for rows in np.split(np.arange(count), range(size, count, size)):
         values = inputs[rows].reshape(len(rows), -1)
@@ -101,7 +116,10 @@ def _faults_in_values(source: object, inputs: Rows, white: int | None) -> Iterat
             f"{source}: a value is NaN or infinite in {rows_in_words(np.flatnonzero(~finite))} "
             f"{_FROM_0}. Fill it in, or remove the example."
         )
-    if white and (outside := finite & ((lows < 0) | (highs > white))).any():
+    if white is None:
+        return
+    outside = finite & ((lows < 0) | (highs > white))
+    if outside.any():
         yield (
             f"{source}: its {inputs.dtype} images run from {lows[finite].min():g} to "
             f"{highs[finite].max():g}, outside 0 to {white}, first in row {outside.argmax()} "
@@ -109,8 +127,8 @@ def _faults_in_values(source: object, inputs: Rows, white: int | None) -> Iterat
         )
 
 
-def _distinct(source: object, labels: NDArray[Any]) -> tuple[list[str], Integers]:
-    """The distinct labels as text, and which of them each example has."""
+def _distinct_labels(source: object, labels: NDArray[Any]) -> tuple[list[str], Integers]:
+    """Return the distinct labels as text, and each example's index among them."""
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:
@@ -123,16 +141,16 @@ def _distinct(source: object, labels: NDArray[Any]) -> tuple[list[str], Integers
         from pandas import isna
 
         labels = np.where(isna(labels), "", labels).astype(str)
-    distinct, positions = np.unique(labels, return_inverse=True)
+    distinct, codes = np.unique(labels, return_inverse=True)
     try:
-        return [
-            x.decode() if isinstance(x, bytes) else str(x) for x in distinct.tolist()
-        ], positions
+        texts = [x.decode() if isinstance(x, bytes) else str(x) for x in distinct.tolist()]
     except UnicodeDecodeError as error:
         raise InputError(f"{source}: its labels are not UTF-8. Save them as strings.") from error
+    return texts, codes
 
 
 def _channels_first(images: NDArray[Any], source: object) -> NDArray[Any]:
+    """Return images as (N, C, H, W). Of their first and last axes, the shorter is C."""
     if images.ndim == 3:
         return images[:, None]
     if images.ndim != 4:
@@ -144,6 +162,7 @@ def _channels_first(images: NDArray[Any], source: object) -> NDArray[Any]:
 
 
 def _white_level(dtype: np.dtype[Any]) -> int:
+    """Return the value of a white pixel in images of this type."""
     if dtype.kind in "fb":
         return 1
     return 65535 if dtype.kind == "u" and dtype.itemsize == 2 else 255

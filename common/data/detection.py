@@ -1,4 +1,4 @@
-"""Telling which form some data has. pandas and torch are imported only for forms that need them."""
+"""Choosing the reader for some data. pandas and torch are imported only where they are needed."""
 
 import sys
 from collections.abc import Callable
@@ -20,22 +20,25 @@ from fedtally.common.data.tabular.site_file import SiteFile
 from fedtally.common.errors import InputError
 from fedtally.common.util.wording import listing
 
-_TABLES: Final = (".csv", ".tsv", ".xlsx", ".parquet")
-# Beside images, these are more likely a licence or a note.
-_PERHAPS_TABLES: Final = (".txt", ".tab", ".data")
+_TABLE_SUFFIXES: Final = (".csv", ".tsv", ".xlsx", ".parquet")
+# These may be tables too. Beside images, they are more likely a licence or a note.
+_TEXT_SUFFIXES: Final = (".txt", ".tab", ".data")
 
 
 class Reader(NamedTuple):
+    """One format's `describe` and `read`, bound to some data."""
+
     describe: Callable[[Hints, Diagnostics], Description]
     read: Callable[[DataSettings, bool, Diagnostics], Examples]
-    """The flag says whether to read labels."""
+    """Takes the study's spec, whether to read labels, and where to put faults and notes."""
 
 
 def reader_for(data: Data, split: Split) -> Reader:
+    """Return the reader for a file, a folder or data in memory."""
     if isinstance(data, InMemoryData):
-        return _held(data)
+        return _in_memory_reader(data)
     if data.is_dir():
-        return _folder(data)
+        return _folder_reader(data)
     if not data.exists():
         raise InputError(f"{data}: no such file or folder. Check the path.")
     if data.suffix.lower() == ".npz":
@@ -43,38 +46,40 @@ def reader_for(data: Data, split: Split) -> Reader:
             lambda _hints, _diagnostics: npz.describe(data, split),
             lambda spec, labelled, diagnostics: npz.read(data, spec, split, labelled, diagnostics),
         )
-    if data.suffix.lower() in _TABLES + _PERHAPS_TABLES:
-        return _table_file(data, SiteFile())
+    if data.suffix.lower() in _TABLE_SUFFIXES + _TEXT_SUFFIXES:
+        return _table_reader(data, SiteFile())
     raise InputError(
-        f"{data}: data is a folder, or a file that ends in {', '.join(_TABLES)} or .npz. Convert "
-        "this file, or move it away if it is not data."
+        f"{data}: data is a folder, or a file that ends in {', '.join(_TABLE_SUFFIXES)} or .npz. "
+        "Convert this file, or move it away if it is not data."
     )
 
 
-def _folder(folder: Path) -> Reader:
+def _folder_reader(folder: Path) -> Reader:
+    """Return the reader for a folder of images, of images with a label table, or of one table."""
     files = [entry for entry in entries(folder) if not entry.is_dir()]
-    tables = [file for file in files if file.suffix.lower() in _TABLES]
-    perhaps = [file for file in files if file.suffix.lower() in _PERHAPS_TABLES]
-    below = files_below(folder) if tables or perhaps else ()
+    tables = [file for file in files if file.suffix.lower() in _TABLE_SUFFIXES]
+    texts = [file for file in files if file.suffix.lower() in _TEXT_SUFFIXES]
+    below = files_below(folder) if tables or texts else ()
     images = [file for file in below if file.lower().endswith(IMAGE_SUFFIXES)]
     if tables and images:
-        return _label_table(folder, tables, images)
-    if images or not (tables := tables or perhaps):
+        return _label_table_reader(folder, tables, images)
+    tables = tables or texts
+    if images or not tables:
         return Reader(
             lambda _hints, _diagnostics: folders.describe(folder),
             lambda spec, labelled, diagnostics: folders.read(folder, spec, labelled, diagnostics),
         )
     if all(table.match(PARQUET_PARTS) for table in tables):
-        return _table_file(folder, SiteFile.read(folder))
+        return _table_reader(folder, SiteFile.read(folder))
     if len(tables) > 1:
         raise InputError(
             f"{folder}: it holds the tables {listing([table.name for table in tables])}, and a "
             "site is one table. Join them, or keep one."
         )
-    return _table_file(tables[0], SiteFile.read(folder))
+    return _table_reader(tables[0], SiteFile.read(folder))
 
 
-def _label_table(folder: Path, tables: list[Path], images: list[str]) -> Reader:
+def _label_table_reader(folder: Path, tables: list[Path], images: list[str]) -> Reader:
     from fedtally.common.data.images import label_tables
 
     def read(spec: DataSettings, labelled: bool, diagnostics: Diagnostics) -> Examples:
@@ -85,7 +90,7 @@ def _label_table(folder: Path, tables: list[Path], images: list[str]) -> Reader:
     return Reader(lambda hints, _: label_tables.describe(folder, tables, images, hints), read)
 
 
-def _table_file(path: Path, site: SiteFile) -> Reader:
+def _table_reader(path: Path, site: SiteFile) -> Reader:
     from fedtally.common.data.tabular import tables
     from fedtally.common.data.tabular.table_files import read_sheet
 
@@ -100,15 +105,16 @@ def _table_file(path: Path, site: SiteFile) -> Reader:
     return Reader(describe, read)
 
 
-def _frame(data: InMemoryData, frame: Any, labels: Any = None) -> Reader:
-    """Labels that come apart from the frame, as scikit-learn takes them, go by their order."""
+def _frame_reader(data: InMemoryData, frame: Any, labels: Any = None) -> Reader:
+    """Return the reader for a DataFrame. Separate labels are matched to its rows by order."""
     from fedtally.common.data.tabular import tables
-    from fedtally.common.data.tabular.table_files import sheet_of_frame
+    from fedtally.common.data.tabular.frames import sheet_of_frame
 
-    def whole(label_column: str) -> Any:
+    def with_labels(label_column: str) -> Any:
         if labels is None:
             return frame
-        if (column := np.asarray(labels, object)).shape not in ((len(frame),), (len(frame), 1)):
+        column = np.asarray(labels, object)
+        if column.shape not in ((len(frame),), (len(frame), 1)):
             raise InputError(
                 f"{data}: {len(frame):,} examples, and labels of shape {list(column.shape)}. "
                 "Give one label an example."
@@ -118,22 +124,24 @@ def _frame(data: InMemoryData, frame: Any, labels: Any = None) -> Reader:
     def describe(hints: Hints, diagnostics: Diagnostics) -> Description:
         if labels is not None and not hints.label_column:
             hints = replace(hints, label_column=str(getattr(labels, "name", None) or "label"))
-        return tables.describe(sheet_of_frame(data, whole(hints.label_column)), hints, diagnostics)
+        return tables.describe(
+            sheet_of_frame(data, with_labels(hints.label_column)), hints, diagnostics
+        )
 
     def read(spec: DataSettings, labelled: bool, diagnostics: Diagnostics) -> Examples:
         # Predictions must line up with the frame's rows.
-        sheet = sheet_of_frame(data, whole(spec.label_column), keep_empty_rows=not labelled)
+        sheet = sheet_of_frame(data, with_labels(spec.label_column), keep_empty_rows=not labelled)
         return tables.read(sheet, spec, labelled, diagnostics)
 
     return Reader(describe, read)
 
 
-def _held(data: InMemoryData) -> Reader:
+def _in_memory_reader(data: InMemoryData) -> Reader:
     inputs, labels = data.content if _is_pair(data.content) else (data.content, None)
     if "pandas" in sys.modules and isinstance(inputs, sys.modules["pandas"].DataFrame):
-        return _frame(data, inputs, labels)
+        return _frame_reader(data, inputs, labels)
     if labels is not None or hasattr(inputs, "__array__") or _is_rows_of_numbers(inputs):
-        return _arrays(data, inputs, labels)
+        return _array_reader(data, inputs, labels)
 
     from fedtally.common.data import torch_datasets
 
@@ -144,7 +152,7 @@ def _held(data: InMemoryData) -> Reader:
 
 
 def _is_pair(content: object) -> bool:
-    """A list of two may also be a dataset of two examples, whose shapes are alike."""
+    """Tell whether this is (inputs, labels), and not a list of two examples of one shape."""
     if isinstance(content, list) and len(content) == 2:
         return bool(getattr(content[0], "shape", ()) != getattr(content[1], "shape", ()))
     return isinstance(content, tuple) and len(content) == 2
@@ -155,7 +163,7 @@ def _is_rows_of_numbers(content: object) -> bool:
     return isinstance(first, (list, tuple)) and all(isinstance(x, Real) for x in first)
 
 
-def _arrays(data: InMemoryData, given_inputs: object, given_labels: object) -> Reader:
+def _array_reader(data: InMemoryData, given_inputs: object, given_labels: object) -> Reader:
     if hasattr(given_inputs, "columns"):  # as bare numbers, columns in another order would pass
         raise InputError(f"{data}: give this table as a pandas DataFrame, or as a file.")
     try:

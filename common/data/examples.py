@@ -1,4 +1,4 @@
-"""Labelled examples, whatever form they were stored in."""
+"""Examples as a model takes them, and the types that every reader shares."""
 
 import hashlib
 import math
@@ -16,7 +16,7 @@ from fedtally.common.util.arrays import Floats, Integers
 
 NO_LABEL: Final = -1
 
-_VALUES_A_CHUNK = 2**22
+_VALUES_PER_CHUNK = 2**22
 
 Split = Literal["train", "val", "test"]
 ColumnKind = Literal["number", "category", "ignore"]
@@ -38,19 +38,21 @@ Data = Path | InMemoryData
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user says of a validation set, where it can't speak for itself."""
+    """What the user says of a validation set, where the data itself doesn't show it."""
 
     label_column: str = ""
     header: tuple[str, ...] = ()
+    """The names of the columns, for a table with no header row."""
     kinds: dict[str, ColumnKind] = field(default_factory=dict)
+    """The user's own choice of kind for some columns, by name."""
     unlabelled: bool = False
     floats_as_they_are: bool = False
-    """For arrays in memory, which were made for the user's own model."""
+    """Don't take float arrays in memory for images: they were made for the user's own model."""
 
 
 @dataclass(frozen=True)
 class Description:
-    """What a validation set says about the study that it belongs to."""
+    """What a validation set fixes for its study: the kind of input, its shape and the classes."""
 
     input: InputKind
     shape: tuple[int, ...]
@@ -71,24 +73,29 @@ class ColumnAnomaly(IntEnum):
     LOW = 5
 
     def in_words(self, column: Column) -> str:
+        """Return a sentence that names the column, the anomaly and what to do about it."""
         usual = f"the validation set's mean of {column.mean:.4g}. Check its unit."
-        how = {
-            ColumnAnomaly.MISSING: "is missing throughout. Export it, if the site records it.",
-            ColumnAnomaly.ZERO: "is 0 throughout. If that means not measured, leave those cells blank.",
-            ColumnAnomaly.CONSTANT: "has one value throughout. If that is a placeholder, leave it blank.",
-            ColumnAnomaly.HIGH: f"is mostly far above {usual}",
-            ColumnAnomaly.LOW: f"is mostly far below {usual}",
+        words = {
+            self.MISSING: "is missing throughout. Export it, if the site records it.",
+            self.ZERO: "is 0 throughout. If that means not measured, leave those cells blank.",
+            self.CONSTANT: "has one value throughout. If that is a placeholder, leave it blank.",
+            self.HIGH: f"is mostly far above {usual}",
+            self.LOW: f"is mostly far below {usual}",
         }
-        return f"column {column.name!r} {how[self]}"
+        return f"column {column.name!r} {words[self]}"
 
 
 @dataclass(frozen=True)
 class Examples:
+    """A data set that has been read. Its labels are in memory, and its inputs come on demand."""
+
     source: str
+    """What messages call this data, such as its path."""
     spec: DataSettings
     labels: Integers
+    """Each example's index in `spec.classes`, or NO_LABEL."""
     inputs: Callable[[Integers], Floats]
-    """From row numbers to a float32 batch. Image files are decoded only here."""
+    """From row indices to a float32 batch, (rows, *spec.shape). Images are decoded only here."""
     anomalies: tuple[ColumnAnomaly, ...] = ()
     """One for each of a table's columns."""
 
@@ -97,23 +104,28 @@ class Examples:
 
     @property
     def labelled(self) -> bool:
+        """Whether every example has a label."""
         return NO_LABEL not in self.labels
 
     def class_counts(self) -> Integers:
+        """Return the number of examples of each of the study's classes."""
         return np.bincount(self.labels[self.labels != NO_LABEL], minlength=len(self.spec.classes))
 
     def chunks(self) -> Iterator[Integers]:
-        """All row numbers in order, as many at a time as go through a model with ease."""
+        """Yield all row indices in order, in batches of a size that suits inference."""
         # More images than this outgrow a CPU's cache, and a CNN then takes four times as long.
-        most = 128 if len(self.spec.shape) == 3 else 512
-        size = min(most, max(1, _VALUES_A_CHUNK // math.prod(self.spec.shape)))
-        return (
-            np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size)
-        )
+        max_rows = 128 if len(self.spec.shape) == 3 else 512
+        size = min(max_rows, max(1, _VALUES_PER_CHUNK // math.prod(self.spec.shape)))
+        for start in range(0, len(self), size):
+            yield np.arange(start, min(start + size, len(self)))
 
     def digest(self) -> str:
-        """A hash of the decoded content. It reads every example, and names each damaged one."""
-        content, faults = hashlib.sha256(self.labels.tobytes()), []
+        """Return a hash of the labels and the decoded inputs.
+
+        This reads every example, and raises an `InputError` that names each damaged one.
+        """
+        content = hashlib.sha256(self.labels.tobytes())
+        faults = []
         for rows in self.chunks():
             try:
                 content.update(self.inputs(rows).tobytes())
@@ -125,8 +137,9 @@ class Examples:
 
 
 def read_batch(read_one: Callable[[int], Floats], rows: Integers) -> Floats:
-    """A batch of examples that are read one by one, or every fault among them."""
-    batch, faults = [], []
+    """Read examples one by one into a batch, or raise every fault among them at once."""
+    batch = []
+    faults = []
     for row in rows.tolist():
         try:
             batch.append(read_one(row))

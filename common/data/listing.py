@@ -19,39 +19,53 @@ _HIDDEN = (".", "~$")  # the second marks a workbook that is open in Excel
 
 
 def entries(folder: Path) -> list[Path]:
+    """Return the files and folders directly in a folder, sorted by name."""
     return [folder / name for name, _ in _listed(folder)]
 
 
-def files_below(folder: Path, within: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Paths from the folder, as strings: a Path for each of a million images would fill memory."""
-    if (real := folder.resolve()) in within:
+def files_below(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
+    """Yield the relative path of every file in a folder and its subfolders.
+
+    They are strings, since a Path for each of a million images would fill memory.
+    """
+    real = folder.resolve()
+    if real in ancestors:
         raise InputError(f"{folder}: this links to a folder that it is in. Remove the link.")
     for name, is_folder in _listed(folder):
         if is_folder:
-            yield from (f"{name}/{file}" for file in files_below(folder / name, (*within, real)))
+            for file in files_below(folder / name, (*ancestors, real)):
+                yield f"{name}/{file}"
         else:
             yield name
 
 
 def _listed(folder: Path) -> list[tuple[str, bool]]:
+    """Return each entry's name, and whether it is a folder."""
     try:
         with os.scandir(folder) as found:
             listed = sorted((entry.name, entry.is_dir()) for entry in found)
     except OSError as error:
         raise InputError(f"{folder}: can't list this folder: {error.strerror}.") from error
-    return [e for e in listed if not e[0].startswith(_HIDDEN) and e[0].lower() not in _LITTER]
+    return [(name, is_folder) for name, is_folder in listed if not _is_litter(name)]
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(_HIDDEN) or name.lower() in _LITTER
 
 
 def hash_of_files(path: Path) -> str:
-    """Of a file's bytes, or a folder's names and files. Decoders differ, and bytes don't."""
+    """Return a hash of a file's bytes, or of the names and bytes of a folder's files.
+
+    Nothing is decoded, since decoders differ between machines.
+    """
     if not path.is_dir():
         return hash_of_file(path)
-    inside = {unicodedata.normalize("NFC", f): hash_of_file(path / f) for f in files_below(path)}
-    return hashlib.sha256(json.dumps(inside, sort_keys=True).encode()).hexdigest()
+    hashes = {unicodedata.normalize("NFC", f): hash_of_file(path / f) for f in files_below(path)}
+    return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()
 
 
 def list_sites(folder: Path) -> dict[str, Path]:
-    """Each member's data by the member's name, in the order of the names."""
+    """Return each member's data by the member's name, in the order of the names."""
     paths = entries(folder)
     if not paths:
         raise InputError(f"{folder}: no sites. Put one file or folder a member in it.")

@@ -11,13 +11,17 @@ from fedtally.common.errors import InputError
 
 @dataclass(frozen=True)
 class DataCheck:
+    """The result of reading some data: its faults, its notes and its examples."""
+
     faults: list[str]
     notes: list[str]
     examples: Examples | None = None
     """As much as could be read, faults or not."""
     digest: str = ""
+    """A hash of the decoded examples, if `check_examples` could read them all."""
 
     def passed(self) -> Examples:
+        """Return the examples, or raise an `InputError` with all the faults."""
         if self.faults or self.examples is None:
             raise InputError(*self.faults)
         return self.examples
@@ -26,7 +30,7 @@ class DataCheck:
 def describe_examples(
     data: Data, hints: Hints, split: Split = "val"
 ) -> tuple[Description, list[str]]:
-    """What a study of such data would take, and notes on what that leaves out."""
+    """Return what a study of this data would take, and notes on what it would leave out."""
     diagnostics = Diagnostics()
     description = reader_for(data, split).describe(hints, diagnostics)
     if diagnostics.faults:
@@ -35,21 +39,26 @@ def describe_examples(
 
 
 def read_examples(data: Data, spec: DataSettings, split: Split, labelled: bool = True) -> Examples:
-    """`split` picks from an archive that holds several. Images are decoded only when used."""
+    """Read data as `spec` defines it, or raise an `InputError` with all its faults.
+
+    `split` picks from an archive that holds several. Images are decoded only when they are used.
+    """
     return _read(data, spec, split, labelled).passed()
 
 
 def check_examples(
     data: Data, spec: DataSettings, split: Split, labelled: bool = True
 ) -> DataCheck:
-    """Goes through every example."""
+    """Read and decode every example, and return all the faults without raising them."""
     found = _read(data, spec, split, labelled)
-    if (examples := found.examples) is None:
+    examples = found.examples
+    if examples is None:
         return found
     try:
         return DataCheck(found.faults, found.notes, examples, examples.digest())
     except InputError as error:
-        return DataCheck(list(dict.fromkeys([*found.faults, *error.faults])), found.notes, examples)
+        distinct_faults = list(dict.fromkeys(found.faults + error.faults))
+        return DataCheck(distinct_faults, found.notes, examples)
 
 
 def _read(data: Data, spec: DataSettings, split: Split, labelled: bool) -> DataCheck:

@@ -12,15 +12,17 @@ from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_IMAGE_PIXELS
 from fedtally.common.util.arrays import Floats
 
-# Pillow hands some other formats to outside programs.
+# Only these are opened, since Pillow hands some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm")
-_QUARTER_TURNS = (5, 6, 7, 8)
+# The EXIF orientations that swap height and width.
+_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 _PHOTOMETRIC = ExifTags.Base.PhotometricInterpretation
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
+    """Open an image, and raise an `InputError` if it is too large or damaged."""
     too_large = InputError(f"{path}: it has more than {MAX_IMAGE_PIXELS:,} pixels. Scale it down.")
     try:
         with (
@@ -39,15 +41,16 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 
 def image_shape(path: Path) -> tuple[int, int, int]:
-    """Channels, height and width, once the image is turned upright."""
+    """Return an image's channels, height and width, once it is turned upright."""
     with _opened(path) as image:
         channels = 1 if Image.getmodebase(image.mode) == "L" else 3
-        if image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS:
+        if image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS:
             ImageOps.exif_transpose(image, in_place=True)
         return channels, image.height, image.width
 
 
 def decode_image(path: Path, shape: tuple[int, ...]) -> Floats:
+    """Return an image upright, resized to `shape` (channels, height, width), and in [0, 1]."""
     channels, height, width = shape
     with _opened(path) as image:
         ImageOps.exif_transpose(image, in_place=True)

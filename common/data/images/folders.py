@@ -1,4 +1,4 @@
-"""Examples as image files, in a folder for each class."""
+"""Reading image files that lie in a folder for each class."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.common.data.diagnostics import Diagnostics, class_numbers
+from fedtally.common.data.diagnostics import Diagnostics, class_indices
 from fedtally.common.data.examples import NO_LABEL, Description, Examples, read_batch
 from fedtally.common.data.images.decoding import decode_image, image_shape
 from fedtally.common.data.labels import class_names, indices_among
@@ -21,12 +21,15 @@ _LONGEST_SIDE: Final = 224
 
 
 def describe(path: Path) -> Description:
+    """Return the shape and classes that a study of these class folders would have."""
     files = _all_files(path)
     in_classes = [file for file in files if "/" in file]
-    return describe_images(path, in_classes or files, {f.partition("/")[0] for f in in_classes})
+    class_folders = {_top_folder(file) for file in in_classes}
+    return describe_images(path, in_classes or files, class_folders)
 
 
 def read(path: Path, spec: DataSettings, labelled: bool, diagnostics: Diagnostics) -> Examples:
+    """Return the images as examples, each labelled by the name of its top folder."""
     files = _all_files(path)
     if not labelled:
         return read_unlabelled(path, files, spec)
@@ -36,41 +39,51 @@ def read(path: Path, spec: DataSettings, labelled: bool, diagnostics: Diagnostic
             f"{path.name}/CLASS/IMAGE and move other files away, or add a label table."
         )
         files = [file for file in files if "/" in file]
-    sizes = Counter(file.partition("/")[0] for file in files)  # in the order of the files
+    sizes = Counter(_top_folder(file) for file in files)  # in the order of the files
     folders = list(sizes)
     if max(indices_among(folders, spec.classes), default=0) < 0:
         _refuse_deeper_classes(path, files, spec.classes)
 
-    def where(place: int) -> str:
-        return f"a folder of {counted(sizes[folders[place]], 'file')}"
+    def where(index: int) -> str:
+        return f"a folder of {counted(sizes[folders[index]], 'file')}"
 
-    numbers = class_numbers(folders, spec.classes, path, where, diagnostics)
-    return read_images(path, files, np.repeat(numbers, list(sizes.values())), spec)
+    indices = class_indices(folders, spec.classes, path, where, diagnostics)
+    return read_images(path, files, np.repeat(indices, list(sizes.values())), spec)
 
 
 def read_unlabelled(path: Path, files: Sequence[str], spec: DataSettings) -> Examples:
+    """Return image files as examples without labels."""
     return read_images(path, files, np.full(len(files), NO_LABEL), spec)
 
 
 def describe_images(path: Path, files: Sequence[str], labels: Iterable[str]) -> Description:
-    """The commonest size, scaled down if it is large, in colour if any image is."""
+    """Return the shape and classes that a study of these images would have.
+
+    The shape is the commonest size, scaled down if it is large, and in colour if any image is.
+    """
+    # (images, 3): the channels, height and width of each.
     shapes = read_batch(lambda row: np.array(image_shape(path / files[row])), np.arange(len(files)))
     sizes = Counter(map(tuple, shapes[:, 1:].tolist()))
     size = max(sizes, key=lambda size: (sizes[size], size))
     scale = min(1, _LONGEST_SIDE / max(size))
-    height, width = (max(1, round(side * scale)) for side in size)
-    return Description("images", (int(shapes[:, 0].max()), height, width), class_names(labels))
+    height = max(1, round(size[0] * scale))
+    width = max(1, round(size[1] * scale))
+    channels = int(shapes[:, 0].max())
+    return Description("images", (channels, height, width), class_names(labels))
 
 
 def read_images(path: Path, files: Sequence[str], labels: Integers, spec: DataSettings) -> Examples:
-    """`files` are in the order of their names."""
+    """Return image files as examples, which are decoded on demand.
+
+    `files` are relative to `path` and sorted by name. `labels` has the class index of each.
+    """
     if spec.input != "images" or spec.shape[0] not in (1, 3):
         needed = "a table" if spec.input == "table" else f"arrays of shape {list(spec.shape)}"
         raise InputError(
             f"{path}: this is read as a folder of grey or colour images, and the study takes "
             f"{needed}. Name the file that holds the data."
         )
-    # By the study's classes, so that how a label is spelled or stored doesn't change the result.
+    # Sorted by class, so that how a label is spelled or stored doesn't change the result.
     order = np.argsort(labels, kind="stable")
 
     def decode(row: int) -> Floats:
@@ -80,17 +93,23 @@ def read_images(path: Path, files: Sequence[str], labels: Integers, spec: DataSe
 
 
 def _refuse_deeper_classes(path: Path, files: Sequence[str], classes: Sequence[str]) -> None:
-    """Archives often come as train/CLASS/IMAGE."""
+    """Refuse images laid out as train/CLASS/IMAGE, as archives often come, and say why."""
     pairs = sorted({tuple(file.split("/")[:2]) for file in files if file.count("/") > 1})
-    places = indices_among((inner for _, inner in pairs), classes)
-    if outer := {pair[0] for pair, place in zip(pairs, places, strict=True) if place >= 0}:
+    indices = indices_among((inner for _, inner in pairs), classes)
+    outer = {top for (top, _), index in zip(pairs, indices, strict=True) if index >= 0}
+    if outer:
         raise InputError(
             f"{path}: its class folders are a level further down, in {listing(sorted(outer))}. "
             f"Name the folder that holds them, or lay images out as {path.name}/CLASS/IMAGE."
         )
 
 
+def _top_folder(file: str) -> str:
+    return file.partition("/")[0]
+
+
 def _all_files(path: Path) -> list[str]:
-    if not (files := list(files_below(path))):
+    files = list(files_below(path))
+    if not files:
         raise InputError(f"{path}: it holds no examples. Add some, or remove the folder.")
     return files

@@ -1,4 +1,4 @@
-"""Examples as image files, with a table that gives each its label."""
+"""Reading image files whose labels are in a table beside them."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -22,30 +22,48 @@ from fedtally.common.errors import InputError
 from fedtally.common.util.arrays import Booleans
 from fedtally.common.util.wording import counted, listing
 
-_FILE_NAMES: Final = ("file", "filename", "file_name", "image", "image_id", "image_name", "path")
-_FLAGS: Final = {"": False, "0": False, "false": False, "1": True, "true": True}
-_NONE, _SEVERAL = -1, -2
+_FILE_COLUMN_NAMES: Final = (
+    "file",
+    "filename",
+    "file_name",
+    "image",
+    "image_id",
+    "image_name",
+    "path",
+)
+_FLAG_VALUES: Final = {"": False, "0": False, "false": False, "1": True, "true": True}
+_NOT_FOUND: Final = -1
+_AMBIGUOUS: Final = -2
 _NAMES_TRIED: Final = 1000
 
 
-class _Index:
-    """Finds an image by its path or its name, with or without the extension."""
+class _ImageFinder:
+    """A look-up of images by their path or their name, with or without the extension."""
 
     def __init__(self, images: Sequence[str]) -> None:
-        self._places: dict[str, int] = {}
-        for place, image in enumerate(images):
-            for end in _ends(image):
-                for key in {end, end.rpartition(".")[0]}:
-                    self._places[key] = _SEVERAL if key in self._places else place
-        self._places |= {_ends(image)[0]: place for place, image in enumerate(images)}
+        self._indices: dict[str, int] = {}
+        for index, image in enumerate(images):
+            for suffix in _path_suffixes(image):
+                for key in {suffix, suffix.rpartition(".")[0]}:
+                    self._indices[key] = _AMBIGUOUS if key in self._indices else index
+        # An image's whole path is never ambiguous, even if a longer path ends in it.
+        self._indices |= {_path_suffixes(image)[0]: index for index, image in enumerate(images)}
 
     def find(self, written: str) -> int:
-        """A path from another machine counts by its longest end that is here."""
-        return next((self._places[end] for end in _ends(written) if end in self._places), _NONE)
+        """Return the index of the image that a cell names, or _NOT_FOUND or _AMBIGUOUS.
+
+        A path from another machine is matched by its longest suffix that is here.
+        """
+        for suffix in _path_suffixes(written):
+            if suffix in self._indices:
+                return self._indices[suffix]
+        return _NOT_FOUND
 
 
 @dataclass(frozen=True)
 class _Labelling:
+    """A label table's column of file names and its labels, with what reading it found."""
+
     source: str
     files: Cells
     labels: Cells
@@ -55,9 +73,11 @@ class _Labelling:
 def describe(
     folder: Path, tables: Sequence[Path], images: Sequence[str], hints: Hints
 ) -> Description:
-    index = _Index(images)
-    found = _the_labelling(folder, tables, index, hints, ())
-    listed = [images[p] for p in sorted(set(map(index.find, found.files.texts))) if p >= 0]
+    """Return the shape, classes and label column that a study of these images would have."""
+    finder = _ImageFinder(images)
+    found = _find_labelling(folder, tables, finder, hints, ())
+    indices = {finder.find(name) for name in found.files.texts}
+    listed = [images[index] for index in sorted(indices) if index >= 0]
     description = describe_images(folder, listed or images, spellings_in(found.labels))
     return replace(description, label_column=found.labels.name)
 
@@ -69,47 +89,60 @@ def read(
     spec: DataSettings,
     diagnostics: Diagnostics,
 ) -> Examples:
-    index = _Index(images)
-    found = _the_labelling(folder, tables, index, spec, spec.classes)
-    source, files = found.source, found.files
+    """Return the images that the label table names, as examples."""
+    finder = _ImageFinder(images)
+    found = _find_labelling(folder, tables, finder, spec, spec.classes)
+    source = found.source
+    files = found.files
     diagnostics.faults += found.diagnostics.faults
     diagnostics.notes += found.diagnostics.notes
     labels = labels_in(source, found.labels, spec, diagnostics)
 
-    by_name = np.array([index.find(name) for name in files.texts])
-    places = files.each_row(by_name)
-    uses = np.bincount(places[places >= 0], minlength=len(images))
-    for names, fault, fix in (
-        (by_name == _NONE, "its folder lacks the image that is named", "Add it, or remove the row"),
-        (by_name == _SEVERAL, "several images have the name", "Write its folder and extension"),
-        ((by_name >= 0) & (uses[by_name.clip(0)] > 1), "an image is named again", "Keep one row"),
-    ):
-        if files.each_row(names).any():
-            diagnostics.faults.append(f"{source}: {fault} in {files.where(names)}. {fix}.")
-    if unlisted := [images[place] for place in np.flatnonzero(uses == 0).tolist()]:
+    # An image's index: for each distinct name in the table, and for each row.
+    by_name = np.array([finder.find(name) for name in files.texts])
+    by_row = files.per_row(by_name)
+    uses = np.bincount(by_row[by_row >= 0], minlength=len(images))
+
+    def report(at_fault: Booleans, fault: str, fix: str) -> None:
+        if files.per_row(at_fault).any():
+            diagnostics.faults.append(f"{source}: {fault} in {files.rows_with(at_fault)}. {fix}.")
+
+    is_lacking = by_name == _NOT_FOUND
+    is_ambiguous = by_name == _AMBIGUOUS
+    is_repeated = (by_name >= 0) & (uses[by_name.clip(0)] > 1)
+    report(is_lacking, "its folder lacks the image that is named", "Add it, or remove the row")
+    report(is_ambiguous, "several images have the name", "Write its folder and extension")
+    report(is_repeated, "an image is named again", "Keep one row")
+    if unlisted := [images[index] for index in np.flatnonzero(uses == 0).tolist()]:
         diagnostics.notes.append(
             f"{source}: it has no label for {counted(len(unlisted), 'image')}, which won't be "
             f"used: {listing(unlisted)}."
         )
-    order = np.argsort(places, kind="stable")[np.count_nonzero(places < 0) :]
-    return read_images(folder, [images[place] for place in places[order]], labels[order], spec)
+    # The rows that have an image, in the order of the images.
+    order = np.argsort(by_row, kind="stable")[np.count_nonzero(by_row < 0) :]
+    return read_images(folder, [images[index] for index in by_row[order]], labels[order], spec)
 
 
-def _the_labelling(
+def _find_labelling(
     folder: Path,
     tables: Sequence[Path],
-    index: _Index,
+    finder: _ImageFinder,
     study: DataSettings | Hints,
     classes: Sequence[str],
 ) -> _Labelling:
-    """An archive may come with tables of other things too."""
-    wanted = ExpectedColumns([study.label_column, *LABEL_WORDS, *_FILE_NAMES], study.header)
-    site, found, faults = SiteFile.read(folder), [], []
+    """Find the one table that labels the images. The folder may hold tables of other things."""
+    expected = ExpectedColumns(
+        [study.label_column, *LABEL_WORDS, *_FILE_COLUMN_NAMES], study.header
+    )
+    site = SiteFile.read(folder)
+    found = []
+    faults = []
     for table in tables:
+        diagnostics = Diagnostics()
         try:
-            sheet = read_sheet(table, site, wanted, diagnostics := Diagnostics())
-            file = _file_place(sheet, index)
-            found.append(_labelling(sheet, file, study, classes, diagnostics))
+            sheet = read_sheet(table, site, expected, diagnostics)
+            file_column = _file_column(sheet, finder)
+            found.append(_labelling_of(sheet, file_column, study, classes, diagnostics))
         except InputError as error:
             faults += error.faults
     if not found:
@@ -120,89 +153,109 @@ def _the_labelling(
     return found[0]
 
 
-def _file_place(sheet: Sheet, index: _Index) -> int:
-    def found_by(place: int) -> int:
-        return sum(index.find(name) != _NONE for name in sheet.cells(place).texts[:_NAMES_TRIED])
+def _file_column(sheet: Sheet, finder: _ImageFinder) -> int:
+    """Return the index of the column that names the images."""
 
-    counts = {place: found_by(place) for place, name in enumerate(sheet.names) if name}
-    if not (most := max(counts.values(), default=0)):
+    def images_found(column: int) -> int:
+        names = sheet.cells(column).texts[:_NAMES_TRIED]
+        return sum(finder.find(name) != _NOT_FOUND for name in names)
+
+    def image_of_each_row(column: int) -> bytes:
+        cells = sheet.cells(column)
+        return bytes(cells.per_row([finder.find(name) for name in cells.texts]).tobytes())
+
+    counts = {column: images_found(column) for column, name in enumerate(sheet.names) if name}
+    most = max(counts.values(), default=0)
+    if not most:
         raise InputError(
-            f"{sheet.source}: none of its columns ({sheet.listed}) names the images in its "
+            f"{sheet.source}: none of its columns ({sheet.names_in_words}) names the images in its "
             "folder. Add a column of file names, or move this table away."
         )
     # A column of row numbers also finds 1.png, and would pair images with the wrong labels.
-    likely = [place for place, count in counts.items() if 2 * count > most]
-    named = [place for place in sheet.find_all(_FILE_NAMES) if counts[place]]
-    if len(places := named or likely) > 1:
-        pairings = (
-            cells.each_row(list(map(index.find, cells.texts))) for cells in map(sheet.cells, places)
+    likely = [column for column, count in counts.items() if 2 * count > most]
+    named = [column for column in sheet.find_all(_FILE_COLUMN_NAMES) if counts[column]]
+    candidates = named or likely
+    if len(candidates) > 1 and len({image_of_each_row(column) for column in candidates}) > 1:
+        names = listing([repr(sheet.names[column]) for column in candidates])
+        raise InputError(
+            f"{sheet.source}: {names} could each name the images. Call the right one 'file', and "
+            "the others something else."
         )
-        if len({pairing.tobytes() for pairing in pairings}) > 1:
-            raise InputError(
-                f"{sheet.source}: {listing([repr(sheet.names[p]) for p in places])} could each "
-                "name the images. Call the right one 'file', and the others something else."
-            )
-    if index.find(sheet.names[places[0]]) != _NONE:
+    if finder.find(sheet.names[candidates[0]]) != _NOT_FOUND:
         raise InputError(f"{sheet.source}: it has no header row. Add one, such as file,label.")
-    return places[0]
+    return candidates[0]
 
 
-def _labelling(
+def _labelling_of(
     sheet: Sheet,
-    file: int,
+    file_column: int,
     study: DataSettings | Hints,
     classes: Sequence[str],
     diagnostics: Diagnostics,
 ) -> _Labelling:
-    others = [place for place, name in enumerate(sheet.names) if name and place != file]
-    files, given = sheet.cells(file), sheet.find_all([study.label_column])
+    """Find a table's labels: in a named column, in one-hot columns, or in its only other column."""
+    files = sheet.cells(file_column)
+    others = [column for column, name in enumerate(sheet.names) if name and column != file_column]
+    given = sheet.find_all([study.label_column])
     if study.label_column and not given and isinstance(study, Hints):
-        raise InputError(f"{sheet.lacks(study.label_column)} It has {sheet.listed}.")
+        fault = sheet.missing_column_fault(study.label_column)
+        raise InputError(f"{fault} It has {sheet.names_in_words}.")
     named = given or sheet.find_all(LABEL_NAMES)
-    if len(named) != 1 and (flags := _flags(sheet, others, classes)):
-        return _by_flags(sheet.source, files, flags, diagnostics)
-    if len(places := named or others) != 1:
+    if len(named) != 1 and (flags := _one_hot_columns(sheet, others, classes)):
+        return _one_hot_labelling(sheet.source, files, flags, diagnostics)
+    candidates = named or others
+    if len(candidates) != 1:
         fix = f"Name it {study.label_column or 'label'!r}" if classes else "Give --label-column"
         raise InputError(
-            f"{sheet.source}: can't tell which of {sheet.listed} has the labels. {fix}, or have "
-            "a 0/1 column for each class. If class folders give the labels, move this table away."
+            f"{sheet.source}: can't tell which of {sheet.names_in_words} has the labels. {fix}, or "
+            "have a 0/1 column for each class. If class folders give the labels, move this table "
+            "away."
         )
-    return _Labelling(sheet.source, files, sheet.cells(places[0]), diagnostics)
+    return _Labelling(sheet.source, files, sheet.cells(candidates[0]), diagnostics)
 
 
-def _flags(sheet: Sheet, places: Sequence[int], classes: Sequence[str]) -> dict[str, Booleans]:
-    """The 0/1 columns that stand for classes, if the table has such."""
+def _one_hot_columns(
+    sheet: Sheet, columns: Sequence[int], classes: Sequence[str]
+) -> dict[str, Booleans]:
+    """Return the 0/1 columns that stand for classes, by name, if the table has any."""
     flags = {}
-    for cells in map(sheet.cells, places):
-        if _FLAGS.keys() >= set(keys := list(map(label_key, cells.texts))):
-            flags[cells.name] = cells.each_row([_FLAGS[key] for key in keys])
+    for column in columns:
+        cells = sheet.cells(column)
+        keys = [label_key(text) for text in cells.texts]
+        if all(key in _FLAG_VALUES for key in keys):
+            flags[cells.name] = cells.per_row([_FLAG_VALUES[key] for key in keys])
     if not classes:
         return flags if len(flags) > 1 else {}
-    own = {n: flags[n] for n, p in zip(flags, indices_among(flags, classes), strict=True) if p >= 0}
-    # Another 0/1 column is a class that the study lacks only where none of its own is marked.
-    unmarked = ~np.any(list(own.values()), axis=0)
-    return {name: flag & unmarked for name, flag in flags.items()} | own if own else {}
+    indices = indices_among(flags, classes)
+    known = {name: flags[name] for name, index in zip(flags, indices, strict=True) if index >= 0}
+    if not known:
+        return {}
+    # Any other 0/1 column counts as a class only in rows that mark none of the study's classes.
+    unmarked = ~np.any(list(known.values()), axis=0)
+    return {name: known.get(name, flag & unmarked) for name, flag in flags.items()}
 
 
-def _by_flags(
+def _one_hot_labelling(
     source: str, files: Cells, flags: dict[str, Booleans], diagnostics: Diagnostics
 ) -> _Labelling:
-    names, marked = list(flags), np.array(list(flags.values()))
-    if not (sound := marked.sum(axis=0) == 1).all():
+    """Label each row by its one marked column. A row with none, or several, is a fault."""
+    names = list(flags)
+    marked = np.array(list(flags.values()))  # (columns, rows)
+    is_valid = marked.sum(axis=0) == 1
+    if not is_valid.all():
         diagnostics.faults.append(
             f"{source}: exactly one of {listing(names, most=10)} must be 1, and that is not so in "
-            f"{rows_in_words(files.rows[~sound])}. Give each image one class."
+            f"{rows_in_words(files.row_numbers[~is_valid])}. Give each image one class."
         )
-    if not sound.any():
+    if not is_valid.any():
         raise InputError(*diagnostics.faults)
-    used, positions = np.unique(marked.argmax(axis=0)[sound], return_inverse=True)
-    files = replace(files, positions=files.positions[sound], rows=files.rows[sound])
-    return _Labelling(
-        source, files, Cells("", [names[n] for n in used], positions, files.rows), diagnostics
-    )
+    used, codes = np.unique(marked.argmax(axis=0)[is_valid], return_inverse=True)
+    files = replace(files, codes=files.codes[is_valid], row_numbers=files.row_numbers[is_valid])
+    labels = Cells("", [names[index] for index in used], codes, files.row_numbers)
+    return _Labelling(source, files, labels, diagnostics)
 
 
-def _ends(path: str) -> list[str]:
-    """The whole path, and then each shorter end of it."""
+def _path_suffixes(path: str) -> list[str]:
+    """Return the whole path, and then the path without its first folder, and so on."""
     parts = unicodedata.normalize("NFC", path).replace("\\", "/").casefold().split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]

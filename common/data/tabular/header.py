@@ -4,21 +4,33 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from fedtally.common.data.labels import column_key
 
 FIRST_ROWS: Final = 100
+"""How many rows are searched for the header."""
 
 Row = Sequence[Any]
 
 
-def filled(row: Row) -> list[str]:
-    return [text for cell in row if cell is not None and (text := str(cell).strip())]
+class Likeness(NamedTuple):
+    """How much some first rows look like the expected table. The greater is the more alike."""
+
+    names_matched: int
+    rows_of_one_width: int
+
+
+def filled_cells(row: Row) -> list[str]:
+    """Return the trimmed text of a row's cells that are not blank."""
+    texts = (str(cell).strip() for cell in row if cell is not None)
+    return [text for text in texts if text]
 
 
 @dataclass(frozen=True)
 class ExpectedColumns:
+    """The names by which a table's header row can be recognised."""
+
     names: Sequence[str]
     """Columns that the table is likely to have."""
     header: Sequence[str] = ()
@@ -29,23 +41,29 @@ class ExpectedColumns:
         return {column_key(name) for name in (*self.names, *self.header)}
 
     def matches(self, row: Row) -> int:
-        cells = filled(row)
+        """Count the expected names in a row. A row with one filled cell is a title, and has 0."""
+        cells = filled_cells(row)
         return len(self._keys.intersection(map(column_key, cells))) if len(cells) > 1 else 0
 
-    def likeness(self, rows: Sequence[Row]) -> tuple[int, int]:
-        """How much these first rows look like the table: by names, then by rows of one width."""
-        widths = Counter(len(row) for row in rows if len(filled(row)) > 1)
-        return max(map(self.matches, rows), default=0), max(widths.values(), default=0)
+    def likeness(self, rows: Sequence[Row]) -> Likeness:
+        """Score a table's first rows, to choose among delimiters or among a workbook's sheets."""
+        widths = Counter(len(row) for row in rows if len(filled_cells(row)) > 1)
+        return Likeness(max(map(self.matches, rows), default=0), max(widths.values(), default=0))
 
     def locate(self, rows: Sequence[Row]) -> tuple[Row, int]:
-        """The columns' names, and how many rows come before the data."""
-        width = Counter(len(row) for row in rows if filled(row)).most_common(1)[0][0]
-        widest = max(len(filled(row)) for row in rows)
+        """Return the columns' names, and the index of the first row of data.
+
+        For a table with no header row, the names are `self.header` itself.
+        """
+        widths = Counter(len(row) for row in rows if filled_cells(row))
+        [(width, _)] = widths.most_common(1)
+        widest = max(len(filled_cells(row)) for row in rows)
         # A title or a note has few cells filled, even where a spreadsheet has padded it.
-        full = [n for n, row in enumerate(rows) if 2 * len(filled(row)) > min(width, widest)]
+        full = [n for n, row in enumerate(rows) if 2 * len(filled_cells(row)) > min(width, widest)]
         best = max(range(len(rows)), key=lambda n: (self.matches(rows[n]), n in full))
-        names = min(len(self.header), len(filled(rows[best])))
-        if self.header and 2 * self.matches(rows[best]) <= names:
-            start = next(n for n, row in enumerate(rows) if len(filled(row)) > 1 or n == best)
+        comparable = min(len(self.header), len(filled_cells(rows[best])))
+        if self.header and 2 * self.matches(rows[best]) <= comparable:
+            # No row names most of the columns, so the table has no header.
+            start = next(n for n, row in enumerate(rows) if len(filled_cells(row)) > 1 or n == best)
             return self.header, start
         return rows[best], best + 1

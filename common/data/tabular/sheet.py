@@ -18,72 +18,93 @@ from fedtally.common.util.wording import listing
 
 @dataclass(frozen=True)
 class Cells:
-    """One column. Most repeat a few values, and each of those is then read only once."""
+    """One column, as its distinct values and a code for each row.
+
+    Most columns repeat a few values, and each of those is then parsed only once.
+    """
 
     name: str
     distinct: list[Any]
     """Strings, or whatever else the file stores. None for an empty cell."""
-    positions: Integers
-    """Which of them each row has."""
-    rows: Integers
+    codes: Integers
+    """Each row's index in `distinct`."""
+    row_numbers: Integers
 
     @cached_property
     def texts(self) -> list[str]:
+        """The distinct values as trimmed text."""
         return ["" if value is None else str(value).strip() for value in self.distinct]
 
-    def each_row(self, by_distinct: ArrayLike) -> Any:
-        return np.asarray(by_distinct)[self.positions]
+    def per_row(self, per_distinct: ArrayLike) -> Any:
+        """Expand an entry for each distinct value into an array with an entry for each row."""
+        return np.asarray(per_distinct)[self.codes]
 
-    def where(self, among_distinct: ArrayLike) -> str:
-        """The rows that have one of these values, in words and with the value."""
-        found = self.each_row(among_distinct)
-        return rows_in_words(self.rows[found], (self.texts[p] for p in self.positions[found]))
+    def rows_with(self, is_wanted: ArrayLike) -> str:
+        """Name the rows, and their values, that a mask over the distinct values picks."""
+        found = self.per_row(is_wanted)
+        texts = (self.texts[code] for code in self.codes[found])
+        return rows_in_words(self.row_numbers[found], texts)
 
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
+    """A table whose header is known, and whose cells are not yet parsed."""
+
     source: str
     names: Sequence[str]
-    rows: Integers
-    """Each row's number, as its owner would count."""
-    values: Callable[[int], Any]
-    """From a column's place to an array of its cells."""
+    row_numbers: Integers
+    """Each row's number in its file, counting from 1, for messages."""
+    values_of: Callable[[int], Any]
+    """From a column's index to an array of its cells."""
     decimal: str | None = None
-    """The decimal mark that the site named."""
+    """The decimal mark that site.toml names."""
     likely_decimal: str | None = "."
-    """The mark of 1.234 where nothing else in the table tells."""
+    """The decimal mark to assume for a cell such as 1.234, if nothing else in the table tells."""
 
-    def cells(self, place: int) -> Cells:
-        values = self.values(place)
+    def cells(self, column: int) -> Cells:
+        """Return the cells of the column with this index."""
+        values = self.values_of(column)
         if values.dtype == object:  # a cell of Parquet may hold a list
             values = np.fromiter((v if isinstance(v, Hashable) else str(v) for v in values), object)
-        positions, found = pd.factorize(values)
+        codes, found = pd.factorize(values)
         # SAS, and older writers of Parquet, store text as bytes.
         distinct = [v.decode(errors="replace") if type(v) is bytes else v for v in found.tolist()]
-        distinct += [None] * bool((positions < 0).any())
-        positions = np.where(positions < 0, len(found), positions)
-        return Cells(self.names[place], distinct, positions, self.rows)
+        is_empty = codes < 0
+        codes = np.where(is_empty, len(distinct), codes)
+        if is_empty.any():
+            distinct.append(None)
+        return Cells(self.names[column], distinct, codes, self.row_numbers)
 
     @cached_property
-    def _places(self) -> dict[str, list[int]]:
-        places: dict[str, list[int]] = {}
-        for place, name in enumerate(self.names):
-            places.setdefault(column_key(name), []).append(place)
-        return places
+    def _columns_by_key(self) -> dict[str, list[int]]:
+        columns: dict[str, list[int]] = {}
+        for column, name in enumerate(self.names):
+            columns.setdefault(column_key(name), []).append(column)
+        return columns
 
     def find(self, name: str) -> int | None:
-        places = self._places.get(column_key(name), []) if name else []
-        if len(places) > 1:
-            raise InputError(f"{self.source}: {len(places)} columns are named {name!r}. Keep one.")
-        return places[0] if places else None
+        """Return the index of the column of this name, or None. Two such columns are an error."""
+        columns = self._columns_by_key.get(column_key(name), []) if name else []
+        if len(columns) > 1:
+            raise InputError(f"{self.source}: {len(columns)} columns are named {name!r}. Keep one.")
+        return columns[0] if columns else None
 
     def find_all(self, names: Iterable[str]) -> list[int]:
-        return [place for name in names if (place := self.find(name)) is not None]
+        """Return the indices of those of the named columns that the table has."""
+        columns = [self.find(name) for name in names]
+        return [column for column in columns if column is not None]
 
-    def lacks(self, name: str, among: Sequence[str] | None = None) -> str:
+    def missing_column_fault(self, name: str, among: Sequence[str] | None = None) -> str:
+        """Return the fault for a column that the table lacks, with the nearest name `among`."""
         hint = suggest(name, self.names if among is None else among, key=column_key)
         return f"{self.source}: it has no column {name!r}.{hint} Rename or add that column."
 
     @property
-    def listed(self) -> str:
+    def names_in_words(self) -> str:
+        """The first of the columns' names, for a message."""
         return listing([repr(name[:40]) for name in self.names], most=12)
+
+
+def column_names(header: Iterable[object]) -> list[str]:
+    """Return a header's cells as names, each on one line. Headings are often wrapped by hand."""
+    return ["" if cell is None else " ".join(str(cell).split()) for cell in header]

@@ -14,6 +14,8 @@ SITE_FILE: Final = "site.toml"
 
 
 class SiteFile(Section):
+    """The settings in a site.toml."""
+
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
     """Unset: whichever the table's own numbers show."""
@@ -31,7 +33,9 @@ class SiteFile(Section):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        if not (path := folder / SITE_FILE).exists():
+        """Read the site.toml in a folder, or return the defaults if it has none."""
+        path = folder / SITE_FILE
+        if not path.exists():
             return cls()
         try:
             return cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
@@ -47,5 +51,5 @@ class SiteFile(Section):
 
 
 def site_file_hint(line: str) -> str:
-    """How to give a setting, to complete a message."""
+    """Return the end of a message that says how to put `line` in a site.toml."""
     return f"put the table in a folder of its own, with a {SITE_FILE} that says {line}"

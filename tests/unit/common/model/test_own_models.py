@@ -1,3 +1,5 @@
+"""The kinds of model that users bring."""
+
 from pathlib import Path
 
 import numpy as np

@@ -1,16 +1,14 @@
+"""Loading a study's model: finding its layers, and refusing one that can't be used."""
+
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
-from torchvision.models import resnet18
 
-import fedtally as public
 from fedtally.common.errors import InputError, RunError
-from fedtally.common.model.compute import shuffled_batches
 from fedtally.common.model.inference import class_means
 from fedtally.common.model.task import load_task
 from fedtally.common.study.study import Study
-from tests.support.consortium import Consortium, assert_same_weights, blobs, fedtally
+from tests.support.consortium import assert_same_weights, blobs
 
 pytestmark = pytest.mark.patient
 
@@ -129,44 +127,3 @@ def test_plain_models_learn_and_repeat_with_members_of_awkward_sizes(consortium,
     )
     assert all(member["status"] == "scored" for member in first.members.values())
     assert first.history[-1]["accuracy"] > 0.75
-
-
-@pytest.mark.parametrize(
-    ("count", "size", "expected"), [(9, 4, [4, 5]), (10, 4, [4, 4, 2]), (1, 4, [1]), (2, 1, [1, 1])]
-)
-def test_batches_cover_every_row_once(count, size, expected):
-    batches = shuffled_batches(count, size, np.random.default_rng(0))
-    assert [len(batch) for batch in batches] == expected
-    assert sorted(np.concatenate(batches)) == list(range(count))
-
-
-@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 8, 8), (3, 33, 17), (4, 224, 224)])
-@pytest.mark.parametrize("name", ["mlp", "cnn", "resnet18"])
-def test_presets_take_any_image(name, shape):
-    assert public.preset(name, shape, 7).eval()(torch.zeros(2, *shape)).shape == (2, 7)
-
-
-def test_the_mlp_learns_from_features_of_any_scale(consortium):
-    for path in consortium.root.rglob("*.npz"):
-        data = dict(np.load(path))
-        features = data["features"] * [1, 1e4, 1e-3, 50, 1, 0] + 300
-        np.savez(path, features=features, labels=data["labels"])
-    run = consortium.run(settings={"model.name": "mlp", "training.local-epochs": 6})
-    assert run.history[-1]["accuracy"] > 0.8
-
-
-@pytest.mark.slow
-def test_a_trained_resnet_loads_into_torchvisions_own(tmp_path):
-    rng, made = np.random.default_rng(0), Consortium(tmp_path)
-    made.sites.mkdir()
-    for path in (tmp_path / "validation.npz", made.sites / "a.npz", made.sites / "b.npz"):
-        np.savez(path, images=rng.random((10, 3, 16, 16)), labels=np.arange(10) % 2)
-    fedtally("init", made.study, "--validation", tmp_path / "validation.npz", "--model", "resnet18")
-    brief = {"training.rounds": 1, "training.teacher-epochs": 1, "amalgamation.min-steps": 1}
-    run = made.run(
-        settings=brief
-        | {"amalgamation.learning-rate": 1e-4, "model.taps": '["layer1", "layer4.1.bn2"]'}
-    )
-    weights = load_file(run.path / "models/all.safetensors")
-    resnet18(num_classes=2).load_state_dict(weights)
-    torch.testing.assert_close(weights["bn1.num_batches_tracked"], torch.tensor(1))

@@ -1,3 +1,5 @@
+"""Images with a table of their labels."""
+
 import numpy as np
 import pytest
 from PIL import Image
