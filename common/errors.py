@@ -1,4 +1,4 @@
-"""The two ways in which a command ends badly, and help with wording them."""
+"""The errors that end a command, and help with wording them."""
 
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
@@ -12,12 +12,18 @@ class InputError(Exception):
 
     @property
     def faults(self) -> list[str]:
+        """Every fault, although the error's text shows only the first few."""
         return list(self.args)
 
     def __str__(self) -> str:
-        more = len(self.faults[_FAULTS_SHOWN:])
-        rest = [f"And {more:,} more. `fedtally check` lists all of a site's."] * bool(more)
-        return "\n".join(self.faults[:_FAULTS_SHOWN] + rest)
+        lines = self.faults[:_FAULTS_SHOWN]
+        if hidden := self.faults[_FAULTS_SHOWN:]:
+            lines.append(f"And {len(hidden):,} more. `fedtally check` lists all of a site's.")
+        return "\n".join(lines)
+
+
+class NewerFormatError(InputError):
+    """A file may be sound, but it takes a newer fedtally to read it."""
 
 
 class RunError(Exception):
@@ -25,7 +31,7 @@ class RunError(Exception):
 
 
 def suggest(word: str, known: Iterable[str], key: Callable[[str], str] = str) -> str:
-    """A sentence to append that offers the nearest known word, or nothing if none is near."""
+    """Return a sentence to append that offers the nearest known word, or "" if none is near."""
     by_key = {key(each): each for each in known}
     nearest = get_close_matches(key(word), by_key, n=1)
     return f" Did you mean {by_key[nearest[0]]!r}?" if nearest else ""

@@ -1,9 +1,8 @@
 """The ServerApp: round one, the report, and the later rounds, from wherever the run stopped."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
 from dataclasses import replace
+from typing import Final
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -11,8 +10,8 @@ from flwr.serverapp import Grid, ServerApp
 from fedtally.common.errors import InputError, RunError
 from fedtally.common.model.compute import backend_on
 from fedtally.common.model.file import model_file
+from fedtally.common.model.inference import evaluate
 from fedtally.common.model.task import load_task
-from fedtally.common.protocol.messages import to_record
 from fedtally.common.study.job import Job
 from fedtally.common.study.rules import changes_between
 from fedtally.common.util.arrays import Arrays
@@ -25,26 +24,34 @@ from fedtally.common.util.progress import (
 )
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.stages import Stage
-from fedtally.server.evidence.strategy import Space, SpaceAvg
+from fedtally.server.evidence.store import RESTORE
+from fedtally.server.evidence.strategy import collect_evidence
 from fedtally.server.federation.federation import Federation
 from fedtally.server.results.schema import Report, Training
 from fedtally.server.results.settlement import STALE
 from fedtally.server.run.build_report import build_report
+from fedtally.server.run.checkpoints import Checkpoint
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.training.plan import TrainingGroup, training_groups
 from fedtally.server.training.rounds import run_round
 from fedtally.server.training.state import RunState
+from fedtally.server.valuation.registry import method_of
 from fedtally.server.valuation.valuations import Valuations
+
+# One model's loss differs by less than this fraction between two machines.
+_LOSS_TOLERANCE: Final = 2e-3
 
 app = ServerApp()
 
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Run the job that Flower's run config points to."""
     run_study(grid, Job.of(context.run_config))
 
 
 def run_study(grid: Grid, job: Job) -> None:
+    """Run a study over a grid, from wherever its run folder says that it stopped."""
     folder = RunFolder(job.out)
     with logging_to(EventWriter(folder.events)):
         try:
@@ -57,11 +64,13 @@ def run_study(grid: Grid, job: Job) -> None:
             raise
         except Exception as error:
             log.exception("The coordinator stopped")
-            log.critical("%s", cause := f"{type(error).__name__}: {error}")
+            cause = f"{type(error).__name__}: {error}"
+            log.critical("%s", cause)
             raise RunError(cause) from error
 
 
 def connect(federation: Federation, job: Job, initial: Arrays | None = None) -> Coordinator:
+    """Wait for the members, learn what each holds, and return the coordinator of the run."""
     study, task, folder = job.study, load_task(job.study), RunFolder(job.out)
     validation = study.validation_set()
     initial = initial or task.initial_weights(study.settings.seed, validation)
@@ -74,17 +83,11 @@ def connect(federation: Federation, job: Job, initial: Arrays | None = None) -> 
     return Coordinator(study, task, initial, validation, study.test_set(), federation, job.out)
 
 
-def collect_evidence(coordinator: Coordinator) -> None:
-    is_averaged = coordinator.settings.valuation.method == "space-avg"
-    strategy = SpaceAvg(coordinator) if is_averaged else Space(coordinator)
-    federation, initial = coordinator.federation, to_record(coordinator.initial)
-    with _flower_hushed():
-        strategy.start(federation.grid, initial, strategy.rounds, federation.timeout)
-
-
 def round_one(coordinator: Coordinator) -> Report:
-    if not (folder := RunFolder(coordinator.out)).evidence.exists():
-        collect_evidence(coordinator)
+    """Collect the evidence unless it is there, and then compute and write the report."""
+    folder = RunFolder(coordinator.out)
+    if not folder.evidence.exists():
+        collect_evidence(coordinator, method_of(coordinator.settings).evidence)
     with progress_step(Stage.VALUES):
         evidence, hashes = folder.evidence.load(), folder.evidence.hashes()
         valuations = Valuations.of(evidence, backend_on(coordinator.task.device))
@@ -97,42 +100,56 @@ def round_one(coordinator: Coordinator) -> Report:
     return report
 
 
-@contextmanager
-def _flower_hushed() -> Iterator[None]:
-    """Its rounds are not the study's."""
-    flower = logging.getLogger("flwr")
-    level = flower.level
-    flower.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        flower.setLevel(level)
-
-
 def _later_rounds(coordinator: Coordinator, report: Report) -> None:
+    """Train the groups' models, and publish and deliver them."""
     folder, recipe = RunFolder(coordinator.out), coordinator.settings.training
     evidence = folder.evidence.load()
     # A validation set without labels takes those that round one gave it.
     validation = replace(coordinator.validation, labels=evidence.probe.labels)
     coordinator = replace(coordinator, validation=validation)
-    teams = training_groups(report, evidence, coordinator.settings)
-    start = (
-        folder.evidence.extractor("student") if recipe.start == "student" else coordinator.initial
-    )
-    state = folder.checkpoint() or RunState(0, {team.label: start for team in teams})
+    groups = training_groups(report, evidence, coordinator.settings)
+    state = _starting_state(coordinator, folder, groups)
 
     report_progress("Training", state.round, recipe.rounds)
     while state.round < recipe.rounds:
-        state = run_round(coordinator, teams, state)
+        state = run_round(coordinator, groups, state)
         folder.save_checkpoint(state)
         report_progress("Training", state.round, recipe.rounds)
     publish_training(coordinator, report, state)
-    _deliver(coordinator.federation, teams, state)
+    _deliver(coordinator.federation, groups, state)
+
+
+def _starting_state(
+    coordinator: Coordinator, folder: RunFolder, groups: list[TrainingGroup]
+) -> RunState:
+    """Return the latest checkpoint's state, or else the state before the first later round."""
+    if checkpoint := folder.checkpoint():
+        if not checkpoint.has_checksum:
+            _require_recorded_loss(coordinator, checkpoint)
+        return checkpoint.state
+    start = coordinator.initial
+    if coordinator.settings.training.start == "student":
+        start = folder.evidence.extractor("student")
+    return RunState(0, {group.label: start for group in groups})
+
+
+def _require_recorded_loss(coordinator: Coordinator, checkpoint: Checkpoint) -> None:
+    """Refuse a checkpoint whose models no longer give the loss that its history records."""
+    state, settings = checkpoint.state, coordinator.settings
+    eval_set = coordinator.test or coordinator.validation
+    for result in state.history:
+        if result.round == state.round:
+            model = state.models[result.group]
+            _, loss = evaluate(coordinator.task, model, eval_set, settings.valuation.metric)
+            if not math.isclose(loss, result.loss, rel_tol=_LOSS_TOLERANCE, abs_tol=1e-6):
+                raise InputError(f"{checkpoint.path}: its model is damaged or altered. {RESTORE}")
 
 
 def publish_training(coordinator: Coordinator, report: Report, state: RunState) -> None:
+    """Write the trained models, and add their history to the report."""
     folder, settings = RunFolder(coordinator.out), coordinator.settings
-    recipe, changes = settings.training, changes_between(report.rules, coordinator.study.rules)
+    recipe = settings.training
+    changes = changes_between(report.rules, coordinator.study.rules)
     training = Training(
         weights=recipe.weights,
         selection=recipe.selection,
@@ -152,8 +169,8 @@ def publish_training(coordinator: Coordinator, report: Report, state: RunState) 
         log.warning("%s Settle again.", STALE)
 
 
-def _deliver(federation: Federation, teams: list[TrainingGroup], state: RunState) -> None:
-    """Each member gets the model that it helped to train, and no other."""
-    kept = federation.ask(federation.delivery(t.names, state.models[t.label]) for t in teams)
-    if without := [name for team in teams for name in team.names if name not in kept]:
-        log.warning("The model did not reach %s. --resume sends it again.", ", ".join(without))
+def _deliver(federation: Federation, groups: list[TrainingGroup], state: RunState) -> None:
+    """Send each member the model that it helped to train, and no other."""
+    delivered = federation.ask(federation.delivery(g.names, state.models[g.label]) for g in groups)
+    if missed := [name for group in groups for name in group.names if name not in delivered]:
+        log.warning("The model did not reach %s. --resume sends it again.", ", ".join(missed))

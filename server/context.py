@@ -14,6 +14,8 @@ from fedtally.server.federation.federation import Federation, MemberRequest
 
 @dataclass(frozen=True)
 class Coordinator:
+    """The study, its model and data, and the link to the members, for the length of a run."""
+
     study: Study
     task: Task
     initial: Arrays
@@ -25,6 +27,7 @@ class Coordinator:
 
     @property
     def settings(self) -> Settings:
+        """The settings in force."""
         return self.study.settings
 
     def embedding(

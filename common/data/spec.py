@@ -35,12 +35,13 @@ class Column(Section):
     fill: float = 0.0
     """Stands in for a missing number."""
     commonest: float = Field(default=1.0, ge=0, le=1)
-    """The part of the validation set's values that are its most frequent one."""
+    """The fraction of the validation set's values that are its most frequent one."""
     missing: float = Field(default=1.0, ge=0, le=1)
-    """The part of the validation set's rows that have no value."""
+    """The fraction of the validation set's rows that have no value."""
 
     @property
     def width(self) -> int:
+        """The number of the model's inputs that the column becomes."""
         return len(self.categories) or 1
 
     @field_validator("categories")

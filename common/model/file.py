@@ -1,38 +1,51 @@
 """A trained model's file: its weights, with all that turns raw data into its inputs."""
 
+import json
 from pathlib import Path
 from typing import Final, Literal
 
-from pydantic import BaseModel
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
 from fedtally.common.data.spec import DataSettings
-from fedtally.common.errors import InputError
 from fedtally.common.study.settings import Settings
+from fedtally.common.study.versions import VersionSettings
 from fedtally.common.util.arrays import Arrays
+from fedtally.common.util.formats import Format
+from fedtally.common.util.models import StableModel
 
 # One key, because safetensors writes several in a random order, and equal runs give equal files.
 _KEY: Final = "fedtally"
 
 
-class ModelCard(BaseModel, frozen=True):
+class ModelCard(StableModel, frozen=True):
+    """What a model file says of its weights: which model they fit, and what data it takes."""
+
+    first_fields = "format model data"
+
     format: Literal[1] = 1
     model: str
     data: DataSettings
+    versions: VersionSettings = VersionSettings()
+    """Only that of the presets, once it is past 1."""
+
+
+_FORMAT: Final = Format(ModelCard, "Name a trained model, which is in a run's models folder.")
 
 
 def model_file(weights: Arrays, settings: Settings) -> bytes:
-    data = settings.data.model_copy(update={"validation": "", "test": ""})
-    return save(weights, {_KEY: ModelCard(model=settings.model.name, data=data).model_dump_json()})
+    """Return the content of the model file for a study's trained weights."""
+    presets = settings.versions.of("presets")
+    card = ModelCard(
+        model=settings.model.name,
+        data=settings.data.model_copy(update={"validation": "", "test": ""}),
+        versions=VersionSettings(presets=presets if presets > 1 else None),
+    )
+    return save(weights, {_KEY: card.model_dump_json()})
 
 
 def read_model_file(path: Path) -> tuple[Arrays, ModelCard]:
-    try:
-        with safe_open(path, "numpy") as file:
-            return load_file(path), ModelCard.model_validate_json(file.metadata()[_KEY])
-    except (OSError, KeyError, TypeError, ValueError, SafetensorError) as error:
-        raise InputError(
-            f"{path}: this is missing, damaged, from a newer fedtally, or not a trained model. "
-            "Name a file in a run's models folder."
-        ) from error
+    """Return a model file's weights and its card."""
+    with _FORMAT.reading(path), safe_open(path, "numpy") as file:
+        card = _FORMAT.parse(json.loads(file.metadata()[_KEY]), path)
+        return load_file(path), card

@@ -17,18 +17,21 @@ _NPY_HEADER_BYTES: Final = 1024
 
 
 class BadAnswerError(Exception):
-    """The text completes "It ...", and repeats nothing that the member wrote."""
+    """A message breaks the protocol. The text completes "It ...", and quotes none of it."""
 
 
 def to_record(arrays: Arrays) -> ArrayRecord:
+    """Convert arrays to Flower's record of them."""
     return ArrayRecord({name: Array(array) for name, array in arrays.items()})
 
 
 def from_record(record: ArrayRecord) -> Arrays:
+    """Convert Flower's record of arrays to arrays."""
     return {name: array.numpy() for name, array in record.items()}
 
 
 def pack(body: Payload | None = None, arrays: ArrayRecord | None = None) -> RecordDict:
+    """Return the content of a message with this body and these arrays."""
     content = RecordDict()
     if body is not None:
         content["body"] = ConfigRecord({"json": body.model_dump_json()})
@@ -38,6 +41,7 @@ def pack(body: Payload | None = None, arrays: ArrayRecord | None = None) -> Reco
 
 
 def body_of(content: RecordDict, kind: type[Body]) -> Body:
+    """Return the body of a message, which must be of this kind."""
     try:
         return kind.model_validate_json(str(content.config_records["body"]["json"]))
     except (KeyError, ValueError) as error:
@@ -45,11 +49,12 @@ def body_of(content: RecordDict, kind: type[Body]) -> Body:
 
 
 def arrays_of(content: RecordDict) -> Arrays:
+    """Return the arrays of a request, unchecked."""
     return from_record(content.array_records["arrays"])
 
 
 def checked_arrays(content: RecordDict, layout: Layout) -> Arrays:
-    """The arrays of an answer, if they are exactly those expected, and finite."""
+    """Return the arrays of an answer, if they are exactly those expected, and finite."""
     record = content.array_records.get("arrays")
     if record is None or set(record) != set(layout):
         raise BadAnswerError("sent other arrays than those asked for")

@@ -4,21 +4,25 @@ import hashlib
 import json
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Final, Literal, Self
+from typing import Final, Literal
 
 import numpy as np
 from pydantic import BaseModel, JsonValue
 
-from fedtally.common.errors import InputError
 from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.files import write_atomically
+from fedtally.common.util.formats import Format
+from fedtally.common.util.models import StableModel, as_json
 
 RECEIPT_FILE: Final = "receipt.json"
 
 AnswerKind = Literal["counts", "teacher", "prototypes"]
+RequestsSent = dict[AnswerKind, dict[str, JsonValue]]
+"""The body of the request that each of a member's answers replied to, as it was sent."""
 
 
 def hash_of_arrays(arrays: Arrays) -> str:
+    """Return the SHA-256 of the arrays' names, types, shapes and values."""
     content = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         content.update(json.dumps([name, array.dtype.str, array.shape]).encode())
@@ -26,7 +30,11 @@ def hash_of_arrays(arrays: Arrays) -> str:
     return content.hexdigest()
 
 
-class Sent(BaseModel, frozen=True):
+class Sent(StableModel, frozen=True):
+    """One answer of a member's, by its hash, with the request and the rules that it answered."""
+
+    first_fields = "kind sha256 study_hash changes request"
+
     kind: AnswerKind
     sha256: str
     study_hash: str
@@ -36,30 +44,26 @@ class Sent(BaseModel, frozen=True):
 
 
 class Entry(BaseModel, frozen=True):
+    """An answer, with the time at which it first left the member."""
+
     first_sent: datetime
     sent: Sent
 
 
 class Receipt(BaseModel, frozen=True):
+    """The content of receipt.json: every distinct answer that a member has given."""
+
     format: Literal[1] = 1
     member: str
     entries: tuple[Entry, ...] = ()
 
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        try:
-            return cls.model_validate_json(path.read_bytes())
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"{path}: this is missing, damaged, from a newer fedtally, or not a member's "
-                f"{RECEIPT_FILE}."
-            ) from error
+
+RECEIPT_FORMAT: Final = Format(Receipt, f"Name a member's {RECEIPT_FILE}.")
 
 
 def record_sent(path: Path, member: str, sent: Sent) -> None:
-    """Add to the receipt, which keeps what earlier runs were sent too."""
-    entries = Receipt.read(path).entries if path.exists() else ()
+    """Add an answer to the receipt at `path`, which keeps those of earlier runs too."""
+    entries = RECEIPT_FORMAT.read(path).entries if path.exists() else ()
     if all(entry.sent != sent for entry in entries):
         entry = Entry(first_sent=datetime.now(UTC).replace(microsecond=0), sent=sent)
-        receipt = Receipt(member=member, entries=(*entries, entry))
-        write_atomically(path, receipt.model_dump_json(indent=2) + "\n")
+        write_atomically(path, as_json(Receipt(member=member, entries=(*entries, entry))))

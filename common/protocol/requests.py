@@ -20,34 +20,40 @@ _ENOUGH_STEPS: Final = 2000
 
 
 class Payload(StableModel):
+    """The base of a message's body. A field that the reader doesn't know is an error."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
 
 class Request(Payload):
+    """The base of everything that the coordinator can ask."""
+
     message_type: ClassVar[str]
     """Never one of Flower's default types, so that the handlers can join an existing app's."""
 
 
 class NameQuery(Request):
-    """Answered with a `Name`. Nodes with a kit have a registered name, and are not asked."""
+    """Asks a node for its `Name`. Nodes with a kit have a registered name, and are not asked."""
 
     message_type = "query.fedtally_name"
 
 
 class Name(Payload):
+    """What a node calls itself."""
+
     first_fields = "name"
 
     name: str
 
 
 class ProfileQuery(Request):
-    """Answered with the arrays of a `Profile`."""
+    """Asks a member for the arrays of its `Profile`."""
 
     message_type = "query.fedtally_hello"
 
 
 class Train(Request):
-    """Comes with a model's weights, and is answered with those weights after training."""
+    """Asks a member to train the weights that come with it, and to send them back."""
 
     message_type = "train.fedtally"
 
@@ -65,6 +71,7 @@ class Train(Request):
 
     @classmethod
     def in_round(cls, round_number: int, settings: Settings) -> Self:
+        """Return the request for one of the later rounds."""
         recipe = settings.training
         return cls(
             seed=settings.seed,
@@ -78,7 +85,7 @@ class Train(Request):
 
     @classmethod
     def for_teacher(cls, examples: int, settings: Settings) -> Self:
-        """What the member would reach by going through all the study's rounds alone."""
+        """Return the request for a teacher: the member going through all the rounds alone."""
         recipe = settings.training
         enough = max(_ENOUGH_EPOCHS, _ENOUGH_STEPS // math.ceil(examples / recipe.batch_size))
         epochs = recipe.teacher_epochs or min(recipe.rounds * recipe.local_epochs, enough)
@@ -86,7 +93,7 @@ class Train(Request):
 
 
 class Embed(Request):
-    """Comes with feature extractors' weights, and is answered with `means` and `counts`."""
+    """Asks a member for its prototypes under the feature extractors that come with it."""
 
     message_type = "evaluate.fedtally"
 
@@ -99,19 +106,21 @@ class Embed(Request):
 
 
 class Deliver(Request):
-    """Comes with the finished model of the member's own group, for it to keep."""
+    """Gives a member the finished model of its own group to keep."""
 
     message_type = "query.fedtally_model"
 
 
 class Profile(Payload):
+    """What a member discloses of its data."""
+
     first_fields = "examples counts oddities"
 
     examples: int = Field(gt=0, le=MAX_MEMBER_EXAMPLES)
     counts: tuple[NonNegativeInt, ...]
     """Examples of each class, with 0 for a class that the member withholds."""
     oddities: tuple[ColumnAnomaly, ...] = ()
-    """One for each of a table's columns."""
+    """The anomaly, if any, of each of a table's columns."""
 
     @model_validator(mode="after")
     def _counts_fit(self) -> Self:
@@ -124,9 +133,11 @@ class Profile(Payload):
 
     @property
     def withheld(self) -> int:
+        """The number of its examples that are in classes too small to disclose."""
         return self.examples - sum(self.counts)
 
     def arrays(self) -> Arrays:
+        """Return the profile as it is sent, and as a receipt hashes it."""
         return {
             "examples": np.array(self.examples),
             "counts": np.array(self.counts),

@@ -10,24 +10,36 @@ from fedtally.common.data.loading import describe_examples
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_CLASSES
 from fedtally.common.study.settings import Settings
+from fedtally.common.study.versions import LATEST_VERSIONS
 
 _LOPSIDED: Final = 3
 
 
 @dataclass(frozen=True)
 class Draft:
+    """What a validation set implies for a new study."""
+
     data: dict[str, Any]
     """The data section of study.toml, without the paths."""
     preset: str
     notes: list[str]
 
 
+def new_study_settings() -> dict[str, Any]:
+    """Return what a new study is given, by dotted key, in place of the settings' own defaults."""
+    return {f"versions.{formula}": version for formula, version in LATEST_VERSIONS.items()}
+
+
 def draft_study(
     validation: Data, test: Data | None, hints: Hints, classes: Sequence[str] | None
 ) -> Draft:
-    """`classes`, or else the test set's, stand in for those of a validation set without labels."""
+    """Work out a study's classes, input and model from its validation set.
+
+    `classes`, or else the test set's, stand in for those of a validation set without labels.
+    """
     hints = replace(hints, unlabelled=classes is not None or test is not None)
-    (found, notes), source = describe_examples(validation, hints), str(validation)
+    found, notes = describe_examples(validation, hints)
+    source = str(validation)
     names, labelled = found.classes, bool(found.classes)
     if labelled and classes is not None:
         raise InputError(f"{validation}: its labels give the classes. Leave out --classes.")
@@ -46,11 +58,12 @@ def draft_study(
             f"{source}: a study needs 2 to {MAX_CLASSES:,} classes, and its labels make "
             f"{len(names):,}. Give a validation set with examples of every class."
         )
-    notes += (
-        f"{name!r} and {twin!r} are two classes. If they are one, spell them alike."
-        for name in names
-        if (twin := name.rstrip(".,;:")) != name and twin in names
-    )
+    for name in names:
+        bare = name.rstrip(".,;:")
+        if bare != name and bare in names:
+            notes.append(
+                f"{name!r} and {bare!r} are two classes. If they are one, spell them alike."
+            )
     data = {
         "classes": names,
         "input": found.input,
@@ -64,10 +77,12 @@ def draft_study(
 
 
 def advice_on_metric(validation: Examples, settings: Settings) -> list[str]:
+    """Return a note that suggests balanced accuracy, if the classes are lopsided."""
     counts = validation.class_counts()
     if settings.valuation.metric != "accuracy" or counts.max() <= _LOPSIDED * counts.min():
         return []
-    most, least = (settings.data.classes[place] for place in (counts.argmax(), counts.argmin()))
+    most = settings.data.classes[counts.argmax()]
+    least = settings.data.classes[counts.argmin()]
     return [
         f"The classes are lopsided: {counts.max():,} validation examples of {most}, and "
         f"{counts.min():,} of {least}. Accuracy says little about the small ones, so consider "

@@ -4,7 +4,7 @@ import json
 import textwrap
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Final, Literal, get_args, get_origin
 
 import tomlkit
 from pydantic import ValidationError
@@ -13,15 +13,18 @@ from pydantic_core import ErrorDetails
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Array, Table
 
-from fedtally.common.errors import InputError, suggest
-from fedtally.common.study.settings import STUDY_FORMAT, Settings, with_dotted_keys
+from fedtally.common.errors import InputError, NewerFormatError, suggest
+from fedtally.common.study.settings import Settings, with_dotted_keys
+from fedtally.common.util.formats import Format
 from fedtally.common.util.models import Section
 
 Overrides = dict[str, Any]
 
+_FORMAT: Final = Format(Settings, "`fedtally init` makes a study.")
+
 
 def setting_fields(section: type[Section] = Settings, prefix: str = "") -> dict[str, FieldInfo]:
-    """Every setting's definition under its dotted key."""
+    """Return every setting's definition, under its dotted key."""
     fields: dict[str, FieldInfo] = {}
     for field in section.model_fields.values():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
@@ -32,7 +35,7 @@ def setting_fields(section: type[Section] = Settings, prefix: str = "") -> dict[
 
 
 def parse_overrides(assignments: Iterable[str], flag: str = "--set") -> Overrides:
-    """Settings by dotted key, from `KEY=VALUE` words with a TOML value or a bare word."""
+    """Turn `KEY=VALUE` words, each with a TOML value or a bare word, into settings by key."""
     overrides = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -48,6 +51,7 @@ def parse_overrides(assignments: Iterable[str], flag: str = "--set") -> Override
 
 
 def read_settings(path: Path, overrides: Mapping[str, Any]) -> Settings:
+    """Read a study.toml, with these settings in place of its own."""
     try:
         table = tomlkit.parse(path.read_text(encoding="utf-8-sig")).unwrap()
     except OSError as error:
@@ -56,10 +60,7 @@ def read_settings(path: Path, overrides: Mapping[str, Any]) -> Settings:
         raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
     except TOMLKitError as error:
         raise InputError(f"{path}: this is not valid TOML: {error}") from error
-    if isinstance(table.get("format"), int) and table["format"] > STUDY_FORMAT:
-        raise InputError(f"{path}: a newer fedtally wrote this study. Upgrade fedtally.")
-
-    table = with_dotted_keys(table, overrides)
+    table = with_dotted_keys(_FORMAT.migrate(table, path), overrides)
     return validate_settings(table, str(path), dict.fromkeys(overrides, "--set"))
 
 
@@ -71,6 +72,8 @@ def validate_settings(
         # Strict JSON mode takes lists for tuples and 1 for 1.0, and refuses "3" or true for 3.
         text = json.dumps(table, default=str)
         return Settings.model_validate_json(text, strict=True, by_name=False)
+    except NewerFormatError as error:
+        raise NewerFormatError(f"{source}: {error}") from error
     except ValidationError as error:
         lines = []
         for fault in error.errors():
@@ -82,7 +85,8 @@ def validate_settings(
 def _explain(key: str, fault: ErrorDetails) -> str:
     if fault["type"] == "extra_forbidden":
         sections = [str(field.alias) for field in Settings.model_fields.values()]
-        return f"{key} is not a setting.{suggest(key, [*setting_fields(), *sections])}"
+        hint = suggest(key, [*setting_fields(), *sections])
+        return f"{key} is not a setting.{hint} If a newer fedtally wrote it, upgrade fedtally."
     if fault["type"] == "missing":
         return f"{key} is missing. `fedtally init` writes it."
     reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
@@ -95,7 +99,7 @@ def _explain(key: str, fault: ErrorDetails) -> str:
 
 
 def render_settings(settings: Settings) -> str:
-    """The text of a study.toml in which a comment explains each setting."""
+    """Return the text of a study.toml in which a comment explains each setting."""
     document = tomlkit.document()
     _add_section(document, settings)
     return tomlkit.dumps(document)
@@ -126,6 +130,7 @@ def _add_section(table: tomlkit.TOMLDocument | Table, section: Section) -> None:
 def _a_line_each(sections: Iterable[Section]) -> Array:
     lines = tomlkit.array().multiline(True)
     for section in sections:
-        lines.append(line := tomlkit.inline_table())
+        line = tomlkit.inline_table()
+        lines.append(line)
         line.update(section.model_dump(mode="json", exclude_defaults=True))
     return lines

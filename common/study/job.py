@@ -16,6 +16,8 @@ _KEY: Final = "job"
 
 
 class Job(BaseModel, frozen=True):
+    """One run of a study: its members, its folder and, in a simulation, their data."""
+
     study: Study
     members: tuple[str, ...]
     """In a simulation, in the order of Flower's partition ids."""
@@ -28,10 +30,12 @@ class Job(BaseModel, frozen=True):
 
     @staticmethod
     def of(run_config: Mapping[str, object]) -> "Job":
+        """Read the job that a run config points to."""
         return _read(str(run_config[_KEY]))
 
     @cached_property
     def stems(self) -> dict[str, str]:
+        """Each member's name as it is used in paths."""
         return file_stems(self.members)
 
     def write(self, folder: Path) -> dict[str, str]:

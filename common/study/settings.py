@@ -1,4 +1,8 @@
-"""The contents of study.toml. Every default, and the comment that explains it, lives here."""
+"""The settings of study.toml: each one's default, and the comment that explains it to users.
+
+A default is what a study without that key has always done, so it never changes. A better choice for
+new studies goes in `drafting.new_study_settings`.
+"""
 
 from collections.abc import Mapping
 from pathlib import PurePosixPath
@@ -17,7 +21,6 @@ from fedtally.common.study.versions import VersionSettings
 from fedtally.common.tasks.metrics import Metric
 from fedtally.common.util.models import Section
 
-STUDY_FORMAT: Final = 1
 PRESETS: Final = ("mlp", "cnn", "resnet18")
 
 Utility = Literal["logistic", "linear"]
@@ -66,7 +69,7 @@ class TrainingSettings(Section):
     local_epochs: PositiveInt = 1
     """Passes over a member's data in each of those rounds."""
     teacher_epochs: PositiveInt | None = None
-    """Passes in round one. Unset: as in all the rounds, but past 10 only up to 2,000 steps."""
+    """Passes in round one. Default: rounds x local-epochs. Above 10, it stops at 2,000 steps."""
     batch_size: PositiveInt = 32
     """Examples in a step of SGD."""
     learning_rate: float = Field(default=0.05, gt=0)
@@ -131,7 +134,7 @@ class ValuationSettings(Section):
     method: MethodName = "forecast"
     """Score by forecast accuracy, or by SPACE's prototypes after one round or a whole training."""
     metric: Metric = "accuracy"
-    """The part of examples that are right, or its mean over classes, for when those are uneven."""
+    """The fraction of examples that are right, or its mean over classes, if those are uneven."""
     utility: Utility | None = None
     """A logistic of the score, or the score. Unset: logistic for SPACE, linear for forecast."""
     steepness: float = Field(default=100.0, gt=0, le=400)
@@ -141,11 +144,11 @@ class ValuationSettings(Section):
     exact_up_to: int | None = Field(default=None, ge=0, le=24)
     """Score every coalition up to this many members. Unset: 20 for SPACE, 15 for forecast."""
     tolerance: float = Field(default=0.02, gt=0)
-    """Sample until each standard error is below this part of the mean absolute value."""
+    """Sample until each standard error is below this fraction of the mean absolute value."""
     max_coalitions: PositiveInt = 50_000
     """Stop sampling after about this many coalitions, precise enough or not."""
     prune_below: float = Field(default=0.0, ge=0, lt=1)
-    """Skip the subsets of a coalition worth less than this part of everyone together. 0 is off."""
+    """Skip the subsets of a coalition worth less than this fraction of everyone's. 0 is off."""
 
 
 class GroupSettings(Section):
@@ -231,12 +234,14 @@ class SimulationSettings(Section):
 
 
 class Settings(Section):
+    """The whole of study.toml."""
+
     first_fields = (
         "format seed data model training amalgamation valuation groups settlement privacy "
         "federation simulation"
     )
 
-    format: Literal[1] = STUDY_FORMAT
+    format: Literal[1] = 1
     """The version of this file's format."""
     seed: int = 0
     """All randomness derives from this."""
@@ -253,7 +258,7 @@ class Settings(Section):
     versions: VersionSettings = VersionSettings()
 
     def by_key(self) -> dict[str, Any]:
-        """Every setting under its dotted key."""
+        """Return the settings under their dotted keys, without later ones at their defaults."""
         flat: dict[str, Any] = {}
         for name, value in self.model_dump(mode="json").items():
             if isinstance(value, dict):
@@ -263,7 +268,7 @@ class Settings(Section):
         return flat
 
     def agreed(self) -> dict[str, Any]:
-        """The settings that bear on results: all but file locations and how the run is operated."""
+        """Return the settings that bear on results: all but locations and how a run is operated."""
         local = {"data.validation", "data.test", "federation", "simulation"}
         return {
             key: value
@@ -273,7 +278,7 @@ class Settings(Section):
 
 
 def with_dotted_keys(table: Mapping[str, Any], by_key: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of a table of settings, with these set in it."""
+    """Return a copy of a table of settings, with these set in it."""
     merged = dict(table)
     for key, value in by_key.items():
         section, _, name = key.rpartition(".")

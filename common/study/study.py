@@ -31,7 +31,10 @@ class InMemoryParts:
 
 
 class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="base64"):
-    """Both files are read once, so that editing them can't change a run that is under way."""
+    """A study's settings and code, with the hashes that fix them.
+
+    Both files are read once, so that editing them can't change a run that is under way.
+    """
 
     folder: Path
     settings: Settings
@@ -53,7 +56,10 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         overrides: Mapping[str, Any] | None = None,
         validation_digest: str | None = None,
     ) -> "Study":
-        """A kit has no validation set, and gives its hash."""
+        """Read a study's folder, with `overrides` in place of its settings.
+
+        A kit has no validation set, and gives its hash as `validation_digest`.
+        """
         path = folder / SETTINGS_FILE
         study = cls.with_settings(folder, read_settings(path, {}), validation_digest)
         settings = read_settings(path, overrides or {})
@@ -65,6 +71,7 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
     def with_settings(
         cls, folder: Path, settings: Settings, validation_digest: str | None = None
     ) -> "Study":
+        """Return the study that a folder would be with these settings."""
         task = TaskFile.read(folder)
         task_digest = _hash_of_task(task, settings)
         if validation_digest is None:
@@ -86,6 +93,7 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         task_digest: str = "",
         validation_digest: str = "",
     ) -> "Study":
+        """Return a study that has no folder."""
         return cls(
             folder=Path(),
             settings=settings,
@@ -98,28 +106,32 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
 
     @property
     def task_file(self) -> TaskFile:
+        """Its task.py, as it was when the study was read."""
         return TaskFile(self.folder / TASK_FILE, self.task_source)
 
     @property
     def digest(self) -> str:
+        """The study hash, which members agree to."""
         return hash_of(self.agreed)
 
     @property
     def rules(self) -> Rules:
-        """Those in force."""
+        """The rules in force, with any overrides."""
         return rules_of(self.settings, self.task_digest, self.validation_digest)
 
     @property
     def changes(self) -> tuple[Change, ...]:
+        """Where the rules in force depart from the agreed ones."""
         return changes_between(self.agreed, self.rules)
 
     def read(self, data: Data, split: Split = "train") -> Examples:
+        """Read some data as the study defines it."""
         spec = self.settings.data
         labelled = split != "val" or spec.validation_labels
         return read_examples(self.task_file.loaded(spec.loader, data), spec, split, labelled)
 
     def check(self, data: Data) -> DataCheck:
-        """Go through all of a site's data."""
+        """Go through all of a site's data, and return its faults and notes."""
         try:
             loaded = self.task_file.loaded(self.settings.data.loader, data)
         except InputError as error:
@@ -127,12 +139,11 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         return check_examples(loaded, self.settings.data, "train")
 
     def validation_set(self) -> Examples:
+        """Read the validation set, which must have every class."""
         spec = self.settings.data
-        if (
-            data := self.in_memory_parts.validation
-            if self.in_memory_parts
-            else self._at(spec.validation)
-        ) is None:
+        parts = self.in_memory_parts
+        data = parts.validation if parts else self._at(spec.validation)
+        if data is None:
             raise InputError(f"{self.folder / SETTINGS_FILE}: set data.validation to a path.")
         examples = self.read(data, "val")
         if not examples.labelled:
@@ -146,9 +157,9 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         return examples
 
     def test_set(self) -> Examples | None:
-        data = (
-            self.in_memory_parts.test if self.in_memory_parts else self._at(self.settings.data.test)
-        )
+        """Read the test set, if the study has one."""
+        parts = self.in_memory_parts
+        data = parts.test if parts else self._at(self.settings.data.test)
         return None if data is None else self.read(data, "test")
 
     def _at(self, path: str) -> Path | None:
@@ -165,6 +176,6 @@ def _hash_of_task(task: TaskFile, settings: Settings) -> str:
 
 
 def _hash_of_validation(folder: Path, settings: Settings) -> str:
-    """Empty for a set that isn't there, which is refused when it is read."""
+    """Return the hash of the validation set's files, or "" if they are not there."""
     path = folder / settings.data.validation
     return hash_of_files(path) if settings.data.validation and path.exists() else ""

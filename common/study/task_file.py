@@ -19,11 +19,14 @@ TASK_FILE: Final = "task.py"
 
 @dataclass(frozen=True)
 class TaskFile:
+    """A study's task.py: its path, and the bytes that were hashed."""
+
     path: Path
     source: bytes
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Read a folder's task.py. A missing one counts as empty."""
         path = folder.resolve() / TASK_FILE
         return cls(path, path.read_bytes() if path.is_file() else b"")
 
@@ -41,7 +44,7 @@ class TaskFile:
             return found(*arguments)
 
     def loaded(self, loader: str, data: Data) -> Data:
-        """What the study's own loader makes of a path, if it has one."""
+        """Pass a path through the study's own loader, if it has one."""
         if not (loader and isinstance(data, Path)):
             return data
         with self.reporting_errors(f"{loader} can't load {data}"):

@@ -4,6 +4,7 @@ from typing import Final, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
+from fedtally.common.errors import NewerFormatError
 from fedtally.common.util.models import Section
 
 Formula = Literal["forecast", "findings", "groups", "settlement", "presets"]
@@ -36,7 +37,9 @@ class VersionSettings(Section):
     def _all_are_known(self) -> Self:
         for formula, latest in LATEST_VERSIONS.items():
             if (version := self.of(formula)) > latest:
-                raise ValueError(f"{formula} = {version} needs a newer fedtally. Upgrade fedtally")
+                raise NewerFormatError(
+                    f"versions.{formula} = {version} needs a newer fedtally. Upgrade fedtally."
+                )
         return self
 
     def of(self, formula: Formula) -> int:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Self
 
+import tomlkit
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedtally.common.errors import InputError, suggest
@@ -36,30 +37,36 @@ _templates = Environment(
 
 @dataclass(frozen=True)
 class Deployment:
+    """A deployment's folder, and the commands that change it."""
+
     folder: Path
 
     @property
     def coordinator(self) -> Path:
+        """The coordinator's bundle."""
         return self.folder / "coordinator"
 
     @property
     def registry(self) -> Registry:
+        """The registry as it is on disk now."""
         return Registry.read(self.coordinator)
 
     @classmethod
     def create(
         cls, folder: Path, study: Study, members: Sequence[str], address: str, own_keys: bool
     ) -> Self:
-        """Write all of it, or nothing."""
-        names, (host, port) = member_names(members, "--members"), _host_and_port(address)
+        """Write a bundle and its members' kits: all of it, or nothing."""
+        names = member_names(members, "--members")
+        host, port = _host_and_port(address)
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder}: this is not an empty folder. Choose another --out.")
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".fedtally-") as scratch:
             draft = cls(Path(scratch, "draft"))
             draft._write_coordinator(study, host, port)
+            draft_study = draft.study()
             for name in names:
-                draft._add_member(name, own_keys, study)
+                draft._add_member(name, own_keys, draft_study)
             draft.folder.replace(folder.absolute())
         return cls(folder)
 
@@ -77,7 +84,7 @@ class Deployment:
             study_hash=study.digest,
             validation_hash=study.validation_digest,
         ).write(kit)
-        write_study(study, kit / "study", validation="", test="")
+        _write_kits_study(study, kit / "study")
         shutil.copyfile(self.coordinator / "public/ca.crt", kit / "ca.crt")
         shutil.copytree(self.coordinator / "source", kit / "source")
         project = f"{registry.project}-{kit.name.lower()}-{secrets.token_hex(2)}"
@@ -89,22 +96,25 @@ class Deployment:
     def set_key(self, name: str, key: str) -> None:
         """Register the key that a member made for itself, in place of any that it had."""
         registry = self.registry
-        old = registry.members[name := self._known(name)]
+        name = self._known(name)
+        old = registry.members[name]
         if key == old:
             return
         if key in (*registry.members.values(), *registry.retired_keys):
             raise InputError("This key is another member's, or was revoked. Ask for a new one.")
-        retired = (*registry.retired_keys, *filter(None, [old]))
+        retired = (*registry.retired_keys, old) if old else registry.retired_keys
         self._save(members=registry.members | {name: key}, retired_keys=retired)
 
     def revoke(self, name: str) -> None:
+        """Take a member out of the registry, and retire its key for good."""
         registry = self.registry
         members = dict(registry.members)
-        retired = (*registry.retired_keys, *filter(None, [members.pop(self._known(name))]))
+        key = members.pop(self._known(name))
+        retired = (*registry.retired_keys, key) if key else registry.retired_keys
         self._save(members=members, retired_keys=retired)
 
     def renew_certificate(self) -> None:
-        """A new server key and certificate from the same authority, so that kits stay valid."""
+        """Issue a new server key and certificate from the same authority, so kits stay valid."""
         root = self.coordinator
         keys.issue_server_certificate(
             root / "ca.key", root / "public/ca.crt", self.registry.host, root / "tls"
@@ -112,6 +122,7 @@ class Deployment:
         chown_for_containers(root / "tls")
 
     def study(self) -> Study:
+        """Read the bundle's study."""
         return deployed_study(self.coordinator)
 
     def _write_coordinator(self, study: Study, host: str, port: int) -> None:
@@ -140,7 +151,8 @@ class Deployment:
 
     def _known(self, written: str) -> str:
         [name] = member_names([written], "the member")
-        if name not in (members := self.registry.members):
+        members = self.registry.members
+        if name not in members:
             raise InputError(f"{self.folder}: it has no member {name!r}.{suggest(name, members)}")
         return name
 
@@ -150,6 +162,7 @@ class Deployment:
 
 
 def deployed_study(coordinator: Path, overrides: Mapping[str, object] | None = None) -> Study:
+    """Read a bundle's study, and refuse it if it is no longer the one in the kits."""
     study = Study.load(coordinator / "study", overrides)
     if study.digest != Registry.read(coordinator).study_hash:
         raise InputError(
@@ -160,7 +173,10 @@ def deployed_study(coordinator: Path, overrides: Mapping[str, object] | None = N
 
 
 def chown_for_containers(folder: Path) -> None:
-    """Containers run as the host's user. If that is root, their own user gets the files."""
+    """Give a folder to the containers' own user, if the host's user is root.
+
+    Otherwise the containers run as the host's user, who already owns it.
+    """
     if os.getuid() == 0:
         for path in (folder, *folder.rglob("*")):
             os.chown(path, CONTAINER_USER, CONTAINER_USER, follow_symlinks=False)
@@ -168,7 +184,8 @@ def chown_for_containers(folder: Path) -> None:
 
 def _host_and_port(address: str) -> tuple[str, int]:
     found = _ADDRESS.fullmatch(address.strip().lower())
-    if not found or not 0 < (port := int(found["port"] or DEFAULT_PORT)) < 2**16:
+    port = int(found["port"] or DEFAULT_PORT) if found else 0
+    if not found or not 0 < port < 2**16:
         raise InputError(
             f"--address {address}: give the host name or IPv4 address at which members reach this "
             "machine, as HOST or HOST:PORT."
@@ -184,17 +201,31 @@ def _copy_data(source: Path, folder: Path, role: str) -> str:
 
 
 def write_study(study: Study, folder: Path, **paths: str) -> None:
+    """Write a study into a folder, with these `paths` for the coordinator's data."""
     settings = study.settings.model_copy(
         update={"data": study.settings.data.model_copy(update=paths)}
     )
     write_atomically(folder / SETTINGS_FILE, render_settings(settings))
+    _write_code(study, folder)
+
+
+def _write_kits_study(study: Study, folder: Path) -> None:
+    """Copy the bundle's study into a kit, without the paths of the coordinator's data."""
+    # Not rendered anew: the kit runs the bundle's fedtally, which may not know today's settings.
+    document = tomlkit.parse((study.folder / SETTINGS_FILE).read_text(encoding="utf-8-sig"))
+    document["data"].update(validation="", test="")
+    write_atomically(folder / SETTINGS_FILE, tomlkit.dumps(document))
+    _write_code(study, folder)
+
+
+def _write_code(study: Study, folder: Path) -> None:
     write_atomically(folder / TASK_FILE, study.task_source)
-    for name in settings.model.files:
+    for name in study.settings.model.files:
         write_atomically(folder / name, (study.folder / name).read_bytes())
 
 
 def _render(role: str, folder: Path, **values: object) -> None:
-    """Each template `ROLE.NAME.jinja` becomes the file NAME."""
+    """Write each template `ROLE.NAME.jinja` as the file NAME."""
     for template in _templates.list_templates(["jinja"]):
         owner, _, name = template.removesuffix(".jinja").partition(".")
         if owner in (role, "both"):

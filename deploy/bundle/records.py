@@ -1,43 +1,42 @@
 """The JSON files that describe a deployment: the coordinator's registry and a member's kit."""
 
-import json
 from pathlib import Path
 from typing import ClassVar, Final, Literal, Self
 
 from pydantic import BaseModel
 
-from fedtally.common.errors import InputError
 from fedtally.common.study.study import Study
 from fedtally.common.util.files import write_atomically
+from fedtally.common.util.formats import Format
+from fedtally.common.util.models import as_json
 
-DEPLOYMENT_FORMAT: Final = 1
 # The container user when the host's user is root, whose containers must not be.
 CONTAINER_USER: Final = 10001
 
 
 class Record(BaseModel, frozen=True):
+    """A JSON file with a fixed name in its folder.
+
+    A bundle's containers run the fedtally that wrote it, and must still read what later ones write.
+    """
+
     file: ClassVar[str]
 
-    format: Literal[1] = DEPLOYMENT_FORMAT
+    format: Literal[1] = 1
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        path = folder / cls.file
-        try:
-            stored = json.loads(path.read_bytes())
-            if stored["format"] > DEPLOYMENT_FORMAT:
-                raise InputError(f"{path}: a newer fedtally wrote this. Upgrade fedtally.")
-            return cls.model_validate(stored)
-        except (OSError, KeyError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{path}: missing or damaged. Name a folder that `fedtally deploy` wrote."
-            ) from error
+        """Read the folder's file."""
+        return Format(cls, "Name a folder that `fedtally deploy` wrote.").read(folder / cls.file)
 
     def write(self, folder: Path) -> None:
-        write_atomically(folder / self.file, self.model_dump_json(indent=2) + "\n")
+        """Write the folder's file."""
+        write_atomically(folder / self.file, as_json(self))
 
 
 class Registry(Record, frozen=True):
+    """The coordinator's record of its address, its image and its members' keys."""
+
     file = "public/registry.json"
 
     project: str
@@ -52,6 +51,8 @@ class Registry(Record, frozen=True):
 
 
 class Kit(Record, frozen=True):
+    """A kit's record of its member, the coordinator's address and the study that it agreed to."""
+
     file = "kit.json"
 
     name: str
@@ -60,4 +61,5 @@ class Kit(Record, frozen=True):
     validation_hash: str
 
     def study(self, folder: Path) -> Study:
+        """Read the study in the kit's folder."""
         return Study.load(folder / "study", validation_digest=self.validation_hash)

@@ -30,13 +30,14 @@ _OWN_MODEL: Final = "task:model"
 
 
 def as_data(name: str, given: object) -> Data:
+    """Return what a program gave as data: a path, or something in memory under this name."""
     if isinstance(given, (str, os.PathLike)):
         return Path(given).expanduser().absolute()
     return InMemoryData(name, _drawn_by(given) if isinstance(given, DataLoader) else given)
 
 
 def _drawn_by(loader: DataLoader[Any]) -> Dataset[Any]:
-    """Members often share one dataset, and differ only in their samplers."""
+    """Return the examples that a loader draws. Members often share a dataset, but not a sampler."""
     sampler: Any = getattr(loader.batch_sampler, "sampler", loader.sampler)
     rows = getattr(sampler, "indices", sampler)
     if isinstance(rows, (Sequence, np.ndarray, Tensor, DistributedSampler)):
@@ -45,12 +46,12 @@ def _drawn_by(loader: DataLoader[Any]) -> Dataset[Any]:
 
 
 def model_factory(model: OwnModel) -> Callable[[], nn.Module]:
-    """A module is copied, weights and all, so the user's own is never trained."""
+    """Return a function that builds the model. A module is copied, so it is never trained."""
     return partial(copy.deepcopy, model) if isinstance(model, nn.Module) else model
 
 
 def plain(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """With Python's own numbers for NumPy's, which a sweep over an array gives."""
+    """Return the settings with Python's numbers for NumPy's, which a sweep over an array gives."""
     return {key: v.item() if isinstance(v, np.generic) else v for key, v in settings.items()}
 
 
@@ -62,27 +63,34 @@ def in_memory_study(
     hints: Hints,
     classes: Sequence[str] | None = None,
 ) -> Study:
+    """Work a study out from data and a model in memory, as `init` does from files."""
     if isinstance(model, str) and model not in PRESETS:
         raise InputError(f"model: use {', '.join(PRESETS)}, an nn.Module or a function for one.")
-    own = None if model is None or isinstance(model, str) else model_factory(model)
+    factory = None if model is None or isinstance(model, str) else model_factory(model)
     for name, kind in hints.kinds.items():
         if kind not in get_args(ColumnKind):
             raise InputError(f"columns: {name!r} must be one of {', '.join(get_args(ColumnKind))}.")
-    validating = as_data("validation", validation)
-    testing = None if test is None else as_data("test", test)
-    draft = draft_study(validating, testing, replace(hints, floats_as_they_are=bool(own)), classes)
-    table = {"data": draft.data, "model": {"name": _OWN_MODEL if own else model or draft.preset}}
+    validation_data = as_data("validation", validation)
+    test_data = None if test is None else as_data("test", test)
+    draft = draft_study(
+        validation_data, test_data, replace(hints, floats_as_they_are=bool(factory)), classes
+    )
+    table = {
+        "data": draft.data,
+        "model": {"name": _OWN_MODEL if factory else model or draft.preset},
+    }
     checked = validate_settings(with_dotted_keys(table, plain(settings)), "settings", {})
 
-    study = Study.in_memory(held := InMemoryParts(own, validating, testing), checked)
+    parts = InMemoryParts(factory, validation_data, test_data)
+    study = Study.in_memory(parts, checked)
     examples = study.validation_set()
     for note in (*draft.notes, *advice_on_metric(examples, checked)):
         log.warning("%s", note)
-    return Study.in_memory(held, checked, _hash_of_model(study), examples.digest())
+    return Study.in_memory(parts, checked, _hash_of_model(study), examples.digest())
 
 
 def _hash_of_model(study: Study) -> str:
-    """With no file of code to hash, its layers and first weights stand for it."""
+    """Hash the model's layers and first weights, which stand in for a file of its code."""
     model = load_task(study).model({})
     layers = re.sub(r" at 0x[0-9a-f]+", "", repr(model))
     return hashlib.sha256(f"{layers}{hash_of_arrays(weights_of(model))}".encode()).hexdigest()

@@ -31,7 +31,7 @@ def preset(name: str, shape: Sequence[int], classes: int) -> nn.Module:
 
 
 class TrainedModel:
-    """Comes from `load_model`. Its methods take any of the study's forms of data."""
+    """A trained model that reads data as its study did. `load_model` returns one."""
 
     def __init__(self, module: nn.Module, task: Task, spec: DataSettings) -> None:
         self.module = module
@@ -40,12 +40,12 @@ class TrainedModel:
         self._task, self._spec = task, spec
 
     def inputs(self, data: AnyData) -> NDArray[np.float32]:
-        """The data as `module` takes it: filled, scaled and encoded as in training."""
+        """Return the data as `module` takes it: filled, scaled and encoded as in training."""
         examples = self._read(data)
         return np.asarray(examples.inputs(np.arange(len(examples))), np.float32)
 
     def probabilities(self, data: AnyData) -> NDArray[np.float32]:
-        """A row for each example, and a column for each of `classes`."""
+        """Return the probabilities: a row for each example, and a column for each of `classes`."""
         examples, task = self._read(data), self._task
         with torch.no_grad():
             batches = (to_device(examples.inputs(rows), task.device) for rows in examples.chunks())
@@ -53,8 +53,8 @@ class TrainedModel:
         return logits.softmax(1).cpu().numpy()
 
     def predict(self, data: AnyData) -> list[str]:
-        """The likeliest class of each example."""
-        return [self.classes[place] for place in self.probabilities(data).argmax(axis=1)]
+        """Return the likeliest class of each example."""
+        return [self.classes[index] for index in self.probabilities(data).argmax(axis=1)]
 
     def _read(self, data: AnyData) -> Examples:
         given, spec = as_data("data", data), self._spec
@@ -77,7 +77,9 @@ def load_model(path: Location, model: OwnModel | None = None) -> TrainedModel:
     if (model is None) != (card.model in PRESETS):
         fix = "Leave model= out" if card.model in PRESETS else "Give that function as model="
         raise InputError(f"{path}: its model is {card.model}. {fix}.")
-    settings = Settings(data=card.data, model=ModelSettings(name=card.model))
+    settings = Settings(
+        data=card.data, model=ModelSettings(name=card.model), versions=card.versions
+    )
     task = load_task(
         Study.in_memory(InMemoryParts(None if model is None else model_factory(model)), settings)
     )

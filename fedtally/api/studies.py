@@ -9,6 +9,7 @@ from fedtally.api.in_memory import OwnModel, as_data, in_memory_study, plain
 from fedtally.api.report import Report
 from fedtally.common.data.examples import ColumnKind, Hints
 from fedtally.common.errors import InputError
+from fedtally.common.study.drafting import new_study_settings
 from fedtally.common.study.study import Study
 from fedtally.common.util.console import showing_progress
 from fedtally.common.util.files import unused_path
@@ -62,10 +63,10 @@ def simulate(
     if resume and out is None:
         raise InputError("resume: name the run to continue with out=.")
     names = member_names(list(map(str, sites)), "sites")
-    data = {name: as_data(name, own) for name, own in zip(names, sites.values(), strict=True)}
+    data = {name: as_data(name, site) for name, site in zip(names, sites.values(), strict=True)}
     folder = unused_path(Path("fedtally-run")) if out is None else Path(out)
     described = (validation, test, model, label_column, columns, classes)
-    paths = {name: own for name in sorted(data) if isinstance(own := data[name], Path)}
+    paths = {name: site for name, site in sorted(data.items()) if isinstance(site, Path)}
     if ray_address is not None and (study is None or len(paths) < len(data)):
         raise InputError(
             "ray_address: a cluster's nodes read files. Give study=, and a path for each site."
@@ -78,7 +79,8 @@ def simulate(
         elif study is None and validation is not None:
             kinds = {str(name): kind for name, kind in (columns or {}).items()}
             hints = Hints("" if label_column is None else str(label_column), kinds=kinds)
-            agreed = in_memory_study(validation, test, model, settings or {}, hints, classes)
+            chosen = _starting_settings(folder, resume) | dict(settings or {})
+            agreed = in_memory_study(validation, test, model, chosen, hints, classes)
             overrides = {}
         else:
             raise InputError(
@@ -94,6 +96,15 @@ def simulate(
 
 
 def read_report(run: Location) -> Report:
-    """The report in a run folder."""
-    (folder := RunFolder(Path(run))).require_report()
+    """Read the report in a run folder."""
+    folder = RunFolder(Path(run))
+    folder.require_report()
     return Report.of(folder.report())
+
+
+def _starting_settings(folder: Path, resume: bool) -> dict[str, Any]:
+    """Return what a new study gets or, on resuming, what this one got when it was new."""
+    if not resume:
+        return new_study_settings()
+    earlier = RunFolder(folder).manifest().settings.by_key()
+    return {key: earlier[key] for key in new_study_settings() if key in earlier}

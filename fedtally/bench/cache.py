@@ -10,28 +10,31 @@ from pathlib import Path
 from typing import Any, Final
 
 from fedtally.common.errors import InputError
+from fedtally.common.util.formats import require_known_version
 
 _FORMAT: Final = 1
 
 
 def key_of(*parts: object) -> str:
+    """Return the key under which a result that depends on these parts is cached."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
 class ResultCache:
-    """SQLite, so that workers can share it and a benchmark that is killed loses little."""
+    """A benchmark's results so far, in SQLite, so that workers share it and a kill loses little."""
 
     folder: Path
 
     def get(self, *keys: str) -> list[Any]:
-        """None for what is not there yet."""
+        """Return the result under each key, with None for one that is not there yet."""
         with self._opened() as database:
             query = "SELECT value FROM results WHERE key = ?"
             rows = [database.execute(query, [key]).fetchone() for key in keys]
         return [json.loads(row[0]) if row else None for row in rows]
 
     def put(self, values: Mapping[str, object]) -> None:
+        """Store these results by their keys."""
         rows = [(key, json.dumps(value)) for key, value in values.items()]
         with self._opened() as database:
             database.executemany("REPLACE INTO results VALUES (?, ?)", rows)
@@ -43,8 +46,7 @@ class ResultCache:
         try:
             with closing(sqlite3.connect(path, timeout=60)) as database, database:
                 [version] = database.execute("PRAGMA user_version").fetchone()
-                if version > _FORMAT:
-                    raise InputError(f"{path}: a newer fedtally wrote this. Upgrade fedtally.")
+                require_known_version(version, _FORMAT, path)
                 if not version:
                     database.execute("CREATE TABLE IF NOT EXISTS results (key PRIMARY KEY, value)")
                     database.execute(f"PRAGMA user_version = {_FORMAT}")

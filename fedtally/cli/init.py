@@ -9,7 +9,7 @@ from typing import Any, Final, cast, get_args
 
 from fedtally.common.data.examples import ColumnKind, Hints
 from fedtally.common.errors import InputError
-from fedtally.common.study.drafting import advice_on_metric, draft_study
+from fedtally.common.study.drafting import advice_on_metric, draft_study, new_study_settings
 from fedtally.common.study.file import render_settings, validate_settings
 from fedtally.common.study.settings import PRESETS, Settings, with_dotted_keys
 from fedtally.common.study.study import SETTINGS_FILE, Study
@@ -47,6 +47,7 @@ class Choices:
 
 
 def column_kinds(assignments: Sequence[str]) -> dict[str, ColumnKind]:
+    """Parse the `--column NAME=KIND` options."""
     kinds = {}
     for assignment in assignments:
         name, _, kind = assignment.rpartition("=")
@@ -65,8 +66,9 @@ def create_study(
     if folder.is_file():
         raise InputError(f"{folder}: this is a file, and a study is a folder. Choose another name.")
     task, loader = TaskFile.read(folder), choices.loader
-    loaded = task.loaded(loader, validation), task.loaded(loader, test) if test else None
-    draft = draft_study(*loaded, choices.hints, choices.classes)
+    validation_data = task.loaded(loader, validation)
+    test_data = task.loaded(loader, test) if test else None
+    draft = draft_study(validation_data, test_data, choices.hints, choices.classes)
 
     data = draft.data | {"loader": loader}
     for key, path in (("validation", validation), ("test", test)):
@@ -74,13 +76,15 @@ def create_study(
             data[key] = os.path.relpath(path.resolve(), folder.resolve())
     name = choices.model or draft.preset
     table = {"data": data, "model": {"name": name, "files": _weights_named_in(task)}}
+    table = with_dotted_keys(table, new_study_settings() | choices.settings)
     flags = {"model.name": "--model", "data.loader": "--loader"}
     flags |= dict.fromkeys(choices.settings, "--set")
-    settings = validate_settings(with_dotted_keys(table, choices.settings), str(validation), flags)
+    settings = validate_settings(table, str(validation), flags)
 
     from fedtally.server.run.setup import check_study  # late, so that a refusal needs no torch
 
-    check_study(study := Study.with_settings(folder, settings))
+    study = Study.with_settings(folder, settings)
+    check_study(study)
     if name in PRESETS and not task.path.exists():
         data_settings = settings.data
         starter = _STARTER.format(
@@ -92,18 +96,19 @@ def create_study(
 
 
 def describe_study(folder: Path, settings: Settings, notes: Sequence[str]) -> str:
+    """Return what `init` prints about a new study."""
     data, model = settings.data, settings.model
     unlabelled = "" if data.validation_labels else " (the validation set has no labels)"
     shape = " x ".join(map(str, data.shape))
+    form = f"a table, as {shape} numbers" if data.columns else f"{data.input} of shape {shape}"
+    preset_note = " (a preset, whatever task.py holds)" if model.name in PRESETS else ""
     rows = {
         "classes": listing(data.classes, most=12) + unlabelled,
-        "input": f"{data.input} of shape {shape}"
-        if not data.columns
-        else f"a table, as {shape} numbers",
+        "input": form,
         "labels": data.label_column,
         "numbers": listing([c.name for c in data.columns if not c.categories], most=30),
         "categories": listing([f"{c.name} ({c.width})" for c in data.columns if c.categories], 30),
-        "model": model.name + " (a preset, whatever task.py holds)" * (model.name in PRESETS),
+        "model": model.name + preset_note,
         "its files": listing(model.files),
     }
     return "\n".join(
@@ -117,7 +122,10 @@ def describe_study(folder: Path, settings: Settings, notes: Sequence[str]) -> st
 
 
 def _weights_named_in(task: TaskFile) -> list[str]:
-    """Only weights: these files go to every member, and a validation set must not."""
+    """Return the files of weights that task.py names.
+
+    Only weights: these files go to every member, and a validation set must not.
+    """
     folder = task.path.parent
     found = (path for suffix in _WEIGHTS for path in folder.rglob(f"*{suffix}") if task.source)
     named = (path for path in found if path.is_file() and os.fsencode(path.name) in task.source)

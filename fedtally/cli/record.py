@@ -33,9 +33,10 @@ def settle(
         from fedtally.server.results import settlement
         from fedtally.server.results.amounts import parse_amount
         from fedtally.server.run.folder import RunFolder
-        from fedtally.server.verify.run import changed_files
+        from fedtally.server.verify.files import changed_files
 
-        (folder := RunFolder(run)).require_report()
+        folder = RunFolder(run)
+        folder.require_report()
         with folder.locked():
             _fail_on(changed_files(folder, only=("report.json", "evidence/")), run)
             report = folder.report()
@@ -65,22 +66,22 @@ def verify(
 ) -> None:
     """Recompute a run's shares, groups and settlement from its evidence, and check its files."""
     with command():
-        from fedtally.common.protocol.receipts import Receipt
+        from fedtally.common.protocol.receipts import RECEIPT_FORMAT
         from fedtally.server.verify.receipts import departures_from
 
-        held = {path: Receipt.read(path) for path in receipts or []}
-        if run.is_file() and (study or not held):
+        by_path = {path: RECEIPT_FORMAT.read(path) for path in receipts or []}
+        if run.is_file() and (study or not by_path):
             raise InputError(f"{run}: name the run's folder, or check a statement with --receipt.")
         usages = _usage_in(run) if run.is_file() else _verify_run(run, study)
-        for path, receipt in held.items():
+        for path, receipt in by_path.items():
             if receipt.member not in usages:
                 raise InputError(f"{path}: this is {receipt.member}'s, who is not in {run}.")
             _fail_on(
                 [f"{path}: {d}." for d in departures_from(usages[receipt.member], receipt)], run
             )
-            user = "The statement says that the run" if run.is_file() else "The run"
+            subject = "The statement says that the run" if run.is_file() else "The run"
             show(
-                f"{user} used exactly what {receipt.member} sent, under the rules that it saw."
+                f"{subject} used exactly what {receipt.member} sent, under the rules that it saw."
                 if usages[receipt.member].used
                 else f"{receipt.member} was not scored, and by its receipt did not finish."
             )
@@ -97,10 +98,16 @@ def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
     folder = RunFolder(run)
     if not folder.page.exists():  # otherwise a missing report.json was taken away
         folder.require_report()
-    _fail_on(verify_run(folder), run)
+    verification = verify_run(folder)
+    _fail_on(verification.faults, run)
     report, settlement = folder.report(), folder.settlement()
     results = "shares, groups and settlement" if settlement else "shares and groups"
     show(f"No file was changed, and the {results} follow from the evidence.")
+    if author := verification.unchecked_text_by:
+        show(
+            f"The pages are worded by {author}, which is not this one. Their figures were "
+            "checked, but their visible text wasn't checked."
+        )
     show(f"Study hash:    {report.study_hash}\nEvidence hash: {report.evidence_hash}")
     if settlement:
         show(f"Pool:          {settlement.pool:,f}\nCost:          {settlement.cost:,f}")
@@ -138,8 +145,10 @@ def _usage_in(statement: Path) -> dict[str, "Usage"]:
 
 def _fail_on(faults: list[str], run: Path) -> None:
     if faults:
-        more = [f"And {len(rest)} more."] if (rest := faults[_FAULTS_SHOWN:]) else []
-        raise RunError("\n  ".join([f"{run} does not verify.", *faults[:_FAULTS_SHOWN], *more]))
+        lines = [f"{run} does not verify.", *faults[:_FAULTS_SHOWN]]
+        if hidden := faults[_FAULTS_SHOWN:]:
+            lines.append(f"And {len(hidden)} more.")
+        raise RunError("\n  ".join(lines))
 
 
 def _show_settlement(report: "Report", settled: "Settlement") -> None:
@@ -148,19 +157,19 @@ def _show_settlement(report: "Report", settled: "Settlement") -> None:
 
     table = figures_table("Member", "Share", "Payout", "Cost", "Net")
     for member in (*report.ranked, *report.unscored):
-        own = settled.of(member.name)
+        account = settled.of(member.name)
         share = percent(member.share) if member.status == "scored" else member.status
-        table.add_row(member.name, share, *map(money, (own.payout, own.cost, own.net)))
+        table.add_row(member.name, share, *map(money, (account.payout, account.cost, account.net)))
     table.add_section()
     table.add_row("All", "", *map(money, (settled.pool, settled.cost, settled.pool - settled.cost)))
     stdout.print(table)
     if settled.cost:
         show(f"The cost is borne by {payers(settled.plan)}.")
-    doubts = list(warnings(report))
+    cautions = list(warnings(report))
     if not report.ranked[0].share:
-        doubts.append("Nobody has a share, so the pool is divided evenly.")
+        cautions.append("Nobody has a share, so the pool is divided evenly.")
     for kind in ("duplicate", "inconsistent"):
         if names := report.found_with(kind):
-            doubts.append(f"Before you pay {listing(names)}, read the finding '{kind}'.")
-    for doubt in doubts:
-        show(doubt, stderr, "yellow")
+            cautions.append(f"Before you pay {listing(names)}, read the finding '{kind}'.")
+    for caution in cautions:
+        show(caution, stderr, "yellow")

@@ -20,6 +20,7 @@ from fedtally.common.model.task import load_task, require_layout
 from fedtally.common.protocol.failures import Failure
 from fedtally.common.protocol.messages import from_record
 from fedtally.common.study.study import Study
+from fedtally.common.study.versions import LATEST_VERSIONS
 from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.files import unused_path
 from fedtally.common.util.names import member_names
@@ -55,7 +56,7 @@ _MISSED: Final = Failure(status="absent", reason="sent no model")
 
 
 class Tally:
-    """Stands in for `strategy`: `start` writes the report, and then runs the strategy itself.
+    """Wraps a Flower strategy, to write the report before the strategy's own rounds.
 
     Args:
         strategy: Any strategy from `flwr.serverapp.strategy`, or one of your own.
@@ -99,7 +100,7 @@ class Tally:
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: Evaluate | None = None,
     ) -> Result:
-        """As `Strategy.start`, whose result it returns."""
+        """Run round one, and then the strategy's own `start`, whose result it returns."""
         folder = unused_path(Path("fedtally-run")) if self._out is None else Path(self._out)
         with logging_to(_ToFlowersLog()):
             study, initial = self._study(num_rounds, timeout), from_record(initial_arrays)
@@ -107,9 +108,9 @@ class Tally:
             _wait_for_nodes(grid, self._members)
             # The strategy shows how it asks for training, and each teacher is asked for that way.
             config = ConfigRecord(dict(train_config or {}))
-            asks = self.strategy.configure_train(1, initial_arrays, config, grid)
+            requests = self.strategy.configure_train(1, initial_arrays, config, grid)
             external_nodes = _external_nodes(
-                grid, _envelope_records(study, next(iter(asks), None)), timeout
+                grid, _envelope_records(study, next(iter(requests), None)), timeout
             )
 
             with (
@@ -122,8 +123,13 @@ class Tally:
                     return Result()
                 rounds = _OwnRounds(coordinator, self.report, self.strategy, grid, evaluate_fn)
                 result = self.strategy.start(
-                    *(rounds.grid, initial_arrays, num_rounds, timeout),
-                    *(train_config, evaluate_config, rounds.evaluate),
+                    rounds.grid,
+                    initial_arrays,
+                    num_rounds,
+                    timeout,
+                    train_config,
+                    evaluate_config,
+                    rounds.evaluate,
                 )
                 publish_training(coordinator, self.report, rounds.state)
                 self.report = Report.of(RunFolder(job.out).report())
@@ -132,7 +138,14 @@ class Tally:
     def _study(self, rounds: int, timeout: float) -> Study:
         # A teacher plays all the rounds at once.
         deadline = min(timeout * rounds, MAX_WAIT_SECONDS)
-        settings = {"federation.deadline": deadline, **self._settings, "training.rounds": rounds}
+        # A version 1 is left unset, so that members with fedtally 0.1.0 can read the settings.
+        versions = {f"versions.{name}": v for name, v in LATEST_VERSIONS.items() if v > 1}
+        settings = {
+            **versions,
+            "federation.deadline": deadline,
+            **self._settings,
+            "training.rounds": rounds,
+        }
         study = in_memory_study(self._validation, self._test, self._model, settings, Hints())
         chosen = study.settings.by_key()
         for key, choices in _CHOICES.items():
@@ -155,14 +168,16 @@ class _OwnRounds:
         evaluate: Evaluate | None,
     ) -> None:
         recipe, nodes = coordinator.settings.training, coordinator.federation.nodes()
-        [team] = training_groups(
+        [group] = training_groups(
             report, EvidenceStore(coordinator.out).load(), coordinator.settings
         )
         weights = None
         if (recipe.weights, recipe.groups) != ("size", "one"):
             # As examples, so that a strategy that reads them as a count sees a likely one.
-            counts = member_weights(team, recipe) * team.examples.sum()
-            weights = {nodes[n]: float(w) for n, w in zip(team.names, counts, strict=True) if w > 0}
+            counts = member_weights(group, recipe) * group.examples.sum()
+            weights = {
+                nodes[n]: float(w) for n, w in zip(group.names, counts, strict=True) if w > 0
+            }
             for least in ("min_available_nodes", "min_train_nodes", "min_evaluate_nodes"):
                 if getattr(strategy, least, 0) > len(weights):  # or it would wait for ever
                     setattr(strategy, least, len(weights))
@@ -170,7 +185,7 @@ class _OwnRounds:
             grid, weights, getattr(strategy, "weighted_by_key", "num-examples")
         )
         self.state = RunState(0, {})
-        self._coordinator, self._label, self._evaluate = coordinator, team.label, evaluate
+        self._coordinator, self._label, self._evaluate = coordinator, group.label, evaluate
         self._names = {node: name for name, node in nodes.items()}
 
     def evaluate(self, number: int, arrays: ArrayRecord) -> MetricRecord | None:
@@ -197,7 +212,7 @@ class _OwnRounds:
 
 
 class _ToFlowersLog(logging.Handler):
-    """`flwr run --stream` shows that log."""
+    """Passes our progress to Flower's log, which `flwr run --stream` shows."""
 
     _last: Event | None = None
 
@@ -209,7 +224,7 @@ class _ToFlowersLog(logging.Handler):
 
 
 def _wait_for_nodes(grid: Grid, least: int) -> None:
-    """Until there are enough, and no more have just come."""
+    """Wait until there are enough nodes, and no more have just come."""
     before = -1
     while (count := len(list(grid.get_node_ids()))) < least or count != before:
         if count != before and count < least:
@@ -232,7 +247,7 @@ def _envelope_records(study: Study, request: Message | None) -> RecordDict:
 
 
 def _external_nodes(grid: Grid, envelope_records: RecordDict, timeout: float) -> ExternalNodes:
-    """A registered name goes before what a node calls itself."""
+    """Name each node: as it is registered, or else as it calls itself."""
     if not (called := query_node_names(grid, timeout, envelope_records)):
         raise InputError("No node answered. Call fedtally.flower.client.join on the ClientApp.")
     registered = {node.node_id: node.name for node in grid.get_nodes()}

@@ -11,9 +11,11 @@ from safetensors.numpy import load_file
 from fedtally.common.errors import RunError
 from fedtally.common.model.compute import name_of
 from fedtally.common.model.inference import class_means, run_inference
-from fedtally.common.protocol.receipts import hash_of_arrays
+from fedtally.common.protocol.receipts import RequestsSent, hash_of_arrays
+from fedtally.common.protocol.requests import Embed, ProfileQuery, Train
 from fedtally.common.tasks.metrics import score_of
 from fedtally.common.util.arrays import Arrays, Floats
+from fedtally.common.util.build import this_build
 from fedtally.common.util.progress import track
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.amalgamation.batches import Teacher
@@ -26,6 +28,8 @@ from fedtally.server.evidence.store import EvidenceStore
 
 @dataclass(frozen=True)
 class EvaluatedTeacher(Teacher):
+    """A teacher with its predictions, its distance from the initial model, and its hash."""
+
     update_norm: float
     sha256: str
 
@@ -33,28 +37,32 @@ class EvaluatedTeacher(Teacher):
 def evaluate_teacher(
     coordinator: Coordinator, name: str, weights: Arrays
 ) -> EvaluatedTeacher | None:
-    """None if its outputs overflow."""
-    if not (reading := run_inference(coordinator.task, weights, coordinator.validation)):
+    """Run a member's teacher on the validation set. Return None if its outputs overflow."""
+    outputs = run_inference(coordinator.task, weights, coordinator.validation)
+    if outputs is None:
         return None
-    moves = (
+    updates = (
         weights[key].astype(np.float64) - start
         for key, start in coordinator.initial.items()
         if start.dtype.kind == "f"
     )
-    update_norm = math.sqrt(sum(np.square(move).sum() for move in moves))
+    update_norm = math.sqrt(sum(np.square(update).sum() for update in updates))
     path = EvidenceStore(coordinator.out).teacher_path(name)
-    return EvaluatedTeacher(path, reading.probabilities, update_norm, hash_of_arrays(weights))
+    return EvaluatedTeacher(path, outputs.probabilities, update_norm, hash_of_arrays(weights))
 
 
 def average_teachers(teachers: Sequence[EvaluatedTeacher]) -> Arrays:
-    """The probe. No teacher pulls it further than the median one, so none can bend it its way."""
-    usual = statistics.median_low(teacher.update_norm for teacher in teachers)
-    pulls = {t.path: usual / t.update_norm if t.update_norm > usual else 1 for t in teachers}
+    """Average the teachers' weights into the probe.
+
+    One that moved further than the median counts for less, so that none can bend the probe its way.
+    """
+    median = statistics.median_low(teacher.update_norm for teacher in teachers)
+    scales = {t.path: median / t.update_norm if t.update_norm > median else 1 for t in teachers}
     sums: Arrays = {}
-    for path, pull in track(pulls.items(), Stage.PROBE):  # one teacher in memory at a time
+    for path, scale in track(scales.items(), Stage.PROBE):  # one teacher in memory at a time
         weights = load_file(path)
-        sums = {key: sums.get(key, 0) + pull * a.astype(np.float64) for key, a in weights.items()}
-    total = sum(pulls.values())
+        sums = {key: sums.get(key, 0) + scale * a.astype(np.float64) for key, a in weights.items()}
+    total = sum(scales.values())
     return {
         key: np.asarray(sums[key] / total, array.dtype) if array.dtype.kind == "f" else array
         for key, array in weights.items()
@@ -68,24 +76,24 @@ def build_evidence(
     probe: Arrays,
     answers: dict[str, Arrays],
 ) -> Evidence:
-    """`answers` hold each member's prototypes under the student, and then under the probe."""
-    task, validation, roster = (
-        coordinator.task,
-        coordinator.validation,
-        coordinator.federation.roster,
-    )
-    by_student, by_probe = (
-        run_inference(task, weights, validation) for weights in (student, probe)
-    )
+    """Gather round one's answers, and the models' outputs on the validation set, into evidence.
+
+    `answers` hold each member's prototypes under the student, and then under the probe.
+    """
+    task, validation = coordinator.task, coordinator.validation
+    roster = coordinator.federation.roster
+    by_student = run_inference(task, student, validation)
+    by_probe = run_inference(task, probe, validation)
     if not (by_student and by_probe):
         raise RunError("The feature extractor diverged. Lower the learning rate.")
-    prototypes, probed = Prototypes.collect(answers), Prototypes.collect(answers, extractor=1)
+    prototypes = Prototypes.collect(answers)
+    probe_prototypes = Prototypes.collect(answers, extractor=1)
     scored = {name: teachers[name] for name in prototypes.names if teachers}
     predictions = np.stack([teacher.predictions for teacher in scored.values()]) if scored else None
     labels = validation.labels
     if not validation.labelled:
         examples = np.array([roster.profiles[name].examples for name in prototypes.names])
-        labels = guess_labels(by_probe.features, probed, examples, predictions)
+        labels = guess_labels(by_probe.features, probe_prototypes, examples, predictions)
         validation = replace(validation, labels=labels)
 
     def accuracy(probabilities: Floats) -> float:
@@ -93,10 +101,16 @@ def build_evidence(
         return score_of(hits, labels, coordinator.settings.valuation.metric)
 
     metadata = EvidenceMetadata(
+        fedtally_version=this_build().fedtally_version,
+        source_hash=this_build().source_hash,
+        versions=coordinator.settings.versions.in_force(),
         profiles={name: roster.profiles[name] for name in prototypes.names},
         failures=dict(sorted(roster.failures.items())),
         agreed=coordinator.study.agreed,
         rules=coordinator.study.rules,
+        requests={
+            name: _requests_to(coordinator, name, name in scored) for name in prototypes.names
+        },
         teacher_hashes={name: teacher.sha256 for name, teacher in scored.items()},
         teacher_accuracy={name: accuracy(teacher.predictions) for name, teacher in scored.items()},
         teacher_travel={name: teacher.update_norm for name, teacher in scored.items()},
@@ -109,6 +123,15 @@ def build_evidence(
         metadata,
         prototypes,
         class_means(task, student, validation),
-        Probe(probed, by_probe.features, labels),
+        Probe(probe_prototypes, by_probe.features, labels),
         predictions,
     )
+
+
+def _requests_to(coordinator: Coordinator, name: str, has_teacher: bool) -> RequestsSent:
+    profile = coordinator.federation.roster.profiles[name]
+    requests: RequestsSent = {"counts": ProfileQuery().model_dump()}
+    if has_teacher:
+        requests["teacher"] = Train.for_teacher(profile.examples, coordinator.settings).model_dump()
+    requests["prototypes"] = Embed(extractors=2).model_dump()
+    return requests

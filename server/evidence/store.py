@@ -1,50 +1,96 @@
-"""The evidence on disk."""
+"""The evidence on disk, in a run's `evidence/` folder."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Literal
 
-from safetensors import SafetensorError, safe_open
+from pydantic import BaseModel
+from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
-from fedtally.common.errors import InputError
+from fedtally.common.protocol.first_release import first_release_requests
+from fedtally.common.protocol.receipts import hash_of_arrays
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.files import hash_of_file, write_atomically
+from fedtally.common.util.formats import Format, Table
 from fedtally.common.util.models import as_json
 from fedtally.common.util.names import unique_stem
 from fedtally.server.evidence.prototypes import Prototypes
 from fedtally.server.evidence.schema import Evidence, EvidenceMetadata, Probe
 
-EVIDENCE_FILES: Final = ("evidence/minutes.json", "evidence/**/[!.]*.safetensors")
+METADATA_FILE: Final = "evidence/minutes.json"
+ARRAYS_FILE: Final = "evidence/arrays.safetensors"
+EVIDENCE_PATTERNS: Final = (METADATA_FILE, "evidence/**/[!.]*.safetensors")
+RESTORE: Final = "Restore it, or start a new run."
+
+
+class _TeacherNotes(BaseModel):
+    format: Literal[2] = 2
+    profile: Profile
+    sha256: str | None
+    """Of the weights. Format 1 had none."""
+
+
+def _metadata_from_format_1(stored: Table) -> Table:
+    """Release 0.1.0 recorded neither itself, nor its formulas' versions, nor its requests."""
+    return stored | {
+        "fedtally_version": "0.1.0",
+        "source_hash": None,
+        "versions": {"forecast": 1, "findings": 1, "groups": 1, "settlement": 1, "presets": 1},
+        "requests": {
+            name: first_release_requests(stored["rules"], profile["examples"])
+            for name, profile in stored["profiles"].items()
+        },
+    }
+
+
+def _teacher_from_format_1(stored: Table) -> Table:
+    return {"profile": json.loads(stored["profile"]), "sha256": None}
+
+
+_METADATA: Final = Format(EvidenceMetadata, RESTORE, {1: _metadata_from_format_1})
+_TEACHER: Final = Format(_TeacherNotes, RESTORE, {1: _teacher_from_format_1})
 
 
 @dataclass(frozen=True)
 class EvidenceStore:
+    """Reads and writes the evidence of one run."""
+
     path: Path
+    """The run folder."""
 
     def teacher_path(self, name: str) -> Path:
+        """Return where a member's teacher is kept."""
         return self.path / "evidence" / "teachers" / f"{unique_stem(name)}.safetensors"
 
     def save_teacher(self, name: str, profile: Profile, weights: Arrays) -> None:
-        metadata = {"profile": profile.model_dump_json()}
-        write_atomically(self.teacher_path(name), save(weights, metadata))
+        """Keep a teacher as soon as it arrives, so that a resumed run needn't ask again."""
+        notes = _TeacherNotes(profile=profile, sha256=hash_of_arrays(weights))
+        write_atomically(self.teacher_path(name), save(weights, {"notes": notes.model_dump_json()}))
 
     def teacher(self, name: str, profile: Profile) -> Arrays | None:
-        """The teacher that this member has already sent, unless its counts have changed since."""
-        if not (path := self.teacher_path(name)).exists():
+        """Return a member's kept teacher, unless its counts or its bytes have changed since."""
+        path = self.teacher_path(name)
+        if not path.exists():
             return None
-        with _reading(path), safe_open(path, "numpy") as file:
-            same = Profile.model_validate_json(file.metadata()["profile"]) == profile
-            return load_file(path) if same else None
+        with _TEACHER.reading(path), safe_open(path, "numpy") as file:
+            header = file.metadata()  # in format 1, the notes themselves
+            notes = _TEACHER.parse(
+                json.loads(header["notes"]) if "notes" in header else header, path
+            )
+            weights = load_file(path)
+        is_intact = notes.sha256 is None or notes.sha256 == hash_of_arrays(weights)
+        return weights if is_intact and notes.profile == profile else None
 
     def discard_teachers(self) -> None:
+        """Delete the kept teachers, so that round one starts over."""
         for path in self.path.glob("evidence/teachers/*.safetensors"):
             path.unlink()
 
     def save(self, evidence: Evidence, student: Arrays, probe: Arrays) -> None:
+        """Write the evidence, with the two feature extractors that it was collected under."""
         arrays: Arrays = {
             "means": evidence.prototypes.means,
             "counts": evidence.prototypes.counts,
@@ -57,48 +103,39 @@ class EvidenceStore:
             arrays["predictions"] = evidence.predictions
         write_atomically(self.path / "evidence/student.safetensors", save(student))
         write_atomically(self.path / "evidence/probe.safetensors", save(probe))
-        write_atomically(self.path / "evidence/arrays.safetensors", save(arrays))
-        # Last: it marks them complete.
-        write_atomically(self.path / "evidence/minutes.json", as_json(evidence.metadata))
-
-    def hashes(self) -> dict[str, str]:
-        return {
-            name: hash_of_file(self.path / name)
-            for name in sorted(
-                p.relative_to(self.path).as_posix()
-                for g in EVIDENCE_FILES
-                for p in self.path.glob(g)
-                if p.is_file()
-            )
-        }
+        write_atomically(self.path / ARRAYS_FILE, save(arrays))
+        # Last, because it marks the others complete.
+        write_atomically(self.path / METADATA_FILE, as_json(evidence.metadata))
 
     def exists(self) -> bool:
-        return (self.path / "evidence/minutes.json").exists()
+        """Tell whether round one has collected all of its evidence."""
+        return (self.path / METADATA_FILE).exists()
+
+    def hashes(self) -> dict[str, str]:
+        """Return the hash of each file of the evidence, by its path in the run folder."""
+        paths = (path for pattern in EVIDENCE_PATTERNS for path in self.path.glob(pattern))
+        names = (path.relative_to(self.path).as_posix() for path in paths if path.is_file())
+        return {name: hash_of_file(self.path / name) for name in sorted(names)}
 
     def load(self) -> Evidence:
-        with _reading(self.path / "evidence"):
-            metadata = EvidenceMetadata.model_validate_json(
-                (self.path / "evidence/minutes.json").read_bytes()
+        """Read the evidence, in whichever format it was written."""
+        metadata = _METADATA.read(self.path / METADATA_FILE)
+        with _METADATA.reading(self.path / ARRAYS_FILE):
+            arrays, names = load_file(self.path / ARRAYS_FILE), tuple(metadata.profiles)
+            return Evidence(
+                metadata,
+                prototypes=Prototypes(names, arrays["means"], arrays["counts"]),
+                validation_means=arrays["validation-means"],
+                probe=Probe(
+                    prototypes=Prototypes(names, arrays["probe-means"], arrays["counts"]),
+                    features=arrays["probe-features"],
+                    labels=arrays["validation-labels"],
+                ),
+                predictions=arrays["predictions"] if metadata.teacher_accuracy else None,
             )
-            arrays = load_file(self.path / "evidence/arrays.safetensors")
-            prototypes, probed = (
-                Prototypes(tuple(metadata.profiles), arrays[means], arrays["counts"])
-                for means in ("means", "probe-means")
-            )
-            probe = Probe(probed, arrays["probe-features"], arrays["validation-labels"])
-            predictions = arrays["predictions"] if metadata.teacher_accuracy else None
-            return Evidence(metadata, prototypes, arrays["validation-means"], probe, predictions)
 
     def extractor(self, name: Literal["student", "probe"]) -> Arrays:
-        with _reading(path := self.path / f"evidence/{name}.safetensors"):
+        """Return the weights of one of the two feature extractors."""
+        path = self.path / f"evidence/{name}.safetensors"
+        with _METADATA.reading(path):
             return load_file(path)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, KeyError, TypeError, ValueError, SafetensorError) as error:
-        raise InputError(
-            f"{path}: this part of the run is missing or damaged. Restore it, or start a new run."
-        ) from error

@@ -12,6 +12,7 @@ _THOUSANDS_OR_DECIMALS: Final = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def parse_amount(written: str, decimals: int, flag: str) -> Decimal:
+    """Read the amount that was given for `flag`, refusing one that could mean two things."""
     text = written.strip()
     if _THOUSANDS_OR_DECIMALS.fullmatch(text) and (decimals < 3 or "," in text):
         raise InputError(

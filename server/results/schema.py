@@ -1,19 +1,30 @@
-"""report.json. Every other view of a run is rendered from this."""
+"""The schema of report.json, from which every page and table of a run is rendered.
 
-from typing import Literal
+A field's name is a stored key, so it is never renamed. A new field needs a default, which is what a
+report from before it reads as.
+"""
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from typing import Final, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
 from fedtally.common.protocol.failures import Failure
-from fedtally.common.protocol.receipts import AnswerKind
+from fedtally.common.protocol.receipts import AnswerKind, RequestsSent
 from fedtally.common.study.rules import Change, Rules, hash_of, settings_of
 from fedtally.common.study.settings import CostRule, Plan, Settings
+from fedtally.common.study.versions import Formula
 from fedtally.common.tasks.metrics import Metric
+from fedtally.common.util.build import Build
 
 Names = tuple[str, ...]
 
+PAGE_LAYOUT: Final = 1
+"""Which figures today's pages show. Rewording or restyling them leaves it as it is."""
+
 
 class ResultModel(BaseModel):
+    """The base of every part of the results: frozen, and with only finite numbers."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
@@ -25,6 +36,8 @@ class Observation(ResultModel):
 
 
 class Finding(ResultModel):
+    """Something that looks wrong with a member's data. docs/findings.md lists the kinds."""
+
     kind: Literal[
         "label-noise",
         "swapped-classes",
@@ -42,16 +55,19 @@ class Finding(ResultModel):
 
     @property
     def is_about_labels(self) -> bool:
+        """Whether it says that some of the member's labels are wrong."""
         return self.kind in ("label-noise", "swapped-classes")
 
 
 class Labels(ResultModel):
+    """An estimate of how a member's labels differ from the true classes."""
+
     wrong: float
-    """The estimated part of a member's labels that are wrong."""
+    """The estimated fraction of a member's labels that are wrong."""
     error: float
     """Its standard error."""
     confusion: dict[str, dict[str, float]]
-    """For each label, the part of its examples that look like each class."""
+    """For each label, the fraction of its examples that look like each class."""
 
 
 class Prospect(ResultModel):
@@ -63,17 +79,19 @@ class Prospect(ResultModel):
     cost: float
     net: float
     cost_parts: dict[CostRule, float]
-    """Its part of the coalition's cost, under each rule."""
+    """Its fraction of the coalition's cost, under each rule."""
 
 
 class Prospects(ResultModel):
+    """What a member gets and pays in each of the three coalitions that it could train in."""
+
     alone: Prospect
     in_group: Prospect
     with_everyone: Prospect
 
 
 class Member(ResultModel):
-    """A member that wasn't scored has a reason, and null for every figure."""
+    """One member's results. One that wasn't scored has a reason, and null for every value."""
 
     name: str
     status: Literal["scored", "absent", "rejected"]
@@ -100,17 +118,24 @@ class Member(ResultModel):
     labels: Labels | None = None
     sent: dict[AnswerKind, str] | None = None
     """A hash of each thing that it was scored on, to hold against its receipt."""
+    requests: RequestsSent | None = None
+    """What it was asked for each. Also null in a report by 0.1.0."""
 
     @property
     def has_notes(self) -> bool:
+        """Whether the report has anything to say about its data."""
         return bool(self.findings or self.rare_classes)
 
     def is_tied_with(self, other: "Member") -> bool:
-        (low, high), (other_low, other_high) = self.interval or (0, 1), other.interval or (0, 1)
+        """Tell whether two members' intervals overlap, so that they can't be told apart."""
+        low, high = self.interval or (0, 1)
+        other_low, other_high = other.interval or (0, 1)
         return low <= other_high and other_low <= high
 
 
 class Group(ResultModel):
+    """Members that should train one model together."""
+
     label: str
     members: Names
     examples: int
@@ -123,6 +148,8 @@ class Group(ResultModel):
 
 
 class Move(ResultModel):
+    """One step of merge-and-split: some groups become others."""
+
     kind: Literal["merge", "split", "regroup"]
     before: tuple[Names, ...]
     after: tuple[Names, ...]
@@ -130,6 +157,8 @@ class Move(ResultModel):
 
 
 class Optimum(ResultModel):
+    """The partition with the largest total utility that was found."""
+
     groups: tuple[Names, ...]
     total: float
     bound: float
@@ -139,6 +168,8 @@ class Optimum(ResultModel):
 
 
 class Formation(ResultModel):
+    """How the groups came about, and how they compare with other partitions."""
+
     benefit: str
     order: str
     moves: tuple[Move, ...]
@@ -155,6 +186,8 @@ class Formation(ResultModel):
 
 
 class Scoring(ResultModel):
+    """How the members were valued, and the scores that belong to no one member."""
+
     utility: str
     sampled: int | None
     """The coalitions in the sample. Null when the values are exact."""
@@ -165,12 +198,14 @@ class Scoring(ResultModel):
     extractor_accuracy: float
     forecast_rounds: int | None
     narrowing: float | None
-    """The part of the intervals' width that four times the validation examples would take away."""
+    """The fraction of the intervals' width that four times the validation examples would remove."""
     class_accuracy: tuple[float, ...] | None
     """The forecast for each class, with everybody in."""
 
 
 class RoundResult(ResultModel):
+    """How one group's model did after one of the later rounds."""
+
     round: int
     group: str
     accuracy: float
@@ -181,6 +216,8 @@ class RoundResult(ResultModel):
 
 
 class Training(ResultModel):
+    """The plan, the history and the models of the later rounds."""
+
     weights: str
     selection: str
     groups: Plan
@@ -194,15 +231,36 @@ class Training(ResultModel):
 
     @property
     def last_round(self) -> list[RoundResult]:
+        """Each group's result after the last round."""
         return [result for result in self.history if result.round == self.history[-1].round]
 
     def model_of(self, member: Member) -> str | None:
+        """Return the file of the model that a member helped to train, if there is one."""
         return self.models.get("all" if self.groups == "one" else str(member.group))
 
 
+class Pages(ResultModel):
+    """Who last rendered the pages and tables. `settle` and training render them again."""
+
+    fedtally_version: str
+    source_hash: str
+    layout: int
+
+    @property
+    def build(self) -> Build:
+        """The fedtally that rendered them."""
+        return Build(fedtally_version=self.fedtally_version, source_hash=self.source_hash)
+
+
 class Report(ResultModel):
+    """The content of report.json. docs/outputs.md describes each key."""
+
     schema_version: Literal[1] = 1
     fedtally_version: str
+    source_hash: str | None = None
+    versions: dict[Formula, int] | None = None
+    """Of the formulas. This, `source_hash` and `pages` are null in a report by 0.1.0."""
+    pages: Pages | None = None
     method: str
     metric: Metric
     """What every accuracy in the report is."""
@@ -228,16 +286,29 @@ class Report(ResultModel):
     """The hash of each file that all of this follows from."""
     training: Training | None = None
 
+    @model_validator(mode="after")
+    def _rules_are_settings(self) -> Self:
+        settings_of(self.rules)
+        return self
+
+    @property
+    def build(self) -> Build:
+        """The fedtally that computed the report."""
+        return Build(fedtally_version=self.fedtally_version, source_hash=self.source_hash)
+
     @property
     def is_balanced(self) -> bool:
+        """Whether every accuracy is a mean over the classes."""
         return self.metric == "balanced-accuracy"
 
     @property
     def evidence_hash(self) -> str:
+        """One hash of all the evidence, which each statement shows."""
         return hash_of({**self.evidence})
 
     @property
     def settings(self) -> Settings:
+        """The settings in force in round one."""
         return settings_of(self.rules)
 
     @property
@@ -253,8 +324,9 @@ class Report(ResultModel):
 
     @property
     def unscored(self) -> list[Member]:
+        """The members that were absent or rejected."""
         return [member for member in self.members if member.status != "scored"]
 
     def found_with(self, kind: str) -> list[str]:
-        """The names of those with such a finding."""
+        """Return the names of the members that have a finding of this kind."""
         return [m.name for m in self.ranked if any(f.kind == kind for f in m.findings)]

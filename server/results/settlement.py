@@ -1,7 +1,7 @@
 """settlement.json: a pool and a cost, divided to the currency's smallest unit."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from typing import Annotated, Final, Literal
@@ -20,6 +20,8 @@ Money = Annotated[Decimal, PlainSerializer("{:f}".format, str, "json")]
 
 
 class Account(ResultModel):
+    """What one member gets and pays."""
+
     name: str
     fee: Money
     """The part of the payout that doesn't depend on a share."""
@@ -30,6 +32,8 @@ class Account(ResultModel):
 
 
 class Settlement(ResultModel):
+    """The content of settlement.json. docs/money.md has the rules."""
+
     format: Literal[1] = 1
     pool: Money = Field(ge=0, lt=MAX_AMOUNT)
     cost: Money = Field(ge=0, lt=MAX_AMOUNT)
@@ -39,48 +43,69 @@ class Settlement(ResultModel):
 
     @property
     def by_shares(self) -> Decimal:
+        """What is left of the pool after the fees."""
         return self.pool - sum(account.fee for account in self.accounts)
 
     def is_stale_under(self, plan: Plan) -> bool:
+        """Tell whether the cost was shared among other groups than this plan trains."""
         return bool(self.cost) and self.plan != plan
 
     def of(self, name: str) -> Account:
+        """Return one member's account."""
         return next(account for account in self.accounts if account.name == name)
 
 
 def settle(report: Report, pool: Decimal, cost: Decimal, plan: Plan) -> Settlement:
+    """Divide a pool and a cost, by the version of the settlement that the study agreed to."""
+    version = report.settings.versions.of("settlement")
+    return SETTLEMENT_VERSIONS[version](report, pool, cost, plan)
+
+
+def _settle_v1(report: Report, pool: Decimal, cost: Decimal, plan: Plan) -> Settlement:
+    """Pay the fees and then the shares, counting in the currency's smallest unit."""
     rules = report.settings.settlement
 
     def money(units: int) -> Decimal:
         return Decimal(units).scaleb(-rules.decimals)
 
-    to_pay, to_charge = (int(amount.scaleb(rules.decimals)) for amount in (pool, cost))
+    to_pay = int(pool.scaleb(rules.decimals))
+    to_charge = int(cost.scaleb(rules.decimals))
     fees = _fees(report, to_pay, rules)
-    if (fixed := sum(fees.values())) > to_pay:
+    fixed = sum(fees.values())
+    if fixed > to_pay:
         raise InputError(
             f"--pool {pool:f} doesn't cover the {money(fixed):f} that the study's settlement rules "
             "promise before any share. Give a larger pool."
         )
     earned = apportion(to_pay - fixed, {m.name: m.share or 0 for m in report.ranked})
-    parts = cost_parts(report, plan)
-    charged = apportion(to_charge, parts)
+    fractions = cost_parts(report, plan)
+    charged = apportion(to_charge, fractions)
     payouts = {name: fee + earned.get(name, 0) for name, fee in fees.items()}
-    accounts = (
+    accounts = tuple(
         Account(
             name=name,
             fee=money(fees[name]),
             payout=money(payout),
-            cost_part=parts.get(name, 0),
+            cost_part=fractions.get(name, 0),
             cost=money(charged.get(name, 0)),
             net=money(payout - charged.get(name, 0)),
         )
         for name, payout in payouts.items()
     )
-    return Settlement(pool=money(to_pay), cost=money(to_charge), plan=plan, accounts=(*accounts,))
+    return Settlement(pool=money(to_pay), cost=money(to_charge), plan=plan, accounts=accounts)
+
+
+SETTLEMENT_VERSIONS: Final[dict[int, Callable[[Report, Decimal, Decimal, Plan], Settlement]]] = {
+    1: _settle_v1,
+}
+"""Every released version stays here unchanged, for `verify`."""
 
 
 def apportion(units: int, weights: Mapping[str, float]) -> dict[str, int]:
-    """By largest remainders, with a tie going to the earlier. Weights that are all 0 are equal."""
+    """Divide whole units in proportion to the weights, by largest remainders.
+
+    A tie goes to the earlier name. Weights that are all 0 count as equal.
+    """
     # Rounding errors shouldn't part two members, however large the sum.
     exact = {name: Fraction(f"{weight:.11e}") for name, weight in weights.items()}
     total = sum(exact.values())
@@ -96,23 +121,26 @@ def apportion(units: int, weights: Mapping[str, float]) -> dict[str, int]:
 
 
 def cost_parts(report: Report, plan: Plan) -> dict[str, float]:
-    """Those who train pay. Groups divide the cost as the game prices them, then by the rule."""
-    groups, rule = (
-        report.groups[: 1 if plan == "best" else None],
-        report.settings.settlement.cost_rule,
-    )
+    """Return each member's fraction of the cost.
+
+    Those who train pay. Groups divide it as the game prices them, and then by the study's rule.
+    """
+    groups = report.groups[:1] if plan == "best" else report.groups
+    rule = report.settings.settlement.cost_rule
     prices = {group.label: group.cost or len(group.members) for group in groups}
-    parts = {}
+    fractions = {}
     for member in reversed(report.ranked):  # so that a tie's odd unit falls on the lesser value
-        if (prospects := member.prospects) and plan == "one":
-            parts[member.name] = prospects.with_everyone.cost_parts[rule]
+        prospects = member.prospects
+        if prospects and plan == "one":
+            fractions[member.name] = prospects.with_everyone.cost_parts[rule]
         elif prospects and member.group in prices:
-            group_part = prices[member.group] / sum(prices.values())
-            parts[member.name] = group_part * prospects.in_group.cost_parts[rule]
-    return parts
+            group_fraction = prices[member.group] / sum(prices.values())
+            fractions[member.name] = group_fraction * prospects.in_group.cost_parts[rule]
+    return fractions
 
 
 def _fees(report: Report, pool: int, rules: SettlementSettings) -> dict[str, int]:
+    """Return what each member is paid before any share, in the smallest unit."""
     fee = int(Decimal(str(rules.base_fee)).scaleb(rules.decimals))
     absent = {"nothing": 0, "base-fee": fee, "even-split": pool // len(report.members)}
     return {m.name: fee if m.status == "scored" else absent[rules.absent] for m in report.members}

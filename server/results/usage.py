@@ -4,31 +4,33 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from fedtally.common.protocol.first_release import first_release_requests
 from fedtally.common.protocol.receipts import Sent
-from fedtally.common.protocol.requests import Embed, ProfileQuery, Train
 from fedtally.common.study.rules import used_values
 from fedtally.server.results.schema import Member, Report
 
 
 class Usage(BaseModel, frozen=True):
+    """The answers that a member was scored on. Its statement carries a copy."""
+
     member: str
     used: tuple[Sent, ...]
+    """Empty if it was not scored."""
 
     @classmethod
     def of(cls, member: Member, report: Report) -> Self:
-        requests = {
-            "counts": ProfileQuery(),
-            "teacher": Train.for_teacher(member.examples or 1, report.settings),
-            "prototypes": Embed(extractors=2),
-        }
-        used = (
+        """Return what the report says of one of its members."""
+        if member.sent is None or member.examples is None:
+            return cls(member=member.name, used=())
+        requests = member.requests or first_release_requests(report.rules, member.examples)
+        used = tuple(
             Sent(
                 kind=kind,
                 sha256=sha256,
                 study_hash=report.study_hash,
                 changes=used_values(report.changes),
-                request=requests[kind].model_dump(),
+                request=requests[kind],
             )
-            for kind, sha256 in (member.sent or {}).items()
+            for kind, sha256 in member.sent.items()
         )
-        return cls(member=member.name, used=(*used,))
+        return cls(member=member.name, used=used)

@@ -1,44 +1,45 @@
-"""From the evidence and its appraisal to the report."""
+"""Building the report from the evidence and the members' values. It reads and writes no file."""
 
 from collections.abc import Iterator
-from importlib.metadata import version
 from typing import Final
 
 import numpy as np
 
 from fedtally.common.study.rules import changes_between, hash_of
+from fedtally.common.util.build import this_build
 from fedtally.common.util.names import file_stems
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.findings.review import DataReview, can_check_labels, review_members
-from fedtally.server.groups.grouping import Grouping
-from fedtally.server.results import schema
+from fedtally.server.groups.grouping import Grouping, form_groups
+from fedtally.server.results.schema import Member, Report, Scoring
 from fedtally.server.valuation.game import empty_and_grand_values
 from fedtally.server.valuation.registry import method_of
 from fedtally.server.valuation.valuations import Valuations
 
+# The report says how much narrower the intervals would be with this many times the validation set.
 _LARGER_VALIDATION: Final = 4
 
 
-def build_report(
-    evidence: Evidence, valuations: Valuations, files: dict[str, str]
-) -> schema.Report:
-    """`files` are the hashes of those that hold the evidence."""
-    metadata, valuation, doubt = evidence.metadata, valuations.own.valuation, valuations.uncertainty
+def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, str]) -> Report:
+    """Check the members' data, form groups, and gather it all with the values into a report.
+
+    `files` has the hash of each file that holds the evidence.
+    """
+    metadata = evidence.metadata
     settings = metadata.settings
     reviews = review_members(evidence, settings)
-    grouping = Grouping(evidence, valuations, reviews)
+    grouping = form_groups(evidence, valuations, reviews)
     stems = file_stems([*metadata.profiles, *metadata.failures])
     statements = {name: f"statements/{stem}.html" for name, stem in stems.items()}
-    unscored = [
-        schema.Member(
-            name=name, status=failure.status, reason=failure.reason, statement=statements[name]
-        )
+    members = list(_scored_members(evidence, valuations, grouping, reviews, statements))
+    members += (
+        Member(name=name, status=failure.status, reason=failure.reason, statement=statements[name])
         for name, failure in metadata.failures.items()
-    ]
-    members = [*_scored(evidence, valuations, grouping, reviews, statements), *unscored]
-    chance, together = empty_and_grand_values(valuations.own.scores, len(metadata.profiles))
-    return schema.Report(
-        fedtally_version=version("fedtally"),
+    )
+    return Report(
+        fedtally_version=this_build().fedtally_version,
+        source_hash=this_build().source_hash,
+        versions=settings.versions.in_force(),
         method=settings.valuation.method,
         metric=settings.valuation.metric,
         study_hash=hash_of(metadata.agreed),
@@ -52,43 +53,46 @@ def build_report(
         members=tuple(sorted(members, key=lambda member: member.name)),
         groups=grouping.groups,
         formation=grouping.formation(),
-        scoring=schema.Scoring(
-            utility=str(method_of(settings).with_defaults(settings.valuation).utility),
-            sampled=valuation.sampled,
-            converged=valuation.converged,
-            pruned=settings.valuation.prune_below > 0,
-            chance_score=chance,
-            score_together=together,
-            extractor_accuracy=metadata.extractor_accuracy,
-            forecast_rounds=settings.training.rounds if doubt else None,
-            narrowing=doubt.narrowing(_LARGER_VALIDATION) if doubt else None,
-            class_accuracy=None
-            if (f := valuations.forecast) is None or f.class_accuracy is None
-            else tuple(f.class_accuracy),
-        ),
+        scoring=_scoring(evidence, valuations),
         rules=metadata.rules,
         evidence=files,
     )
 
 
-def _scored(
+def _scoring(evidence: Evidence, valuations: Valuations) -> Scoring:
+    settings = evidence.metadata.settings
+    own, forecast, uncertainty = valuations.own, valuations.forecast, valuations.uncertainty
+    chance, together = empty_and_grand_values(own.scores, len(evidence.examples))
+    class_accuracy = forecast.class_accuracy if forecast else None
+    return Scoring(
+        utility=str(method_of(settings).with_defaults(settings.valuation).utility),
+        sampled=own.valuation.sampled,
+        converged=own.valuation.converged,
+        pruned=settings.valuation.prune_below > 0,
+        chance_score=chance,
+        score_together=together,
+        extractor_accuracy=evidence.metadata.extractor_accuracy,
+        forecast_rounds=settings.training.rounds if forecast else None,
+        narrowing=uncertainty.narrowing(_LARGER_VALIDATION) if uncertainty else None,
+        class_accuracy=None if class_accuracy is None else tuple(class_accuracy),
+    )
+
+
+def _scored_members(
     evidence: Evidence,
     valuations: Valuations,
     grouping: Grouping,
     reviews: list[DataReview],
     statements: dict[str, str],
-) -> Iterator[schema.Member]:
-    metadata, names, valuation = (
-        evidence.metadata,
-        evidence.prototypes.names,
-        valuations.own.valuation,
-    )
-    alone, intervals = valuations.own.scores(np.eye(len(names), dtype=bool)), valuations.intervals()
+) -> Iterator[Member]:
+    metadata, names = evidence.metadata, evidence.prototypes.names
+    valuation, forecast = valuations.own.valuation, valuations.forecast
+    scores_alone = valuations.own.scores(np.eye(len(names), dtype=bool))
+    intervals = valuations.intervals()
     group_of = {name: group.label for group in grouping.groups for name in group.members}
     prospects = grouping.prospects()
-    for row, review in enumerate(reviews):
-        name = names[row]
-        yield schema.Member(
+    for row, (name, review) in enumerate(zip(names, reviews, strict=True)):
+        yield Member(
             name=name,
             status="scored",
             statement=statements[name],
@@ -99,10 +103,8 @@ def _scored(
             share=valuation.shares[row],
             interval=None if intervals is None else tuple(intervals[row]),
             space_share=valuations.space.valuation.shares[row],
-            forecast_share=valuations.forecast.valuation.shares[row]
-            if valuations.forecast
-            else None,
-            score_alone=alone[row],
+            forecast_share=forecast.valuation.shares[row] if forecast else None,
+            score_alone=scores_alone[row],
             teacher_accuracy=metadata.teacher_accuracy.get(name),
             group=group_of[name],
             prospects=prospects[name],
@@ -110,4 +112,5 @@ def _scored(
             rare_classes=review.rare_classes,
             labels=review.labels,
             sent=evidence.sent_by(name),
+            requests=metadata.requests[name],
         )

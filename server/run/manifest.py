@@ -5,9 +5,10 @@ from typing import Any, Final, Literal
 
 from pydantic import BaseModel
 
+from fedtally.common.study.rules import changes_between
 from fedtally.common.study.settings import Settings
+from fedtally.server.valuation.registry import method_of
 
-RUN_FORMAT: Final = 1
 TEST_SET: Final = "the test set"
 
 # Round one doesn't read these, so a consortium can choose them after it has seen the report.
@@ -17,9 +18,15 @@ _PLAN_KEYS: Final = frozenset(
 
 
 class Manifest(BaseModel, frozen=True):
-    format: Literal[1] = RUN_FORMAT
+    """The settings, members and inputs of a run, as it was last started or resumed."""
+
+    format: Literal[1] = 1
+    fedtally_version: str = "0.1.0"
+    source_hash: str | None = None
+    """These two name the fedtally that did so. Release 0.1.0 wrote neither."""
     settings: Settings
     overrides: dict[str, Any]
+    """The `--set` options, which a resumed run remembers."""
     members: tuple[str, ...]
     digests: dict[str, str]
     """A hash of each input, by the words that name it to a user."""
@@ -27,19 +34,26 @@ class Manifest(BaseModel, frozen=True):
     def changes_since(
         self, earlier: "Manifest", has_evidence: bool, training_began: bool
     ) -> Iterator[str]:
-        """What stops this from being the earlier run, resumed."""
-        now, then = self.settings.agreed(), earlier.settings.agreed()
-        free = set() if training_began else {*_PLAN_KEYS, TEST_SET}
-        # Teachers and the forecast follow these two, and the report keeps the rounds it was for.
-        if has_evidence and then["valuation.method"] != "space-avg":
-            free |= {"training.rounds", *([] if training_began else ["training.local-epochs"])}
-        for key in now:
-            if now[key] != then[key] and key not in free:
-                yield f"{key} was {then[key]} and is now {now[key]}"
+        """Describe each difference that stops this run from resuming the `earlier` one."""
+        allowed = earlier._free_to_change(has_evidence, training_began)
+        for change in changes_between(earlier.settings.agreed(), self.settings.agreed()):
+            if change.key not in allowed:
+                before, now = ("unset" if v is None else v for v in (change.agreed, change.used))
+                yield f"{change.key} was {before} and is now {now}"
         if self.members != earlier.members:
             differing = sorted(set(self.members) ^ set(earlier.members))
             yield f"the members differ by {', '.join(differing)}"
             return
         for name in self.digests | earlier.digests:
-            if self.digests.get(name) != earlier.digests.get(name) and name not in free:
+            if self.digests.get(name) != earlier.digests.get(name) and name not in allowed:
                 yield f"{name} has changed"
+
+    def _free_to_change(self, has_evidence: bool, training_began: bool) -> set[str]:
+        """Return the settings and inputs that nothing done so far depends on."""
+        free = set() if training_began else {*_PLAN_KEYS, TEST_SET}
+        # Teachers and the forecast follow these two, and the report keeps the values it was for.
+        if has_evidence and method_of(self.settings).has_teachers:
+            free.add("training.rounds")
+            if not training_began:
+                free.add("training.local-epochs")
+        return free

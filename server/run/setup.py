@@ -1,4 +1,4 @@
-"""From a study and a run folder to a job whose inputs are sound."""
+"""Setting a run up: checking its inputs, and locking and preparing its folder."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +12,9 @@ from fedtally.common.model.task import check_model_on, load_task
 from fedtally.common.study.job import Job
 from fedtally.common.study.study import Study
 from fedtally.common.study.task_file import TASK_FILE
+from fedtally.common.util.build import this_build
 from fedtally.common.util.progress import log, track
+from fedtally.server.evidence.store import RESTORE
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.run.manifest import TEST_SET, Manifest
 from fedtally.server.valuation.registry import check_method
@@ -20,6 +22,8 @@ from fedtally.server.valuation.registry import check_method
 
 @dataclass(frozen=True)
 class RunOptions:
+    """The options that every command which runs a study takes."""
+
     out: Path
     overrides: Mapping[str, Any] = field(default_factory=dict)
     report_only: bool = False
@@ -34,11 +38,13 @@ def open_job(
     sites: Mapping[str, Data] | None = None,
     admit: Callable[[Job], None] = lambda _: None,
 ) -> Iterator[Job]:
-    """A checked job, with its run folder locked. Without `sites`, the members are deployed.
+    """Check a run's inputs, lock its folder, and yield its job.
 
-    `admit` may refuse the job while the folder is still fit for another try.
+    Without `sites`, the members are deployed. `admit` may refuse the job while the folder is still
+    fit for another try.
     """
-    folder, overrides = RunFolder(options.out), dict(options.overrides)
+    folder = RunFolder(options.out)
+    overrides = dict(options.overrides)
     earlier = folder.manifest() if options.resume else None
     if earlier:
         overrides = earlier.overrides | overrides
@@ -51,6 +57,8 @@ def open_job(
         raise InputError(f"federation.quorum is {quorum}, with {len(members)} members. Lower it.")
     site_digests = _check_sites(study, sites or {})  # first: the model may take long to build
     manifest = Manifest(
+        fedtally_version=this_build().fedtally_version,
+        source_hash=this_build().source_hash,
         settings=study.settings,
         overrides=overrides,
         members=tuple(members),
@@ -77,11 +85,9 @@ def open_job(
 def _overridden(agreed: Path | Study, overrides: Mapping[str, Any]) -> Study:
     if isinstance(agreed, Path):
         return Study.load(agreed, overrides)
-    return (
-        agreed
-        if agreed.in_memory_parts
-        else Study.load(agreed.folder, overrides, agreed.validation_digest)
-    )
+    if agreed.in_memory_parts:
+        return agreed
+    return Study.load(agreed.folder, overrides, agreed.validation_digest)
 
 
 def check_study(study: Study) -> dict[str, str]:
@@ -97,11 +103,15 @@ def check_study(study: Study) -> dict[str, str]:
 
 
 def _check_sites(study: Study, sites: Mapping[str, Data]) -> dict[str, str]:
+    """Check every simulated site's data, and return a hash of each."""
+    if not sites:
+        return {}
     digests, faults = {}, []
-    for name, data in track(sites.items(), "Checking the sites") if sites else ():
+    for name, data in track(sites.items(), "Checking the sites"):
         data_check = study.check(data)
         digests[f"the data of {name}"] = data_check.digest
-        faults += [str(InputError(*data_check.faults))] * bool(data_check.faults)
+        if data_check.faults:
+            faults.append(str(InputError(*data_check.faults)))
         for note in data_check.notes:
             log.info("%s", note)
     if faults:
@@ -117,11 +127,26 @@ def _require_no_run(folder: RunFolder) -> None:
         )
 
 
+def _require_intact_evidence(folder: RunFolder) -> None:
+    """The later rounds start from the student, and take their weights from the evidence."""
+    hashes = folder.evidence.hashes()
+    for name, sha256 in folder.report().evidence.items():
+        if hashes.get(name) != sha256:
+            raise InputError(
+                f"{folder.path / name}: this is missing, damaged or altered. {RESTORE}"
+            )
+
+
 def _prepare_to_resume(folder: RunFolder, manifest: Manifest, earlier: Manifest) -> None:
-    state = folder.checkpoint()
-    changes = list(manifest.changes_since(earlier, folder.evidence.exists(), state is not None))
-    if state and state.round > manifest.settings.training.rounds:
-        changes.append(f"training.rounds is below the {state.round} already trained")
+    """Refuse to resume if the run has changed or is damaged, unless it can simply start over."""
+    if folder.has_report():
+        _require_intact_evidence(folder)
+    checkpoint = folder.checkpoint()
+    changes = list(
+        manifest.changes_since(earlier, folder.evidence.exists(), checkpoint is not None)
+    )
+    if checkpoint and checkpoint.state.round > manifest.settings.training.rounds:
+        changes.append(f"training.rounds is below the {checkpoint.state.round} already trained")
     if changes and not folder.evidence.exists():  # there is no result yet, so round one starts over
         log.warning("Members will train new teachers, because %s.", "; ".join(changes))
         folder.evidence.discard_teachers()

@@ -1,4 +1,4 @@
-"""Holding the evidence against the study: do its models really say this of the validation set?"""
+"""`verify --study`: running the evidence's models on the study's validation set."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,24 +14,24 @@ from fedtally.common.study.rules import TASK, VALIDATION, changes_between
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Floats
 from fedtally.common.util.progress import track
+from fedtally.server.evidence.store import ARRAYS_FILE, METADATA_FILE
 from fedtally.server.run.folder import RunFolder
 
-# A network's float32 outputs differ by this part of their size between a CPU and a GPU.
+# A network's float32 outputs differ by this fraction of their size between a CPU and a GPU.
 _TOLERANCE: Final = 5e-3
-_ARRAYS: Final = "evidence/arrays.safetensors"
 
 
 def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
-    """What is wrong. This runs the study's task.py."""
+    """Describe each stored output that the models don't give. This runs the study's task.py."""
     evidence = folder.evidence.load()
     metadata = evidence.metadata
     if not study.validation_digest:
         raise InputError(f"{study.folder}: --study needs the validation set, which is not there.")
-    # --set may have named another validation set, and that is the one to replay.
+    # --set may have named another validation set, and that is the one to run them on.
     expected = metadata.agreed | {key: metadata.rules[key] for key in (TASK, VALIDATION)}
     if changes := changes_between(expected, study.agreed):
         keys = ", ".join(change.key for change in changes)
-        yield f"evidence/minutes.json: the run was not of {study.folder}. They differ in {keys}."
+        yield f"{METADATA_FILE}: the run was not of {study.folder}. They differ in {keys}."
         return
     data = metadata.settings.data.model_copy(update={"validation": study.settings.data.validation})
     study = study.model_copy(
@@ -42,23 +42,23 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
     if not validation.labelled:
         validation = replace(validation, labels=evidence.probe.labels)
     elif not np.array_equal(validation.labels, evidence.probe.labels):
-        yield f"{_ARRAYS}: its labels are not the validation set's."
-    probed = run_inference(task, folder.evidence.extractor("probe"), validation)
+        yield f"{ARRAYS_FILE}: its labels are not the validation set's."
+    by_probe = run_inference(task, folder.evidence.extractor("probe"), validation)
     means = class_means(task, folder.evidence.extractor("student"), validation)
     if not (
-        probed
-        and _is_near(probed.features, evidence.probe.features)
+        by_probe
+        and _is_near(by_probe.features, evidence.probe.features)
         and _is_near(means, evidence.validation_means)
     ):
-        yield f"{_ARRAYS}: its features are not those of the validation set."
+        yield f"{ARRAYS_FILE}: its features are not those of the validation set."
     predictions = () if evidence.predictions is None else evidence.predictions
     teachers = list(zip(metadata.teacher_hashes, predictions, strict=True))
     for name, stated in track(teachers, "Running the teachers on the validation set"):
-        reading = run_inference(task, load_file(folder.evidence.teacher_path(name)), validation)
-        if not (reading and _is_near(reading.probabilities, stated)):
-            yield f"{_ARRAYS}: the predictions for {name} are not its teacher's."
+        outputs = run_inference(task, load_file(folder.evidence.teacher_path(name)), validation)
+        if not (outputs and _is_near(outputs.probabilities, stated)):
+            yield f"{ARRAYS_FILE}: the predictions for {name} are not its teacher's."
 
 
 def _is_near(true: Floats, stated: Floats) -> bool:
-    reach = _TOLERANCE * np.abs(true).max()
-    return true.shape == stated.shape and np.allclose(true, stated, 0, reach)
+    tolerance = _TOLERANCE * np.abs(true).max()
+    return true.shape == stated.shape and np.allclose(true, stated, 0, tolerance)

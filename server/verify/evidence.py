@@ -1,0 +1,43 @@
+"""Checking that the evidence agrees with itself."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedtally.common.protocol.receipts import hash_of_arrays
+from fedtally.common.tasks.metrics import score_of
+from fedtally.server.evidence.guessed_labels import guess_labels
+from fedtally.server.evidence.schema import Evidence
+from fedtally.server.evidence.store import ARRAYS_FILE, METADATA_FILE, EvidenceStore
+from fedtally.server.valuation.registry import method_of
+
+
+def check_evidence(store: EvidenceStore, evidence: Evidence) -> Iterator[str]:
+    """Describe each way in which one part of the evidence contradicts another."""
+    metadata, probe, predictions = evidence.metadata, evidence.probe, evidence.predictions
+    settings = metadata.settings
+    # Receipts and --study vouch for the predictions only through this list, row for row.
+    teachers = list(metadata.profiles) if method_of(settings).has_teachers else []
+    if not teachers == list(metadata.teacher_hashes) == list(metadata.teacher_accuracy):
+        yield f"{METADATA_FILE}: its teachers are not those of the scored members."
+        return
+    for name, sha256 in metadata.teacher_hashes.items():
+        teacher = store.teacher(name, metadata.profiles[name])
+        if teacher is None or hash_of_arrays(teacher) != sha256:
+            yield f"{METADATA_FILE}: {name} is not scored on the teacher that is kept for it."
+
+    hits = [] if predictions is None else predictions.argmax(2) == probe.labels
+    accuracies = [score_of(row, probe.labels, settings.valuation.metric) for row in hits]
+    counts = np.bincount(probe.labels, minlength=len(settings.data.classes))
+    for key, stated, true in (
+        ("teacher_accuracy", list(metadata.teacher_accuracy.values()), accuracies),
+        ("validation_counts", list(metadata.validation_counts), counts.tolist()),
+        ("labelled", metadata.labelled, settings.data.validation_labels),
+        ("versions", metadata.versions, settings.versions.in_force()),
+    ):
+        if stated != true:
+            yield f"{METADATA_FILE}: {key} is not what the rest of the evidence gives."
+    if not metadata.labelled:
+        guesses = guess_labels(probe.features, probe.prototypes, evidence.examples, predictions)
+        if not np.array_equal(guesses, probe.labels):
+            yield f"{ARRAYS_FILE}: its labels are not what the members' models guess."

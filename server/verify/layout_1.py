@@ -1,0 +1,268 @@
+"""The figures that pages of layout 1 show, in order and as they print them, without their words.
+
+Stored pages are checked by this file, so it shares no code with the templates and never changes.
+Pages that show other figures are a new layout, with a file of their own.
+"""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from fedtally.server.results.schema import Member, Report
+from fedtally.server.results.settlement import Settlement
+from fedtally.server.verify.figures import Name, PageFigures, small_counts
+
+Texts = Iterator[str]
+
+
+def figures_by_page(report: Report, settlement: Settlement | None) -> dict[str, PageFigures]:
+    """Return the figures of report.html and of each statement, by the page's path."""
+    names = frozenset(member.name for member in report.members)
+    labels = list(_labels(report))
+    required = [
+        *_summary(report),
+        *_shares(report),
+        *_money(report, settlement),
+        *_findings(report),
+        *_class_counts(report),
+        *_groups(report),
+        *_costs(report),
+        *_training(report),
+        *_rules_and_guide(report),
+    ]
+    optional = [*labels, *names, *_asides(report)]
+    pages = {"report.html": PageFigures(required, optional, names, has_pictures=True)}
+    weakest_classes = [f"{accuracy:.0%}" for accuracy in report.scoring.class_accuracy or ()]
+    for member in report.members:
+        pages[member.statement] = PageFigures(
+            required=list(_statement(member, report, settlement)),
+            optional=[*labels, *weakest_classes, member.name],
+            names=frozenset([member.name]),
+        )
+    return pages
+
+
+def _labels(report: Report) -> Texts:
+    """Yield the user's own texts, which may have digits, and the counts that shorten lists."""
+    yield from small_counts(report)
+    yield from report.classes
+    yield report.settings.settlement.currency
+    yield from (member.reason or "" for member in report.unscored)
+    yield from map(str, report.changes)
+    if report.training:
+        yield from map(str, report.training.changes)
+        yield from report.training.models.values()
+
+
+def _summary(report: Report) -> Texts:
+    yield f"{len(report.members):,} {len(report.classes)} {sum(report.validation_counts):,}"
+    best, *others = report.ranked
+    if best.share and others:
+        yield from (_percent(best.share), _span(best), _percent(1 / len(report.ranked)))
+    if report.training:
+        first = report.training.last_round[0]
+        yield f"{first.round:,} {_percent(first.accuracy)}"
+
+
+def _asides(report: Report) -> Texts:
+    """Yield the figures of the summary's sentences that only some runs have."""
+    scoring, members, counts = report.scoring, report.ranked, report.validation_counts
+    yield f"{scoring.narrowing or 0:.0%}"
+    yield from map(_percent, (scoring.extractor_accuracy, max(counts) / sum(counts)))
+    yield _percent(max(scoring.score_together, *(member.score_alone or 0 for member in members)))
+    yield _percent(max(abs((m.space_share or 0) - (m.forecast_share or 0)) for m in members))
+    yield _percent(report.groups[0].accuracy)
+    for member in members:
+        yield from map(_percent, (member.space_share, member.forecast_share))
+        yield f"{member.examples:,}"
+    if prospects := members[0].prospects:
+        yield _percent(prospects.with_everyone.accuracy)
+    if report.training:
+        yield from (_percent(result.accuracy) for result in report.training.last_round)
+
+
+def _shares(report: Report) -> Texts:
+    for member in report.ranked:
+        yield from (Name(member.name), _percent(member.share), _span(member))
+        if member.forecast_share is not None:
+            by_forecast = report.method == "forecast"
+            yield _percent(member.space_share if by_forecast else member.forecast_share)
+        for value in (member.value, member.value_error):
+            if value is not None:
+                yield f"{100 * value:.2f}" if _is_in_points(report) else f"{value:.4f}"
+        yield from (f"{member.examples:,}", _percent(member.teacher_accuracy), _rank(member.group))
+    yield from (Name(member.name) for member in report.unscored)
+
+
+def _money(report: Report, settlement: Settlement | None) -> Texts:
+    if settlement is None:
+        return
+    pool, cost = settlement.pool, settlement.cost
+    yield _amounts(pool)
+    if settlement.by_shares != pool:
+        yield _amounts(pool - settlement.by_shares)
+    if cost:
+        yield _amounts(cost)
+    for member in (*report.ranked, *report.unscored):
+        account = settlement.of(member.name)
+        yield from (Name(member.name), _percent(member.share))
+        yield _amounts(account.payout, account.cost, account.net)
+    yield _amounts(pool, cost, pool - cost)
+
+
+def _findings(report: Report) -> Texts:
+    for member in sorted(report.ranked, key=lambda member: not member.has_notes):
+        yield Name(member.name)
+        if member.labels:
+            yield f"{member.labels.wrong:.0%} {min(2 * member.labels.error, 1):.0%}"
+        yield from (finding.message for finding in member.findings)
+
+
+def _class_counts(report: Report) -> Texts:
+    for start in range(0, len(report.classes), 10):
+        yield from (f"{count:,}" for count in report.validation_counts[start : start + 10] if count)
+        for member in report.ranked:
+            yield Name(member.name)
+            counts = (member.class_counts or ())[start : start + 10]
+            yield from (f"{count:,}" for count in counts if count)
+
+
+def _groups(report: Report) -> Texts:
+    formation, optimum = report.formation, report.formation.optimum
+    for group in report.groups:
+        yield _rank(group.label)
+        yield from map(Name, group.members)
+        yield f"{group.examples:,} {_percent(group.accuracy)} {_units(group.benefit, group.cost)}"
+    if formation.benefit == "forecast":
+        yield f"{report.settings.groups.point_value:g}"
+    if formation.accuracy_error is not None:
+        yield f"{100 * formation.accuracy_error:.1f}"
+    for member in report.ranked:
+        yield from _gains(member)
+    yield _units(*(move.gain for move in formation.moves))
+
+    gap = optimum.total - formation.total
+    if gap > 0:
+        yield _units(gap)
+        if formation.total > 0:
+            yield f"{gap / optimum.total:.1%}"
+    if not optimum.proved:
+        yield _units(optimum.bound)
+    yield f"{len(optimum.groups)} {_units(optimum.total)}"
+    yield f"{len(report.groups)} {_units(formation.total)}"
+    yield f"1 {_units(formation.total_together)}"
+    yield f"{len(report.ranked)} {_units(formation.total_alone)}"
+
+
+def _gains(member: Member) -> Texts:
+    if (prospects := member.prospects) is None:
+        return
+    yield Name(member.name)
+    for each in (prospects.alone, prospects.in_group, prospects.with_everyone):
+        yield _units(each.benefit) if each.accuracy is None else _percent(each.accuracy)
+    for each in (prospects.in_group, prospects.with_everyone):
+        if gain := each.net - prospects.alone.net:
+            yield f"{gain:+z,.2f}"
+
+
+def _costs(report: Report) -> Texts:
+    prospects = {member.name: member.prospects for member in report.ranked if member.prospects}
+    rows = [(name, each.with_everyone) for name, each in prospects.items()]
+    for group in report.groups:
+        if 1 < len(group.members) < len(prospects):
+            rows += [(n, each.in_group) for n, each in prospects.items() if n in group.members]
+    for name, prospect in rows:
+        yield Name(name)
+        fractions = prospect.cost_parts
+        yield from map(_percent, (fractions["size"], fractions["accuracy"], fractions["shapley"]))
+
+
+def _training(report: Report) -> Texts:
+    if (training := report.training) is None:
+        return
+    yield from (_percent(result.accuracy) for result in training.last_round)
+    if (training.weights, training.selection, training.groups) == ("fitted", "all", "one"):
+        for name, weight in training.history[0].weights.items():
+            yield from (Name(name), _percent(weight))
+
+
+def _rules_and_guide(report: Report) -> Texts:
+    terms, scoring = report.settings.settlement, report.scoring
+    if terms.base_fee:
+        yield f"{terms.base_fee:,.{terms.decimals}f}"
+    yield from _changes(report)
+    yield from (report.study_hash, report.evidence_hash)
+    if scoring.forecast_rounds:
+        yield f"{scoring.forecast_rounds:,}"
+    if report.method == "forecast":
+        yield from map(_percent, (scoring.chance_score, scoring.score_together))
+    if report.validation_labelled:
+        yield _percent(scoring.extractor_accuracy)
+    if report.method != "forecast":
+        yield f"{scoring.chance_score:.3f} {scoring.score_together:.3f}"
+    if scoring.sampled:
+        yield f"{scoring.sampled:,}"
+    yield f"{report.fedtally_version} {report.seed} {report.device}"
+
+
+def _statement(member: Member, report: Report, settlement: Settlement | None) -> Texts:
+    yield Name(member.name)
+    if member.status == "scored":
+        yield f"{_percent(member.share)} {_span(member)} {member.examples:,}"
+        if _is_in_points(report):
+            yield f"{abs(100 * (member.value or 0)):.2f}"
+    if settlement:
+        account = settlement.of(member.name)
+        yield _amounts(account.payout, account.cost, account.net)
+        if account.fee:
+            yield _amounts(account.fee)
+        if member.status == "scored":
+            if report.ranked[0].share:
+                yield f"{member.share:.4%}"
+            yield _amounts(settlement.by_shares)
+        if account.cost:
+            yield f"{account.cost_part:.4%} {_amounts(settlement.cost)}"
+    if prospects := member.prospects:
+        yield _rank(member.group)
+        [size] = [len(group.members) for group in report.groups if group.label == member.group]
+        if size > 1:
+            yield str(size)
+        yield from (finding.message for finding in member.findings)
+        for each in (prospects.alone, prospects.in_group, prospects.with_everyone):
+            yield f"{_percent(each.accuracy)} {_units(each.benefit, each.cost, each.net)}"
+    yield from (report.study_hash, report.evidence_hash, *(member.sent or {}).values())
+    yield from _changes(report)
+
+
+def _changes(report: Report) -> Texts:
+    yield from map(str, report.changes)
+    if report.training:
+        yield from map(str, report.training.changes)
+
+
+def _is_in_points(report: Report) -> bool:
+    return report.method == "forecast" and report.scoring.utility == "linear"
+
+
+def _percent(fraction: float | None) -> str:
+    if fraction is None:
+        return ""
+    return "<0.1%" if 0 < fraction < 0.0005 else f"{fraction:.1%}"
+
+
+def _span(member: Member) -> str:
+    if member.interval is None:
+        return ""
+    low, high = member.interval
+    return f"{100 * low:.1f} {high:.1%}"
+
+
+def _rank(group: str | None) -> str:
+    return str(group).removeprefix("group-")
+
+
+def _units(*values: float) -> str:
+    return " ".join(f"{value:z,.2f}" for value in values)
+
+
+def _amounts(*amounts: Decimal) -> str:
+    return " ".join(f"{amount:,f}" for amount in amounts)

@@ -1,0 +1,93 @@
+"""Checking a run's pages and tables against report.json and the settlement."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Final
+
+from fedtally.common.errors import NewerFormatError, RunError
+from fedtally.server.report import tables
+from fedtally.server.report.views import render_files
+from fedtally.server.results.schema import Report
+from fedtally.server.results.settlement import Settlement
+from fedtally.server.results.usage import Usage
+from fedtally.server.run.folder import RunFolder
+from fedtally.server.verify import layout_1
+from fedtally.server.verify.authors import Authors
+from fedtally.server.verify.figures import PageFigures
+from fedtally.server.verify.receipts import usage_in_statement
+from fedtally.server.verify.tables import has_the_same_cells
+
+LAYOUTS: Final[dict[int, Callable[[Report, Settlement | None], dict[str, PageFigures]]]] = {
+    1: layout_1.figures_by_page,
+}
+"""For each layout that pages have had, the figures that they show."""
+
+# How matplotlib lays a chart out depends on its version and the machine's fonts.
+_CURVE: Final = re.compile(rb"<svg [^>]*xmlns.*?</svg>", re.DOTALL)
+_DIFFERS: Final = "it is not what report.json and the settlement give"
+
+
+def check_pages(folder: RunFolder, report: Report, authors: Authors) -> Iterator[str]:
+    """Describe each page or table that doesn't follow from report.json and the settlement.
+
+    This fedtally's own files must match byte for byte. In another's, the figures must.
+    """
+    settlement = folder.settlement()
+    rendered = render_files(report, settlement)
+    if "history.csv" in rendered:
+        rendered["history.csv"] = _history_so_far(folder, rendered["history.csv"])
+    for name in sorted(folder.results().difference(rendered)):
+        if name.startswith(("statements/", "settlement.")):
+            yield f"{name}: nothing in report.json accounts for it."
+    stated = {}
+    for name in rendered:
+        if (folder.path / name).is_file():
+            stated[name] = (folder.path / name).read_bytes()
+        else:
+            yield f"{name}: it is missing."
+
+    if authors.can_check_pages_text:
+        for name, content in stated.items():
+            if _without_curve(name, content) != _without_curve(name, rendered[name]):
+                yield f"{name}: {_DIFFERS}."
+        return
+    for name, content in stated.items():
+        if name.endswith(".csv") and not has_the_same_cells(content, rendered[name]):
+            yield f"{name}: {_DIFFERS}."
+    yield from _check_figures(stated, report, settlement)
+
+
+def _check_figures(
+    stated: dict[str, bytes], report: Report, settlement: Settlement | None
+) -> Iterator[str]:
+    layout = report.pages.layout if report.pages else 1
+    if layout not in LAYOUTS:
+        raise NewerFormatError("report.html: a newer fedtally laid it out. Upgrade fedtally.")
+    pages = {name: content.decode(errors="replace") for name, content in stated.items()}
+    for name, figures in LAYOUTS[layout](report, settlement).items():
+        if name in pages and (fault := figures.fault_in(pages[name])):
+            yield f"{name}: {_DIFFERS}: {fault}."
+    for member in report.members:
+        page = pages.get(member.statement)
+        if page is not None and not _carries(page, Usage.of(member, report)):
+            yield f"{member.statement}: it would be held against a receipt with other hashes."
+
+
+def _carries(statement: str, usage: Usage) -> bool:
+    try:
+        return usage_in_statement(statement) == usage
+    except (RunError, ValueError):
+        return False
+
+
+def _history_so_far(folder: RunFolder, finished: bytes) -> bytes:
+    """Return what history.csv should hold, if further rounds were begun and have not finished."""
+    path = folder.path / "history.csv"
+    is_longer = path.is_file() and len(path.read_bytes().splitlines()) > len(finished.splitlines())
+    checkpoint = folder.checkpoint() if is_longer else None
+    longer = tables.history(checkpoint.state.history) if checkpoint else finished
+    return longer if longer.startswith(finished) else finished
+
+
+def _without_curve(name: str, content: bytes) -> bytes:
+    return _CURVE.sub(b"<svg/>", content) if name == "report.html" else content
