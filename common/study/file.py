@@ -86,7 +86,7 @@ def _explain(key: str, fault: ErrorDetails) -> str:
     if fault["type"] == "extra_forbidden":
         sections = [str(field.alias) for field in Settings.model_fields.values()]
         hint = suggest(key, [*setting_fields(), *sections])
-        return f"{key} is not a setting.{hint} If a newer fedtally wrote it, upgrade fedtally."
+        return f"{key} is not a setting.{hint or ' If a newer fedtally wrote it, upgrade.'}"
     if fault["type"] == "missing":
         return f"{key} is missing. `fedtally init` writes it."
     reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")

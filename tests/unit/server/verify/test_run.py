@@ -1,5 +1,3 @@
-import hashlib
-import json
 import os
 import re
 import shutil
@@ -7,25 +5,30 @@ import subprocess
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from fedtally.common.protocol.receipts import hash_of_arrays
-from fedtally.server.run.build_report import build_report
 from fedtally.server.run.folder import RunFolder
-from fedtally.server.valuation.valuations import Valuations
-from tests.support.consortium import FAULTY_TASK, SCRIPTS, Consortium, Run, blobs, fedtally
+from tests.support.consortium import SCRIPTS, Run, blobs, fedtally
+from tests.support.stored import stored_run
+from tests.support.tampering import (
+    ARRAYS,
+    METADATA,
+    change,
+    change_array,
+    remake_checksums,
+    republish,
+    verify,
+)
 
 RULES = {"training.groups": "each", "training.rounds": 1, "settlement.base-fee": 10}
 RULES |= {"groups.benefit": "quality"}  # the sound members in one group, and the other alone
-ARRAYS, MINUTES = "evidence/arrays.safetensors", "evidence/minutes.json"
 
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    made = Consortium.create(tmp_path_factory.mktemp("verify"), FAULTY_TASK)
-    made.add("wrong", **blobs(14, 6, classes=(0, 0, 0, 1, 1, 1, 2), wrong=1))
-    made.add_marked("offline", 1001)
-    fedtally("settle", made.run(settings=RULES).path, "--pool", 1000, "--cost", 90)
+    made = stored_run("verify", tmp_path_factory.mktemp("verify"))
+    fedtally("settle", made.root / "run", "--pool", 1000, "--cost", 90)
     return made
 
 
@@ -34,46 +37,8 @@ def run(made, tmp_path):
     return shutil.copytree(made.root / "run", tmp_path / "run")
 
 
-def verify(*words, code=0):
-    result = fedtally("verify", *words)
-    assert result.exit_code == code, result.output
-    return result.output
-
-
 def receipt(run, name):
     return "--receipt", run / "members" / name / "receipt.json"
-
-
-def change(path, pattern, new):
-    text, count = re.subn(pattern, new, path.read_bytes().decode(), count=1)
-    assert count
-    path.write_bytes(text.encode())
-
-
-def change_array(path, key, edit):
-    arrays = load_file(path)
-    save_file(arrays | {key: np.ascontiguousarray(edit(arrays[key]))}, path)
-
-
-def remake_checksums(run):
-    names = [line[66:] for line in (run / "checksums.sha256").read_text().splitlines()]
-    kept = {name: (run / name).read_bytes() for name in names if (run / name).exists()}
-    lines = (f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in kept.items())
-    (run / "checksums.sha256").write_text("".join(lines))
-
-
-def republish(run, edit=lambda metadata: None):
-    """What a dishonest coordinator would do: make every result follow from changed evidence."""
-    metadata = json.loads((run / MINUTES).read_text())
-    edit(metadata)
-    (run / MINUTES).write_text(json.dumps(metadata))
-    for stale in run.glob("settlement.*"):
-        stale.unlink()
-    folder = RunFolder(run)
-    valuations = Valuations.of(evidence := folder.evidence.load())
-    folder.save_coalitions(evidence.prototypes.names, valuations.own.scores)
-    folder.publish(build_report(evidence, valuations, folder.evidence.hashes()), None)
-    remake_checksums(run)
 
 
 def test_a_moved_run_verifies_with_nothing_but_its_results(run):
@@ -87,7 +52,7 @@ def test_a_moved_run_verifies_with_nothing_but_its_results(run):
 @pytest.mark.parametrize(
     ("name", "pattern", "new"),
     [
-        (MINUTES, r'"examples": 60', '"examples": 61'),
+        (METADATA, r'"examples": 60', '"examples": 61'),
         ("report.json", r'"share": 0\.', '"share": 0.0'),
         ("report.json", r'"loss": ', '"loss": 1'),
         ("report.json", r'"groups": "each"', '"groups": "best"'),
@@ -149,7 +114,7 @@ def test_naming_another_version_hides_no_change(run):
 )
 def test_evidence_that_contradicts_itself_fails(run, edit):
     republish(run, edit)
-    assert f"{MINUTES}: " in verify(run, code=1)
+    assert f"{METADATA}: " in verify(run, code=1)
 
 
 def test_bad_input_exits_2(made, run, tmp_path):
