@@ -140,7 +140,7 @@ def _require_recorded_loss(coordinator: Coordinator, checkpoint: Checkpoint) -> 
     for result in state.history:
         if result.round == state.round:
             model = state.models[result.group]
-            _, loss = evaluate(coordinator.task, model, eval_set, settings.valuation.metric)
+            loss = evaluate(coordinator.task, model, eval_set, settings.valuation.metric).loss
             if not math.isclose(loss, result.loss, rel_tol=_LOSS_TOLERANCE, abs_tol=1e-6):
                 raise InputError(f"{checkpoint.path}: its model is damaged or altered. {RESTORE}")
 

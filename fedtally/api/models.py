@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import nn
 
@@ -16,8 +15,8 @@ from fedtally.common.data.images.folders import read_unlabelled
 from fedtally.common.data.loading import check_examples
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
-from fedtally.common.model.compute import to_device
 from fedtally.common.model.file import read_model_file
+from fedtally.common.model.inference import batches_of, predict_logits
 from fedtally.common.model.presets import build_preset
 from fedtally.common.model.task import Task, load_task, require_layout
 from fedtally.common.study.settings import PRESETS, ModelSettings, Settings
@@ -46,11 +45,8 @@ class TrainedModel:
 
     def probabilities(self, data: AnyData) -> NDArray[np.float32]:
         """Return the probabilities: a row for each example, and a column for each of `classes`."""
-        examples, task = self._read(data), self._task
-        with torch.no_grad():
-            batches = (to_device(examples.inputs(rows), task.device) for rows in examples.chunks())
-            logits = torch.cat([task.layers.logits(self.module, batch) for batch in batches])
-        return logits.softmax(1).cpu().numpy()
+        batches = batches_of(self._read(data), self._task.device)
+        return predict_logits(self._task, self.module, batches).softmax(1).cpu().numpy()
 
     def predict(self, data: AnyData) -> list[str]:
         """Return the likeliest class of each example."""
