@@ -37,7 +37,7 @@ def check_report(
     true = recomputed.model_dump(exclude=_NOT_RECOMPUTED)
     if not authors.can_check_findings_text:
         _accept_wording(stated, true)
-    if report.build.release < FIRST_WITH_VERSIONS:
+    if max(authors.evidence.release, authors.report.release) < FIRST_WITH_VERSIONS:
         _drop_keys_added_in_0_2(true)
     for key, stated_value, true_value in _differences(stated, true):
         yield (
