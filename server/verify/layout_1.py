@@ -47,9 +47,10 @@ def _labels(report: Report) -> Texts:
     yield from report.classes
     yield report.settings.settlement.currency
     yield from (member.reason or "" for member in report.unscored)
-    yield from map(str, report.changes)
+    changes = list(_changes(report))
+    yield from changes
+    yield from map(str, range(len(changes)))
     if report.training:
-        yield from map(str, report.training.changes)
         yield from report.training.models.values()
 
 
@@ -78,6 +79,9 @@ def _asides(report: Report) -> Texts:
         yield _percent(prospects.with_everyone.accuracy)
     if report.training:
         yield from (_percent(result.accuracy) for result in report.training.last_round)
+        # In a user's own Flower app, these can be nodes that joined after round one.
+        missed = {name for result in report.training.history for name in result.missed}
+        yield from (*missed, *map(str, range(len(missed))))
 
 
 def _shares(report: Report) -> Texts:

@@ -209,7 +209,9 @@ def test_a_changed_task_in_the_kit_is_refused_before_it_runs(consortium, tmp_pat
 def test_a_member_can_raise_the_privacy_bar_and_not_lower_it(consortium, own_bar, counts):
     consortium.add("shy", features=blobs(18, 0)["features"], labels=np.repeat([0, 1, 2], [9, 6, 3]))
     study = Study.load(consortium.study)
-    site = Site("shy", study, study.digest, consortium.sites / "shy.npz", min_class_size=own_bar)
+    site = Site(
+        "shy", study, study.digest, consortium.sites / "shy.npz", own_min_class_size=own_bar
+    )
     assert (
         arrays_of(ask(site, "query.fedtally_hello", study.digest).content)["counts"].tolist()
         == counts
