@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedtally.cli.terminal import figures_table
-from fedtally.client.site import Site, profile_of
+from fedtally.client.privacy import profile_of
+from fedtally.client.site import Site
 from fedtally.common.data.examples import Examples
 from fedtally.common.errors import InputError
 from fedtally.common.protocol.requests import Profile
