@@ -13,11 +13,14 @@ from tests.support.machine import lacking, program
 
 RECIPE = Path(__file__).with_name("base_image.sh")
 BORROWED = [f"{sysconfig.get_path('purelib')}:/borrowed:ro"]
+# Seconds between polls that run `docker`. Each takes processor time from the containers.
+DOCKER_PAUSE = 1
 
 compose = cache(compose_command)
 
 
 def docker(*words):
+    """Run a Docker command, and return its output."""
     return subprocess.check_output(["docker", *words], text=True, stderr=subprocess.STDOUT)
 
 
@@ -27,6 +30,7 @@ def succeeds(*command):
 
 @cache
 def base_image():
+    """Return the name of the base image, which is built if it is missing."""
     if not succeeds(program("docker"), "info"):
         lacking("a running Docker")
     if not succeeds("docker", "compose", "version"):
@@ -55,7 +59,7 @@ class Project:
         return done.stdout
 
     def container(self, service):
-        """The service's newest. Docker answers far sooner than Compose, and tests poll this."""
+        """Return the service's newest container. Docker answers far sooner than Compose."""
         labels = {"project.working_dir": self.folder, "service": service}
         filters = [f"--filter=label=com.docker.compose.{key}={v}" for key, v in labels.items()]
         return docker("ps", "--all", "--quiet", *filters).split()[0]
@@ -65,6 +69,11 @@ class Project:
 
     def logs(self, service):
         return docker("logs", self.container(service))
+
+    def logs_since_start(self, service):
+        """Return the log without what was written before the container's latest start."""
+        container = self.inspect(service)
+        return docker("logs", "--since", container["State"]["StartedAt"], container["Id"])
 
     def down(self):
         print(self("logs", "--no-color", "--tail", "40"))  # pytest shows this on a failure

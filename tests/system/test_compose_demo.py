@@ -1,4 +1,7 @@
-"""`docker compose up` in a fresh copy of the repository."""
+"""`docker compose up` in a fresh copy of the repository.
+
+The fixture runs the demo to its end. The tests only look at what it left, so any order works.
+"""
 
 import secrets
 import shutil

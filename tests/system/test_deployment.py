@@ -1,6 +1,8 @@
 """A deployment in real containers: the coordinator's bundle, and members started from their kits.
 
-The tests share it, in order, and each leaves the members that later ones need connected.
+The tests share one deployment, and pass alone or in any order. Each asks for `deployed`, which
+first brings back any member that is down. One that needs a finished round one resumes its own copy
+of `killed_run`.
 """
 
 import csv
@@ -11,8 +13,12 @@ import shutil
 import signal
 import ssl
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from http.client import HTTPConnection, HTTPSConnection
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,6 +27,7 @@ from safetensors.numpy import load_file
 
 from fedtally.common.data.listing import list_sites
 from fedtally.common.study.study import Study
+from fedtally.deploy.bundle.deployment import chown_for_containers
 from fedtally.deploy.processes import free_port
 from tests.support.consortium import (
     QUICK,
@@ -31,7 +38,7 @@ from tests.support.consortium import (
     blobs,
     fedtally,
 )
-from tests.support.containers import BORROWED, Project, base_image, docker, succeeds
+from tests.support.containers import BORROWED, DOCKER_PAUSE, Project, base_image, docker, succeeds
 from tests.support.machine import program, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.alone]
@@ -39,6 +46,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.alone]
 ODD = "St. Mary's, <Zürich> $(x)"
 KITS = {"ash": "ash", "beech": "beech", "cherry": "cherry", ODD: "St-Mary-s-Zurich-x"}
 IMPATIENT = {"federation.deadline": 5, "federation.grace": 25}
+# The settings of `killed_run`. Its copies keep them when they are resumed.
+UNANIMOUS = {
+    "training.rounds": 4,
+    "training.weights": "static",
+    "federation.quorum": 4,
+    "federation.deadline": 20,
+    "federation.grace": 30,
+}
+CONNECTED = "SuperNode ID:"
 
 # A member with the file /tmp/hang hangs where no signal reaches it, as in a native deadlock.
 TASK = """\
@@ -59,6 +75,8 @@ def net():
 
 
 class Deployed:
+    """The coordinator and four members, each a Compose project."""
+
     def __init__(self, consortium):
         self.consortium, self.folder = consortium, consortium.root / "deployment"
         self.coordinator = Project(self.folder / "coordinator")
@@ -83,46 +101,85 @@ class Deployed:
             data = list_sites(self.consortium.sites)[name]
             subprocess.run(["sh", kit.folder / "start.sh", data], check=True)
 
+    def stop(self):
+        """Remove the containers, networks and volumes of every project that was started."""
+        projects = (*self.members.values(), self.coordinator)
+        started = [project for project in projects if (project.folder / ".env").exists()]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Project.down, started))
+
     def status(self):
         """Each member's row of the table."""
         shown = subprocess.check_output([SCRIPTS / "fedtally", "status", self.folder], text=True)
         rows = [re.split(r" {3,}", line.strip()) for line in shown.splitlines()]
         return {row[0]: " | ".join(row[1:]) for row in rows if len(row) > 1}
 
-    def connections(self, name):
-        return self.members[name].logs("member").count("SuperNode ID:")
+    def is_connected(self, name):
+        """Whether the member's latest attempt to connect has succeeded."""
+        log = self.members[name].logs_since_start("member")
+        return log.rfind(CONNECTED) > log.rfind("Connecting to")
+
+    def connect(self, names):
+        """Start any of these members that is down, and wait until all are connected."""
+        for name in names:
+            docker("start", self.members[name].container("member"))
+        for name in names:
+            wait_for(partial(self.is_connected, name), pause=DOCKER_PAUSE)
 
     @contextmanager
     def running(self, out, *flags, settings=()):
+        """Start `fedtally run`, and stop it at the end of the block if it is still going."""
         sets = [f"--set={key}={value}" for key, value in (QUICK | dict(settings)).items()]
-        words = ["run", self.folder, "--out", self.consortium.root / out, *sets, *flags]
+        words = ["run", self.folder, "--out", out, *sets, *flags]
         with subprocess.Popen([SCRIPTS / "fedtally", *words], stdin=subprocess.DEVNULL) as command:
             try:
                 yield command
             finally:
+                # Not killed: a run that nobody ends can keep members waiting until the next one.
                 if command.poll() is None:
-                    self.kill_serverapp()
+                    docker("stop", self.coordinator.container("serverapp"))
 
     @contextmanager
-    def training(self, out, settings):
-        """Once a further round is over. An earlier test's run goes on, to save a round one."""
-        done, flags = len(self.rounds(out)), ["--resume"] * (self.consortium.root / out).exists()
+    def training(self, out, *flags, settings):
+        """Start `fedtally run`, and enter the block once it has trained one more round."""
+        done = len(missed(out))
         with self.running(out, *flags, settings=settings) as command:
-            wait_for(lambda: len(self.rounds(out)) > done or command.poll() is not None)
+            wait_for(lambda: len(missed(out)) > done or command.poll() is not None)
             yield command
 
-    def kill_serverapp(self):
-        docker("kill", self.coordinator.container("serverapp"))
 
-    def rounds(self, out):
-        """How many members missed each round so far."""
-        if not (path := self.consortium.root / out / "history.csv").exists():
-            return []
-        return [int(row["missed"]) for row in csv.DictReader(path.read_text().splitlines())]
+@dataclass
+class KeyRegistration:
+    """What was seen before and while the key that a member made for itself was registered."""
+
+    member_log_before: str
+    status_before: dict[str, str]
+    output: str
+
+
+@dataclass
+class KilledRun:
+    """A run whose ServerApp was killed after round one and a round of training."""
+
+    path: Path
+    exit_code: int
+
+    def copy_to(self, folder):
+        out = shutil.copytree(self.path, folder / "run")
+        chown_for_containers(out)
+        return out
+
+
+def missed(out):
+    """Return how many members missed each of a run's rounds so far."""
+    path = out / "history.csv"
+    if not path.exists():
+        return []
+    return [int(row["missed"]) for row in csv.DictReader(path.read_text().splitlines())]
 
 
 def turn_into_tables(made):
-    """Each in another format, since the image has to read them all."""
+    """Rewrite the data as tables, in several formats, since the image has to read them all."""
     for path in list(made.root.rglob("*.npz")):
         data = np.load(path)
         table = pd.DataFrame(data["features"], columns=list("abcdef")).assign(label=data["labels"])
@@ -136,8 +193,10 @@ def turn_into_tables(made):
 
 
 @pytest.fixture(scope="module")
-def deployed(tmp_path_factory):
-    base_image(), program("ssh-keygen")
+def started(tmp_path_factory):
+    """The deployment, just started. The coordinator doesn't have the key of `ODD` yet."""
+    base_image()
+    program("ssh-keygen")
     made = Consortium.create(tmp_path_factory.mktemp("deployment"), TASK)
     made.add(ODD, **blobs(50, 6))
     turn_into_tables(made)
@@ -148,30 +207,49 @@ def deployed(tmp_path_factory):
     docker("network", "create", "--internal", federation.network)
     try:
         federation.start()
-        wait_for(lambda: all(map(federation.connections, ["ash", "beech", "cherry"])))
         yield federation
     finally:
-        for project in (*federation.members.values(), federation.coordinator):
-            if (project.folder / ".env").exists():
-                project.down()
+        federation.stop()
         docker("network", "rm", federation.network)
 
 
-def test_a_key_is_refused_until_it_is_registered(deployed):
-    kit = deployed.members[ODD]
-    wait_for(lambda: "Not connected" in kit.logs("member"))
-    assert not deployed.connections(ODD)
-    status = deployed.status()
-    assert status[ODD] == "no: its key is awaited"
-    assert status["beech"] == "yes | passed: 90 examples"
+@pytest.fixture(scope="module")
+def key_registration(started):
+    """Register the key of `ODD`, which can be done only once, and keep what was seen."""
+    kit = started.members[ODD]
+    started.connect(["ash", "beech", "cherry"])
+    wait_for(lambda: "Not connected" in kit.logs("member"), pause=DOCKER_PAUSE)
+    status = started.status()
+    log = kit.logs("member")
+    registered = fedtally("members", "key", started.folder, ODD, kit.folder / "keys/member.key.pub")
+    return KeyRegistration(log, status, registered.output)
 
-    public = kit.folder / "keys/member.key.pub"
-    registered = fedtally("members", "key", deployed.folder, ODD, public)
-    assert (
-        subprocess.check_output(["ssh-keygen", "-lf", public], text=True).split()[1]
-        in registered.output
-    )
-    wait_for(lambda: deployed.connections(ODD))
+
+@pytest.fixture
+def deployed(started, key_registration):
+    """The deployment with all four members connected, whatever an earlier test did to them."""
+    started.connect(KITS)
+    return started
+
+
+@pytest.fixture(scope="module")
+def killed_run(started, key_registration):
+    started.connect(KITS)
+    out = started.consortium.root / "killed"
+    with started.training(out, settings=UNANIMOUS) as command:
+        docker("kill", started.coordinator.container("serverapp"))
+        return KilledRun(out, command.wait())
+
+
+def test_a_key_is_refused_until_it_is_registered(deployed, key_registration):
+    assert CONNECTED not in key_registration.member_log_before
+    assert key_registration.status_before[ODD] == "no: its key is awaited"
+    assert key_registration.status_before["beech"] == "yes | passed: 90 examples"
+
+    public = deployed.members[ODD].folder / "keys/member.key.pub"
+    fingerprint = subprocess.check_output(["ssh-keygen", "-lf", public], text=True).split()[1]
+    assert fingerprint in key_registration.output
+    assert deployed.is_connected(ODD)
 
 
 def test_the_published_port_speaks_only_tls_and_only_the_fleet_api(deployed):
@@ -190,8 +268,13 @@ def test_the_published_port_speaks_only_tls_and_only_the_fleet_api(deployed):
     assert (status, b"plain HTTP request" in body) == (400, True)
     assert secure("/v1/fleet/pull-messages")[0] == 401
     for path in (
-        *("/v1/control/list-nodes", "/v1/control/start-run", "/v1/runtime/acquire-task", "/docs"),
-        *("/v1/fleet/../control/list-nodes", "/v1/fleet/register-node", "/health"),
+        "/v1/control/list-nodes",
+        "/v1/control/start-run",
+        "/v1/runtime/acquire-task",
+        "/v1/fleet/../control/list-nodes",
+        "/v1/fleet/register-node",
+        "/docs",
+        "/health",
     ):
         status, body = secure(path)
         assert (status, b"nginx" in body) == (404, True)
@@ -203,9 +286,18 @@ def test_the_published_port_speaks_only_tls_and_only_the_fleet_api(deployed):
         assert docker("exec", project.container(service), "id", "-u").strip() != "0"
 
 
-def test_a_member_without_docker_reports_bad_data_and_is_shut_out_when_revoked(deployed, tmp_path):
+@pytest.fixture
+def late_kit(deployed):
+    """The kit of a member that is added for one test."""
     assert fedtally("members", "add", deployed.folder, "late").exit_code == 0
-    kit, data, log = deployed.folder / "kits/late", tmp_path / "private.csv", tmp_path / "log"
+    yield deployed.folder / "kits/late"
+    fedtally("members", "revoke", deployed.folder, "late")  # if the test hasn't
+
+
+def test_a_member_without_docker_reports_bad_data_and_is_shut_out_when_revoked(
+    deployed, late_kit, tmp_path
+):
+    kit, data, log = late_kit, tmp_path / "private.csv", tmp_path / "log"
     record = json.loads((kit / "kit.json").read_text())
     # It also claims another member's name, which must count for nothing.
     (kit / "kit.json").write_text(
@@ -219,7 +311,7 @@ def test_a_member_without_docker_reports_bad_data_and_is_shut_out_when_revoked(d
         ) as member,
     ):
         try:
-            wait_for(lambda: "SuperNode ID:" in log.read_text())
+            wait_for(lambda: CONNECTED in log.read_text())
             assert "the label '7', in row 2, is not one of the study's classes" in log.read_text()
             status = deployed.status()
             assert status["late"] == "yes | not passed: it could not read its data"
@@ -228,7 +320,7 @@ def test_a_member_without_docker_reports_bad_data_and_is_shut_out_when_revoked(d
             before = len(log.read_text())
             assert fedtally("members", "revoke", deployed.folder, "late").exit_code == 0
             wait_for(lambda: "Failed to initialize the connection" in log.read_text()[before:])
-            assert "SuperNode ID:" not in log.read_text()[before:]
+            assert CONNECTED not in log.read_text()[before:]
         finally:
             member.send_signal(signal.SIGTERM)
     assert member.returncode == 0
@@ -246,7 +338,7 @@ def test_members_refuse_a_changed_task_and_never_load_the_runs_bundle(deployed):
         covered = json.loads(originals[registry]) | {"study_hash": Study.load(study).digest}
         registry.write_text(json.dumps(covered))
         script = (
-            "from fedtally.deploy import superlink as s; honest = s.app_project;"
+            "from fedtally.deploy.services import superlink as s; honest = s.app_project;"
             "s.app_project = lambda *a: honest(*a).replace('fedtally.client.app', 'other_code');"
             "from fedtally.cli.services import status; status()"
         )
@@ -258,28 +350,26 @@ def test_members_refuse_a_changed_task_and_never_load_the_runs_bundle(deployed):
             path.write_text(text)
 
 
-def test_a_run_survives_a_killed_serverapp_and_a_restart_with_a_new_certificate(deployed):
-    settings = {"training.rounds": 4, "training.weights": "static", "federation.quorum": 4}
-    settings |= {"federation.deadline": 20, "federation.grace": 30}
-    run = Run(deployed.consortium.root / "survivor")
-    with deployed.training("survivor", settings) as command:
-        deployed.kill_serverapp()
-        assert command.wait() == 1
+def test_a_run_survives_a_killed_serverapp_and_a_restart_with_a_new_certificate(
+    deployed, killed_run, tmp_path
+):
+    assert killed_run.exit_code == 1
+    run = Run(killed_run.copy_to(tmp_path))
     report = run.report
     assert report["training"] is None
 
     certificate = (deployed.coordinator.folder / "tls/server.crt").read_text()
     assert fedtally("renew", deployed.folder).exit_code == 0
-    with deployed.training("survivor", settings) as command:
+    with deployed.training(run.path, "--resume", settings=UNANIMOUS) as command:
         deployed.coordinator("restart", "superlink", "proxy")
         survived = command.wait() == 0
     assert ssl.get_server_certificate(("localhost", deployed.port)) != certificate
     if not survived:  # a message can be lost in the restart
         assert run.report == report
-        with deployed.running("survivor", "--resume", settings=settings) as command:
+        with deployed.running(run.path, "--resume", settings=UNANIMOUS) as command:
             assert command.wait() == 0
 
-    undisturbed = deployed.consortium.run(out="inline", settings=settings)
+    undisturbed = deployed.consortium.run(out="inline", settings=UNANIMOUS)
     assert run.shares == pytest.approx(undisturbed.shares, abs=1e-6)
     assert_same_weights(run.model(), undisturbed.model())
     records = [kit.folder / "records" for kit in deployed.members.values()]
@@ -293,45 +383,53 @@ def test_a_run_survives_a_killed_serverapp_and_a_restart_with_a_new_certificate(
     assert "what ash sent, under the rules that it saw" in shown
 
 
-def test_no_reply_is_lost_while_the_superlinks_database_is_busy(deployed):
+def test_no_reply_is_lost_while_the_superlinks_database_is_busy(deployed, killed_run, tmp_path):
     hold = (
         "import sqlite3, time; db = sqlite3.connect('/state/superlink.db', timeout=60); "
         "db.execute('BEGIN IMMEDIATE'); time.sleep(12)"
     )
-    done = len(deployed.rounds("survivor"))
+    out = killed_run.copy_to(tmp_path)
+    done = len(missed(out))
     settings = {"federation.deadline": 60, "training.rounds": done + 2}
-    with deployed.training("survivor", settings) as command:
+    with deployed.training(out, "--resume", settings=settings) as command:
         docker("exec", deployed.coordinator.container("superlink"), "python", "-c", hold)
         assert command.wait() == 0
-    assert deployed.rounds("survivor")[done:] == [0, 0]
+    assert missed(out)[done:] == [0, 0]
     assert "database is locked" not in deployed.coordinator.logs("superlink")
 
 
-def test_members_killed_or_hung_in_round_one_are_absent_and_the_rest_are_scored(deployed):
-    killed, hung = (deployed.members[name].container("member") for name in ("beech", "cherry"))
-    for container in (killed, hung):
-        docker("exec", container, "touch", "/tmp/hang")
-    with deployed.running("faults", "--report-only", settings=IMPATIENT) as command:
-        wait_for(lambda: succeeds("docker", "exec", killed, "test", "-e", "/tmp/hanging"))
-        docker("kill", killed)
-        assert command.wait() == 0
+def test_a_member_cut_from_the_network_misses_rounds_and_rejoins(deployed, killed_run, tmp_path):
+    out, container = killed_run.copy_to(tmp_path), deployed.members["ash"].container("member")
+    settings = IMPATIENT | {"federation.quorum": 1, "training.rounds": 1000}
+    with deployed.training(out, "--resume", settings=settings):
+        docker("network", "disconnect", deployed.network, container)
+        try:
+            wait_for(lambda: missed(out)[-1] == 1)
+        finally:
+            docker("network", "connect", deployed.network, container)
+        wait_for(lambda: missed(out)[-1] == 0)
+        assert re.fullmatch("0+1+0+", "".join(map(str, missed(out))))
 
-    members = Run(deployed.consortium.root / "faults").members
+
+# Any order works, but after this test `deployed` waits up to a minute for the killed member.
+def test_members_killed_or_hung_in_round_one_are_absent_and_the_rest_are_scored(deployed, tmp_path):
+    killed, hung = (deployed.members[name].container("member") for name in ("beech", "cherry"))
+    run = Run(tmp_path / "run")
+    try:
+        for container in (killed, hung):
+            docker("exec", container, "touch", "/tmp/hang")
+        with deployed.running(run.path, "--report-only", settings=IMPATIENT) as command:
+            is_hanging = partial(succeeds, "docker", "exec", killed, "test", "-e", "/tmp/hanging")
+            wait_for(is_hanging, pause=DOCKER_PAUSE)
+            docker("kill", killed)
+            assert command.wait() == 0
+    finally:
+        for container in (killed, hung):
+            succeeds("docker", "exec", container, "rm", "-f", "/tmp/hang", "/tmp/hanging")
+
+    members = run.members
     statuses = {name: member["status"] for name, member in members.items()}
     assert statuses == {"ash": "scored", "beech": "absent", "cherry": "absent", ODD: "scored"}
     assert members["cherry"]["reason"] == "did not answer by its deadline"
     assert members["ash"]["share"] + members[ODD]["share"] == pytest.approx(1)
     assert deployed.status()["cherry"] == "yes | passed: 45 examples"
-
-
-def test_a_member_cut_from_the_network_misses_rounds_and_rejoins(deployed):
-    # Last, because its ServerApp is killed, which can keep members waiting until the next run.
-    container = deployed.members["ash"].container("member")
-    with deployed.training("faults", IMPATIENT | {"training.rounds": 1000}):
-        docker("network", "disconnect", deployed.network, container)
-        try:
-            wait_for(lambda: deployed.rounds("faults")[-1] == 1)
-        finally:
-            docker("network", "connect", deployed.network, container)
-        wait_for(lambda: deployed.rounds("faults")[-1] == 0)
-        assert re.fullmatch("0+1+0+", "".join(map(str, deployed.rounds("faults"))))
