@@ -62,29 +62,40 @@ def run(request):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """One tab for every page, since a new one costs Chromium more than laying a page out."""
     executable = program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable)
+        yield playwright.chromium.launch(executable_path=executable).new_page(offline=True)
 
 
 @contextmanager
-def opened(browser, path, view):
-    size = dict(zip(("width", "height"), VIEWS[view], strict=True))
-    with browser.new_page(viewport=size, offline=True) as page:
-        requests, complaints = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
-        page.emulate_media(media="print" if view == "paper" else "screen")
-        page.goto(path.as_uri())
-        assert (requests, complaints, page.evaluate(CLIPPED)) == ([path.as_uri()], [], [])
-        assert page.locator("img, b, script").count() == 0
-        yield page
+def opened(tab, path, view):
+    """Load a page, and check that it fetches nothing, logs nothing, and fits the view."""
+    requests, complaints = [], []
+    listeners = {
+        "request": lambda request: requests.append(request.url),
+        "console": lambda message: complaints.append(message.text),
+    }
+    width, height = VIEWS[view]
+    tab.goto("about:blank")  # or the last page would be laid out again for this view
+    tab.set_viewport_size({"width": width, "height": height})
+    tab.emulate_media(media="print" if view == "paper" else "screen")
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    try:
+        tab.goto(path.as_uri())
+        assert (requests, complaints, tab.evaluate(CLIPPED)) == ([path.as_uri()], [], [])
+        assert tab.locator("img, b, script").count() == 0
+        yield tab
+    finally:
+        for event, listener in listeners.items():
+            tab.remove_listener(event, listener)
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_the_report_shows_everyone_and_opens_with_the_answers(run, browser, view):
-    with opened(browser, run.path / "report.html", view) as page:
+def test_the_report_shows_everyone_and_opens_with_the_answers(run, tab, view):
+    with opened(tab, run.path / "report.html", view) as page:
         assert set(page.locator("#shares tbody th").all_inner_texts()) == set(run.members)
         most, broken, to_do = page.locator("#verdict dd").all()[:3]
         assert max(run.shares, key=lambda name: run.shares[name] or 0) in most.inner_text()
@@ -94,11 +105,11 @@ def test_the_report_shows_everyone_and_opens_with_the_answers(run, browser, view
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_a_statement_shows_its_money_and_prints_on_one_sheet(run, browser, view):
+def test_a_statement_shows_its_money_and_prints_on_one_sheet(run, tab, view):
     fullest = sorted(run.members.values(), key=lambda m: len(m["findings"]))
     accounts = {row["name"].removeprefix("'"): row for row in read_csv(run.path / "settlement.csv")}
     for member in (*fullest[:1], *fullest[-2:], fullest[0] | run.members.get("raises", {})):
-        with opened(browser, run.path / member["statement"], view) as page:
+        with opened(tab, run.path / member["statement"], view) as page:
             assert page.locator("h1").inner_text() == member["name"]
             payout = float(accounts[member["name"]]["payout"])
             assert f"{payout:,.2f}" in page.locator("#verdict").inner_text()
@@ -106,8 +117,8 @@ def test_a_statement_shows_its_money_and_prints_on_one_sheet(run, browser, view)
                 assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
 
 
-def test_what_a_bar_or_a_shade_shows_is_also_written(odd, browser):
-    with opened(browser, odd.path / "report.html", "desk") as page:
+def test_what_a_bar_or_a_shade_shows_is_also_written(odd, tab):
+    with opened(tab, odd.path / "report.html", "desk") as page:
         sections = page.locator("section").evaluate_all("all => all.map(section => section.id)")
         assert " ".join(sections) == (
             "verdict shares money findings classes groups costs training rules guide"
@@ -125,15 +136,15 @@ def test_what_a_bar_or_a_shade_shows_is_also_written(odd, browser):
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_odd_classes_and_columns_stay_text(tables, browser, view):
+def test_odd_classes_and_columns_stay_text(tables, tab, view):
     names = ODD_NAMES[:4]
-    with opened(browser, tables.path / "report.html", view) as page:
+    with opened(tab, tables.path / "report.html", view) as page:
         assert set(page.locator("#shares tbody th").all_inner_texts()) == set(ODD_NAMES)
         assert sorted(page.locator("#classes thead th").all_text_contents()) == sorted(names)
         findings = page.locator("#findings").inner_text()
         assert all(f"column {name!r} is 0 throughout" in findings for name in names)
     for name in names:
-        with opened(browser, tables.path / tables.members[name]["statement"], view) as page:
+        with opened(tab, tables.path / tables.members[name]["statement"], view) as page:
             assert page.locator("h1").inner_text() == name
             assert f"column {name!r} is 0 throughout" in page.locator("main").inner_text()
 
