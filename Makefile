@@ -1,36 +1,47 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
-# By default the files with the fewest tests come last, and those are the slowest.
-SIDE_BY_SIDE := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 
-.PHONY: install demo test test-alone test-patient test-quick lint
+.PHONY: install bytecode demo lint test test-quick test-slow test-alone test-patient
 
 install: .venv/.installed
 
+# Containers can't write bytecode for the packages that they borrow, so it is compiled here. The
+# packages' own tests are left out, and so is any file that is written for a later Python.
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/site-packages/.*/tests/' .venv/lib || true
 	touch $@
+
+# Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile fedtally again.
+bytecode: install
+	$(BIN)/python -m compileall -q client common deploy fedtally server
 
 demo: install
 	$(BIN)/fedtally demo
 
-test: install
-	$(SIDE_BY_SIDE) -m 'not alone and not patient'
-	$(MAKE) --jobs 2 --output-sync test-alone test-patient
-
-test-alone: install
-	$(BIN)/pytest -m alone
-
-test-patient: install
-	OMP_NUM_THREADS=1 nice -n 19 $(BIN)/pytest -m patient
-
-test-quick: install
-	$(SIDE_BY_SIDE) -m 'not slow'
-
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+test: test-quick
+	$(MAKE) test-slow
+
+test-quick: bytecode
+	$(PYTEST) --numprocesses 2 --dist worksteal -m 'not slow'
+
+# A file stays on one worker, which keeps its containers and its browser. Files go in their own
+# order: by default those with the fewest tests would come last, and they are the slowest.
+test-slow: bytecode
+	$(PYTEST) --numprocesses 2 --dist loadfile --no-loadscope-reorder -m 'slow and not alone and not patient'
+	$(MAKE) --jobs 2 --output-sync test-alone test-patient
+
+test-alone: bytecode
+	$(BIN)/pytest -m 'slow and alone'
+
+test-patient: bytecode
+	nice -n 19 env $(PYTEST) -m 'slow and patient and not alone'

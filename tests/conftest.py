@@ -1,3 +1,5 @@
+"""Settings and fixtures for every test."""
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -18,4 +20,5 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def consortium(tmp_path):
+    """Three small members and their study, on disk."""
     return Consortium.create(tmp_path)

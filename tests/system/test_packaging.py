@@ -1,3 +1,5 @@
+"""The package as a user installs it: from a wheel, or from git."""
+
 import shutil
 import subprocess
 import sys

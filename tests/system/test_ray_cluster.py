@@ -132,7 +132,7 @@ def test_what_is_only_in_memory_is_not_sent_to_a_cluster(consortium):
 )
 def test_the_pool_follows_the_cluster(monkeypatch, nodes, members, threads, expected):
     monkeypatch.setattr(os, "cpu_count", lambda: 8)
-    pool = Pool.fitted([Node(str(n), *own) for n, own in enumerate(nodes)], members, threads)
+    pool = Pool.fitted([Node(str(n), *size) for n, size in enumerate(nodes)], members, threads)
     assert (pool.workers, pool.cpus_each, pool.gpus_each, pool.turns(members)) == expected
 
 
