@@ -1,4 +1,10 @@
-"""The forecast: the mean of the teachers' ensemble and the twin, on the validation set."""
+"""The forecast of a coalition's accuracy: the mean of the teachers' ensemble and the surrogate.
+
+docs/forecast.md, "A coalition's accuracy", has the formulas. In the shapes below, a *row* is one
+coalition or one set of FedAvg weights, and *examples* are the validation set's. A *weighting* says
+how much each example counts: the first is the validation set itself, and the rest are its
+bootstrap resamples.
+"""
 
 from typing import Final
 
@@ -9,104 +15,176 @@ from fedtally.common.tasks.metrics import Metric, example_weights
 from fedtally.common.util.arrays import Booleans, Floats, Integers
 from fedtally.common.util.backend import HOST, Backend, DeviceArray
 from fedtally.server.evidence.schema import Evidence
+from fedtally.server.valuation.forecast.estimates import Estimates
 from fedtally.server.valuation.forecast.surrogate import LinearSurrogate
 from fedtally.server.valuation.forecast.teacher_noise import teacher_noise
+from fedtally.server.valuation.forecast.versions import forecast_constants
 
-# The columns of a forecast. The ensemble keeps its luck, so that the intervals allow for it.
-ACCURACY, ENSEMBLE, TWIN = range(3)
-RESAMPLES: Final = slice(3, None)
-
-_RESAMPLE_COUNT: Final = 200
 # Outputs are in float64, and closer than this is a tie, so that any machine counts the same hits.
 _TIE: Final = 1e-9
-# A lift beyond the median member's is capped, or sending poor prototypes would earn a large one.
-_LARGEST_EXTRA_LIFT: Final = 0.05
 
 
 class Forecast:
-    """A game whose columns are the accuracy, its two estimates, and its bootstrap resamples."""
+    """The game that gives each coalition the validation accuracy that FedAvg should reach.
+
+    It has two estimates, whose errors differ. The *ensemble* averages the teachers' predictions.
+    The *surrogate* trains a linear head by FedAvg, and is moved by each member's *offset*: how much
+    better that member's real teacher did than the surrogate says it should. Both are corrected for
+    *teacher noise*: the points of accuracy that a teacher owes to where SGD happened to stop.
+    """
 
     def __init__(self, evidence: Evidence, seed: int, backend: Backend = HOST) -> None:
         if evidence.predictions is None:
             raise ValueError("a forecast needs teachers")
+        settings = evidence.metadata.settings
+        self.constants = forecast_constants(settings)
+        """Those of the version of the forecast that the study agreed to."""
         self.examples = evidence.examples
+        """The number of training examples of each member."""
+        self.members, validation_size, self.classes = evidence.predictions.shape
+        self._backend = backend
         self._labels = evidence.probe.labels
-        self.members, count, self.classes = evidence.predictions.shape
-        settings, self._backend = evidence.metadata.settings, backend
+
+        # Members x classes x examples.
         self._predictions = backend.put(evidence.predictions.mT.astype(np.float64, order="C"))
-        self._own = (slice(None), backend.put(self._labels), backend.put(np.arange(count)))
-        self._twin = LinearSurrogate(evidence.probe, self.examples, settings.training, backend)
-        samples = _samples(self._labels, settings.valuation.metric, generator(seed, "bootstrap"))
-        self._samples, self._totals = backend.put(samples), samples.sum(axis=0, dtype=np.float64)
-        # The twin is only a head. A member's teacher shows how much better or worse it really is.
-        alone = np.eye(self.members)
-        teachers, twins = self._estimates(alone, self._samples, self._totals)
-        confidences = backend.in_batches(
-            lambda batch: self._twin(batch)[self._own].mean(1), alone, self.classes * count
+        # From rows x classes x examples, this index picks each example's true class.
+        self._true_class = (
+            slice(None),
+            backend.put(self._labels),
+            backend.put(np.arange(validation_size)),
         )
-        self._luck = teacher_noise(teachers, self.examples, twins[:, 0], confidences)
-        lifts = teachers - twins - self._luck
-        self._lifts = np.minimum(lifts, np.median(lifts, axis=0) + _LARGEST_EXTRA_LIFT)
+        self._surrogate = LinearSurrogate(
+            evidence.probe, self.examples, settings.training, self.constants.surrogate, backend
+        )
+        rng = generator(seed, "bootstrap")
+        weightings = _bootstrap_weightings(
+            self._labels, settings.valuation.metric, self.constants.resamples, rng
+        )
+        self._weightings = backend.put(weightings)
+        self._weighting_totals = weightings.sum(axis=0, dtype=np.float64)
+        self._teacher_noise, self._offsets = self._calibrate()
 
     def __call__(self, coalitions: Booleans) -> Floats:
-        return self.of_weights(np.where(coalitions, self.examples, 0.0))
+        """Return each coalition's `Estimates`, stacked for the Shapley routines."""
+        return self.of_weights(self._weights_by_size(coalitions)).stacked()
 
     def accuracies(self, coalitions: Booleans) -> Floats:
-        return self.of_weights(np.where(coalitions, self.examples, 0.0), resamples=0)[:, ACCURACY]
+        """Return only each coalition's forecast accuracy, which is quicker without resamples."""
+        return self.of_weights(self._weights_by_size(coalitions), resample=False).accuracy
 
-    def by_class(self) -> Floats:
-        """Each class's accuracy with everybody in, before any lift. 1 if it has no example."""
-        of_class = np.eye(self.classes, dtype=np.float32)[self._labels]
-        sizes = of_class.sum(axis=0, dtype=np.float64)
+    def class_accuracies(self) -> Floats:
+        """Return each class's accuracy with every member in, before any correction.
+
+        A class with no validation example gets 1.
+        """
+        is_of_class = np.eye(self.classes, dtype=np.float32)[self._labels]  # examples x classes
+        class_sizes = is_of_class.sum(axis=0, dtype=np.float64)
         everybody = self.examples[None] / self.examples.sum()
-        estimates = self._estimates(everybody, self._backend.put(of_class), sizes.clip(min=1))
-        [hits] = np.mean(estimates, axis=0)
-        parts: Floats = np.where(sizes > 0, hits, 1)
-        return parts
+        ensemble, surrogate = self._raw_accuracies(
+            everybody, self._backend.put(is_of_class), class_sizes.clip(min=1)
+        )
+        accuracies: Floats = np.where(class_sizes > 0, (ensemble[0] + surrogate[0]) / 2, 1)
+        return accuracies
 
-    def of_weights(self, weights: Floats, resamples: int = _RESAMPLE_COUNT) -> Floats:
-        """For FedAvg with each row's weights, at any scale. A row of zeros is nobody."""
-        totals, sizes = weights.sum(axis=1, keepdims=True), np.count_nonzero(weights, axis=1)
+    def of_weights(self, weights: Floats, *, resample: bool = True) -> Estimates:
+        """Forecast FedAvg under each row of `weights`, which is rows x members, at any scale.
+
+        A row of zeros is the empty coalition, and scores chance. Without `resample`, the result's
+        `resamples` has no columns.
+        """
+        sizes = np.count_nonzero(weights, axis=1)
+        totals = weights.sum(axis=1, keepdims=True)
         weights = weights / np.where(totals > 0, totals, 1)
-        used = slice(1 + resamples)
-        ensemble, twin = self._estimates(weights, self._samples[:, used], self._totals[used])
-        twin = (twin + weights @ self._lifts[:, used]).clip(0, 1)
-        expected = (ensemble - weights**2 @ self._luck[:, used]).clip(0, 1)  # a vote dilutes luck
-        twin[sizes == 1] = expected[sizes == 1]  # a teacher is its member training alone
-        both = (expected + twin) / 2
-        columns = np.column_stack([both[:, 0], ensemble[:, 0], twin[:, 0], both[:, 1:]])
-        columns[sizes == 0] = 1 / self.classes
-        return columns
+        used = slice(None) if resample else slice(1)
 
-    def _estimates(
-        self, weights: Floats, samples: DeviceArray, totals: Floats
+        # From here on, each array is rows x weightings.
+        ensemble, surrogate = self._raw_accuracies(
+            weights, self._weightings[:, used], self._weighting_totals[used]
+        )
+        surrogate = (surrogate + weights @ self._offsets[:, used]).clip(0, 1)
+        # The weights are squared because a vote dilutes each teacher's noise.
+        denoised_ensemble = (ensemble - weights**2 @ self._teacher_noise[:, used]).clip(0, 1)
+        # A teacher is its member training alone, so a coalition of one needs no surrogate.
+        surrogate[sizes == 1] = denoised_ensemble[sizes == 1]
+        forecast = (denoised_ensemble + surrogate) / 2
+
+        for estimate in (forecast, ensemble, surrogate):
+            estimate[sizes == 0] = 1 / self.classes
+        return Estimates(
+            accuracy=forecast[:, 0],
+            ensemble=ensemble[:, 0],
+            surrogate=surrogate[:, 0],
+            resamples=forecast[:, 1:],
+        )
+
+    def _weights_by_size(self, coalitions: Booleans) -> Floats:
+        return np.where(coalitions, self.examples, 0.0)
+
+    def _calibrate(self) -> tuple[Floats, Floats]:
+        """Return each member's teacher noise and its offset: both members x weightings.
+
+        The surrogate is only a head. A member's teacher shows how much better or worse the whole
+        network does on that member's data.
+        """
+        each_alone = np.eye(self.members)
+        teachers, surrogates = self._raw_accuracies(
+            each_alone, self._weightings, self._weighting_totals
+        )
+        confidences = self._backend.in_batches(
+            lambda batch: self._surrogate(batch)[self._true_class].mean(1),
+            each_alone,
+            self.classes * len(self._labels),
+        )
+        noise = teacher_noise(
+            teachers, self.examples, surrogates[:, 0], confidences, self.constants.teacher_noise
+        )
+        offsets = teachers - surrogates - noise
+        cap = np.median(offsets, axis=0) + self.constants.max_extra_offset
+        return noise, np.minimum(offsets, cap)
+
+    def _raw_accuracies(
+        self, weights: Floats, weightings: DeviceArray, totals: Floats
     ) -> tuple[Floats, Floats]:
-        """A column of `samples` says how much each validation example counts."""
+        """Return the ensemble's and the surrogate's accuracy, uncorrected: both rows x weightings.
+
+        `weights` is rows x members, and each row sums to 1. `weightings` is examples x weightings,
+        and `totals` are the sums of its columns.
+        """
         xp = self._backend.xp
 
-        def hits(batch: DeviceArray) -> DeviceArray:
-            ensemble = self._hits(xp.tensordot(batch, self._predictions, 1), samples)
-            return xp.stack([ensemble, self._hits(self._twin(batch), samples)], 1)
+        def hits_of_both(batch: DeviceArray) -> DeviceArray:
+            ensemble = self._weighted_hits(xp.tensordot(batch, self._predictions, 1), weightings)
+            surrogate = self._weighted_hits(self._surrogate(batch), weightings)
+            return xp.stack([ensemble, surrogate], 1)  # so that both leave the device at once
 
-        both = self._backend.in_batches(hits, weights, self.classes * len(self._labels)) / totals
-        return both[:, 0], both[:, 1]
+        hits = self._backend.in_batches(hits_of_both, weights, self.classes * len(self._labels))
+        ensemble, surrogate = (hits / totals).swapaxes(0, 1)
+        return ensemble, surrogate
 
-    def _hits(self, outputs: DeviceArray, samples: DeviceArray) -> DeviceArray:
-        """Overwrites `outputs`. A tie is a miss, so that saying nothing earns nothing."""
-        xp, right = self._backend.xp, outputs[self._own]
-        outputs[self._own] = -xp.inf
-        return xp.asarray(right > xp.amax(outputs, 1) + _TIE, dtype=samples.dtype) @ samples
+    def _weighted_hits(self, outputs: DeviceArray, weightings: DeviceArray) -> DeviceArray:
+        """Return the weight of the examples that are classified correctly: rows x weightings.
+
+        `outputs` is rows x classes x examples, and is overwritten. A tie is a miss, so that saying
+        nothing earns nothing.
+        """
+        xp = self._backend.xp
+        true_outputs = outputs[self._true_class]
+        outputs[self._true_class] = -xp.inf
+        is_hit = true_outputs > xp.amax(outputs, 1) + _TIE
+        return xp.asarray(is_hit, dtype=weightings.dtype) @ weightings
 
 
-def _samples(labels: Integers, metric: Metric, rng: np.random.Generator) -> Floats:
-    """Each validation example's weight: in the set itself, and then in each resample of it."""
+def _bootstrap_weightings(
+    labels: Integers, metric: Metric, resamples: int, rng: np.random.Generator
+) -> Floats:
+    """Return each example's weight in the set, then in each resample: examples x weightings."""
     # Balanced accuracy takes the classes' sizes as given, so each class is resampled by itself.
     strata = labels if metric == "balanced-accuracy" else np.zeros_like(labels)
-    counts = np.ones((len(labels), 1 + _RESAMPLE_COUNT))
+    counts = np.ones((len(labels), 1 + resamples))
     for stratum in np.unique(strata):
         size = np.count_nonzero(strata == stratum)
-        evenly = np.full(size, 1 / size)
-        counts[strata == stratum, 1:] = rng.multinomial(size, evenly, _RESAMPLE_COUNT).T
+        uniform = np.full(size, 1 / size)
+        counts[strata == stratum, 1:] = rng.multinomial(size, uniform, resamples).T
     if metric == "accuracy":
         return counts.astype(np.float32)  # faster, and still exact for whole numbers
     return counts * example_weights(labels, metric)[:, None]

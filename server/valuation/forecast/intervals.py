@@ -1,59 +1,106 @@
-"""Intervals that are meant to hold, nine times in ten, the shares that retraining would give."""
+"""Intervals that are meant to hold, nine times in ten, the shares that retraining would give.
+
+docs/forecast.md, "Intervals", has the formula.
+"""
 
 from dataclasses import dataclass
-from typing import Final, Self
+from typing import Self
 
 import numpy as np
 
 from fedtally.common.util.arrays import Floats
-from fedtally.server.valuation.forecast.game import ENSEMBLE, RESAMPLES, TWIN
+from fedtally.server.valuation.forecast.estimates import Estimates
 from fedtally.server.valuation.shapley.exact import Valuation
 
-# These were fitted to retrained federations, as docs/benchmarks.md describes.
-_REACH: Final = 1.8
-_DISAGREEMENT: Final = 0.32
-_TRAINING_LUCK: Final = 0.044
-_METHOD: Final = 0.06
-_METHOD_WITHOUT_LABELS: Final = 0.15
+
+@dataclass(frozen=True)
+class IntervalConstants:
+    """The constants of the intervals, fitted to retrained federations (docs/benchmarks.md).
+
+    The defaults are version 1's, which stored runs are verified by. `versions.py` says how to
+    change one.
+    """
+
+    reach: float = 1.8
+    """An interval reaches this many standard deviations to each side of its share."""
+    disagreement: float = 0.32
+    """The fraction of the gap between the ensemble's share and the surrogate's that is error."""
+    training_noise: float = 0.044
+    """The accuracy by which chance moves a training, to be spread over the members."""
+    residual: float = 0.06
+    """The error that the other terms leave unexplained, as a fraction of an even share."""
+    residual_without_labels: float = 0.15
+    """The same, when the validation labels were guessed."""
 
 
 @dataclass(frozen=True)
 class ShareVariance:
-    """Variances of the members' shares."""
+    """The variance of each member's share, from which its interval follows.
+
+    Each array has one value for each member.
+    """
 
     centres: Floats
     """The shares, with a negative value not yet clipped."""
     validation: Floats
+    """The variance that comes from the validation set's size, and shrinks as that grows."""
     other: Floats
+    """The variance from all else: the forecast's own error, sampling and training noise."""
+    constants: IntervalConstants
 
     @classmethod
-    def of(cls, valuation: Valuation, gain: float, examples: float, labelled: bool) -> Self:
-        """`gain` is the accuracy above chance that the members' positive values add up to."""
-        values, count = valuation.values, len(valuation.values)
-        if count == 1 and values[0] > 0:
-            return cls(valuation.shares, np.zeros(1), np.zeros(1))
-        if (total := values.clip(min=0).sum()) <= 0 or gain <= 0:
-            return cls(valuation.shares, np.zeros(count), np.ones(count))
+    def of(
+        cls,
+        valuation: Valuation,
+        gain: float,
+        validation_size: float,
+        labelled: bool,
+        constants: IntervalConstants,
+    ) -> Self:
+        """Estimate the variances from the members' values in the forecast and in its variants.
+
+        The columns of `valuation` are stacked `Estimates`. `gain` is the accuracy above chance
+        that the positive values add up to. `validation_size` is the effective number of validation
+        examples, and `labelled` is false if their labels were guessed.
+        """
+        values = valuation.values
+        members = len(values)
+        total = values.clip(min=0).sum()
+        if members == 1 and values[0] > 0:  # it gets everything, whatever the error
+            return cls(valuation.shares, np.zeros(1), np.zeros(1), constants)
+        if total <= 0 or gain <= 0:  # nothing is gained, so any share is possible
+            return cls(valuation.shares, np.zeros(members), np.ones(members), constants)
+
+        # How far each variant of the game moves each share, to first order. The second step
+        # allows for the move of the total, so that shares still sum to 1.
         centres = values / total
-        moves = (valuation.columns - values[:, None]) / total
-        moves -= centres[:, None] * moves[values > 0].sum(axis=0)  # shares still sum to 1
-        errors = (
-            _DISAGREEMENT * (moves[:, ENSEMBLE] - moves[:, TWIN]),
-            valuation.errors / total,
-            _TRAINING_LUCK / (count * gain),
-            (_METHOD if labelled else _METHOD_WITHOUT_LABELS) / count,
-        )
-        # The bootstrap sees no doubt where every example is right, however few they are.
-        validation = moves[:, RESAMPLES].var(axis=1) + (examples * gain) ** -2.0
-        return cls(centres, validation, np.asarray(sum(error**2 for error in errors)))
+        stacked_shifts = (valuation.columns - values[:, None]) / total
+        stacked_shifts -= centres[:, None] * stacked_shifts[values > 0].sum(axis=0)
+        shifts = Estimates.from_stacked(stacked_shifts)
+
+        # The bootstrap sees no variance where every example is right, however few they are. So
+        # one example's worth is added.
+        one_example = (validation_size * gain) ** -2.0
+        validation = shifts.resamples.var(axis=1) + one_example
+
+        disagreement = constants.disagreement * (shifts.ensemble - shifts.surrogate)
+        sampling = valuation.errors / total
+        training = constants.training_noise / (members * gain)
+        residual = (constants.residual if labelled else constants.residual_without_labels) / members
+        other = disagreement**2 + sampling**2 + training**2 + residual**2
+        return cls(centres, validation, other, constants)
 
     def intervals(self, validation_times: float = 1) -> Floats:
-        """A low and a high share for each member, if the validation set were this much larger."""
-        reach = _REACH * np.sqrt(self.validation / validation_times + self.other)
-        ends: Floats = (self.centres[:, None] + reach[:, None] * [-1, 1]).clip(0, 1)
-        return ends
+        """Return each member's low and high share: members x 2.
+
+        With `validation_times`, they are those of a validation set that many times as large.
+        """
+        deviations = np.sqrt(self.validation / validation_times + self.other)
+        half_widths = self.constants.reach * deviations
+        return np.column_stack([self.centres - half_widths, self.centres + half_widths]).clip(0, 1)
 
     def narrowing(self, validation_times: float) -> float:
-        """The part of the intervals' width that a larger validation set would take away."""
-        now, then = (np.ptp(self.intervals(times), axis=1).sum() for times in (1, validation_times))
-        return float(1 - then / now) if now else 0.0
+        """Return the fraction of the intervals' width that a larger validation set would remove."""
+        width = np.ptp(self.intervals(), axis=1).sum()
+        narrower_width = np.ptp(self.intervals(validation_times), axis=1).sum()
+        return float(1 - narrower_width / width) if width else 0.0

@@ -9,7 +9,7 @@ from fedtally.server.valuation.method import MethodResult, ValuationMethod
 
 
 class ForecastMethod(ValuationMethod):
-    """Values members by the accuracy that each coalition is forecast to reach."""
+    """The method that values members by the accuracy that each coalition is forecast to reach."""
 
     name = "forecast"
     evidence = "teachers"
@@ -18,15 +18,23 @@ class ForecastMethod(ValuationMethod):
     default_exact_up_to = 15
 
     def value(self, evidence: Evidence, backend: Backend = HOST) -> MethodResult:
-        """Forecast the coalitions' accuracies, and give each share an interval."""
-        settings, members = evidence.metadata.settings, len(evidence.examples)
-        game = Forecast(evidence, settings.seed, backend)
-        valuation = self.shapley_values(game, members, settings)
-        accuracies = cached(game.accuracies)
+        """Forecast the coalitions' accuracies, value the members, and give each an interval."""
+        settings = evidence.metadata.settings
+        members = len(evidence.examples)
+        forecast = Forecast(evidence, settings.seed, backend)
+        valuation = self.shapley_values(forecast, members, settings)
+
+        accuracies = cached(forecast.accuracies)
         chance, together = empty_and_grand_values(accuracies, members)
-        is_linear = self.with_defaults(settings.valuation).utility == "linear"
-        gain = valuation.values.clip(min=0).sum() if is_linear else together - chance
+        if self.with_defaults(settings.valuation).utility == "linear":
+            gain = valuation.values.clip(min=0).sum()
+        else:  # the values are not in units of accuracy
+            gain = together - chance
         variance = ShareVariance.of(
-            valuation, gain, evidence.effective_validation, evidence.metadata.labelled
+            valuation,
+            gain,
+            evidence.effective_validation,
+            evidence.metadata.labelled,
+            forecast.constants.intervals,
         )
-        return MethodResult(accuracies, valuation, variance, game.by_class())
+        return MethodResult(accuracies, valuation, variance, forecast.class_accuracies())

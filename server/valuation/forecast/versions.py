@@ -1,0 +1,50 @@
+"""The constants of every version of the forecast. docs/forecast.md, "Versions", has the rules."""
+
+from dataclasses import dataclass, field
+from typing import Final
+
+from fedtally.common.study.settings import Settings
+from fedtally.server.valuation.forecast.intervals import IntervalConstants
+from fedtally.server.valuation.forecast.surrogate import SurrogateConstants
+from fedtally.server.valuation.forecast.teacher_noise import NoiseBandwidths
+
+
+@dataclass(frozen=True)
+class WeightSearchConstants:
+    """The constants of the search for fitted weights. The defaults are version 1's."""
+
+    steps: int = 12
+    """The most steps that the search takes."""
+    max_factor: float = 1.5
+    """The most that one step multiplies or divides a weight by."""
+    standard_errors: float = 1.0
+    """A step's gain counts for what is left of it after this many of its standard errors."""
+    min_signal: float = 0.02
+    """A member starts with at least this fraction of its examples, however wrong its labels."""
+
+
+@dataclass(frozen=True)
+class ForecastConstants:
+    """All the tunable constants of one version of the forecast. The defaults are version 1's."""
+
+    intervals: IntervalConstants = field(default_factory=IntervalConstants)
+    surrogate: SurrogateConstants = field(default_factory=SurrogateConstants)
+    teacher_noise: NoiseBandwidths = field(default_factory=NoiseBandwidths)
+    weight_search: WeightSearchConstants = field(default_factory=WeightSearchConstants)
+    resamples: int = 200
+    """The number of bootstrap resamples of the validation set."""
+    max_extra_offset: float = 0.05
+    """An offset is capped at the median plus this, or poor prototypes would earn a large one."""
+
+
+FORECAST_VERSIONS: Final[dict[int, ForecastConstants]] = {1: ForecastConstants()}
+"""Every version of the forecast. Old ones stay as they are, for `verify`.
+
+To change a constant, never edit its default. Add an entry, made by `dataclasses.replace` from the
+last, and raise `LATEST_VERSIONS["forecast"]` in common/study/versions.py.
+"""
+
+
+def forecast_constants(settings: Settings) -> ForecastConstants:
+    """Return the constants of the version of the forecast that a study agreed to."""
+    return FORECAST_VERSIONS[settings.versions.of("forecast")]

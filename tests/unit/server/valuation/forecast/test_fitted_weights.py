@@ -1,0 +1,26 @@
+import pytest
+
+from tests.support.town import RECIPE, records, town
+
+pytestmark = pytest.mark.patient
+
+
+def test_fitted_weights_discount_labels_that_were_found_wrong(tmp_path):
+    made = town(tmp_path, noisy=records(240, 10, wrong=0.5))
+    weights = made.run(settings=RECIPE | {"training.weights": "fitted"}).history[0]["weights"]
+    assert weights["noisy"] < 0.5 * weights["beech"]  # they have as many examples
+
+
+@pytest.mark.slow
+def test_fitted_weights_turn_from_a_harmful_member_and_beat_sizes(tmp_path):
+    made = town(tmp_path, rotated=records(600, 10, relabel=[1, 2, 3, 4, 5, 0]))
+    by_size = made.run(settings=RECIPE)
+    fitted = made.run(out="fitted", settings=RECIPE | {"training.weights": "fitted"})
+    assert fitted.history[0]["weights"]["rotated"] < by_size.history[0]["weights"]["rotated"] / 2
+    assert fitted.history[-1]["accuracy"] > by_size.history[-1]["accuracy"] + 0.2
+
+
+def test_fitted_weights_stay_at_the_sizes_when_no_weights_do_better(tmp_path):
+    made = town(tmp_path, beech=records(180, 3), cherry=records(180, 3))
+    run = made.run(settings=RECIPE | {"training.weights": "fitted"})
+    assert list(run.history[0]["weights"].values()) == pytest.approx([1 / 3] * 3)
