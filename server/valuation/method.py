@@ -1,4 +1,9 @@
-"""What a valuation method provides. `registry.py` lists the methods."""
+"""What a valuation method provides.
+
+To add one, subclass `ValuationMethod` in a file of its own, list it in `registry.METHODS`, and add
+its name to `MethodName` in common/study/settings.py. Other code asks a method what it needs and
+gives, and never compares its name.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -33,7 +38,9 @@ class MethodResult:
     scores: Game
     """Any coalition's score, before the utility is applied."""
     valuation: Valuation
+    """The members' values and shares, in the order of the evidence."""
     uncertainty: Uncertainty | None = None
+    """None if the method gives no intervals."""
     class_accuracy: Floats | None = None
     """Each class's accuracy with every member in, if the method predicts it."""
 
@@ -48,7 +55,9 @@ class ValuationMethod(ABC):
     scores_accuracy: ClassVar[bool]
     """Whether a coalition's score is the accuracy that its model would reach."""
     default_utility: ClassVar[Utility]
+    """What an unset `valuation.utility` means."""
     default_exact_up_to: ClassVar[int]
+    """What an unset `valuation.exact-up-to` means. A slower game takes a lower one."""
 
     @abstractmethod
     def value(self, evidence: Evidence, backend: Backend = HOST) -> MethodResult:

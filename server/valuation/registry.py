@@ -11,6 +11,7 @@ from fedtally.server.valuation.space import SpaceAvgMethod, SpaceMethod
 METHODS: Final[dict[str, ValuationMethod]] = {
     method.name: method for method in (ForecastMethod(), SpaceMethod(), SpaceAvgMethod())
 }
+"""Every valuation method. `method.py` says how to add one."""
 
 
 def method_of(settings: Settings) -> ValuationMethod:
@@ -21,12 +22,14 @@ def method_of(settings: Settings) -> ValuationMethod:
 def check_method(settings: Settings) -> None:
     """Refuse a setting that needs the forecast, if the study's method collects no teachers."""
     method = method_of(settings)
+    if method.has_teachers:
+        return
     choices = {
         "training.weights = fitted": settings.training.weights == "fitted",
         "groups.benefit = forecast": settings.groups.benefit == "forecast",
     }
     for choice, is_chosen in choices.items():
-        if is_chosen and not method.has_teachers:
+        if is_chosen:
             raise InputError(
                 f"{choice} needs the forecast, and valuation.method = {method.name} makes none. "
                 "Change one of the two."

@@ -21,12 +21,16 @@ class Valuations:
     own: MethodResult
     """By the method that the study pays by."""
     space: MethodResult
+    """By SPACE's score, which any evidence allows."""
     forecast: MethodResult | None
-    """None if the evidence has no teachers."""
+    """By the forecast. None if the evidence has no teachers."""
 
     @classmethod
     def of(cls, evidence: Evidence, backend: Backend = HOST) -> Self:
-        """Value the members. A method that fills two of the roles runs only once."""
+        """Value the members by the study's method, by SPACE, and by the forecast if it can be made.
+
+        If the study's method is one of those two, or a subclass of it, its result serves for both.
+        """
         method = method_of(evidence.metadata.settings)
         own = method.value(evidence, backend)
 
@@ -44,7 +48,7 @@ class Valuations:
         return self.own.uncertainty
 
     def intervals(self) -> Floats | None:
-        """Return each member's low and high share, stretched to hold the share that is paid."""
+        """Return each member's low and high share (members x 2), stretched to hold the paid one."""
         if self.uncertainty is None:
             return None
         low, high = self.uncertainty.intervals().T

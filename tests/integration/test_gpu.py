@@ -58,13 +58,13 @@ def test_the_gpu_gives_the_cpus_shares(consortium, monkeypatch, method, cache_me
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_a_gpu)])
 def test_torch_scores_coalitions_as_numpy_does(evidence, device):
-    ours, host = (
-        Valuations.of(evidence, torch_backend(torch.device(device))),
-        Valuations.of(evidence),
-    )
-    assert ours.forecast.columns == pytest.approx(host.forecast.columns, abs=1e-12)
-    assert ours.space.values == pytest.approx(host.space.values, abs=1e-12)
-    assert ours.by_class == pytest.approx(host.by_class, abs=1e-12)
+    by_torch = Valuations.of(evidence, torch_backend(torch.device(device)))
+    by_numpy = Valuations.of(evidence)
+    forecast, expected = by_torch.forecast, by_numpy.forecast
+    assert forecast.valuation.columns == pytest.approx(expected.valuation.columns, abs=1e-12)
+    assert forecast.class_accuracy == pytest.approx(expected.class_accuracy, abs=1e-12)
+    space, expected = by_torch.space, by_numpy.space
+    assert space.valuation.values == pytest.approx(expected.valuation.values, abs=1e-12)
 
 
 def test_coalitions_are_scored_on_the_device_and_come_back_once(evidence):
@@ -85,23 +85,23 @@ def test_coalitions_are_scored_on_the_device_and_come_back_once(evidence):
 
 def test_a_members_training_never_waits_for_the_device(consortium):
     study = Study.load(consortium.study)
-    own = replace(task.load_task(study), device=META)
-    model = own.model({})
-    fit(model, own.layers, study.validation_set(), Train.in_round(1, study.settings), seed=0)
+    loaded = replace(task.load_task(study), device=META)
+    model = loaded.model({})
+    fit(model, loaded.layers, study.validation_set(), Train.in_round(1, study.settings), seed=0)
     assert {weight.grad.device for weight in model.parameters()} == {META}
 
 
 def test_a_batch_that_does_not_fit_goes_through_in_parts(consortium):
-    own = replace(task.load_task(Study.load(consortium.study)), device=torch.device("cpu"))
-    model, inputs = own.model({}), torch.randn(11, 6)
-    whole = infer(own, model, inputs)
+    loaded = replace(task.load_task(Study.load(consortium.study)), device=torch.device("cpu"))
+    model, inputs = loaded.model({}), torch.randn(11, 6)
+    whole = infer(loaded, model, inputs)
 
     def room_for_three(_module, batch):
         if len(batch[0]) > 3:
             raise torch.OutOfMemoryError
 
     model.register_forward_pre_hook(room_for_three)
-    torch.testing.assert_close(vars(infer(own, model, inputs)), vars(whole))
+    torch.testing.assert_close(vars(infer(loaded, model, inputs)), vars(whole))
 
 
 def test_the_report_names_the_setting_for_a_member_that_ran_out_of_memory(consortium):

@@ -1,8 +1,9 @@
-"""Shapley values from a sample of coalitions: a regression within each band of sizes.
+"""Shapley values from a sample of coalitions, by a regression within each band of sizes.
 
-A member's value is an even part of the whole, plus its mean slope over the sizes 1 to n - 1, where
-a slope is from least squares among all coalitions of one size. In a federation small coalitions
-differ most and large ones hardly at all, so the sample goes to the bands whose fits are worst.
+A member's value is an even fraction of the whole gain, plus its mean slope over the sizes 1 to
+n - 1, where a slope is from least squares among all coalitions of one size. In a federation small
+coalitions differ most and large ones hardly at all, so the sample goes to the bands whose fits are
+worst. See docs/method.md, "Scores and values".
 """
 
 import math
@@ -15,109 +16,156 @@ from scipy.optimize import brentq
 
 from fedtally.common.util.arrays import Booleans, Floats, Integers
 from fedtally.server.valuation.game import Game, empty_and_grand_values, with_variant_axis
-from fedtally.server.valuation.shapley.exact import Valuation, is_precise, without_rounding
+from fedtally.server.valuation.shapley.exact import Valuation
+from fedtally.server.valuation.shapley.precision import is_precise, without_rounding_error
 
 # A band's sizes differ by about this factor, so that their slopes are alike.
 _BAND_RATIO: Final = 1.5
-# A band's first sample, for each coefficient. Errors from fewer could be small by luck.
-_PILOT: Final = 4
+# A band's first sample, for each coefficient. Errors from fewer could be small by chance.
+_PILOT_PER_COEFFICIENT: Final = 4
+# The sample grows by this factor at a time.
 _GROWTH: Final = 1.5
 # A size with at most this many coalitions is drawn without replacement, until none is left.
-_LISTED: Final = 5000
-_ROWS_A_BATCH: Final = 4096
+_MAX_ENUMERATED: Final = 5000
+_ROWS_PER_BATCH: Final = 4096
+# The empty and the grand coalition, which are scored and are in no band.
+_END_COALITIONS: Final = 2
 
 
 def stratified_shapley(
     game: Game, members: int, rng: np.random.Generator, *, tolerance: float, budget: int
 ) -> Valuation:
-    """Samples until the errors are small, or `budget` is spent. The first sample may exceed it."""
+    """Estimate the values from coalitions that are sampled by their size.
+
+    Sampling stops when the errors are within `tolerance`, or after `budget` coalitions. The first
+    sample may exceed the budget.
+    """
     game = with_variant_axis(game)
-    nobody, everybody = empty_and_grand_values(game, members)
-    bands = [_Band(sizes, members, len(nobody), rng) for sizes in _bands_of_sizes(members)]
-    wanted = [min(band.room, _PILOT * (members + len(band.sizes))) for band in bands]
+    empty_worth, grand_worth = empty_and_grand_values(game, members)
+
+    def centred_game(coalitions: Booleans) -> Floats:
+        return game(coalitions) - grand_worth
+
+    bands = [_Band(sizes, members, len(empty_worth), rng) for sizes in _bands_of_sizes(members)]
+    targets = [min(band.population, _PILOT_PER_COEFFICIENT * band.coefficients) for band in bands]
     while True:
-        values = np.tile((everybody - nobody) / members, (members, 1))
-        variances, spreads = np.zeros(members), []
-        for band, count in zip(bands, wanted, strict=True):
-            band.score(lambda coalitions: game(coalitions) - everybody, int(count) - band.scored)
-            part, squares = band.fit()
-            values += part
-            variances += squares * (1 - band.scored / band.room)
-            spreads.append(math.sqrt(squares.sum() * band.scored))
-        errors, scored = np.sqrt(variances), 2 + sum(band.scored for band in bands)
-        converged = is_precise(values, errors, nobody, tolerance)
+        values = np.tile((grand_worth - empty_worth) / members, (members, 1))
+        variances = np.zeros(members)
+        deviations = []
+        for band, target in zip(bands, targets, strict=True):
+            band.score_more(centred_game, int(target) - band.scored)
+            band_values, band_variances = band.fit()
+            values += band_values
+            # The finite population correction: a band that is scored whole has no error.
+            variances += band_variances * (1 - band.scored / band.population)
+            deviations.append(math.sqrt(band_variances.sum() * band.scored))
+
+        errors = np.sqrt(variances)
+        scored = _END_COALITIONS + sum(band.scored for band in bands)
+        converged = is_precise(values, errors, empty_worth, tolerance)
         if converged or scored >= budget:
-            return Valuation(without_rounding(values, nobody), errors, scored, converged)
-        wanted = _allotted(bands, np.array(spreads), min(budget, math.ceil(_GROWTH * scored)) - 2)
+            return Valuation(without_rounding_error(values, empty_worth), errors, scored, converged)
+        next_total = min(budget, math.ceil(_GROWTH * scored)) - _END_COALITIONS
+        targets = _neyman_allocation(bands, np.array(deviations), next_total)
 
 
 def _bands_of_sizes(members: int) -> list[Integers]:
-    """Narrow among small coalitions, where slopes change fastest."""
-    edges, edge = {1, max(1, members - 1), members}, 1
-    while (edge := max(edge + 1, round(_BAND_RATIO * edge))) < members:
+    """Cut the sizes 1 to n - 1 into bands, narrowest among the small, where slopes change most."""
+    edges = {1, max(1, members - 1), members}
+    edge = 1
+    while edge < members:
         edges.add(edge)
+        edge = max(edge + 1, round(_BAND_RATIO * edge))
     return [np.arange(start, stop) for start, stop in pairwise(sorted(edges))]
 
 
-def _allotted(bands: Sequence["_Band"], spreads: Floats, total: int) -> list[float]:
-    """Neyman's allocation: by spread, keeping what a band has, and within what it holds."""
-    least, most = np.array([(band.scored, min(band.room, total)) for band in bands]).T
-    spreads = (spreads / spreads.max()).clip(min=1e-6)
-    if most.sum() <= total:
-        return list(most)
-    scale = brentq(lambda scale: (scale * spreads).clip(least, most).sum() - total, 0, 1e6 * total)
-    return list(np.diff(np.round(np.r_[0, (scale * spreads).clip(least, most).cumsum()])))
+def _neyman_allocation(bands: Sequence["_Band"], deviations: Floats, total: int) -> list[float]:
+    """Divide `total` coalitions among the bands, in proportion to their standard deviations.
+
+    A band keeps those that it has scored, and gets no more than it holds.
+    """
+    lower = np.array([band.scored for band in bands])
+    upper = np.array([min(band.population, total) for band in bands])
+    deviations = (deviations / deviations.max()).clip(min=1e-6)
+    if upper.sum() <= total:
+        return list(upper)
+
+    def allocation(scale: float) -> Floats:
+        counts: Floats = (scale * deviations).clip(lower, upper)
+        return counts
+
+    scale = brentq(lambda scale: allocation(scale).sum() - total, 0, 1e6 * total)
+    # Rounding the running total keeps the sum.
+    return list(np.diff(np.round(np.r_[0, allocation(scale).cumsum()])))
 
 
 class _Band:
-    """The coalitions scored so far. Of the game's variants, only sums are kept."""
+    """The sample of coalitions whose sizes are in one band, and its regression."""
 
     def __init__(
         self, sizes: Integers, members: int, columns: int, rng: np.random.Generator
     ) -> None:
-        self.sizes, self._members, self._rng = sizes, members, rng
-        self._deck = None
-        if len(sizes) == 1 and math.comb(members, sizes[0]) <= _LISTED:
-            picks = rng.permutation(list(combinations(range(members), sizes[0])))
-            self._deck = np.zeros((len(picks), members), bool)
-            np.put_along_axis(self._deck, picks, True, axis=1)
-        self.room = math.inf if self._deck is None else len(self._deck)
-        self._coalitions, self._worths = np.empty((0, members), bool), np.empty(0)
-        self._moments = np.zeros((members + len(sizes), columns))
+        self._sizes = sizes
+        self._members = members
+        self._rng = rng
+        self.coefficients = members + len(sizes)
+        """The regression has a slope for each member, and an intercept for each size."""
+
+        # All the band's coalitions in a random order, if they are few enough to list.
+        self._shuffled = None
+        if len(sizes) == 1 and math.comb(members, sizes[0]) <= _MAX_ENUMERATED:
+            indices = rng.permutation(list(combinations(range(members), sizes[0])))
+            self._shuffled = np.zeros((len(indices), members), bool)
+            np.put_along_axis(self._shuffled, indices, True, axis=1)
+        self.population = math.inf if self._shuffled is None else len(self._shuffled)
+        """How many coalitions can be drawn: without end, if they are drawn with replacement."""
+
+        self._coalitions = np.empty((0, members), bool)
+        self._worths = np.empty(0)
+        # Of the game's variants, only the products with the design matrix are kept.
+        self._moments = np.zeros((self.coefficients, columns))
 
     @property
     def scored(self) -> int:
+        """The number of coalitions in the sample so far."""
         return len(self._coalitions)
 
-    def score(self, game: Game, count: int) -> None:
-        for start in range(0, count, _ROWS_A_BATCH):
-            coalitions = self._draw(min(_ROWS_A_BATCH, count - start))
+    def score_more(self, game: Game, count: int) -> None:
+        """Draw and score `count` more coalitions."""
+        for start in range(0, count, _ROWS_PER_BATCH):
+            coalitions = self._draw(min(_ROWS_PER_BATCH, count - start))
             worths = game(coalitions)
             self._moments += self._design(coalitions).T @ worths
             self._coalitions = np.concatenate([self._coalitions, coalitions])
             self._worths = np.concatenate([self._worths, worths[:, 0]])
 
     def fit(self) -> tuple[Floats, Floats]:
-        """Its part of each value, and that part's variance if drawn with replacement."""
-        design, members = self._design(self._coalitions), self._members
+        """Return the band's term of the values, members x (1 + variants), and its variances.
+
+        The variances, one for each member, are those of a sample drawn with replacement.
+        """
+        members = self._members
+        design = self._design(self._coalitions)
         inverse = np.linalg.pinv(design.T @ design, rtol=1e-10, hermitian=True)
         coefficients = inverse @ self._moments
         residuals = self._worths - design @ coefficients[:, 0]
-        part = len(self.sizes) / (members - 1)
-        freedom = max(1, self.scored - len(inverse) + 1)
-        squares = residuals**2 @ (design @ inverse[:, :members]) ** 2 * self.scored / freedom
-        return part * coefficients[:members], part**2 * squares
+        # The sandwich estimator, since the residuals' spread differs between coalitions.
+        influences = design @ inverse[:, :members]
+        degrees_of_freedom = max(1, self.scored - self.coefficients + 1)
+        slope_variances = residuals**2 @ influences**2 * self.scored / degrees_of_freedom
+        fraction_of_sizes = len(self._sizes) / (members - 1)
+        return fraction_of_sizes * coefficients[:members], fraction_of_sizes**2 * slope_variances
 
     def _draw(self, count: int) -> Booleans:
-        if self._deck is not None:
-            return self._deck[self.scored :][:count]
+        if self._shuffled is not None:
+            return self._shuffled[self.scored : self.scored + count]
         # At these odds each size counts alike in the band's one regression.
-        odds = np.cumsum(1 / (self.sizes * (self._members - self.sizes)))
-        evenly = (np.arange(count) + self._rng.random()) / count
-        sizes = self.sizes[np.searchsorted(odds / odds[-1], evenly)]
+        cumulative_odds = np.cumsum(1 / (self._sizes * (self._members - self._sizes)))
+        quantiles = (np.arange(count) + self._rng.random()) / count  # systematic sampling
+        sizes = self._sizes[np.searchsorted(cumulative_odds / cumulative_odds[-1], quantiles)]
         return self._rng.permuted(np.arange(self._members) < sizes[:, None], axis=1)
 
     def _design(self, coalitions: Booleans) -> Floats:
-        """A slope for each member, and a level for each size."""
+        """Return the design matrix, coalitions x coefficients: centred membership, then size."""
         sizes = coalitions.sum(axis=1, keepdims=True)
-        return np.hstack([coalitions - sizes / self._members, sizes == self.sizes])
+        return np.hstack([coalitions - sizes / self._members, sizes == self._sizes])

@@ -1,4 +1,4 @@
-"""Valuing members by any score, under the study's rules."""
+"""From any method's scores to the members' values, by the study's utility and sampling rules."""
 
 import numpy as np
 from scipy.special import log_expit
@@ -12,22 +12,31 @@ from fedtally.server.valuation.shapley.stratified import stratified_shapley
 
 
 def satisfaction(scores: Floats, reference: Floats, settings: ValuationSettings) -> Floats:
-    """Equation 11, as a multiple of its value at `reference`. On its own it lies near 1e-32."""
-    growth, midpoint = settings.steepness, settings.threshold
-    ratios: Floats = np.exp(
-        log_expit(growth * (scores - midpoint)) - log_expit(growth * (reference - midpoint))
-    )
-    return ratios
+    """Return the logistic utility of scores (SPACE, equation 11), over that of `reference`.
+
+    The logistic by itself lies near 1e-32, so it is divided in logarithms.
+    """
+
+    def log_logistic(score: Floats) -> Floats:
+        logarithms: Floats = log_expit(settings.steepness * (score - settings.threshold))
+        return logarithms
+
+    return np.exp(log_logistic(scores) - log_logistic(reference))
 
 
 def value_members(
     scores: Game, members: int, settings: ValuationSettings, rng: np.random.Generator
 ) -> Valuation:
-    """`settings` are those for the method that `scores` belongs to."""
-    everybody = scores(np.ones((1, members), dtype=bool))
+    """Return the members' Shapley values in the utility of `scores`: exact if they are few.
 
-    def utility(own: Floats) -> Floats:
-        return satisfaction(own, everybody, settings) if settings.utility == "logistic" else own
+    `settings` must have the defaults of the scores' method, from `ValuationMethod.with_defaults`.
+    """
+    grand_score = scores(np.ones((1, members), dtype=bool))
+
+    def utility(coalition_scores: Floats) -> Floats:
+        if settings.utility == "logistic":
+            return satisfaction(coalition_scores, grand_score, settings)
+        return coalition_scores
 
     def game(coalitions: Booleans) -> Floats:
         return utility(scores(coalitions))
@@ -35,10 +44,17 @@ def value_members(
     if members <= (settings.exact_up_to or 0):
         if settings.prune_below:
             return exact_shapley(game, members, settings.prune_below)
+        # This goes round `game`, because `scores` may have a faster way to make its table.
         return Valuation.of_table(utility(score_all_coalitions(scores, members)))
-    tolerance, budget = settings.tolerance, settings.max_coalitions
     if settings.prune_below:
         return permutation_shapley(
-            game, members, rng, tolerance=tolerance, budget=budget, prune_below=settings.prune_below
+            game,
+            members,
+            rng,
+            tolerance=settings.tolerance,
+            budget=settings.max_coalitions,
+            prune_below=settings.prune_below,
         )
-    return stratified_shapley(game, members, rng, tolerance=tolerance, budget=budget)
+    return stratified_shapley(
+        game, members, rng, tolerance=settings.tolerance, budget=settings.max_coalitions
+    )

@@ -112,7 +112,7 @@ def test_linear_values_are_measured_from_chance():
 
 
 @pytest.mark.parametrize("utility", ["logistic", "linear"])
-def test_twins_get_equal_values_and_a_member_with_nothing_gets_zero(utility):
+def test_copies_get_equal_values_and_a_member_with_nothing_gets_zero(utility):
     _, one, validation = federation(2)
     rows = [0, 0, 1, 2, 3]
     counts = one.counts[rows] * np.array([1, 1, 1, 1, 0])[:, None]

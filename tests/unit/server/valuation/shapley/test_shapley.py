@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedtally.server.valuation.game import all_coalitions
 from fedtally.server.valuation.shapley.exact import Valuation, exact_shapley
 from fedtally.server.valuation.shapley.permutations import permutation_shapley
 from fedtally.server.valuation.shapley.stratified import stratified_shapley
@@ -105,11 +104,11 @@ def test_sampled_values_are_unbiased_and_lie_within_their_standard_errors(by, ga
 
 def test_a_hundred_members_of_a_game_whose_values_are_known():
     """With worth (sum of a)^2, a member's value is its a times the sum of all."""
-    parts = np.random.default_rng(0).random(100)
-    valuation = sample(lambda inside: (inside @ parts) ** 2, 100)
+    amounts = np.random.default_rng(0).random(100)
+    valuation = sample(lambda inside: (inside @ amounts) ** 2, 100)
     assert valuation.converged
     assert valuation.errors.max() <= 0.02 * valuation.values.mean()
-    assert (np.abs(valuation.values - parts * parts.sum()) < 4 * valuation.errors).all()
+    assert (np.abs(valuation.values - amounts * amounts.sum()) < 4 * valuation.errors).all()
 
 
 def test_a_games_variants_are_valued_on_the_same_sample():
@@ -140,8 +139,8 @@ def test_sampling_counts_its_coalitions_and_owns_up_to_stopping_early(by):
 
 @either_sampler
 def test_a_game_that_is_flat_but_for_rounding_is_soon_done(by):
-    parts = np.random.default_rng(0).random(30)
-    valuation = sample(lambda inside: 0.1 + inside @ parts - inside @ parts, 30, by=by)
+    amounts = np.random.default_rng(0).random(30)
+    valuation = sample(lambda inside: 0.1 + inside @ amounts - inside @ amounts, 30, by=by)
     assert valuation.converged
     assert valuation.sampled < 2000
     assert not valuation.values.any()
@@ -177,7 +176,3 @@ def test_pruning_loses_nothing_where_weak_coalitions_are_worthless():
 def test_shares_clip_at_zero():
     assert Valuation(np.array([[3.0], [-2], [1]]), np.zeros(3)).shares.tolist() == [0.75, 0, 0.25]
     assert Valuation(np.array([[-1.0], [0]]), np.zeros(2)).shares.tolist() == [0, 0]
-
-
-def test_coalitions_are_numbered_by_their_bits():
-    assert all_coalitions(2).tolist() == [[0, 0], [1, 0], [0, 1], [1, 1]]
