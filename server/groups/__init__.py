@@ -1,1 +1,7 @@
-"""Who should train with whom (Jiang and Wu's coalition formation game)."""
+"""Who should train with whom: Jiang and Wu's coalition formation game. See docs/groups.md.
+
+`grouping.form_groups` is the way in. It prices groups (`game.py`), forms them (`merge_split.py`),
+compares them with the best partition (`optimum.py`), and shares their costs (`costs.py`).
+
+A group is a row of booleans, with one for each member. A partition is groups x members.
+"""

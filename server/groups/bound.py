@@ -1,4 +1,7 @@
-"""A total utility that no partition can exceed, for games too large to solve."""
+"""An upper bound on any partition's total utility, for games too large to solve.
+
+See docs/groups.md, "The optimum".
+"""
 
 import ctypes
 import os
@@ -20,81 +23,105 @@ _RANKS: Final = 16
 
 
 def upper_bound(game: GroupGame, found: Booleans) -> float:
-    """`found` is a good partition, near which the bound is made tight."""
+    """Return a total utility that no partition exceeds.
+
+    `found` is a good partition (groups x members), near which the bound is made tight.
+    """
     if isinstance(game.benefit, AccuracyBenefit):
-        return _if_every_group_were_perfect(game, game.benefit, found.shape[1])
-    return _if_examples_could_be_moved(game, game.benefit, found)
+        return _perfect_models_bound(game, game.benefit, found.shape[1])
+    return _movable_examples_bound(game, game.benefit, found)
 
 
-def _if_every_group_were_perfect(game: GroupGame, benefit: AccuracyBenefit, members: int) -> float:
-    """A forecast has no shape to lean on, so this is loose."""
+def _perfect_models_bound(game: GroupGame, benefit: AccuracyBenefit, members: int) -> float:
+    """Return the total if every group of two or more had a perfect model.
+
+    A forecast has no known shape, such as concavity, so this is loose.
+    """
     sizes = np.arange(2, members + 1)
     payoffs = (game.recipients(sizes) * benefit.perfect - game.cost(sizes)) / sizes
     alone = game(np.eye(members, dtype=bool))
     return float(np.maximum(alone, payoffs.max(initial=-np.inf)).sum())
 
 
-def _if_examples_could_be_moved(game: GroupGame, benefit: ExampleBenefit, found: Booleans) -> float:
-    """A MILP with three unknowns for each size of group: how many, their examples, their benefit.
+def _movable_examples_bound(game: GroupGame, benefit: ExampleBenefit, found: Booleans) -> float:
+    """Return the best total if examples could move between groups, by a MILP.
 
-    Members that it leaves over are alone and gain nothing, which is the best that a group with no
-    useful examples can do.
+    Its unknowns are three blocks, each with an entry for every size of group: how many groups have
+    that size, their useful examples in all, and their benefit in all. Examples are counted in
+    `unit`s. Members that it leaves over are alone and gain nothing, which is the best that a group
+    with no useful examples can do.
     """
-    members, unit = len(benefit.useful), np.abs(benefit.useful).sum() or 1
-    sizes, zeros = np.arange(1, members + 1), np.zeros(members)
-    left_over = -game.cost(np.array(1))
-    utility = np.r_[-game.cost(sizes) - left_over * sizes, zeros, game.recipients(sizes)]
+    members = len(benefit.useful)
+    unit = np.abs(benefit.useful).sum() or 1
+    sizes = np.arange(1, members + 1)
+    zeros = np.zeros(members)
+    left_over_utility = -game.cost(np.array(1))
+    utility = np.r_[-game.cost(sizes) - left_over_utility * sizes, zeros, game.recipients(sizes)]
     scale = np.abs(utility).max()
     constraints = [
         LinearConstraint(np.r_[sizes, zeros, zeros], ub=members),
-        _under_the_logarithm(benefit, found @ benefit.useful, unit),
-        *_no_more_than_the_largest_hold(benefit.useful / unit),
+        _benefit_constraint(benefit, found @ benefit.useful, unit),
+        *_example_constraints(benefit.useful / unit),
     ]
-    with _muted():
+    with _c_stdout_hidden():
         result = milp(
             -utility / scale,
             constraints=constraints,
-            integrality=np.r_[sizes > 0, zeros, zeros],
+            integrality=np.r_[np.ones(members), zeros, zeros],
             options={"mip_rel_gap": 1e-8},
         )
-    return float(-result.mip_dual_bound * scale + left_over * members)
+    return float(-result.mip_dual_bound * scale + left_over_utility * members)
 
 
-def _under_the_logarithm(benefit: ExampleBenefit, near: Floats, unit: float) -> LinearConstraint:
-    """Each tangent caps the benefit of any number of groups, however they divide their examples."""
-    spread = np.expm1(np.linspace(0, np.log1p(benefit.rate * unit), _TANGENTS)) / benefit.rate
+def _benefit_constraint(benefit: ExampleBenefit, near: Floats, unit: float) -> LinearConstraint:
+    """Keep the benefits under tangents of the logarithm, some of which touch it at `near` examples.
+
+    Each tangent caps the benefit of any number of groups, however they divide their examples.
+    """
+    grid = np.expm1(np.linspace(0, np.log1p(benefit.rate * unit), _TANGENTS)) / benefit.rate
     near = np.unique(near.clip(min=0))
-    points = np.r_[spread, near[_evenly(len(near), _TANGENTS)]]
+    points = np.r_[grid, near[_spaced_indices(len(near), _TANGENTS)]]
     slopes = benefit.scale * benefit.rate / (1 + benefit.rate * points)
-    heights = benefit.of_examples(points) - slopes * points
-    each = sparse.eye(len(benefit.useful))
-    rows = [[-h * each, -s * unit * each, each] for h, s in zip(heights, slopes, strict=True)]
-    return LinearConstraint(sparse.bmat(rows), ub=0)
-
-
-def _no_more_than_the_largest_hold(useful: Floats) -> list[LinearConstraint]:
-    """This holds for each group, and for all the groups from any size up."""
-    members, ranked = len(useful), np.sort(useful)[::-1]
-    sizes, totals, each = np.arange(1, members + 1), ranked.cumsum(), sparse.eye(members)
-    singly = sparse.hstack([sparse.diags(-totals.clip(min=0)), each, 0 * each])
-    least = np.unique(np.geomspace(1, members, _RANKS).round())
-    larger = (sizes >= least[:, None]).astype(np.float64)
-    return [LinearConstraint(singly, ub=0)] + [
-        LinearConstraint(
-            np.hstack([-ranked[rank] * sizes * larger, larger, 0 * larger]),
-            ub=totals[rank] - ranked[rank] * sizes[rank],
-        )
-        for rank in _evenly(members, _RANKS)
+    intercepts = benefit.of_examples(points) - slopes * points
+    identity = sparse.eye(len(benefit.useful))
+    blocks = [
+        [-intercept * identity, -slope * unit * identity, identity]
+        for intercept, slope in zip(intercepts, slopes, strict=True)
     ]
+    return LinearConstraint(sparse.bmat(blocks), ub=0)
 
 
-def _evenly(count: int, most: int) -> Integers:
-    return np.unique(np.linspace(0, count - 1, most).round().astype(np.int64))
+def _example_constraints(useful: Floats) -> list[LinearConstraint]:
+    """Give groups no more examples than as many of the largest members hold.
+
+    This holds for each group, and for all the groups from any size up, taken together.
+    """
+    members = len(useful)
+    sizes = np.arange(1, members + 1)
+    largest_first = np.sort(useful)[::-1]
+    totals = largest_first.cumsum()
+    identity = sparse.eye(members)
+    each_group = sparse.hstack([sparse.diags(-totals.clip(min=0)), identity, 0 * identity])
+    constraints = [LinearConstraint(each_group, ub=0)]
+
+    min_sizes = np.unique(np.geomspace(1, members, _RANKS).round())
+    is_counted = (sizes >= min_sizes[:, None]).astype(np.float64)
+    # The running total is concave, so its tangent at any rank caps it.
+    for rank in _spaced_indices(members, _RANKS):
+        slope = largest_first[rank]
+        together = np.hstack([-slope * sizes * is_counted, is_counted, 0 * is_counted])
+        constraints.append(LinearConstraint(together, ub=totals[rank] - slope * sizes[rank]))
+    return constraints
+
+
+def _spaced_indices(length: int, most: int) -> Integers:
+    """Return at most `most` indices, evenly spaced over an array of this length."""
+    return np.unique(np.linspace(0, length - 1, most).round().astype(np.int64))
 
 
 @contextmanager
-def _muted() -> Iterator[None]:
-    """HiGHS prints a debugging line through C's stdout, whatever its options say."""
+def _c_stdout_hidden() -> Iterator[None]:
+    """Hide the debugging line that HiGHS prints through C's stdout, whatever its options say."""
     stdout = os.dup(1)
     try:
         with Path(os.devnull).open("w") as nowhere:

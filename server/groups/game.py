@@ -1,4 +1,7 @@
-"""What a group gains from its model, and what training together costs it."""
+"""What a group gains from its model, and what training together costs it.
+
+The formulas are at the top of docs/groups.md.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +15,7 @@ from fedtally.server.valuation.game import Game
 
 @dataclass(frozen=True)
 class ExampleBenefit:
-    """The paper's: a model is worth the logarithm of the examples that it learns from."""
+    """Jiang and Wu's benefit: a model of q examples is worth `scale * log(1 + rate * q)`."""
 
     useful: Floats
     """What each member adds to a group's count of examples. A harmful member takes some away."""
@@ -21,47 +24,59 @@ class ExampleBenefit:
 
     @classmethod
     def of(cls, examples: Integers, settings: GroupSettings, values: Floats | None = None) -> Self:
-        """With `values`, a member's examples count by its value against the best member's."""
+        """Return the `size` benefit, or the `quality` benefit if the members' `values` are given.
+
+        Under `quality`, a member's examples are multiplied by its value over the best member's.
+        """
         useful = examples.astype(np.float64)
         if values is not None:
             useful *= (values / values.max()).clip(min=-1) if values.max() > 0 else 0
         return cls(useful, settings.benefit_scale, settings.benefit_rate or 1 / examples.mean())
 
     def __call__(self, coalitions: Booleans) -> Floats:
+        """Return what each coalition's model is worth."""
         return self.of_examples(coalitions @ self.useful)
 
     def of_examples(self, useful: Floats) -> Floats:
+        """Return what models of these numbers of useful examples are worth."""
         benefits: Floats = self.scale * np.log1p(self.rate * useful.clip(min=0))
         return benefits
 
 
 @dataclass(frozen=True)
 class AccuracyBenefit:
+    """The `forecast` benefit: a model is worth its points of accuracy, at `point_value` each."""
+
     accuracies: Game
     point_value: float
 
     def __call__(self, coalitions: Booleans) -> Floats:
+        """Return what each coalition's model is worth."""
         return self.perfect * self.accuracies(coalitions)
 
     @property
     def perfect(self) -> float:
+        """The worth of a model that is always right."""
         return 100 * self.point_value
 
 
 @dataclass(frozen=True)
 class GroupGame:
+    """The game in which a group's utility is its members' benefit, less its cost."""
+
     benefit: ExampleBenefit | AccuracyBenefit
     settings: GroupSettings
 
     def __call__(self, coalitions: Booleans) -> Floats:
-        """Each coalition's utility."""
+        """Return each coalition's utility."""
         sizes = coalitions.sum(axis=1)
         return self.recipients(sizes) * self.benefit(coalitions) - self.cost(sizes)
 
     def recipients(self, sizes: Integers) -> Integers:
-        """How many times a group of each size counts its model's benefit."""
+        """Return how many times a group of each size counts its model's benefit."""
         return sizes if self.settings.benefit_goes_to == "each-member" else sizes.clip(max=1)
 
     def cost(self, sizes: Integers) -> Floats:
+        """Return what training together costs a group of each size."""
         costs: Floats = self.settings.pair_cost * sizes**2 + self.settings.member_cost * sizes
         return costs

@@ -1,4 +1,4 @@
-"""Who should train with whom, and what each member gets and pays there, as the report has it."""
+"""Forming the groups, and reporting what each member gets and pays in them: docs/groups.md."""
 
 import math
 from functools import cached_property
@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.common.study.settings import CostRule, Settings
+from fedtally.common.study.settings import CostRule
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.findings.review import DataReview
@@ -20,34 +20,41 @@ from fedtally.server.valuation.registry import method_of
 from fedtally.server.valuation.valuations import Valuations
 
 
-def _benefit_kind(settings: Settings) -> str:
-    default = "forecast" if method_of(settings).has_teachers else "quality"
-    return settings.groups.benefit or default
-
-
 class Grouping:
+    """The groups that merge-and-split forms from the evidence, as the report has them.
+
+    This is version 1 of the formula. `form_groups` picks the version that a study agreed to.
+    """
+
     def __init__(
         self, evidence: Evidence, valuations: Valuations, reviews: list[DataReview]
     ) -> None:
-        self._evidence, self._valuations = evidence, valuations
-        self._names, self._settings = evidence.prototypes.names, evidence.metadata.settings
+        self._evidence = evidence
+        self._valuations = valuations
+        self._names = evidence.prototypes.names
+        self._settings = evidence.metadata.settings
         self._accuracies = valuations.forecast.scores if valuations.forecast else None
         self._alone = everyone_alone(len(self._names))
         self._everyone = np.ones((1, len(self._names)), dtype=bool)
-        mislabelled = np.array([any(f.is_about_labels for f in r.findings) for r in reviews])
-        self._game = game = GroupGame(self._benefit(mislabelled), self._settings.groups)
-        doubts = np.where(mislabelled, 0, self._doubt())  # the harm of wrong labels is no chance
+
+        is_mislabelled = np.array(
+            [any(finding.is_about_labels for finding in review.findings) for review in reviews]
+        )
+        self._game = GroupGame(self._benefit(is_mislabelled), self._settings.groups)
+        # The harm that wrong labels do is not chance, so such a member gets no tolerance.
+        tolerances = np.where(is_mislabelled, 0, self._benefit_error())
         self._partition = merge_and_split(
-            game, self._alone, game.settings.order, game.benefit, doubts
+            self._game, self._alone, self._settings.groups.order, self._game.benefit, tolerances
         )
         self._groups = self._best_model_first(self._partition.groups)
 
     @cached_property
     def groups(self) -> tuple[schema.Group, ...]:
+        """The groups that formed, with the best model's first."""
         return tuple(
             schema.Group(
                 label=f"group-{rank}",
-                members=self._named(group),
+                members=self._names_in(group),
                 examples=group @ self._evidence.examples,
                 score=self._valuations.own.scores(group[None])[0],
                 accuracy=self._accuracy(group),
@@ -59,16 +66,17 @@ class Grouping:
         )
 
     def formation(self) -> schema.Formation:
+        """Return the moves that formed the groups, and how they compare with the optimum."""
         game, partition = self._game, self._partition
         optimum = optimum_of(game, partition.groups)
         return schema.Formation(
-            benefit=_benefit_kind(self._settings),
+            benefit=self._benefit_kind,
             order=game.settings.order,
             moves=tuple(
                 schema.Move(
                     kind=move.kind,
-                    before=tuple(map(self._named, move.before)),
-                    after=tuple(map(self._named, move.after)),
+                    before=tuple(map(self._names_in, move.before)),
+                    after=tuple(map(self._names_in, move.after)),
                     gain=move.gain,
                 )
                 for move in partition.moves
@@ -81,7 +89,7 @@ class Grouping:
             total_alone=game(self._alone).sum(),
             total_together=game(self._everyone).sum(),
             optimum=schema.Optimum(
-                groups=tuple(map(self._named, self._best_model_first(optimum.groups))),
+                groups=tuple(map(self._names_in, self._best_model_first(optimum.groups))),
                 total=optimum.total,
                 bound=optimum.bound,
                 proved=optimum.proved,
@@ -89,9 +97,10 @@ class Grouping:
         )
 
     def prospects(self) -> dict[str, schema.Prospects]:
-        alone, in_group, with_everyone = map(
-            self._prospects_under, (self._alone, self._groups, self._everyone)
-        )
+        """Return what each member would get and pay: alone, in its group, and with everyone."""
+        alone = self._prospects_under(self._alone)
+        in_group = self._prospects_under(self._groups)
+        with_everyone = self._prospects_under(self._everyone)
         return {
             name: schema.Prospects(
                 alone=alone[name], in_group=in_group[name], with_everyone=with_everyone[name]
@@ -100,66 +109,87 @@ class Grouping:
         }
 
     def _prospects_under(self, groups: Booleans) -> dict[str, schema.Prospect]:
+        """Return what each member gets and pays under one partition."""
         prospects = {}
         for group in groups:
-            size, accuracy = group.sum(), self._accuracy(group)
+            size = group.sum()
+            accuracy = self._accuracy(group)
             benefit = self._game.benefit(group[None])[0] * self._game.recipients(size) / size
-            parts = {rule: cost_fractions(own) for rule, own in self._contributions(group).items()}
-            costs = self._game.cost(size) * parts[self._settings.settlement.cost_rule]
-            for place, name in enumerate(self._named(group)):
+            fractions = {
+                rule: cost_fractions(contributions)
+                for rule, contributions in self._contributions(group).items()
+            }
+            costs = self._game.cost(size) * fractions[self._settings.settlement.cost_rule]
+            for index, name in enumerate(self._names_in(group)):
                 prospects[name] = schema.Prospect(
                     accuracy=accuracy,
                     benefit=benefit,
-                    cost=costs[place],
-                    net=benefit - costs[place],
-                    cost_parts={rule: own[place] for rule, own in parts.items()},
+                    cost=costs[index],
+                    net=benefit - costs[index],
+                    cost_parts={rule: fractions[rule][index] for rule in fractions},
                 )
         return prospects
 
     def _contributions(self, group: Booleans) -> dict[CostRule, Floats]:
-        examples, valuations, rules = self._evidence.examples, self._valuations, self._settings
+        """Return the contributions of one group's members, under each cost rule."""
+        examples = self._evidence.examples
         # Without teachers, the paper's logarithm stands in for a member's accuracy alone.
-        accuracies = self._accuracies or ExampleBenefit.of(examples, rules.groups)
-        values = valuations.own.valuation.values[group]
-        if 1 < group.sum() < len(group):
-            values = (
-                method_of(rules)
-                .shapley_values(subgame(valuations.own.scores, group), int(group.sum()), rules)
-                .values
-            )
+        accuracies = self._accuracies or ExampleBenefit.of(examples, self._settings.groups)
         return {
             "size": examples[group].astype(np.float64),
             "accuracy": accuracies(self._alone[group]),
-            "shapley": values,
+            "shapley": self._values_within(group),
         }
 
-    def _benefit(self, mislabelled: Booleans) -> AccuracyBenefit | ExampleBenefit:
-        rules, valuations = self._settings.groups, self._valuations
-        if _benefit_kind(self._settings) == "forecast" and self._accuracies:
-            return AccuracyBenefit(self._accuracies, rules.point_value)
-        if _benefit_kind(self._settings) == "size":
-            return ExampleBenefit.of(self._evidence.examples, rules)
-        # SPACE's values see bad data well. With few classes they also see it in sound data.
-        values = valuations.space.valuation.values
-        if method_of(self._settings).scores_accuracy:
-            in_doubt = (valuations.own.valuation.values <= 0) | mislabelled
-            values = np.where(in_doubt, values, values.max() if values.max() > 0 else 1)
-        return ExampleBenefit.of(self._evidence.examples, rules, values)
+    def _values_within(self, group: Booleans) -> Floats:
+        """Return the Shapley values of one group's members among themselves."""
+        result = self._valuations.own
+        size = int(group.sum())
+        if size in (1, len(group)):  # a member alone pays all of its cost, whatever its value
+            return result.valuation.values[group]
+        scores = subgame(result.scores, group)
+        return method_of(self._settings).shapley_values(scores, size, self._settings).values
 
-    def _doubt(self) -> float:
-        """Two models' benefits can't be told apart within this."""
-        benefit, error = self._game.benefit, self._accuracy_error()
+    @property
+    def _benefit_kind(self) -> str:
+        """The value of `groups.benefit`, or its default for the study's method."""
+        default = "forecast" if method_of(self._settings).has_teachers else "quality"
+        return self._settings.groups.benefit or default
+
+    def _benefit(self, is_mislabelled: Booleans) -> AccuracyBenefit | ExampleBenefit:
+        """Return the benefit that `groups.benefit` names."""
+        settings = self._settings.groups
+        if self._benefit_kind == "forecast" and self._accuracies:
+            return AccuracyBenefit(self._accuracies, settings.point_value)
+        if self._benefit_kind == "size":
+            return ExampleBenefit.of(self._evidence.examples, settings)
+        values = self._valuations.space.valuation.values
+        if method_of(self._settings).scores_accuracy:
+            # SPACE's values see bad data well, but with few classes they also see it in sound data.
+            # So they discount only the members that are doubtful for another reason.
+            is_doubtful = (self._valuations.own.valuation.values <= 0) | is_mislabelled
+            full_value = values.max() if values.max() > 0 else 1
+            values = np.where(is_doubtful, values, full_value)
+        return ExampleBenefit.of(self._evidence.examples, settings, values)
+
+    def _benefit_error(self) -> float:
+        """Return the difference within which two models' benefits can't be told apart."""
+        benefit = self._game.benefit
+        error = self._accuracy_error()
         return benefit.perfect * error if error and isinstance(benefit, AccuracyBenefit) else 0
 
     def _accuracy_error(self) -> float | None:
-        if (accuracy := self._accuracy(self._everyone[0])) is None:
+        """Return the standard error of everyone's validation accuracy, if that is forecast."""
+        accuracy = self._accuracy(self._everyone[0])
+        if accuracy is None:
             return None
         count = self._evidence.effective_validation
-        # Two more hits and two more misses, so that a set without a miss still leaves doubt.
-        part = (accuracy * count + 2) / (count + 4)
-        return math.sqrt(part * (1 - part) / count)
+        # Two more hits and two more misses, so that a set without a miss still has an error.
+        smoothed = (accuracy * count + 2) / (count + 4)
+        return math.sqrt(smoothed * (1 - smoothed) / count)
 
     def _best_model_first(self, groups: Booleans) -> Booleans:
+        """Sort groups by their models' benefit, and equal ones by their size."""
         benefits = self._game.benefit(groups)
         relative = (benefits / (benefits.max() or 1)).round(9)  # rounding errors are ties
         return groups[np.lexsort((-groups.sum(axis=1), -relative))]
@@ -167,7 +197,7 @@ class Grouping:
     def _accuracy(self, group: Booleans) -> float | None:
         return self._accuracies(group[None])[0] if self._accuracies else None
 
-    def _named(self, group: Booleans) -> schema.Names:
+    def _names_in(self, group: Booleans) -> schema.Names:
         return tuple(self._names[member] for member in np.flatnonzero(group))
 
 

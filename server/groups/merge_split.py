@@ -1,34 +1,42 @@
-"""Merge-and-split: from everyone alone to a partition that no merge or split improves."""
+"""Merge-and-split: a search for a partition that no merge, split or regrouping improves.
 
-from collections.abc import Iterator
+See docs/groups.md, "Merge-and-split". A member's *payoff* is an even fraction of its group's
+utility.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Final, Literal
 
 import numpy as np
 
-from fedtally.common.util.arrays import Booleans, Floats
-from fedtally.server.groups.subsets import best_parts, table_of
+from fedtally.common.util.arrays import Booleans, Floats, Integers
+from fedtally.server.groups.subsets import best_partition, score_subsets
 from fedtally.server.valuation.game import Game, all_coalitions, rounded
 
 Order = Literal["utility", "pareto"]
+"""Which moves are allowed: any that raises total utility, or only those where no member loses."""
 
 # Up to this many groups, every merge is tried; up to this many members in a group, every split.
 EXHAUSTIVE_UP_TO: Final = 12
-# Each move must raise total utility by more than this part of it, so the search can't go round.
+# Each move must raise utility by more than this fraction of it, so the search can't go round.
 _MARGIN: Final = 1e-8
 
 
 @dataclass(frozen=True)
 class Move:
+    """One step of the search, which replaces some groups with others of the same members."""
+
     before: Booleans
-    """A row a group, as is `after`."""
+    """Groups x members, as is `after`."""
     after: Booleans
     gain: float
+    """The rise in total utility."""
 
     @property
     def kind(self) -> Literal["merge", "split", "regroup"]:
-        """In a regrouping, two groups merge and at once split another way."""
+        """The kind of move. In a regrouping, two groups merge and at once split another way."""
         if len(self.before) == 1:
             return "split"
         return "merge" if len(self.after) == 1 else "regroup"
@@ -36,22 +44,25 @@ class Move:
 
 @dataclass(frozen=True)
 class Partition:
+    """The groups that the search ended with, and the moves that led to them."""
+
     groups: Booleans
+    """Groups x members."""
     moves: tuple[Move, ...]
 
     @property
     def every_merge_tried(self) -> bool:
-        """Otherwise it is stable against merging any two groups, or all of them."""
+        """Whether it is stable against all merges, and not just those of two groups or of all."""
         return len(self.groups) <= EXHAUSTIVE_UP_TO
 
     @property
     def every_split_tried(self) -> bool:
-        """Otherwise its large groups are stable against any one member leaving, or all."""
+        """Whether it is stable against all splits, and not just one member leaving, or all."""
         return bool(self.groups.sum(axis=1).max() <= EXHAUSTIVE_UP_TO)
 
     @property
     def every_regrouping_tried(self) -> bool:
-        """Otherwise it is stable against any one member changing groups."""
+        """Whether it is stable against all regroupings, and not just one member changing groups."""
         return bool(self.groups.shape[1] <= EXHAUSTIVE_UP_TO)
 
 
@@ -60,121 +71,155 @@ def merge_and_split(
     start: Booleans,
     order: Order,
     benefit: Game | None = None,
-    doubts: Floats | float = 0.0,
+    tolerances: Floats | float = 0.0,
 ) -> Partition:
-    """A member's payoff is an even part of its group's utility.
+    """Move from the partition `start` until no move that `order` allows raises total utility.
 
-    Under Pareto's order a harmful member, once in, can't be made to leave. So a merge must give a
-    model whose `benefit` is near that of the merge with the highest payoff: within the least of
-    its members' `doubts`.
+    Under Pareto's order a harmful member, once in, can't be made to leave. So, if `benefit` is
+    given, a merge must give a model whose benefit is near that of the merge with the highest
+    payoff: within the least of its members' `tolerances`.
     """
-    groups, moves, members = start, [], start.shape[1]
-    search = _Search(rounded(game, members), order, benefit and rounded(benefit, members), doubts)
+    members = start.shape[1]
+    rounded_game = rounded(game, members)
+    rounded_benefit = None if benefit is None else rounded(benefit, members)
+    search = _Search(rounded_game, order, rounded_benefit, tolerances)
+    groups = start
+    moves = []
     while move := search.split(groups) or search.merge(groups) or search.regroup(groups):
         moves.append(move)
-        untouched = groups[~groups[:, move.before.any(axis=0)].any(axis=1)]
+        has_moved = move.before.any(axis=0)
+        untouched = groups[~groups[:, has_moved].any(axis=1)]
         groups = np.concatenate([untouched, move.after])
-        groups = groups[np.argsort(groups.argmax(axis=1))]
+        groups = groups[np.argsort(groups.argmax(axis=1))]  # by their first members
     return Partition(groups, tuple(moves))
 
 
 def everyone_alone(members: int) -> Booleans:
+    """Return the partition in which each member is a group of its own."""
     return np.eye(members, dtype=bool)
 
 
+def _group_indices(groups: Booleans) -> Integers:
+    """Return the index of each member's group, and 0 for a member that is in none of them."""
+    indices: Integers = groups.argmax(axis=0)
+    return indices
+
+
 class _Search:
-    """Each public method gives the best move of its kind that the order allows, if any."""
+    """The search for the best move of each kind that the order allows."""
 
     def __init__(
-        self, game: Game, order: Order, benefit: Game | None, doubts: Floats | float
+        self, game: Game, order: Order, benefit: Game | None, tolerances: Floats | float
     ) -> None:
-        self._game, self._is_pareto = game, order == "pareto"
-        self._benefit, self._doubts = benefit, doubts
-        self._whole: set[bytes] = set()
+        self._game = game
+        self._is_pareto = order == "pareto"
+        self._benefit = benefit
+        self._tolerances = tolerances
+        self._unsplittable: set[bytes] = set()
 
     def merge(self, groups: Booleans) -> Move | None:
-        picks = self._merges(groups)
-        merged = picks[:, groups.argmax(axis=0)]
-        worth = self._game(merged)
-        gains, payoffs = worth - picks @ self._game(groups), worth / merged.sum(axis=1)
-        allowed = gains > _MARGIN * np.abs(worth)
-        allowed &= payoffs >= np.where(picks, self._floors(groups), -np.inf).max(axis=1)
+        """Return the merge with the largest gain, if any is allowed."""
+        candidates = self._candidate_merges(groups)
+        merged = candidates[:, _group_indices(groups)]  # merges x members
+        utilities = self._game(merged)
+        gains = utilities - candidates @ self._game(groups)
+        payoffs = utilities / merged.sum(axis=1)
+        floors = np.where(candidates, self._payoff_floors(groups), -np.inf).max(axis=1)
+        allowed = (gains > _MARGIN * np.abs(utilities)) & (payoffs >= floors)
         if not allowed.any():
             return None
         if self._is_pareto and self._benefit:
             benefits = self._benefit(merged[allowed])
-            doubts = np.where(merged[allowed], self._doubts, np.inf).min(axis=1)
-            allowed[allowed] = benefits >= benefits[payoffs[allowed].argmax()] - doubts
+            tolerances = np.where(merged[allowed], self._tolerances, np.inf).min(axis=1)
+            allowed[allowed] = benefits >= benefits[payoffs[allowed].argmax()] - tolerances
         best = np.argmax(np.where(allowed, gains, -np.inf))
-        return Move(groups[picks[best]], merged[best, None], gains[best])
+        return Move(groups[candidates[best]], merged[best, None], gains[best])
 
     def split(self, groups: Booleans) -> Move | None:
+        """Return the best split of the first group that has one allowed."""
         for group in groups:
-            if group.tobytes() not in self._whole:
-                if move := self._best((group[None], parts) for parts in self._splits(group)):
-                    return move
-                self._whole.add(group.tobytes())
+            if group.tobytes() in self._unsplittable:
+                continue
+            move = self._best_move((group[None], after) for after in self._candidate_splits(group))
+            if move:
+                return move
+            self._unsplittable.add(group.tobytes())
         return None
 
     def regroup(self, groups: Booleans) -> Move | None:
+        """Return the regrouping of two groups with the largest gain, if any is allowed."""
         if groups.shape[1] <= EXHAUSTIVE_UP_TO:
             pairs = map(np.stack, combinations(groups, 2))
-            return self._best((pair, self._best_parts(pair)) for pair in pairs)
-        return self._best(self._changes_of_group(groups))
+            return self._best_move((pair, self._best_agreed_partition(pair)) for pair in pairs)
+        return self._best_move(self._candidate_transfers(groups))
 
-    def _merges(self, groups: Booleans) -> Booleans:
-        """A row a merge, and a column a group."""
-        count, group_of = len(groups), groups.argmax(axis=0)
+    def _candidate_merges(self, groups: Booleans) -> Booleans:
+        """Return which groups join in each merge that is worth trying: merges x groups."""
+        count = len(groups)
         if count <= EXHAUSTIVE_UP_TO:
             return all_coalitions(count)[1:]
+
+        def best_paying(merges: Booleans) -> Booleans:
+            best: Booleans = merges[self._payoffs(merges[:, _group_indices(groups)]).argmax()]
+            return best
+
         single = np.eye(count, dtype=bool)
         first, second = np.triu_indices(count, 1)
         pairs = single[first] | single[second]
-        chain = [pairs[self._payoffs(pairs[:, group_of]).argmax()]]
+        chain = [best_paying(pairs)]
         while not chain[-1].all():  # the best pair grows by the best group at each step
-            larger = chain[-1] | single[~chain[-1]]
-            chain.append(larger[self._payoffs(larger[:, group_of]).argmax()])
+            chain.append(best_paying(chain[-1] | single[~chain[-1]]))
         return np.concatenate([pairs, chain])
 
-    def _splits(self, group: Booleans) -> list[Booleans]:
+    def _candidate_splits(self, group: Booleans) -> list[Booleans]:
+        """Return the partitions of one group that are worth trying."""
         if group.sum() <= EXHAUSTIVE_UP_TO:
-            return [self._best_parts(group[None])]
-        alone = everyone_alone(len(group))[group]
-        return [alone, *(np.stack([group & ~leaver, leaver]) for leaver in alone)]
+            return [self._best_agreed_partition(group[None])]
+        all_alone = everyone_alone(len(group))[group]
+        one_leaves = [np.stack([group & ~leaver, leaver]) for leaver in all_alone]
+        return [all_alone, *one_leaves]
 
-    def _changes_of_group(self, groups: Booleans) -> Iterator[tuple[Booleans, Booleans]]:
-        """Those that raise the total. A member that is alone would merge, so it is passed over."""
-        worth, alone = self._game(groups), everyone_alone(groups.shape[1])
-        for mover, own in zip(alone, groups.argmax(axis=0), strict=True):
-            if (left := groups[own] & ~mover).any():
-                gains = self._game(groups | mover) - worth + self._game(left[None]) - worth[own]
-                for other in np.flatnonzero(gains > 0):
-                    if other != own:
-                        yield groups[[own, other]], np.stack([left, groups[other] | mover])
+    def _candidate_transfers(self, groups: Booleans) -> Iterator[tuple[Booleans, Booleans]]:
+        """Yield two groups, before and after, for each transfer of a member that gains utility."""
+        utilities = self._game(groups)
+        movers = everyone_alone(groups.shape[1])
+        for mover, source in zip(movers, _group_indices(groups), strict=True):
+            remaining = groups[source] & ~mover
+            if not remaining.any():  # that would be a merge
+                continue
+            gains_on_joining = self._game(groups | mover) - utilities
+            gains = gains_on_joining + self._game(remaining[None]) - utilities[source]
+            for target in np.flatnonzero(gains > 0):
+                if target != source:
+                    yield groups[[source, target]], np.stack([remaining, groups[target] | mover])
 
-    def _best_parts(self, before: Booleans) -> Booleans:
-        """The best way to divide these groups' members anew that all would agree to."""
-        inside = np.logical_or.reduce(before)
-        subsets, table = all_coalitions(inside.sum()), table_of(self._game, inside)
-        floors = self._floors(before)[before.argmax(axis=0)[inside]]
-        least = np.where(subsets, floors, -np.inf).max(axis=1)
-        is_agreed = table / subsets.sum(axis=1).clip(min=1) >= least
-        return best_parts(np.where(is_agreed, table, -np.inf), inside)
+    def _best_agreed_partition(self, before: Booleans) -> Booleans:
+        """Return the best way to divide these groups' members anew that all would agree to."""
+        involved = np.logical_or.reduce(before)
+        subsets = all_coalitions(involved.sum())
+        table = score_subsets(self._game, involved)
+        member_floors = self._payoff_floors(before)[_group_indices(before)[involved]]
+        subset_floors = np.where(subsets, member_floors, -np.inf).max(axis=1)
+        is_agreed = table / subsets.sum(axis=1).clip(min=1) >= subset_floors
+        return best_partition(np.where(is_agreed, table, -np.inf), involved)
 
-    def _best(self, changes: Iterator[tuple[Booleans, Booleans]]) -> Move | None:
+    def _best_move(self, changes: Iterable[tuple[Booleans, Booleans]]) -> Move | None:
+        """Return the allowed move with the largest gain, among groups before and after."""
         moves = []
         for before, after in changes:
-            old, new, inside = self._game(before).sum(), self._game(after).sum(), after.any(axis=0)
-            floors = self._floors(before)[before.argmax(axis=0)]
-            is_agreed = (self._payoffs(after)[after.argmax(axis=0)] >= floors)[inside].all()
-            if is_agreed and new - old > _MARGIN * abs(new):
-                moves.append(Move(before, after, new - old))
+            old_total = self._game(before).sum()
+            new_total = self._game(after).sum()
+            floors = self._payoff_floors(before)[_group_indices(before)]
+            payoffs = self._payoffs(after)[_group_indices(after)]
+            is_agreed = (payoffs >= floors)[after.any(axis=0)].all()
+            if is_agreed and new_total - old_total > _MARGIN * abs(new_total):
+                moves.append(Move(before, after, new_total - old_total))
         return max(moves, key=lambda move: move.gain, default=None)
 
     def _payoffs(self, groups: Booleans) -> Floats:
         payoffs: Floats = self._game(groups) / groups.sum(axis=1)
         return payoffs
 
-    def _floors(self, groups: Booleans) -> Floats:
-        """The least payoff that each group's members would move for."""
+    def _payoff_floors(self, groups: Booleans) -> Floats:
+        """Return the least payoff that each group's members would move for."""
         return self._payoffs(groups) if self._is_pareto else np.full(len(groups), -np.inf)

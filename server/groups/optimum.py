@@ -1,4 +1,4 @@
-"""The partition with the largest total utility, or the best that a search finds."""
+"""The partition with the largest total utility: docs/groups.md, "The optimum"."""
 
 from dataclasses import dataclass
 from typing import Final
@@ -9,42 +9,61 @@ from fedtally.common.util.arrays import Booleans
 from fedtally.server.groups.bound import upper_bound
 from fedtally.server.groups.game import GroupGame
 from fedtally.server.groups.merge_split import everyone_alone, merge_and_split
-from fedtally.server.groups.subsets import best_parts, table_of
-from fedtally.server.valuation.game import rounded
+from fedtally.server.groups.subsets import best_partition, score_subsets
+from fedtally.server.valuation.game import Game, rounded
 
-# A bound within this part of a total is that total, as far as the solver can tell.
+# A bound within this fraction of a total is that total, as far as the solver can tell.
 _SOLVER_TOLERANCE: Final = 1e-6
 
 
 @dataclass(frozen=True)
 class Optimum:
+    """The best partition that was found, and how much better any other could be."""
+
     groups: Booleans
+    """Groups x members."""
     total: float
+    """The sum of the groups' utilities."""
     bound: float
     """No partition has a larger total."""
 
     @property
     def proved(self) -> bool:
+        """Whether no partition is better."""
         return self.bound == self.total
 
 
 def optimum_of(game: GroupGame, known: Booleans) -> Optimum:
-    """It is never worse than the partition that is `known`."""
-    members = known.shape[1]
-    steady, everyone = rounded(game, members), np.ones(members, dtype=bool)
+    """Return the best partition of a few members, or for many the best that a search finds.
 
-    def best(*partitions: Booleans) -> Booleans:
-        return max(partitions, key=lambda groups: steady(groups).sum())
+    It is never worse than the partition that is already `known`.
+    """
+    members = known.shape[1]
+    rounded_game = rounded(game, members)
 
     if members <= game.settings.exact_up_to:
-        groups = best(known, best_parts(table_of(steady, everyone), everyone))
-        return Optimum(groups, game(groups).sum(), game(groups).sum())
+        everyone = np.ones(members, dtype=bool)
+        exact = best_partition(score_subsets(rounded_game, everyone), everyone)
+        groups = _best_of([known, exact], rounded_game)
+        total = game(groups).sum()
+        return Optimum(groups, total, bound=total)
 
-    places = np.argsort(np.argsort(-steady(everyone_alone(members)), kind="stable"))
-    dealt = best(*(places % count == np.arange(count)[:, None] for count in range(1, members + 1)))
-    starts = (known, everyone_alone(members), dealt)
-    groups = best(*(merge_and_split(game, start, "utility").groups for start in starts))
-    total, bound = game(groups).sum(), upper_bound(game, groups)
-    return Optimum(
-        groups, total, bound if bound - total > _SOLVER_TOLERANCE * abs(total) else total
-    )
+    starts = (known, everyone_alone(members), _best_round_robin(rounded_game, members))
+    found = [merge_and_split(game, start, "utility").groups for start in starts]
+    groups = _best_of(found, rounded_game)
+    total = game(groups).sum()
+    bound = upper_bound(game, groups)
+    has_gap = bound - total > _SOLVER_TOLERANCE * abs(total)
+    return Optimum(groups, total, bound if has_gap else total)
+
+
+def _best_round_robin(game: Game, members: int) -> Booleans:
+    """Deal the members out, strongest first, into whichever number of groups does best."""
+    ranks = np.argsort(np.argsort(-game(everyone_alone(members)), kind="stable"))
+    partitions = [ranks % count == np.arange(count)[:, None] for count in range(1, members + 1)]
+    return _best_of(partitions, game)
+
+
+def _best_of(partitions: list[Booleans], game: Game) -> Booleans:
+    """Return the partition with the largest total, and the first of them in a tie."""
+    return max(partitions, key=lambda groups: game(groups).sum())

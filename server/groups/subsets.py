@@ -1,4 +1,4 @@
-"""The best way to partition a few members, by dynamic programming over their subsets."""
+"""The best partition of a few members, by dynamic programming over their subsets."""
 
 from typing import Final
 
@@ -7,41 +7,55 @@ import numpy as np
 from fedtally.common.util.arrays import Booleans, Floats, Integers
 from fedtally.server.valuation.game import Game, coalitions_from_bitmasks, score_bitmasks, subgame
 
-_PARTS_A_BATCH: Final = 2**18
+_CANDIDATES_PER_BATCH: Final = 2**18
 
 
-def table_of(game: Game, inside: Booleans) -> Floats:
-    """The worth of every subset of one coalition, in the order of `all_coalitions`."""
-    members = int(inside.sum())
-    return score_bitmasks(subgame(game, inside), np.arange(2**members), members)
+def score_subsets(game: Game, coalition: Booleans) -> Floats:
+    """Return the worth of every subset of one coalition, at the index of its bitmask within it."""
+    members = int(coalition.sum())
+    return score_bitmasks(subgame(game, coalition), np.arange(2**members), members)
 
 
-def best_parts(table: Floats, inside: Booleans) -> Booleans:
-    """The partition of `inside` with the largest total, a row a part. It takes 3^n / 2 sums."""
-    members, numbers = int(inside.sum()), np.arange(len(table))
-    best, first_part = np.zeros(len(table)), numbers.copy()
+def best_partition(table: Floats, coalition: Booleans) -> Booleans:
+    """Return the partition of a coalition that has the largest total worth: groups x all members.
+
+    `table` is what `score_subsets` returns. For n members this takes 3^n / 2 sums.
+    """
+    members = int(coalition.sum())
+    bitmasks = np.arange(len(table))
+    # For each subset: the total of its best partition, and that partition's first group.
+    best_total = np.zeros(len(table))
+    first_group = bitmasks.copy()
     for size in range(1, members + 1):
-        wholes, rows = numbers[np.bitwise_count(numbers) == size], max(1, _PARTS_A_BATCH >> size)
-        for batch in np.split(wholes, range(rows, len(wholes), rows)):
-            parts = _parts_with_the_first_member(batch, size)
-            totals = table[parts] + best[batch ^ parts]
-            choice = totals.argmax(axis=0), np.arange(len(batch))
-            best[batch], first_part[batch] = totals[choice], parts[choice]
+        subsets = bitmasks[np.bitwise_count(bitmasks) == size]
+        batch_size = max(1, _CANDIDATES_PER_BATCH >> size)
+        for batch in np.split(subsets, range(batch_size, len(subsets), batch_size)):
+            candidates = _groups_with_first_member(batch, size)
+            totals = table[candidates] + best_total[batch ^ candidates]
+            best = (totals.argmax(axis=0), np.arange(len(batch)))
+            best_total[batch] = totals[best]
+            first_group[batch] = candidates[best]
 
-    chosen, left = [], len(table) - 1
-    while left:
-        chosen.append(first_part[left])
-        left ^= first_part[left]
-    groups = np.zeros((len(chosen), len(inside)), dtype=bool)
-    groups[:, inside] = coalitions_from_bitmasks(np.array(chosen), members)
+    chosen = []
+    remaining = len(table) - 1
+    while remaining:
+        chosen.append(first_group[remaining])
+        remaining ^= first_group[remaining]
+    groups = np.zeros((len(chosen), len(coalition)), dtype=bool)
+    groups[:, coalition] = coalitions_from_bitmasks(np.array(chosen), members)
     return groups
 
 
-def _parts_with_the_first_member(wholes: Integers, size: int) -> Integers:
-    """A column for each whole, which comes first in it, so that a tie splits nothing."""
-    parts, others = np.empty((2 ** (size - 1), len(wholes)), np.int64), wholes & (wholes - 1)
-    parts[0] = wholes
+def _groups_with_first_member(subsets: Integers, size: int) -> Integers:
+    """Return the bitmasks within each subset that hold its first member: 2^(size - 1) x subsets.
+
+    The whole subset comes first, so that a tie splits nothing.
+    """
+    groups = np.empty((2 ** (size - 1), len(subsets)), np.int64)
+    groups[0] = subsets
+    others = subsets & (subsets - 1)  # without the lowest bit
     for step in range(size - 1):
-        parts[2**step : 2 ** (step + 1)] = parts[: 2**step] ^ (others & -others)
-        others = others & (others - 1)
-    return parts
+        next_member = others & -others  # the lowest bit
+        groups[2**step : 2 ** (step + 1)] = groups[: 2**step] ^ next_member
+        others = others ^ next_member
+    return groups

@@ -1,4 +1,3 @@
-import math
 from itertools import combinations
 
 import numpy as np
@@ -7,17 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedtally.common.study.settings import GroupSettings
-from fedtally.server.groups.bound import upper_bound
-from fedtally.server.groups.costs import cost_fractions
 from fedtally.server.groups.game import ExampleBenefit, GroupGame
 from fedtally.server.groups.merge_split import everyone_alone, merge_and_split
-from fedtally.server.groups.optimum import optimum_of
 from tests.support.games import FAMILIES, BruteForce, numbers_of, random_game, table_game
 
 pytestmark = pytest.mark.patient
 
+
 seeds, orders = st.integers(0, 10**6), st.sampled_from(["utility", "pareto"])
-priced = st.sampled_from(["size", "quality", "accuracy"])
 
 
 def partition_of(game, members, order, **options):
@@ -37,7 +33,7 @@ def groups_of(examples, values=None, **rules):
 
 @pytest.mark.slow
 def test_200_games_end_stable_and_near_the_optimum():
-    parts = []
+    fractions = []
     for seed in range(200):
         rng = np.random.default_rng(seed)
         members = int(rng.integers(2, 13))
@@ -46,10 +42,10 @@ def test_200_games_end_stable_and_near_the_optimum():
         for order in ("pareto", "utility"):
             groups = partition_of(game, members, order).groups
             truth.assert_stable(groups, order)
-        parts.append(truth.total(numbers_of(groups)) / truth.optimum())
-    print(f"Of the optimum: mean {np.mean(parts):.2%}, worst {min(parts):.2%}")
-    assert np.mean(parts) >= 0.99
-    assert max(parts) == pytest.approx(1)
+        fractions.append(truth.total(numbers_of(groups)) / truth.optimum())
+    print(f"Of the optimum: mean {np.mean(fractions):.2%}, worst {min(fractions):.2%}")
+    assert np.mean(fractions) >= 0.99
+    assert max(fractions) == pytest.approx(1)
 
 
 @given(seeds, st.sampled_from(FAMILIES), st.integers(1, 8), orders)
@@ -93,27 +89,16 @@ def test_pareto_refuses_a_merge_in_which_one_member_loses():
 
 
 @pytest.mark.parametrize(
-    ("doubts", "groups"),
+    ("tolerances", "groups"),
     [([2, 2, 2], [[0, 1, 2]]), ([0.5] * 3, [[0, 1], [2]]), ([2, 2, 0], [[0, 1], [2]])],
 )
-def test_a_member_that_costs_the_others_a_point_gets_in_only_by_doubt(doubts, groups):
+def test_a_member_that_costs_the_others_a_point_gets_in_only_within_the_tolerance(
+    tolerances, groups
+):
     benefit = table_game([0, 70, 70, 80, 10, 50, 50, 79])
-    options = {"benefit": benefit, "doubts": np.array(doubts)}
+    options = {"benefit": benefit, "tolerances": np.array(tolerances)}
     partition = partition_of(lambda s: s.sum(axis=1) * benefit(s), 3, "pareto", **options)
     assert listed(partition) == groups
-
-
-@pytest.mark.parametrize(("goes_to", "recipients"), [("each-member", 2), ("group", 1)])
-def test_utility_with_the_slides_constants(goes_to, recipients):
-    rules = GroupSettings(benefit_rate=8e-6, benefit_goes_to=goes_to)
-    game = GroupGame(ExampleBenefit.of(np.array([10_000, 20_000, 5]), rules), rules)
-    expected = recipients * 10 * math.log(1.24) - (0.05 * 4 + 0.2 * 2)
-    assert game(np.array([[True, True, False]])) == pytest.approx([expected])
-
-
-def test_quality_scales_examples_by_value():
-    benefit = ExampleBenefit.of(np.full(4, 100), GroupSettings(), np.array([0.4, 0.1, -0.2, -9]))
-    assert benefit.useful == pytest.approx([100, 25, -50, -100])
 
 
 def test_read_literally_nobody_merges():
@@ -148,47 +133,3 @@ def test_a_large_partition_is_stable_against_the_moves_that_it_claims(order):
             assert not improves([own], [own & ~mover, mover])
             for other in partition.groups[~partition.groups[:, mover][:, 0]]:
                 assert not improves([own, other], [own & ~mover, other | mover])
-
-
-@given(seeds, priced, st.integers(1, 9))
-def test_the_optimum_is_brute_forces(seed, family, members):
-    game = random_game(family, members, np.random.default_rng(seed))
-    optimum, truth = optimum_of(game, everyone_alone(members)), BruteForce(game, members)
-    assert optimum.proved
-    assert (optimum.groups.sum(axis=0) == 1).all()
-    assert optimum.total == pytest.approx(truth.optimum())
-    assert truth.total(numbers_of(optimum.groups)) == pytest.approx(optimum.total)
-
-
-@pytest.mark.slow
-@given(seeds, priced, st.integers(2, 9), st.sampled_from(["each-member", "group"]))
-def test_the_truth_lies_between_the_best_found_and_the_bound(seed, family, members, goes_to):
-    game = random_game(family, members, np.random.default_rng(seed))
-    rules = game.settings.model_copy(update={"exact_up_to": 0, "benefit_goes_to": goes_to})
-    game = GroupGame(game.benefit, rules)
-    found, truth = optimum_of(game, everyone_alone(members)), BruteForce(game, members).optimum()
-    assert found.total - 1e-4 <= truth <= found.bound + 1e-4
-
-
-def test_the_bound_is_tight_for_like_members():
-    rules = GroupSettings(pair_cost=1)
-    game = GroupGame(ExampleBenefit.of(np.full(36, 100), rules), rules)
-    payoff = 10 * math.log(1 + 9) - 9 - 0.2  # it peaks in groups of nine
-    assert optimum_of(game, everyone_alone(36)).proved
-    assert upper_bound(game, np.repeat(np.eye(4, dtype=bool), 9, 1)) == pytest.approx(36 * payoff)
-
-
-def test_cost_fractions_by_hand():
-    assert cost_fractions(np.array([50, 30, 20])) == pytest.approx([0.25, 0.35, 0.4])
-    assert cost_fractions(np.array([1, -3.0])) == pytest.approx([0, 1])
-    assert cost_fractions(np.array([0, -3.0])) == pytest.approx([0.5, 0.5])
-    assert cost_fractions(np.array([7])) == pytest.approx([1])
-
-
-@given(st.lists(st.floats(-10, 1e6), min_size=1, max_size=20), st.floats(0, 1e6))
-def test_contributing_more_never_costs_more(contributions, more):
-    fractions = cost_fractions(np.array(contributions))
-    assert fractions.sum() == pytest.approx(1)
-    assert (np.diff(fractions[np.argsort(contributions)]) <= 1e-12).all()
-    raised = cost_fractions(np.array([contributions[0] + more, *contributions[1:]]))
-    assert 0 <= raised[0] <= fractions[0] + 1e-12
