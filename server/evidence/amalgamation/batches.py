@@ -1,8 +1,9 @@
-"""What the teachers teach in each step. They never change, so it is all computed beforehand."""
+"""The batches that the student learns from. Teachers never change, so all are made beforehand."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 import torch
@@ -19,11 +20,13 @@ from fedtally.server.evidence.amalgamation.cache import Cache
 from fedtally.server.evidence.amalgamation.draws import Draws
 
 # A probability of 0 would make the KL term NaN.
-_LEAST_PROBABILITY = 1e-40
+_MIN_PROBABILITY: Final = 1e-40
 
 
 @dataclass(frozen=True)
 class Teacher:
+    """A model to distil: the file of its weights, and its predictions on the validation set."""
+
     path: Path
     predictions: Floats
     """Validation examples x classes, as probabilities."""
@@ -31,80 +34,108 @@ class Teacher:
 
 @dataclass(frozen=True)
 class DistillationBatch:
-    """One step. `places` and what follows are that step's row of `Draws`."""
+    """All that one step of the student's training needs, on the device."""
 
     inputs: Tensor
+    """Examples x the input's shape."""
     targets: Tensor
+    """Examples x classes: the log-probabilities of each example's best teacher."""
     teacher: int
-    places: Tensor
+    """The index of the teacher that was drawn for this step."""
+    drawn_indices: Tensor
+    """The examples of this batch whose features are matched to that teacher's."""
     importance: Tensor
-    taps: list[Tensor]
+    """Draws x 2, as in `Draws`."""
+    teacher_taps: list[Tensor]
+    """For each tap, the teacher's scaled features: draws x the tap's own axes."""
 
 
 def weights_and_targets(teachers: Sequence[Teacher], validation: Examples) -> tuple[Floats, Floats]:
-    """For each example, w of equation 5 and the log-probabilities of its best teacher."""
+    """Return w of equation 5, and the best teacher's log-probabilities for equation 7.
+
+    They are validation examples x teachers, and validation examples x classes.
+    """
     predictions = np.stack([teacher.predictions for teacher in teachers], axis=1, dtype=np.float64)
-    logarithms, examples = np.log(predictions.clip(_LEAST_PROBABILITY)), np.arange(len(validation))
+    log_probabilities = np.log(predictions.clip(_MIN_PROBABILITY))
+    rows = np.arange(len(validation))
     if validation.labelled:
-        confidence = logarithms[examples, :, validation.labels]
+        confidence = log_probabilities[rows, :, validation.labels]
     else:  # appendix A.5: minus the entropy
-        confidence = (predictions * logarithms).sum(axis=2)
-    return softmax(confidence, 1), logarithms[examples, confidence.argmax(1)].astype(np.float32)
+        confidence = (predictions * log_probabilities).sum(axis=2)
+    targets = log_probabilities[rows, confidence.argmax(1)].astype(np.float32)
+    return softmax(confidence, 1), targets
 
 
 class DistillationBatches:
-    """Each teacher is loaded once, and sees only the examples that were drawn for it."""
+    """Every step's `DistillationBatch`, by the step's index.
+
+    Each teacher is loaded once, and is run only on the examples that were drawn for it.
+    """
 
     def __init__(
         self,
         task: Task,
         teachers: Sequence[Teacher],
         validation: Examples,
-        batches: Sequence[Integers],
-        draws_a_step: int,
+        batch_rows: Sequence[Integers],
+        draws_per_step: int,
         cache: Cache,
         rng: np.random.Generator,
     ) -> None:
         weights, targets = weights_and_targets(teachers, validation)
-        draws = Draws.of(weights, batches, draws_a_step, rng)
-        self._task, self._cache, self._teachers = task, cache, draws.teachers.tolist()
-        self._inputs, self._chunk = cache.inputs_of(validation), len(next(validation.chunks()))
-        self._batches = to_device(np.concatenate(batches), task.device).split([*map(len, batches)])
-        self._targets, self._rows, self._places, self._importance = (
-            to_device(array, task.device)
-            for array in (targets, draws.rows, draws.places, draws.importance)
-        )
+        draws = Draws.of(weights, batch_rows, draws_per_step, rng)
+        self._task = task
+        self._cache = cache
+        self._step_teachers = draws.teachers.tolist()
+        self._inputs = cache.inputs_of(validation)
+        self._chunk_size = len(next(validation.chunks()))
+
+        batch_sizes = [len(rows) for rows in batch_rows]
+        self._batch_rows = to_device(np.concatenate(batch_rows), task.device).split(batch_sizes)
+        self._targets = to_device(targets, task.device)
+        self._drawn_rows = to_device(draws.rows, task.device)
+        self._drawn_indices = to_device(draws.batch_indices, task.device)
+        self._importance = to_device(draws.importance, task.device)
+
         self.taps: list[Tensor] = []
-        """For each tap, steps x draws x the tap's own axes."""
+        """For each tap, the teachers' features: steps x draws x the tap's own axes."""
         self._scales = {
-            number: self._record(teacher, np.flatnonzero(draws.teachers == number))
-            for number, teacher in enumerate(teachers)
-            if number in draws.teachers
+            index: self._cache_taps(teacher, np.flatnonzero(draws.teachers == index))
+            for index, teacher in enumerate(teachers)
+            if index in draws.teachers
         }
 
     def __getitem__(self, step: int) -> DistillationBatch:
-        rows, teacher = self._batches[step], self._teachers[step]
-        taught = zip(self.taps, self._scales[teacher], strict=True)
+        """Return one step's batch."""
+        rows = self._batch_rows[step]
+        teacher = self._step_teachers[step]
+        taps_and_scales = zip(self.taps, self._scales[teacher], strict=True)
         return DistillationBatch(
-            self._cache.fetch(self._inputs, rows),
-            self._targets[rows],
-            teacher,
-            self._places[step],
-            self._importance[step],
-            [tap[step].to(self._task.device) / scale for tap, scale in taught],
+            inputs=self._cache.fetch(self._inputs, rows),
+            targets=self._targets[rows],
+            teacher=teacher,
+            drawn_indices=self._drawn_indices[step],
+            importance=self._importance[step],
+            teacher_taps=[tap[step].to(self._task.device) / rms for tap, rms in taps_and_scales],
         )
 
-    def _record(self, teacher: Teacher, steps: Integers) -> list[Tensor]:
-        """Returns each tap's root mean square: one with huge activations must not drown others."""
-        task, (all_steps, draws) = self._task, self._rows.shape
-        model, at_once = task.model(load_file(teacher.path)), max(1, self._chunk // draws)
-        squares = torch.zeros(len(task.layers.taps), dtype=torch.float64, device=task.device)
-        for some in to_device(steps, task.device).split(at_once):
-            inputs = self._cache.fetch(self._inputs, self._rows[some].flatten())
+    def _cache_taps(self, teacher: Teacher, steps: Integers) -> list[Tensor]:
+        """Cache a teacher's features for its steps, and return each tap's root mean square.
+
+        Features are divided by that, so that a teacher with huge activations can't drown others.
+        """
+        task = self._task
+        all_steps, draws = self._drawn_rows.shape
+        model = task.model(load_file(teacher.path))
+        steps_per_chunk = max(1, self._chunk_size // draws)
+        mean_squares = torch.zeros(len(task.layers.taps), dtype=torch.float64, device=task.device)
+        for chunk in to_device(steps, task.device).split(steps_per_chunk):
+            inputs = self._cache.fetch(self._inputs, self._drawn_rows[chunk].flatten())
             with seeded(0):
                 taps = [tap.unflatten(0, (-1, draws)) for tap in infer(task, model, inputs).taps]
-            self.taps = self.taps or [self._cache.allocate((all_steps, *t.shape[1:])) for t in taps]
-            for number, (cached, tap) in enumerate(zip(self.taps, taps, strict=True)):
-                cached[some.to(cached.device)] = tap.to(cached)
-                squares[number] += tap.double().square().mean() * len(some) / len(steps)
-        return list(torch.where(squares > 0, squares.sqrt(), 1).float())
+            if not self.taps:  # their shapes are known only now
+                self.taps = [self._cache.allocate((all_steps, *tap.shape[1:])) for tap in taps]
+            for index, (cached, tap) in enumerate(zip(self.taps, taps, strict=True)):
+                cached[chunk.to(cached.device)] = tap.to(cached)
+                mean_squares[index] += tap.double().square().mean() * len(chunk) / len(steps)
+        return list(torch.where(mean_squares > 0, mean_squares.sqrt(), 1).float())

@@ -1,4 +1,4 @@
-"""One teacher a step, drawn so that the loss of equations 5 and 6 is estimated without bias."""
+"""Drawing one teacher a step, so that the loss of equations 5 and 6 is estimated without bias."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,31 +11,38 @@ from fedtally.common.util.arrays import Floats, Integers
 
 @dataclass(frozen=True)
 class Draws:
-    """A row a step, and a column for each example whose features are matched in it."""
+    """For every step, its teacher and the examples whose features are matched to that teacher's."""
 
     teachers: Integers
-    places: Integers
-    """Within the step's batch."""
+    """The index of each step's teacher."""
+    batch_indices: Integers
+    """Steps x draws: each drawn example's index in its step's batch."""
     rows: Integers
-    """Within the validation set."""
+    """Steps x draws: each drawn example's index in the validation set."""
     importance: Floats
-    """A last axis of two: what the feature loss and the reconstruction loss are multiplied by."""
+    """Steps x draws x 2: what the feature loss and the reconstruction loss are multiplied by."""
 
     @classmethod
     def of(
         cls, weights: Floats, batches: Sequence[Integers], count: int, rng: np.random.Generator
     ) -> Self:
-        """`weights` are w, as examples x teachers."""
-        # Equation 5 weighs teachers by w and equation 6 alike, so a draw is half way between.
-        chances = (weights + 1 / weights.shape[1]) / 2
-        teachers = np.array([_draw(chances[batch].sum(axis=0), 1, rng)[0] for batch in batches])
-        steps = list(zip(batches, teachers, strict=True))
-        places = np.array([_draw(chances[batch, teacher], count, rng) for batch, teacher in steps])
-        rows = np.array([batch[own] for batch, own in zip(batches, places, strict=True)])
+        """Draw a teacher and `count` examples for each batch.
+
+        `weights` is w of equation 5, as validation examples x teachers.
+        """
+        # Equation 5 weighs teachers by w and equation 6 evenly, so the odds are half way between.
+        odds = (weights + 1 / weights.shape[1]) / 2
+        teachers = np.array([_draw(odds[batch].sum(axis=0), 1, rng)[0] for batch in batches])
+        steps = zip(batches, teachers, strict=True)
+        indices = np.array([_draw(odds[batch, teacher], count, rng) for batch, teacher in steps])
+        rows = np.array([batch[indices[step]] for step, batch in enumerate(batches)])
+
         drawn = (rows, teachers[:, None])
-        importance = np.stack([weights[drawn], np.ones(rows.shape)], -1) / chances[drawn][..., None]
-        return cls(teachers, places, rows, importance.astype(np.float32))
+        loss_weights = np.stack([weights[drawn], np.ones(rows.shape)], axis=-1)
+        importance = loss_weights / odds[drawn][..., None]
+        return cls(teachers, indices, rows, importance.astype(np.float32))
 
 
 def _draw(odds: Floats, count: int, rng: np.random.Generator) -> Integers:
+    """Draw `count` indices with replacement, in proportion to `odds`."""
     return rng.choice(len(odds), count, p=odds / odds.sum())
