@@ -47,7 +47,7 @@ class AmalgamationLoss(nn.Module):
 
         `distances` is examples x 2: what an `Alignment` returns, with each example weighted.
         """
-        feature_loss, reconstruction_loss = distances.mean(0)
+        feature_loss, reconstruction_loss = distances.mean(0).unbind()
         return (
             self._settings.feature_weight * feature_loss
             + self._settings.reconstruction_weight * reconstruction_loss

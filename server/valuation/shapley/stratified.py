@@ -44,7 +44,8 @@ def stratified_shapley(
     empty_worth, grand_worth = empty_and_grand_values(game, members)
 
     def centred_game(coalitions: Booleans) -> Floats:
-        return game(coalitions) - grand_worth
+        worths: Floats = game(coalitions) - grand_worth
+        return worths
 
     bands = [_Band(sizes, members, len(empty_worth), rng) for sizes in _bands_of_sizes(members)]
     targets = [min(band.population, _PILOT_PER_COEFFICIENT * band.coefficients) for band in bands]
