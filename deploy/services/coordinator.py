@@ -12,7 +12,7 @@ from fedtally.server.app import run_study
 from fedtally.server.run.setup import RunOptions, open_job
 
 # Members read these from their own kits, and requests don't carry them.
-_FIXED_BY_KITS: Final = ("data.", "model.", "privacy.")
+_FIXED_BY_KITS: Final = ("data.", "model.", "privacy.", "versions.presets")
 
 
 def run_deployed(coordinator: Path, options: RunOptions) -> None:

@@ -21,6 +21,7 @@ from fedtally.common.protocol.messages import body_of, from_record
 from fedtally.common.protocol.requests import Train
 from fedtally.common.study.study import InMemoryParts, Study
 from fedtally.common.util.arrays import Arrays
+from fedtally.deploy.flower_compat.messages import retyped
 from fedtally.flower.envelope import StudyEnvelope, app_records
 
 __all__ = ["join"]
@@ -95,8 +96,6 @@ def _train_alone(app: ClientApp, _site: Site, message: Message, context: Context
     envelope = StudyEnvelope.of(message)
     request = body_of(message.content, Train)
     arrays = message.content.array_records["arrays"]
-    metadata = copy.copy(message.metadata)
-    metadata.message_type = envelope.message_type
     rounds = math.ceil(request.epochs / request.restart_every)
     for server_round in range(1, rounds + 1):
         content = copy.deepcopy(app_records(message))
@@ -104,7 +103,7 @@ def _train_alone(app: ClientApp, _site: Site, message: Message, context: Context
             if "server-round" in config:
                 config["server-round"] = server_round
         content[envelope.arrays_key] = arrays
-        reply = app(Message(content=content, metadata=metadata), context)  # type: ignore[call-overload]
+        reply = app(retyped(message, envelope.message_type, content), context)
         if reply.has_error() or len(reply.content.array_records) != 1:
             raise RunError("The app's training function must reply with one ArrayRecord.")
         [arrays] = reply.content.array_records.values()

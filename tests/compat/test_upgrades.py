@@ -95,7 +95,7 @@ def test_release_0_1_0s_runs_and_kit_survive_the_change(tmp_path, make):
 
 def test_a_constant_that_is_changed_without_a_new_version_is_caught(tmp_path):
     source = later_release(tmp_path)
-    change(source / "fedtally/server/valuation/forecast/versions.py", r"reach=1\.8", "reach=1.9")
+    change(source / "fedtally/server/valuation/forecast/intervals.py", r"= 1\.8", "= 1.9")
     [(code, output)] = run_with(source, ["verify", RELEASE / "runs/forecast-settled"])
     assert (code, "interval" in output) == (1, True)
 
