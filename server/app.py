@@ -94,7 +94,7 @@ def round_one(coordinator: Coordinator) -> Report:
     with progress_step(Stage.GROUPS):
         report = build_report(evidence, valuations, hashes)
     with progress_step(Stage.REPORT):
-        folder.save_coalitions(evidence.prototypes.names, valuations.own.scores)
+        folder.save_coalitions(evidence.prototypes.names, valuations.paid.scores)
         folder.publish(report, None)
     log.info("Round one is over. The report is %s", folder.page)
     return report
@@ -171,6 +171,8 @@ def publish_training(coordinator: Coordinator, report: Report, state: RunState) 
 
 def _deliver(federation: Federation, groups: list[TrainingGroup], state: RunState) -> None:
     """Send each member the model that it helped to train, and no other."""
-    delivered = federation.ask(federation.delivery(g.names, state.models[g.label]) for g in groups)
+    delivered = federation.ask(
+        federation.delivery_request(g.names, state.models[g.label]) for g in groups
+    )
     if missed := [name for group in groups for name in group.names if name not in delivered]:
         log.warning("The model did not reach %s. --resume sends it again.", ", ".join(missed))

@@ -30,10 +30,10 @@ class Coordinator:
         """The settings in force."""
         return self.study.settings
 
-    def embedding(
+    def embed_request(
         self, names: Sequence[str], *models: Arrays, round_number: int = 0
     ) -> MemberRequest:
         """Ask for prototypes under each of these models, whose heads stay here."""
         extractors = [self.task.without_head(model) for model in models]
         width = self.task.layers.feature_width
-        return self.federation.embedding(names, extractors, width, round_number)
+        return self.federation.embed_request(names, extractors, width, round_number)

@@ -173,7 +173,7 @@ def _array_reader(data: InMemoryData, given_inputs: object, given_labels: object
         raise InputError(f"{data}: can't make arrays of its inputs and labels: {error}") from error
 
     def describe(hints: Hints, _diagnostics: Diagnostics) -> Description:
-        is_pixels = inputs.dtype in (np.uint8, np.uint16) or not hints.floats_as_they_are
+        is_pixels = inputs.dtype in (np.uint8, np.uint16) or not hints.keep_floats
         return arrays.describe(data, inputs, labels, inputs.ndim > 2 and is_pixels)
 
     def read(spec: DataSettings, labelled: bool, diagnostics: Diagnostics) -> Examples:

@@ -46,7 +46,7 @@ class Hints:
     kinds: dict[str, ColumnKind] = field(default_factory=dict)
     """The user's own choice of kind for some columns, by name."""
     unlabelled: bool = False
-    floats_as_they_are: bool = False
+    keep_floats: bool = False
     """Don't take float arrays in memory for images: they were made for the user's own model."""
 
 

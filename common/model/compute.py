@@ -38,11 +38,11 @@ def torch_backend(device: torch.device) -> Backend:
         xp=torch,
         put=partial(to_device, device=device),
         get=lambda tensor: tensor.cpu().numpy(),
-        values_a_batch=2**25,
+        values_per_batch=2**25,
     )
 
 
-def name_of(device: torch.device) -> str:
+def device_name(device: torch.device) -> str:
     """Return the name of a device for the record: the model of a GPU, or "cpu"."""
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 

@@ -32,7 +32,7 @@ class Backend:
     """Copies an array to the device."""
     get: Callable[[DeviceArray], NDArray[Any]]
     """Copies an array back to the host."""
-    values_a_batch: int
+    values_per_batch: int
     """About how many array elements one batch should work on."""
 
     def in_batches(
@@ -43,7 +43,7 @@ class Backend:
         `values_per_row` is how many array elements scoring one row takes. All rows go to the device
         at once, and all scores come back at once.
         """
-        size = max(_MIN_BATCH_ROWS, self.values_a_batch // values_per_row)
+        size = max(_MIN_BATCH_ROWS, self.values_per_batch // values_per_row)
         size = max(1, min(size, _MAX_BATCH_VALUES // values_per_row))
         on_device = self.put(rows.astype(np.float64))
         batches = (on_device[start : start + size] for start in range(0, len(rows) or 1, size))

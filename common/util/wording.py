@@ -41,9 +41,9 @@ def group_title(label: str) -> str:
     return "Everyone" if label == "all" else label.replace("-", " ").capitalize()
 
 
-def figure(number: float, decimals: int = 2) -> str:
+def number(value: float, decimals: int = 2) -> str:
     """Format a number with thousands separators, and never as minus zero."""
-    return f"{number:z,.{decimals}f}"
+    return f"{value:z,.{decimals}f}"
 
 
 def signed(number: float) -> str:

@@ -73,7 +73,7 @@ def in_memory_study(
     validation_data = as_data("validation", validation)
     test_data = None if test is None else as_data("test", test)
     draft = draft_study(
-        validation_data, test_data, replace(hints, floats_as_they_are=bool(factory)), classes
+        validation_data, test_data, replace(hints, keep_floats=bool(factory)), classes
     )
     table = {
         "data": draft.data,

@@ -67,10 +67,13 @@ class Experiment:
     def recipe_key(self) -> str:
         """A hash of everything that a training's accuracy depends on, except its members."""
         settings = self.settings
+        model: list[object] = [settings.model.name, self.study.task_digest]
+        if (presets := settings.versions.of("presets")) > 1:  # earlier keys had no version
+            model.append(presets)
         return key_of(
             Train.in_round(1, settings).model_dump(),
             [settings.training.rounds, settings.valuation.metric],
-            [settings.model.name, self.study.task_digest],
+            model,
             [self.validation.digest(), self.eval_set.digest()],
         )
 

@@ -33,7 +33,6 @@ from fedtally.server.valuation.forecast.method import ForecastMethod
 from fedtally.server.valuation.game import Game, all_coalitions
 from fedtally.server.valuation.method import ValuationMethod
 from fedtally.server.valuation.shapley.exact import shapley_from_table
-from fedtally.server.valuation.shapley.values import value_members
 from fedtally.server.valuation.valuations import Valuations
 
 _ROUNDS_TIMED: Final = 3
@@ -222,8 +221,8 @@ class MethodRunner:
             scores = method.value(evidence).scores
             seconds = cost.seconds + time.process_time() - started
             # Valued again with the case's own generator, so that cases share no sampling error.
-            rules = method.with_defaults(evidence.metadata.settings.valuation)
-            valuation = value_members(scores, self._members, rules, self._rng("shapley"))
+            settings = evidence.metadata.settings
+            valuation = method.shapley_values(scores, self._members, settings, self._rng("shapley"))
             fields = {"values": valuation.values.tolist()}
         return cost.model_copy(update={**fields, "seconds": seconds})
 
@@ -231,8 +230,8 @@ class MethodRunner:
         """Return the fields of the outcome of a method that predicts accuracies."""
         intervals = valuations.intervals()
         return {
-            "values": valuations.own.valuation.values.tolist(),
-            "accuracies": valuations.own.scores(all_coalitions(self._members)).tolist(),
+            "values": valuations.paid.valuation.values.tolist(),
+            "accuracies": valuations.paid.scores(all_coalitions(self._members)).tolist(),
             "intervals": None if intervals is None else list(map(tuple, intervals.tolist())),
         }
 

@@ -14,6 +14,7 @@ from fedtally.bench.case import Case, refuse_settings
 from fedtally.bench.public_data import Pool, load_pools
 from fedtally.common.errors import InputError, suggest
 from fedtally.common.seeds import generator
+from fedtally.common.study.drafting import new_study_settings
 from fedtally.common.study.file import render_settings
 from fedtally.common.study.settings import Settings, with_dotted_keys
 from fedtally.common.study.study import SETTINGS_FILE
@@ -250,7 +251,7 @@ class Partitioner:
             "training.momentum": 0,
             "valuation.threshold": scale.threshold,
         }
-        settings = Settings.model_validate(with_dotted_keys(table, chosen))
+        settings = Settings.model_validate(with_dotted_keys(table, new_study_settings() | chosen))
         write_atomically(folder / SETTINGS_FILE, render_settings(settings))
         return folder
 

@@ -238,7 +238,7 @@ def speed(
 
         from fedtally.bench.speed.comparison import compare_speeds
         from fedtally.cli.bench_tables import show_speeds
-        from fedtally.common.model.compute import best_device, name_of
+        from fedtally.common.model.compute import best_device, device_name
         from fedtally.common.study.file import parse_overrides
 
         overrides = parse_overrides(assignments or [])
@@ -246,7 +246,7 @@ def speed(
         names = [model.value for model in dict.fromkeys(models or [Preset.cnn, Preset.resnet18])]
         with showing_progress():
             for speeds in compare_speeds(names, counts, examples, validation, overrides, out):
-                show_speeds(speeds, name_of(best_device()))
+                show_speeds(speeds, device_name(best_device()))
         show(f"Results: {out / 'speed.csv'}, {out / 'ratios.csv'}")
 
 

@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from fedtally.bench import coalitions
-from fedtally.cli.terminal import figures_table
+from fedtally.cli.terminal import numbers_table
 from fedtally.common.util.console import show, stdout
 
 if TYPE_CHECKING:  # these import torch, and the last needs the bench extra
@@ -23,7 +23,7 @@ def show_methods(
     if len(case_results) == 1:
         _show_shares(case_results[0])
     for setting, group in groupby(results, lambda result: result.setting):
-        table = figures_table("Method", "Pearson", "Misallocated", "CPU s", "Rounds", "MB")
+        table = numbers_table("Method", "Pearson", "Misallocated", "CPU s", "Rounds", "MB")
         table.title = setting
         same_setting = list(group)
         for result in same_setting:
@@ -48,7 +48,7 @@ def show_methods(
 def show_plans(results: Sequence[selection.Result]) -> None:
     """Print each plan's accuracy and gain, by setting."""
     for setting, group in groupby(results, lambda result: result.setting):
-        table = figures_table("Plan", "Accuracy", "Gain")
+        table = numbers_table("Plan", "Accuracy", "Gain")
         table.title = setting
         for result in group:
             accuracy = _with_deviation(result.accuracy, result.accuracy_deviation, ".1%")
@@ -60,7 +60,7 @@ def show_plans(results: Sequence[selection.Result]) -> None:
 def show_speeds(speeds: Speeds, device: str) -> None:
     """Print one model's laps for each number of members, and then its ratios."""
     for members, laps in groupby(sorted(speeds.laps, key=itemgetter(0)), itemgetter(0)):
-        table = figures_table("Part", "Seconds", "Members'", "Peak MB", "MB out", "MB in")
+        table = numbers_table("Part", "Seconds", "Members'", "Peak MB", "MB out", "MB in")
         table.title = f"{speeds.model} on {device}, {members} members"
         for _, lap in laps:
             table.add_row(
@@ -72,7 +72,7 @@ def show_speeds(speeds: Speeds, device: str) -> None:
                 f"{lap.megabytes_from_members:,.1f}",
             )
         stdout.print(table)
-    table = figures_table(speeds.model, "Ratio")
+    table = numbers_table(speeds.model, "Ratio")
     for what, ratio in speeds.ratios.items():
         table.add_row(what, f"{ratio:,.2f}")
     stdout.print(table)
@@ -87,7 +87,7 @@ def show_partitions(trials: Sequence[coalitions.Trial], seeds: int) -> None:
         "alone": "Alone",
         "bound": "Bound",
     }
-    table = figures_table("Pair\ncost", "Members", *headings.values(), "Proved", "Groups")
+    table = numbers_table("Pair\ncost", "Members", *headings.values(), "Proved", "Groups")
     table.title = f"Total utility, as a mean over {seeds} draws"
     for same_setting in coalitions.by_setting(trials):
         totals = [f"{coalitions.mean_of(same_setting, column):.2f}" for column in headings]
@@ -106,7 +106,7 @@ def show_partitions(trials: Sequence[coalitions.Trial], seeds: int) -> None:
 
 def _show_shares(case_result: methods.CaseResults) -> None:
     shown = [m for m in ("retraining", "forecast", "space", "size") if m in case_result.outcomes]
-    table = figures_table("Share", *shown)
+    table = numbers_table("Share", *shown)
     for row, (name, _) in enumerate(case_result.case.sites):
         table.add_row(name, *(f"{case_result.shares(method)[row]:.1%}" for method in shown))
     stdout.print(table)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedtally.cli.terminal import figures_table
+from fedtally.cli.terminal import numbers_table
 from fedtally.client.privacy import profile_of
 from fedtally.client.site import Site
 from fedtally.common.data.examples import Examples
@@ -69,7 +69,7 @@ def _show_bullets(lines: Iterable[str]) -> None:
 
 
 def _show_counts(examples: Examples, profile: Profile) -> None:
-    table = figures_table("Class", "Examples", "Sent as")
+    table = numbers_table("Class", "Examples", "Sent as")
     counts = examples.class_counts().tolist()
     for name, count, sent in zip(examples.spec.classes, counts, profile.counts, strict=True):
         table.add_row(name, f"{count:,}", f"{sent:,}" if sent == count else "0 (withheld)")

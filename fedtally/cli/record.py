@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedtally.cli.terminal import command, figures_table
+from fedtally.cli.terminal import command, numbers_table
 from fedtally.common.errors import InputError, RunError
 from fedtally.common.util.console import show, showing_progress, stderr, stdout
 
@@ -155,7 +155,7 @@ def _show_settlement(report: "Report", settled: "Settlement") -> None:
     from fedtally.common.util.wording import listing, money, payers, percent
     from fedtally.server.report.caveats import warnings
 
-    table = figures_table("Member", "Share", "Payout", "Cost", "Net")
+    table = numbers_table("Member", "Share", "Payout", "Cost", "Net")
     for member in (*report.ranked, *report.unscored):
         account = settled.of(member.name)
         share = percent(member.share) if member.status == "scored" else member.status

@@ -16,7 +16,7 @@ from fedtally.common.util.progress import logging_to
 _BAD_PATH_ERRORS = (FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
-def figures_table(label_heading: str, *number_headings: str) -> Table:
+def numbers_table(label_heading: str, *number_headings: str) -> Table:
     """Return an empty table with a column of labels, then right-aligned columns of numbers."""
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
     table.add_column(label_heading, overflow="fold")

@@ -198,15 +198,17 @@ class _OwnRounds:
         return self._evaluate(number, arrays) if self._evaluate else None
 
     def _result(self, number: int, model: Arrays) -> RoundResult:
-        names = {node: self._names.get(node, f"node {node}") for node in self.grid.asked}
-        answered, roster = self.grid.answered, self._coordinator.federation.roster
+        names = {node: self._names.get(node, f"node {node}") for node in self.grid.selected_nodes}
+        applied_weights, roster = self.grid.applied_weights, self._coordinator.federation.roster
         for node, name in names.items():
-            if node in answered:
+            if node in applied_weights:
                 roster.succeed(name)
             else:
                 roster.fail(name, _MISSED)
-        total = sum(answered.values()) or 1
-        weights = dict(sorted((names[node], weight / total) for node, weight in answered.items()))
+        total = sum(applied_weights.values()) or 1
+        weights = dict(
+            sorted((names[node], weight / total) for node, weight in applied_weights.items())
+        )
         called = sorted(names.values())
         return evaluate_round(self._coordinator, number, self._label, model, weights, called)
 

@@ -19,9 +19,9 @@ class SteeringGrid(ForwardingGrid):
         super().__init__(grid)
         self._weights = weights
         self._weight_key = weight_key
-        self.asked: list[int] = []
+        self.selected_nodes: list[int] = []
         """The nodes of the latest request to train."""
-        self.answered: dict[int, float] = {}
+        self.applied_weights: dict[int, float] = {}
         """The nodes that trained, with the weight that the strategy was given for each."""
 
     def get_node_ids(self) -> list[int]:
@@ -35,11 +35,13 @@ class SteeringGrid(ForwardingGrid):
         """Send the messages, and return the replies with their training weights replaced."""
         messages = list(messages)
         replies = list(self._grid.send_and_receive(messages, timeout=timeout))
-        asked = [message.metadata.dst_node_id for message in messages if _is_training(message)]
-        if asked:
+        selected_nodes = [
+            message.metadata.dst_node_id for message in messages if _is_training(message)
+        ]
+        if selected_nodes:
             trained = (reply for reply in replies if _is_training(reply) and reply.has_content())
-            self.asked = asked
-            self.answered = {
+            self.selected_nodes = selected_nodes
+            self.applied_weights = {
                 reply.metadata.src_node_id: self._apply_weight(reply) for reply in trained
             }
         return replies

@@ -9,10 +9,10 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from fedtally.common.errors import RunError
-from fedtally.common.model.compute import name_of
+from fedtally.common.model.compute import device_name
 from fedtally.common.model.inference import class_means, run_inference
 from fedtally.common.protocol.receipts import RequestsSent, hash_of_arrays
-from fedtally.common.protocol.requests import Embed, ProfileQuery, Train
+from fedtally.common.protocol.requests import ProfileQuery, Request
 from fedtally.common.tasks.metrics import score_of
 from fedtally.common.util.arrays import Arrays, Floats
 from fedtally.common.util.build import this_build
@@ -74,11 +74,12 @@ def build_evidence(
     teachers: Mapping[str, EvaluatedTeacher],
     student: Arrays,
     probe: Arrays,
+    embed: Request,
     answers: dict[str, Arrays],
 ) -> Evidence:
     """Gather round one's answers, and the models' outputs on the validation set, into evidence.
 
-    `answers` hold each member's prototypes under the student, and then under the probe.
+    `answers` are to the request `embed`: each member's prototypes under the student and the probe.
     """
     task, validation = coordinator.task, coordinator.validation
     roster = coordinator.federation.roster
@@ -100,6 +101,13 @@ def build_evidence(
         hits = probabilities.argmax(1) == labels
         return score_of(hits, labels, coordinator.settings.valuation.metric)
 
+    def requests_to(name: str) -> RequestsSent:
+        requests: RequestsSent = {"counts": ProfileQuery().model_dump()}
+        if name in scored:
+            teaching = coordinator.federation.teacher_request(name, coordinator.initial)
+            requests["teacher"] = teaching.request.model_dump()
+        return requests | {"prototypes": embed.model_dump()}
+
     metadata = EvidenceMetadata(
         fedtally_version=this_build().fedtally_version,
         source_hash=this_build().source_hash,
@@ -108,16 +116,14 @@ def build_evidence(
         failures=dict(sorted(roster.failures.items())),
         agreed=coordinator.study.agreed,
         rules=coordinator.study.rules,
-        requests={
-            name: _requests_to(coordinator, name, name in scored) for name in prototypes.names
-        },
+        requests={name: requests_to(name) for name in prototypes.names},
         teacher_hashes={name: teacher.sha256 for name, teacher in scored.items()},
         teacher_accuracy={name: accuracy(teacher.predictions) for name, teacher in scored.items()},
         teacher_travel={name: teacher.update_norm for name, teacher in scored.items()},
         extractor_accuracy=accuracy(by_student.probabilities),
         validation_counts=tuple(validation.class_counts().tolist()),
         labelled=coordinator.validation.labelled,
-        device=name_of(task.device),
+        device=device_name(task.device),
     )
     return Evidence(
         metadata,
@@ -126,12 +132,3 @@ def build_evidence(
         Probe(probe_prototypes, by_probe.features, labels),
         predictions,
     )
-
-
-def _requests_to(coordinator: Coordinator, name: str, has_teacher: bool) -> RequestsSent:
-    profile = coordinator.federation.roster.profiles[name]
-    requests: RequestsSent = {"counts": ProfileQuery().model_dump()}
-    if has_teacher:
-        requests["teacher"] = Train.for_teacher(profile.examples, coordinator.settings).model_dump()
-    requests["prototypes"] = Embed(extractors=2).model_dump()
-    return requests

@@ -17,6 +17,8 @@ from fedtally.common.util.arrays import Arrays, Floats, Integers
 from fedtally.common.util.build import Build
 from fedtally.server.evidence.prototypes import Prototypes
 
+EvidenceKind = Literal["teachers", "fedavg"]
+
 
 class EvidenceMetadata(BaseModel, frozen=True):
     """All of the evidence that is not arrays. It is stored as minutes.json."""

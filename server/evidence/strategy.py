@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Literal
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
@@ -11,6 +10,7 @@ from flwr.serverapp.strategy import Strategy
 
 from fedtally.common.protocol.failures import Failure
 from fedtally.common.protocol.messages import from_record, to_record
+from fedtally.common.protocol.requests import Request
 from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.progress import log, report_progress
 from fedtally.server.context import Coordinator
@@ -21,12 +21,13 @@ from fedtally.server.evidence.collecting import (
     build_evidence,
     evaluate_teacher,
 )
+from fedtally.server.evidence.schema import EvidenceKind
 from fedtally.server.evidence.stages import Stage
 from fedtally.server.evidence.store import EvidenceStore
 from fedtally.server.federation.fedavg import Coalition, train_coalition
 
 
-def collect_evidence(coordinator: Coordinator, kind: Literal["teachers", "fedavg"]) -> None:
+def collect_evidence(coordinator: Coordinator, kind: EvidenceKind) -> None:
     """Collect the kind of evidence that a valuation method needs, and save it in the run folder."""
     strategy = SpaceAvg(coordinator) if kind == "fedavg" else Space(coordinator)
     federation = coordinator.federation
@@ -54,6 +55,7 @@ class Space(Strategy):
         self._teachers: dict[str, EvaluatedTeacher] = {}
         self._student: Arrays = {}
         self._probe: Arrays = {}
+        self._embed_request = Request()
 
     def summary(self) -> None:
         """Log which strategy runs, with how many members."""
@@ -69,7 +71,9 @@ class Space(Strategy):
                 self._add_teacher(name, teacher)
         missing = [name for name in self.roster.present if name not in self._teachers]
         initial = from_record(arrays)
-        return self.federation.messages(self.federation.teaching(name, initial) for name in missing)
+        return self.federation.messages(
+            self.federation.teacher_request(name, initial) for name in missing
+        )
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -96,7 +100,10 @@ class Space(Strategy):
         """Ask each member for its prototypes under the student and under the probe."""
         self._student = from_record(arrays)
         self._probe = self._make_probe()
-        member_request = self.coordinator.embedding(self.roster.present, self._student, self._probe)
+        member_request = self.coordinator.embed_request(
+            self.roster.present, self._student, self._probe
+        )
+        self._embed_request = member_request.request
         return self.federation.messages([member_request])
 
     def aggregate_evaluate(
@@ -106,7 +113,12 @@ class Space(Strategy):
         answers = dict(self.federation.answers(replies, Stage.PROTOTYPES))
         self.roster.require_quorum(self.roster.names)
         evidence = build_evidence(
-            self.coordinator, self._teachers, self._student, self._probe, answers
+            self.coordinator,
+            self._teachers,
+            self._student,
+            self._probe,
+            self._embed_request,
+            answers,
         )
         self._store.save(evidence, self._student, self._probe)
         return MetricRecord({"scored-members": len(answers)})

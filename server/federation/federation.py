@@ -179,12 +179,12 @@ class Federation:
             local_models[sent.request_index][sent.name] = arrays
         return local_models
 
-    def teaching(self, name: str, initial: Arrays) -> MemberRequest:
+    def teacher_request(self, name: str, initial: Arrays) -> MemberRequest:
         """Return the request that has a member train its teacher from the initial model."""
         request = Train.for_teacher(self.roster.profiles[name].examples, self._settings)
         return MemberRequest([name], request, initial, layout_of(initial))
 
-    def embedding(
+    def embed_request(
         self, names: Sequence[str], extractors: Sequence[Arrays], width: int, round_number: int
     ) -> MemberRequest:
         """Return the request for members' prototypes under each extractor of `width` features."""
@@ -197,7 +197,7 @@ class Federation:
             names, Embed(extractors=len(extractors), round=round_number), stacked, answer
         )
 
-    def delivery(self, names: Sequence[str], model: Arrays) -> MemberRequest:
+    def delivery_request(self, names: Sequence[str], model: Arrays) -> MemberRequest:
         """Return the request that hands members their finished model."""
         return MemberRequest(names, Deliver(), model, {})
 

@@ -56,7 +56,7 @@ class Grouping:
                 label=f"group-{rank}",
                 members=self._names_in(group),
                 examples=group @ self._evidence.examples,
-                score=self._valuations.own.scores(group[None])[0],
+                score=self._valuations.paid.scores(group[None])[0],
                 accuracy=self._accuracy(group),
                 benefit=self._game.benefit(group[None])[0],
                 cost=self._game.cost(group.sum()),
@@ -143,7 +143,7 @@ class Grouping:
 
     def _values_within(self, group: Booleans) -> Floats:
         """Return the Shapley values of one group's members among themselves."""
-        result = self._valuations.own
+        result = self._valuations.paid
         size = int(group.sum())
         if size in (1, len(group)):  # a member alone pays all of its cost, whatever its value
             return result.valuation.values[group]
@@ -167,7 +167,7 @@ class Grouping:
         if method_of(self._settings).scores_accuracy:
             # SPACE's values see bad data well, but with few classes they also see it in sound data.
             # So they discount only the members that are doubtful for another reason.
-            is_doubtful = (self._valuations.own.valuation.values <= 0) | is_mislabelled
+            is_doubtful = (self._valuations.paid.valuation.values <= 0) | is_mislabelled
             full_value = values.max() if values.max() > 0 else 1
             values = np.where(is_doubtful, values, full_value)
         return ExampleBenefit.of(self._evidence.examples, settings, values)

@@ -1,6 +1,6 @@
 """Words how the groups formed, and how good they are."""
 
-from fedtally.common.util.wording import figure, listing
+from fedtally.common.util.wording import listing, number
 from fedtally.server.results.schema import Formation, Move, Names, Prospects
 
 
@@ -23,13 +23,13 @@ def optimality_gap_in_words(formation: Formation) -> str:
     if gap > 0:
         relative = f" ({gap / optimum.total:.1%})" if formation.total > 0 else ""
         best = "the best possible" if optimum.proved else "the best found"
-        sentences = [f"In total, yes: these groups net {figure(gap)} less than {best}{relative}."]
+        sentences = [f"In total, yes: these groups net {number(gap)} less than {best}{relative}."]
         if formation.order == "pareto":
             sentences.append("Here no member is asked to lose for the others' sake.")
     if not optimum.proved:
         sentences.append(
             f"There are too many partitions to try, but none can net more than "
-            f"{figure(optimum.bound)}."
+            f"{number(optimum.bound)}."
         )
     return " ".join(sentences)
 

@@ -23,7 +23,7 @@ _templates = Environment(
 )
 _templates.filters |= {
     "counted": wording.counted,
-    "figure": wording.figure,
+    "number": wording.number,
     "group_title": wording.group_title,
     "listing": wording.listing,
     "money": wording.money,

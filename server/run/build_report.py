@@ -61,13 +61,13 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
 
 def _scoring(evidence: Evidence, valuations: Valuations) -> Scoring:
     settings = evidence.metadata.settings
-    own, forecast, uncertainty = valuations.own, valuations.forecast, valuations.uncertainty
-    chance, together = empty_and_grand_values(own.scores, len(evidence.examples))
+    paid, forecast, uncertainty = valuations.paid, valuations.forecast, valuations.uncertainty
+    chance, together = empty_and_grand_values(paid.scores, len(evidence.examples))
     class_accuracy = forecast.class_accuracy if forecast else None
     return Scoring(
         utility=str(method_of(settings).with_defaults(settings.valuation).utility),
-        sampled=own.valuation.sampled,
-        converged=own.valuation.converged,
+        sampled=paid.valuation.sampled,
+        converged=paid.valuation.converged,
         pruned=settings.valuation.prune_below > 0,
         chance_score=chance,
         score_together=together,
@@ -86,8 +86,8 @@ def _scored_members(
     statements: dict[str, str],
 ) -> Iterator[Member]:
     metadata, names = evidence.metadata, evidence.prototypes.names
-    valuation, forecast = valuations.own.valuation, valuations.forecast
-    scores_alone = valuations.own.scores(np.eye(len(names), dtype=bool))
+    valuation, forecast = valuations.paid.valuation, valuations.forecast
+    scores_alone = valuations.paid.scores(np.eye(len(names), dtype=bool))
     intervals = valuations.intervals()
     group_of = {name: group.label for group in grouping.groups for name in group.members}
     prospects = grouping.prospects()

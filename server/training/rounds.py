@@ -16,7 +16,6 @@ from fedtally.server.federation.fedavg import Coalition, fedavg_round
 from fedtally.server.results.schema import RoundResult
 from fedtally.server.training.plan import TrainingGroup, member_weights, select
 from fedtally.server.training.state import RunState
-from fedtally.server.valuation.shapley.values import value_members
 from fedtally.server.valuation.space import PrototypeGame, SpaceMethod
 
 # Angles between updates are measured on a sample of the weights, which keeps checkpoints small.
@@ -97,7 +96,9 @@ def _with_rescored_shares(
     """Return the groups with SPACE's shares scored anew, each under its own current model."""
     settings = coordinator.settings
     answers = coordinator.federation.ask(
-        coordinator.embedding(group.names, state.models[group.label], round_number=state.round + 1)
+        coordinator.embed_request(
+            group.names, state.models[group.label], round_number=state.round + 1
+        )
         for group in groups
     )
     rescored = []
@@ -107,8 +108,8 @@ def _with_rescored_shares(
             means = class_means(coordinator.task, state.models[group.label], coordinator.validation)
             prototypes = Prototypes.collect(answered)
             rng = generator(settings.seed, "shapley", state.round, group.label)
-            rules = SpaceMethod().with_defaults(settings.valuation)
-            valuation = value_members(PrototypeGame(prototypes, means), len(answered), rules, rng)
+            game = PrototypeGame(prototypes, means)
+            valuation = SpaceMethod().shapley_values(game, len(answered), settings, rng)
             shares[[group.names.index(name) for name in prototypes.names]] = valuation.shares
         rescored.append(replace(group, shares=shares))
     return rescored

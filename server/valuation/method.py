@@ -7,18 +7,18 @@ gives, and never compares its name.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Protocol
+from typing import ClassVar, Protocol
+
+import numpy as np
 
 from fedtally.common.seeds import generator
 from fedtally.common.study.settings import MethodName, Settings, Utility, ValuationSettings
 from fedtally.common.util.arrays import Floats
 from fedtally.common.util.backend import HOST, Backend
-from fedtally.server.evidence.schema import Evidence
+from fedtally.server.evidence.schema import Evidence, EvidenceKind
 from fedtally.server.valuation.game import Game
 from fedtally.server.valuation.shapley.exact import Valuation
 from fedtally.server.valuation.shapley.values import value_members
-
-EvidenceKind = Literal["teachers", "fedavg"]
 
 
 class Uncertainty(Protocol):
@@ -79,7 +79,9 @@ class ValuationMethod(ABC):
             update={"utility": utility or self.default_utility, "exact_up_to": exact_up_to}
         )
 
-    def shapley_values(self, scores: Game, members: int, settings: Settings) -> Valuation:
+    def shapley_values(
+        self, scores: Game, members: int, settings: Settings, rng: np.random.Generator | None = None
+    ) -> Valuation:
         """Value the members of any game of this method's scores, under the study's rules."""
-        rng = generator(settings.seed, "shapley")
+        rng = rng or generator(settings.seed, "shapley")
         return value_members(scores, members, self.with_defaults(settings.valuation), rng)

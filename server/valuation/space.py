@@ -15,9 +15,9 @@ from fedtally.common.study.settings import MethodName
 from fedtally.common.util.arrays import Booleans, Floats, unit_vectors
 from fedtally.common.util.backend import HOST, Backend, DeviceArray
 from fedtally.server.evidence.prototypes import Prototypes
-from fedtally.server.evidence.schema import Evidence
+from fedtally.server.evidence.schema import Evidence, EvidenceKind
 from fedtally.server.valuation.game import all_coalitions
-from fedtally.server.valuation.method import EvidenceKind, MethodResult, ValuationMethod
+from fedtally.server.valuation.method import MethodResult, ValuationMethod
 
 # Where members' sums cancel, this outweighs the rounding that would make a length negative.
 _RIDGE: Final = 1e-13
@@ -104,7 +104,7 @@ class PrototypeGame:
         high members with every subset of the low, whose products all batches share.
         """
         backend = self._backend
-        coalitions_per_batch = max(1, backend.values_a_batch // self.classes**2)
+        coalitions_per_batch = max(1, backend.values_per_batch // self.classes**2)
         low = min(self.members, coalitions_per_batch.bit_length() - 1)
         low_subsets = backend.put(all_coalitions(low).astype(np.float64))
         high_subsets = backend.put(all_coalitions(self.members - low).astype(np.float64))

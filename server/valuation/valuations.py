@@ -18,7 +18,7 @@ from fedtally.server.valuation.space import SpaceMethod
 class Valuations:
     """The results of every method that the evidence allows."""
 
-    own: MethodResult
+    paid: MethodResult
     """By the method that the study pays by."""
     space: MethodResult
     """By SPACE's score, which any evidence allows."""
@@ -32,25 +32,25 @@ class Valuations:
         If the study's method is one of those two, or a subclass of it, its result serves for both.
         """
         method = method_of(evidence.metadata.settings)
-        own = method.value(evidence, backend)
+        paid = method.value(evidence, backend)
 
         def result_of(other: ValuationMethod) -> MethodResult:
-            return own if isinstance(method, type(other)) else other.value(evidence, backend)
+            return paid if isinstance(method, type(other)) else other.value(evidence, backend)
 
         forecast = result_of(ForecastMethod()) if method.has_teachers else None
-        return cls(own, result_of(SpaceMethod()), forecast)
+        return cls(paid, result_of(SpaceMethod()), forecast)
 
     @property
     def uncertainty(self) -> Uncertainty | None:
         """The study's method's uncertainty, or the forecast's if that method gives none."""
-        if self.own.uncertainty is None and self.forecast is not None:
+        if self.paid.uncertainty is None and self.forecast is not None:
             return self.forecast.uncertainty
-        return self.own.uncertainty
+        return self.paid.uncertainty
 
     def intervals(self) -> Floats | None:
         """Return each member's low and high share (members x 2), stretched to hold the paid one."""
         if self.uncertainty is None:
             return None
         low, high = self.uncertainty.intervals().T
-        shares = self.own.valuation.shares
+        shares = self.paid.valuation.shares
         return np.column_stack([np.minimum(low, shares), np.maximum(high, shares)])

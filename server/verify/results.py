@@ -50,7 +50,7 @@ def check_report(
 
     names = evidence.prototypes.names
     if len(names) <= tables.MAX_MEMBERS_IN_COALITIONS:
-        yield from _check_coalitions(folder, tables.coalitions(names, valuations.own.scores))
+        yield from _check_coalitions(folder, tables.coalitions(names, valuations.paid.scores))
 
 
 def check_plan(folder: RunFolder, report: Report) -> Iterator[str]:

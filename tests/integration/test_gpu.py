@@ -74,7 +74,7 @@ def test_coalitions_are_scored_on_the_device_and_come_back_once(evidence):
         fetched.append(tensor.device)
         return np.zeros(tensor.shape)
 
-    backend = replace(torch_backend(META), get=fetch, values_a_batch=20)
+    backend = replace(torch_backend(META), get=fetch, values_per_batch=20)
     space = PrototypeGame(evidence.prototypes, evidence.validation_means, backend)
     forecast = Forecast(evidence, 0, backend)
     fetched.clear()

@@ -10,8 +10,9 @@ from sklearn.datasets import load_digits
 
 from fedtally.bench.case import Case
 from fedtally.common.seeds import generator
+from fedtally.common.study.drafting import new_study_settings
 from fedtally.common.study.file import render_settings
-from fedtally.common.study.settings import Settings
+from fedtally.common.study.settings import Settings, with_dotted_keys
 from fedtally.common.study.study import SETTINGS_FILE
 from fedtally.common.util.arrays import Integers
 from fedtally.common.util.files import write_atomically
@@ -57,6 +58,7 @@ def digits_case(
     rows = np.resize(np.flatnonzero(is_held_out), validation)
     write(folder / "validation.npz", rows, digits.target[rows], generator(0, "held out"))
     data = {"classes": list(range(_CLASSES)), "input": "images", "shape": (3, _SIDE, _SIDE)}
-    settings = Settings.model_validate({"data": data | {"validation": "../validation.npz"}})
+    table = {"data": data | {"validation": "../validation.npz"}}
+    settings = Settings.model_validate(with_dotted_keys(table, new_study_settings()))
     write_atomically(folder / "study" / SETTINGS_FILE, render_settings(settings))
     return Case("digits", 0, "", folder / "study", tuple(sites), overrides)

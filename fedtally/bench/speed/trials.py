@@ -34,7 +34,7 @@ from fedtally.server.training.state import RunState
 from fedtally.server.valuation.forecast.game import Forecast
 from fedtally.server.valuation.game import score_all_coalitions
 from fedtally.server.valuation.shapley.exact import exact_shapley
-from fedtally.server.valuation.shapley.values import satisfaction
+from fedtally.server.valuation.shapley.values import logistic_utility
 from fedtally.server.valuation.space import PrototypeGame
 
 START: Final = "Members count their examples"
@@ -124,7 +124,7 @@ def sampling_errors(run: Path, members: int, budget: int) -> dict[str, dict[str,
         "forecast": score_all_coalitions(
             Forecast(evidence, settings.seed, backend).accuracies, members
         ),
-        "space": satisfaction(scores, scores[-1:], settings.valuation),
+        "space": logistic_utility(scores, scores[-1:], settings.valuation),
     }
     return {method: dict(errors_against(table, budget)) for method, table in tables.items()}
 

@@ -11,7 +11,7 @@ from fedtally.server.valuation.shapley.permutations import permutation_shapley
 from fedtally.server.valuation.shapley.stratified import stratified_shapley
 
 
-def satisfaction(scores: Floats, reference: Floats, settings: ValuationSettings) -> Floats:
+def logistic_utility(scores: Floats, reference: Floats, settings: ValuationSettings) -> Floats:
     """Return the logistic utility of scores (SPACE, equation 11), over that of `reference`.
 
     The logistic by itself lies near 1e-32, so it is divided in logarithms.
@@ -35,7 +35,7 @@ def value_members(
 
     def utility(coalition_scores: Floats) -> Floats:
         if settings.utility == "logistic":
-            return satisfaction(coalition_scores, grand_score, settings)
+            return logistic_utility(coalition_scores, grand_score, settings)
         return coalition_scores
 
     def game(coalitions: Booleans) -> Floats:

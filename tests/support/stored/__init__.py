@@ -68,5 +68,5 @@ def _publish(folder, training=None):
     evidence = folder.evidence.load()
     valuations = Valuations.of(evidence)
     report = build_report(evidence, valuations, folder.evidence.hashes())
-    folder.save_coalitions(evidence.prototypes.names, valuations.own.scores)
+    folder.save_coalitions(evidence.prototypes.names, valuations.paid.scores)
     folder.publish(report.model_copy(update={"training": training}), None)

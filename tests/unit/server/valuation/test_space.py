@@ -65,8 +65,10 @@ def test_batch_scorer_equals_equations_8_to_10(seed, members, classes):
     ]
     assert PrototypeGame(prototypes, validation)(inside) == pytest.approx(direct, abs=1e-12)
     assert one_by_one(prototypes, validation)(inside) == pytest.approx(direct, abs=1e-12)
-    for values_a_batch in (1, 100, 10_000):
-        game = PrototypeGame(prototypes, validation, replace(HOST, values_a_batch=values_a_batch))
+    for values_per_batch in (1, 100, 10_000):
+        game = PrototypeGame(
+            prototypes, validation, replace(HOST, values_per_batch=values_per_batch)
+        )
         assert game.table() == pytest.approx(direct, abs=1e-12)
     assert direct[0] == pytest.approx(1 / classes)
 

@@ -13,14 +13,14 @@ def evidence_for(method):
 
 def test_the_studys_method_is_not_run_again_to_be_shown_beside_itself():
     by_forecast = Valuations.of(evidence_for("forecast"))
-    assert by_forecast.forecast is by_forecast.own
+    assert by_forecast.forecast is by_forecast.paid
     by_space = Valuations.of(evidence_for("space"))
-    assert by_space.space is by_space.own
+    assert by_space.space is by_space.paid
 
 
 def test_without_teachers_there_is_no_forecast_and_no_interval():
     valuations = Valuations.of(replace(evidence_for("space-avg"), predictions=None))
-    assert valuations.space is valuations.own
+    assert valuations.space is valuations.paid
     assert valuations.forecast is None
     assert valuations.uncertainty is None
     assert valuations.intervals() is None
@@ -28,13 +28,13 @@ def test_without_teachers_there_is_no_forecast_and_no_interval():
 
 def test_a_method_without_intervals_borrows_the_forecasts():
     valuations = Valuations.of(evidence_for("space"))
-    assert valuations.own.uncertainty is None
+    assert valuations.paid.uncertainty is None
     assert valuations.uncertainty is valuations.forecast.uncertainty
 
 
 def test_a_methods_own_intervals_come_first_and_are_stretched_to_hold_its_shares():
     valuations = Valuations.of(evidence_for("space"))
-    shares = valuations.own.valuation.shares
+    shares = valuations.paid.valuation.shares
     too_high = SimpleNamespace(intervals=lambda: np.column_stack([shares + 0.1, shares + 0.2]))
-    valuations = replace(valuations, own=replace(valuations.own, uncertainty=too_high))
+    valuations = replace(valuations, own=replace(valuations.paid, uncertainty=too_high))
     np.testing.assert_equal(valuations.intervals(), np.column_stack([shares, shares + 0.2]))
