@@ -9,7 +9,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.nn.parameter import is_lazy
 
 from fedtally.common.limits import MAX_MODEL_BYTES
-from fedtally.common.model.layers import Layers, UnusableModelError, logits_in
+from fedtally.common.model.layers import Layers, UnusableModelError, logits_in, running_every_hook
 
 
 def build_checked(factory: Callable[[], nn.Module]) -> nn.Module:
@@ -51,7 +51,8 @@ def check_weights(model: nn.Module) -> None:
 def check_training(model: nn.Module, layers: Layers, sample: Tensor) -> None:
     """Refuse a model that can't take a forward and a backward pass in training mode."""
     model.train()
-    logits = logits_in(model(sample.to(layers.input_type)))
+    with running_every_hook():
+        logits = logits_in(model(sample.to(layers.input_type)))
     if not isinstance(logits, Tensor):
         raise UnusableModelError("in training mode too, it must return only the logits")
     if not logits.requires_grad:

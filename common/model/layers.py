@@ -1,5 +1,6 @@
 """Finding a plain model's head and taps, and reading them during a forward pass."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ class Layers:
 
         A model's single logit is the second class's, against 0 for the first.
         """
-        with _without_attention_fast_path():
+        with running_every_hook():
             logits = logits_in(model(inputs.to(self.input_type))).reshape(len(inputs), -1)
         if logits.shape[1] == 1:
             return torch.cat([torch.zeros_like(logits), logits], 1)
@@ -173,7 +174,7 @@ def _trace(model: nn.Module, sample: Tensor) -> tuple[Any, dict[str, Tensor]]:
         if isinstance(first, Tensor) and first.ndim > 1 and len(first) == len(sample):
             outputs[name] = first.clone()
 
-    with ExitStack() as hooks, torch.no_grad(), _without_attention_fast_path():
+    with ExitStack() as hooks, torch.no_grad(), running_every_hook():
         for name, module in model.named_modules():
             hooks.enter_context(module.register_forward_hook(partial(note, name)))
         return logits_in(model(sample)), outputs
@@ -190,6 +191,19 @@ def logits_in(result: Any) -> Tensor:
     torchvision's Inception and Hugging Face's models wrap theirs in an object.
     """
     return cast(Tensor, getattr(result, "logits", result))
+
+
+@contextmanager
+def running_every_hook() -> Iterator[None]:
+    """Make models run layer by layer, so that the hooks on their head and taps are called.
+
+    `torch.compile` skips a hook that is added after it has traced the model, so it is turned off.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(_without_attention_fast_path())
+        if "torch._dynamo" in sys.modules:  # or nothing is compiled, and importing it is slow
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from typing import Any, Final, get_args
 
 import numpy as np
 from torch import Tensor, nn
+from torch.nn.parameter import UninitializedBuffer, is_lazy
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, Subset
 
 from fedtally.common.data.examples import ColumnKind, Data, Hints, InMemoryData
@@ -47,7 +48,20 @@ def _drawn_by(loader: DataLoader[Any]) -> Dataset[Any]:
 
 def model_factory(model: OwnModel) -> Callable[[], nn.Module]:
     """Return a function that builds the model. A module is copied, so it is never trained."""
-    return partial(copy.deepcopy, model) if isinstance(model, nn.Module) else model
+    return partial(_copy_of, model) if isinstance(model, nn.Module) else model
+
+
+def _copy_of(model: nn.Module) -> nn.Module:
+    """Copy a model, with stand-ins for the two kinds of tensor that torch can't copy."""
+    stand_ins: dict[int, Any] = {}
+    for module in model.modules():
+        for value in vars(module).values():
+            if isinstance(value, Tensor) and not value.is_leaf:  # such as weight_norm's product
+                stand_ins[id(value)] = value.detach().clone()
+        for buffer in module.buffers(recurse=False):
+            if is_lazy(buffer):
+                stand_ins[id(buffer)] = UninitializedBuffer(dtype=buffer.dtype)
+    return copy.deepcopy(model, stand_ins)
 
 
 def plain(settings: Mapping[str, Any]) -> dict[str, Any]:
