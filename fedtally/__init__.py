@@ -21,7 +21,7 @@ __all__ = [
 ]
 
 # Each is imported when it is first used, which keeps torch out of `fedtally --help`.
-_HOMES = {
+_LAZY_IMPORTS = {
     "InputError": "common.errors",
     "Report": "api.report",
     "RunError": "common.errors",
@@ -35,9 +35,9 @@ _HOMES = {
 if not TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _LAZY_IMPORTS:
             raise AttributeError(f"module 'fedtally' has no attribute {name!r}")
-        return getattr(import_module(f"fedtally.{_HOMES[name]}"), name)
+        return getattr(import_module(f"fedtally.{_LAZY_IMPORTS[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -71,7 +71,9 @@ def run_study(grid: Grid, job: Job) -> None:
 
 def connect(federation: Federation, job: Job, initial: Arrays | None = None) -> Coordinator:
     """Wait for the members, learn what each holds, and return the coordinator of the run."""
-    study, task, folder = job.study, load_task(job.study), RunFolder(job.out)
+    study = job.study
+    task = load_task(job.study)
+    folder = RunFolder(job.out)
     validation = study.validation_set()
     initial = initial or task.initial_weights(study.settings.seed, validation)
     log.info("The study's hash is %s", study.digest)
@@ -89,7 +91,8 @@ def round_one(coordinator: Coordinator) -> Report:
     if not folder.evidence.exists():
         collect_evidence(coordinator, method_of(coordinator.settings).evidence)
     with progress_step(Stage.VALUES):
-        evidence, hashes = folder.evidence.load(), folder.evidence.hashes()
+        evidence = folder.evidence.load()
+        hashes = folder.evidence.hashes()
         valuations = Valuations.of(evidence, backend_on(coordinator.task.device))
     with progress_step(Stage.GROUPS):
         report = build_report(evidence, valuations, hashes)
@@ -102,7 +105,8 @@ def round_one(coordinator: Coordinator) -> Report:
 
 def _later_rounds(coordinator: Coordinator, report: Report) -> None:
     """Train the groups' models, and publish and deliver them."""
-    folder, recipe = RunFolder(coordinator.out), coordinator.settings.training
+    folder = RunFolder(coordinator.out)
+    recipe = coordinator.settings.training
     evidence = folder.evidence.load()
     # A validation set without labels takes those that round one gave it.
     validation = replace(coordinator.validation, labels=evidence.probe.labels)
@@ -135,7 +139,8 @@ def _starting_state(
 
 def _require_recorded_loss(coordinator: Coordinator, checkpoint: Checkpoint) -> None:
     """Refuse a checkpoint whose models no longer give the loss that its history records."""
-    state, settings = checkpoint.state, coordinator.settings
+    state = checkpoint.state
+    settings = coordinator.settings
     eval_set = coordinator.test or coordinator.validation
     for result in state.history:
         if result.round == state.round:
@@ -147,7 +152,8 @@ def _require_recorded_loss(coordinator: Coordinator, checkpoint: Checkpoint) -> 
 
 def publish_training(coordinator: Coordinator, report: Report, state: RunState) -> None:
     """Write the trained models, and add their history to the report."""
-    folder, settings = RunFolder(coordinator.out), coordinator.settings
+    folder = RunFolder(coordinator.out)
+    settings = coordinator.settings
     recipe = settings.training
     changes = changes_between(report.rules, coordinator.study.rules)
     training = Training(

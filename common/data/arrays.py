@@ -106,10 +106,12 @@ def _faults_in_values(source: object, inputs: Rows, white: int | None) -> Iterat
         return
     count = inputs.shape[0]
     size = max(1, _VALUES_PER_CHUNK // int(np.prod(inputs.shape[1:])))
-    lows, highs = np.empty(count), np.empty(count)
+    lows = np.empty(count)
+    highs = np.empty(count)
     for rows in np.split(np.arange(count), range(size, count, size)):
         values = inputs[rows].reshape(len(rows), -1)
-        lows[rows], highs[rows] = values.min(axis=1), values.max(axis=1)
+        lows[rows] = values.min(axis=1)
+        highs[rows] = values.max(axis=1)
     finite = np.maximum(-lows, highs) <= np.finfo(np.float32).max
     if not finite.all():
         yield (

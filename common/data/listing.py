@@ -14,7 +14,7 @@ from fedtally.common.util.names import member_names
 PARQUET_PARTS = "part[-.]*.parquet"
 """How Spark, Dask and Arrow name the files of one table."""
 
-_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini"}
+_IGNORED_NAMES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini"}
 _HIDDEN = (".", "~$")  # the second marks a workbook that is open in Excel
 
 
@@ -46,11 +46,11 @@ def _listed(folder: Path) -> list[tuple[str, bool]]:
             listed = sorted((entry.name, entry.is_dir()) for entry in found)
     except OSError as error:
         raise InputError(f"{folder}: can't list this folder: {error.strerror}.") from error
-    return [(name, is_folder) for name, is_folder in listed if not _is_litter(name)]
+    return [(name, is_folder) for name, is_folder in listed if not _is_ignored(name)]
 
 
-def _is_litter(name: str) -> bool:
-    return name.startswith(_HIDDEN) or name.lower() in _LITTER
+def _is_ignored(name: str) -> bool:
+    return name.startswith(_HIDDEN) or name.lower() in _IGNORED_NAMES
 
 
 def hash_of_files(path: Path) -> str:

@@ -104,7 +104,8 @@ class DataSettings(Section):
     def _columns_make_the_input(self) -> Self:
         if (self.input == "table") != bool(self.columns):
             raise ValueError("a table, and nothing else, has columns")
-        if self.columns and self.shape != (width := sum(c.width for c in self.columns),):
+        width = sum(column.width for column in self.columns)
+        if self.columns and self.shape != (width,):
             raise ValueError(f"these columns make {width} inputs, so set shape = [{width}]")
         names = [self.label_column, *(column.name for column in self.columns)]
         if len(set(map(column_key, names))) < len(names):

@@ -1,6 +1,7 @@
 """Running a model over a whole data set, for its outputs or to evaluate it.
 
-`forward_pass` is the one loop over the data, and `Evaluator` the one place that scores a model.
+Every pass without gradients goes through `forward_pass`. The later rounds and the benchmarks score
+their models with `Evaluator`.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -95,7 +96,8 @@ def predict_logits(task: Task, model: nn.Module, batches: Iterable[Batch]) -> Te
 
 def run_inference(task: Task, weights: Arrays, examples: Examples) -> ModelOutputs | None:
     """Return a model's probabilities and features, or None if its outputs overflow."""
-    probabilities, features = [], []
+    probabilities = []
+    features = []
     for _, outputs in _outputs(task, task.model(weights), batches_of(examples, task.device)):
         if not _is_finite(outputs):
             return None

@@ -72,7 +72,8 @@ def _cnn(shape: tuple[int, ...], classes: int) -> nn.Module:
             nn.MaxPool2d(2, ceil_mode=True),
         ]
         channels = filters
-        height, width = math.ceil(height / 2), math.ceil(width / 2)
+        height = math.ceil(height / 2)
+        width = math.ceil(width / 2)
     hidden = nn.Linear(channels * height * width, 64)
     return nn.Sequential(*layers, nn.Flatten(), hidden, nn.ReLU(), nn.Linear(64, classes))
 

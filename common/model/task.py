@@ -97,8 +97,8 @@ def load_task(study: Study) -> Task:
         version = study.settings.versions.of("presets")
         factory = partial(build_preset, name, data.shape, len(data.classes), version)
         source = study.folder / SETTINGS_FILE
-    elif study.in_memory_parts and study.in_memory_parts.factory:
-        factory = study.in_memory_parts.factory
+    elif study.in_memory_inputs and study.in_memory_inputs.factory:
+        factory = study.in_memory_inputs.factory
         source = "model"
         model_words = "it"
     else:

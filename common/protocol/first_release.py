@@ -20,7 +20,8 @@ def first_release_requests(rules: Mapping[str, Any], examples: int) -> RequestsS
 
 
 def _teacher_request(rules: Mapping[str, Any], examples: int) -> dict[str, Any]:
-    batch_size, local_epochs = rules["training.batch-size"], rules["training.local-epochs"]
+    batch_size = rules["training.batch-size"]
+    local_epochs = rules["training.local-epochs"]
     most_epochs = max(10, 2000 // math.ceil(examples / batch_size))
     default_epochs = min(rules["training.rounds"] * local_epochs, most_epochs)
     return {

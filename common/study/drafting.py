@@ -40,14 +40,17 @@ def draft_study(
     hints = replace(hints, unlabelled=classes is not None or test is not None)
     found, notes = describe_examples(validation, hints)
     source = str(validation)
-    names, labelled = found.classes, bool(found.classes)
+    names = found.classes
+    labelled = bool(found.classes)
     if labelled and classes is not None:
         raise InputError(f"{validation}: its labels give the classes. Leave out --classes.")
     if classes is not None:
-        names, source = class_names(filter(str.strip, map(str, classes))), "--classes"
+        names = class_names(filter(str.strip, map(str, classes)))
+        source = "--classes"
     elif not labelled and test is not None:
         tested, _ = describe_examples(test, replace(hints, unlabelled=False), "test")
-        names, source = tested.classes, str(test)
+        names = tested.classes
+        source = str(test)
     elif not labelled:
         raise InputError(
             f"{validation}: it has no labels. Save it with labels=..., or in a folder for each "

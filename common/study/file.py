@@ -38,7 +38,7 @@ def parse_overrides(assignments: Iterable[str], flag: str = "--set") -> Override
     """Turn `KEY=VALUE` words, each with a TOML value or a bare word, into settings by key."""
     overrides = {}
     for assignment in assignments:
-        key, equals, text = (part.strip() for part in assignment.partition("="))
+        key, equals, text = map(str.strip, assignment.partition("="))
         if not equals:
             raise InputError(f"{flag} {assignment}: write KEY=VALUE, as in training.rounds=5.")
         if key not in setting_fields():
@@ -107,7 +107,8 @@ def render_settings(settings: Settings) -> str:
 
 def _add_section(table: tomlkit.TOMLDocument | Table, section: Section) -> None:
     for name, field in type(section).model_fields.items():
-        key, value = str(field.alias), getattr(section, name)
+        key = str(field.alias)
+        value = getattr(section, name)
         if isinstance(value, Section):
             inner = tomlkit.table()
             inner.comment(str(value.__doc__))

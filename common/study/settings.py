@@ -284,6 +284,6 @@ def with_dotted_keys(table: Mapping[str, Any], by_key: Mapping[str, Any]) -> dic
         section, _, name = key.rpartition(".")
         if not section:
             merged[name] = value
-        elif isinstance(inner := merged.get(section, {}), dict):  # anything else fails validation
-            merged[section] = inner | {name: value}
+        elif isinstance(merged.setdefault(section, {}), dict):  # anything else fails validation
+            merged[section] = merged[section] | {name: value}
     return merged

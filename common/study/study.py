@@ -22,7 +22,7 @@ SETTINGS_FILE: Final = "study.toml"
 
 
 @dataclass(frozen=True, eq=False)
-class InMemoryParts:
+class InMemoryInputs:
     """What a study that was made in Python holds in memory, in place of a folder's files."""
 
     factory: Callable[[], Any] | None
@@ -44,7 +44,7 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
     validation_digest: str
     agreed: Rules
     """As the files have them, whatever `--set` has done to the settings."""
-    in_memory_parts: InstanceOf[InMemoryParts] | None = Field(default=None, exclude=True)
+    in_memory_inputs: InstanceOf[InMemoryInputs] | None = Field(default=None, exclude=True)
 
     def __hash__(self) -> int:
         return hash((self.folder, self.settings, self.task_digest))
@@ -88,7 +88,7 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
     @classmethod
     def in_memory(
         cls,
-        in_memory_parts: InMemoryParts,
+        in_memory_inputs: InMemoryInputs,
         settings: Settings,
         task_digest: str = "",
         validation_digest: str = "",
@@ -101,7 +101,7 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
             task_digest=task_digest,
             validation_digest=validation_digest,
             agreed=rules_of(settings, task_digest, validation_digest),
-            in_memory_parts=in_memory_parts,
+            in_memory_inputs=in_memory_inputs,
         )
 
     @property
@@ -141,8 +141,8 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
     def validation_set(self) -> Examples:
         """Read the validation set, which must have every class."""
         spec = self.settings.data
-        parts = self.in_memory_parts
-        data = parts.validation if parts else self._at(spec.validation)
+        inputs = self.in_memory_inputs
+        data = inputs.validation if inputs else self._at(spec.validation)
         if data is None:
             raise InputError(f"{self.folder / SETTINGS_FILE}: set data.validation to a path.")
         examples = self.read(data, "val")
@@ -158,8 +158,8 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
 
     def test_set(self) -> Examples | None:
         """Read the test set, if the study has one."""
-        parts = self.in_memory_parts
-        data = parts.test if parts else self._at(self.settings.data.test)
+        inputs = self.in_memory_inputs
+        data = inputs.test if inputs else self._at(self.settings.data.test)
         return None if data is None else self.read(data, "test")
 
     def _at(self, path: str) -> Path | None:
@@ -169,7 +169,8 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
 def _hash_of_task(task: TaskFile, settings: Settings) -> str:
     content = hashlib.sha256(task.source)
     for name in settings.model.files:
-        if not (path := task.path.parent / name).is_file():
+        path = task.path.parent / name
+        if not path.is_file():
             raise InputError(f"{path}: model.files lists this file, and it is not there.")
         content.update(hash_of_file(path).encode())
     return content.hexdigest()

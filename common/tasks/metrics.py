@@ -37,8 +37,14 @@ def example_weights(labels: Integers, metric: Metric) -> Floats:
     Their mean is 1, up to rounding. Under balanced accuracy, every class that has an example weighs
     the same in total.
     """
-    if metric == "accuracy":
-        return np.ones(len(labels))
+    match metric:
+        case "accuracy":
+            return np.ones(len(labels))
+        case "balanced-accuracy":
+            return _balanced_weights(labels)
+
+
+def _balanced_weights(labels: Integers) -> Floats:
     counts = np.bincount(labels)
     weight_per_class = len(labels) / np.count_nonzero(counts)
     steps: Floats = np.round(weight_per_class / counts[labels] / _WEIGHT_STEP)

@@ -92,7 +92,8 @@ def _needs_upgrade(path: Path) -> NewerFormatError:
 
 
 def _is_from_a_newer_fedtally(stored: Table, error: ValidationError) -> bool:
-    """A release may add keys and choices to a format without changing its version."""
-    if isinstance(writer := stored.get("fedtally_version"), str):
+    """Tell whether a later release wrote this, which may add keys without a new format."""
+    writer = stored.get("fedtally_version")
+    if isinstance(writer, str):
         return Build(fedtally_version=writer).is_newer
     return all(fault["type"] == "extra_forbidden" for fault in error.errors())

@@ -126,7 +126,8 @@ class Deployment:
         return deployed_study(self.coordinator)
 
     def _write_coordinator(self, study: Study, host: str, port: int) -> None:
-        root, data = self.coordinator, study.settings.data
+        root = self.coordinator
+        data = study.settings.data
         copies = {}
         for role, path in (("validation", data.validation), ("test", data.test)):
             if path:

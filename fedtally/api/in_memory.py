@@ -22,12 +22,12 @@ from fedtally.common.protocol.receipts import hash_of_arrays
 from fedtally.common.study.drafting import advice_on_metric, draft_study
 from fedtally.common.study.file import validate_settings
 from fedtally.common.study.settings import PRESETS, with_dotted_keys
-from fedtally.common.study.study import InMemoryParts, Study
+from fedtally.common.study.study import InMemoryInputs, Study
 from fedtally.common.util.progress import log
 
-OwnModel = nn.Module | Callable[[], nn.Module]
+UserModel = nn.Module | Callable[[], nn.Module]
 
-_OWN_MODEL: Final = "task:model"
+_USER_MODEL: Final = "task:model"
 
 
 def as_data(name: str, given: object) -> Data:
@@ -46,7 +46,7 @@ def _drawn_by(loader: DataLoader[Any]) -> Dataset[Any]:
     return loader.dataset
 
 
-def model_factory(model: OwnModel) -> Callable[[], nn.Module]:
+def model_factory(model: UserModel) -> Callable[[], nn.Module]:
     """Return a function that builds the model. A module is copied, so it is never trained."""
     return partial(_copy_of, model) if isinstance(model, nn.Module) else model
 
@@ -60,11 +60,11 @@ def _copy_of(model: nn.Module) -> nn.Module:
                 stand_ins[id(value)] = value.detach().clone()
         for buffer in module.buffers(recurse=False):
             if is_lazy(buffer):
-                stand_ins[id(buffer)] = UninitializedBuffer(dtype=buffer.dtype)
+                stand_ins[id(buffer)] = UninitializedBuffer(dtype=buffer.dtype)  # type: ignore[call-arg]
     return copy.deepcopy(model, stand_ins)
 
 
-def plain(settings: Mapping[str, Any]) -> dict[str, Any]:
+def with_python_numbers(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings with Python's numbers for NumPy's, which a sweep over an array gives."""
     return {key: v.item() if isinstance(v, np.generic) else v for key, v in settings.items()}
 
@@ -72,7 +72,7 @@ def plain(settings: Mapping[str, Any]) -> dict[str, Any]:
 def in_memory_study(
     validation: object,
     test: object | None,
-    model: str | OwnModel | None,
+    model: str | UserModel | None,
     settings: Mapping[str, Any],
     hints: Hints,
     classes: Sequence[str] | None = None,
@@ -91,16 +91,18 @@ def in_memory_study(
     )
     table = {
         "data": draft.data,
-        "model": {"name": _OWN_MODEL if factory else model or draft.preset},
+        "model": {"name": _USER_MODEL if factory else model or draft.preset},
     }
-    checked = validate_settings(with_dotted_keys(table, plain(settings)), "settings", {})
+    checked = validate_settings(
+        with_dotted_keys(table, with_python_numbers(settings)), "settings", {}
+    )
 
-    parts = InMemoryParts(factory, validation_data, test_data)
-    study = Study.in_memory(parts, checked)
+    inputs = InMemoryInputs(factory, validation_data, test_data)
+    study = Study.in_memory(inputs, checked)
     examples = study.validation_set()
     for note in (*draft.notes, *advice_on_metric(examples, checked)):
         log.warning("%s", note)
-    return Study.in_memory(parts, checked, _hash_of_model(study), examples.digest())
+    return Study.in_memory(inputs, checked, _hash_of_model(study), examples.digest())
 
 
 def _hash_of_model(study: Study) -> str:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from fedtally.api.data import AnyData, Location
-from fedtally.api.in_memory import OwnModel, as_data, model_factory
+from fedtally.api.in_memory import UserModel, as_data, model_factory
 from fedtally.common.data.examples import Examples
 from fedtally.common.data.images.decoding import IMAGE_SUFFIXES
 from fedtally.common.data.images.folders import read_unlabelled
@@ -20,7 +20,7 @@ from fedtally.common.model.inference import batches_of, predict_logits
 from fedtally.common.model.presets import build_preset
 from fedtally.common.model.task import Task, load_task, require_layout
 from fedtally.common.study.settings import PRESETS, ModelSettings, Settings
-from fedtally.common.study.study import InMemoryParts, Study
+from fedtally.common.study.study import InMemoryInputs, Study
 from fedtally.common.util.progress import log
 
 
@@ -36,7 +36,8 @@ class TrainedModel:
         self.module = module
         """The torch model, in evaluation mode."""
         self.classes = spec.classes
-        self._task, self._spec = task, spec
+        self._task = task
+        self._spec = spec
 
     def inputs(self, data: AnyData) -> NDArray[np.float32]:
         """Return the data as `module` takes it: filled, scaled and encoded as in training."""
@@ -53,7 +54,8 @@ class TrainedModel:
         return [self.classes[index] for index in self.probabilities(data).argmax(axis=1)]
 
     def _read(self, data: AnyData) -> Examples:
-        given, spec = as_data("data", data), self._spec
+        given = as_data("data", data)
+        spec = self._spec
         if isinstance(given, Path) and spec.loader:
             raise InputError(
                 f"{given}: the study reads paths with {spec.loader}, which the model's file "
@@ -67,7 +69,7 @@ class TrainedModel:
         return data_check.passed()
 
 
-def load_model(path: Location, model: OwnModel | None = None) -> TrainedModel:
+def load_model(path: Location, model: UserModel | None = None) -> TrainedModel:
     """Open a trained model's file. It holds no code, so give `model` unless it is a preset."""
     weights, card = read_model_file(Path(path))
     if (model is None) != (card.model in PRESETS):
@@ -77,7 +79,7 @@ def load_model(path: Location, model: OwnModel | None = None) -> TrainedModel:
         data=card.data, model=ModelSettings(name=card.model), versions=card.versions
     )
     task = load_task(
-        Study.in_memory(InMemoryParts(None if model is None else model_factory(model)), settings)
+        Study.in_memory(InMemoryInputs(None if model is None else model_factory(model)), settings)
     )
     require_layout(task, weights, str(path))
     return TrainedModel(task.model(weights), task, card.data)

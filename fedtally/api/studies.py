@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fedtally.api.data import AnyData, Location
-from fedtally.api.in_memory import OwnModel, as_data, in_memory_study, plain
+from fedtally.api.in_memory import UserModel, as_data, in_memory_study, with_python_numbers
 from fedtally.api.report import Report
 from fedtally.common.data.examples import ColumnKind, Hints
 from fedtally.common.errors import InputError
@@ -25,7 +25,7 @@ def simulate(
     *,
     validation: AnyData | None = None,
     test: AnyData | None = None,
-    model: str | OwnModel | None = None,
+    model: str | UserModel | None = None,
     label_column: str | int | None = None,
     columns: Mapping[str, ColumnKind] | None = None,
     classes: Sequence[str] | None = None,
@@ -75,7 +75,8 @@ def simulate(
     with showing_progress():
         agreed: Path | Study
         if study is not None and all(part is None for part in described):
-            agreed, overrides = Path(study), plain(settings or {})
+            agreed = Path(study)
+            overrides = with_python_numbers(settings or {})
         elif study is None and validation is not None:
             kinds = {str(name): kind for name, kind in (columns or {}).items()}
             hints = Hints("" if label_column is None else str(label_column), kinds=kinds)

@@ -92,9 +92,9 @@ class MethodRunner:
         """Return a variant's values and costs, from the cache if it has them."""
         rules = self._experiment.study_with(variant.overrides).rules
         # The overrides count too: without one, a method sets the study's own utility aside.
-        departures = [dict(variant.overrides), vars(variant.validation_limits)]
-        circumstances = [rules, *departures, self._repeats, self._is_logistic]
-        key = self._experiment.key(variant.method, circumstances)
+        variations = [dict(variant.overrides), vars(variant.validation_limits)]
+        key_inputs = [rules, *variations, self._repeats, self._is_logistic]
+        key = self._experiment.key(variant.method, key_inputs)
         cache = ResultCache(self._out)
         [stored] = cache.get(key)
         if stored is None:
@@ -284,6 +284,7 @@ METHODS: Final[dict[str, Callable[[MethodRunner, MethodVariant], Outcome]]] = {
     "dig-fl": MethodRunner._dig_fl,
     "size": MethodRunner._size,
     "alone": MethodRunner._alone,
+    # The tables' rows are in this order, which ends with the default method.
     **dict.fromkeys(reversed(registry.METHODS), MethodRunner._by_valuation_method),
 }
 

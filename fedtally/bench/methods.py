@@ -177,7 +177,8 @@ def _run_case(
 
 def _summarise(case_results: Sequence[CaseResults], method: str, is_logistic: bool) -> Result:
     """Return one method's errors and costs over the cases of one setting."""
-    pearsons, misallocated = [], []
+    pearsons = []
+    misallocated = []
     for _, group in groupby(case_results, lambda each: each.case.seed):
         same_seed = list(group)
         pearson, fraction = errors_of(
@@ -220,7 +221,8 @@ def _forecast_errors(case_result: CaseResults, method: str) -> tuple[float, floa
 
 def _save_tables(case_results: Sequence[CaseResults], results: Sequence[Result], out: Path) -> None:
     methods = list(case_results[0].outcomes)
-    share_rows, coalition_rows = [], []
+    share_rows = []
+    coalition_rows = []
     for each in case_results:
         case = each.case
         case_cells = (case.setting, case.seed, case.label)

@@ -1,4 +1,4 @@
-"""The benchmarks' pictures, as PNG. Only our plans names for things are drawn, never a member's."""
+"""Plotting the benchmarks' results as PNG. No member's name is ever drawn."""
 
 import io
 import math
@@ -43,7 +43,7 @@ def error_against_cost(points: Mapping[tuple[str, str], tuple[float, float, floa
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
             axes.yaxis.set_major_locator(MaxNLocator(steps=[1, 2, 5]))
         grid[0, column].set_title(setting)
-    figure.supylabel("Part of the pool misallocated")
+    figure.supylabel("Fraction of the pool misallocated")
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return as_png(figure)
 

@@ -102,7 +102,7 @@ def methods(
     faulty: Annotated[
         list[float] | None,
         _paper_option(
-            "The part of the members. May be repeated.",
+            "The fraction of members that are faulty. May be repeated.",
             min=0,
             max=1,
             callback=_refuse_nan,
@@ -177,7 +177,10 @@ def selection(
     assignments: Assignments = None,
     paper: Paper = None,
     faulty: Annotated[
-        float, _paper_option("The part of the members.", min=0, max=1, callback=_refuse_nan)
+        float,
+        _paper_option(
+            "The fraction of members that are faulty.", min=0, max=1, callback=_refuse_nan
+        ),
     ] = 0.8,
     alphas: Annotated[
         list[float] | None,

@@ -65,7 +65,8 @@ def create_study(
         raise InputError(f"{folder / SETTINGS_FILE}: it exists. Edit it, or choose another folder.")
     if folder.is_file():
         raise InputError(f"{folder}: this is a file, and a study is a folder. Choose another name.")
-    task, loader = TaskFile.read(folder), choices.loader
+    task = TaskFile.read(folder)
+    loader = choices.loader
     validation_data = task.loaded(loader, validation)
     test_data = task.loaded(loader, test) if test else None
     draft = draft_study(validation_data, test_data, choices.hints, choices.classes)
@@ -97,7 +98,8 @@ def create_study(
 
 def describe_study(folder: Path, settings: Settings, notes: Sequence[str]) -> str:
     """Return what `init` prints about a new study."""
-    data, model = settings.data, settings.model
+    data = settings.data
+    model = settings.model
     unlabelled = "" if data.validation_labels else " (the validation set has no labels)"
     shape = " x ".join(map(str, data.shape))
     form = f"a table, as {shape} numbers" if data.columns else f"{data.input} of shape {shape}"

@@ -22,7 +22,7 @@ MinClassSize = Annotated[
     typer.Option(
         min=1,
         envvar="FEDTALLY_MIN_CLASS_SIZE",
-        help="Withhold classes with fewer examples, if this is above the study's own bar.",
+        help="Withhold classes with fewer examples, if this is above the study's minimum.",
     ),
 ]
 

@@ -28,7 +28,7 @@ def settle(
         str, typer.Option(metavar="AMOUNT", help="What members pay between them.")
     ] = "0",
 ) -> None:
-    """Divide a pool and a cost by the study's rules, and put each member's in its statement."""
+    """Divide a pool and a cost by the study's rules, and add the amounts to the statements."""
     with command():
         from fedtally.server.results import settlement
         from fedtally.server.results.amounts import parse_amount
@@ -67,7 +67,7 @@ def verify(
     """Recompute a run's shares, groups and settlement from its evidence, and check its files."""
     with command():
         from fedtally.common.protocol.receipts import RECEIPT_FORMAT
-        from fedtally.server.verify.receipts import departures_from
+        from fedtally.server.verify.receipts import receipt_mismatches
 
         by_path = {path: RECEIPT_FORMAT.read(path) for path in receipts or []}
         if run.is_file() and (study or not by_path):
@@ -77,7 +77,7 @@ def verify(
             if receipt.member not in usages:
                 raise InputError(f"{path}: this is {receipt.member}'s, who is not in {run}.")
             _fail_on(
-                [f"{path}: {d}." for d in departures_from(usages[receipt.member], receipt)], run
+                [f"{path}: {d}." for d in receipt_mismatches(usages[receipt.member], receipt)], run
             )
             subject = "The statement says that the run" if run.is_file() else "The run"
             show(
@@ -100,12 +100,13 @@ def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
         folder.require_report()
     verification = verify_run(folder)
     _fail_on(verification.faults, run)
-    report, settlement = folder.report(), folder.settlement()
+    report = folder.report()
+    settlement = folder.settlement()
     results = "shares, groups and settlement" if settlement else "shares and groups"
     show(f"No file was changed, and the {results} follow from the evidence.")
-    if author := verification.unchecked_text_by:
+    if writer := verification.unchecked_text_by:
         show(
-            f"The pages are worded by {author}, which is not this one. Their figures were "
+            f"The pages are worded by {writer}, which is not this one. Their figures were "
             "checked, but their visible text wasn't checked."
         )
     show(f"Study hash:    {report.study_hash}\nEvidence hash: {report.evidence_hash}")

@@ -12,14 +12,14 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fedtally.api.data import AnyData, Location
-from fedtally.api.in_memory import OwnModel, as_data, model_factory
+from fedtally.api.in_memory import UserModel, as_data, model_factory
 from fedtally.client.app import add_handlers
 from fedtally.client.site import Site
 from fedtally.common.data.examples import Examples, InMemoryData
 from fedtally.common.errors import InputError, RunError
 from fedtally.common.protocol.messages import body_of, from_record
 from fedtally.common.protocol.requests import Train
-from fedtally.common.study.study import InMemoryParts, Study
+from fedtally.common.study.study import InMemoryInputs, Study
 from fedtally.common.util.arrays import Arrays
 from fedtally.deploy.flower_compat.messages import retyped
 from fedtally.flower.envelope import StudyEnvelope, app_records
@@ -29,7 +29,7 @@ __all__ = ["join"]
 
 def join(
     app: ClientApp,
-    model: OwnModel,
+    model: UserModel,
     data: Callable[[Context], AnyData],
     *,
     name: Callable[[Context], str] | None = None,
@@ -47,7 +47,7 @@ def join(
         min_class_size: Withhold classes with fewer examples, if the study's own minimum is lower.
         records: A folder for this member's receipt.
     """
-    parts = InMemoryParts(model_factory(model))
+    parts = InMemoryInputs(model_factory(model))
 
     def site_of(message: Message, context: Context) -> Site:
         envelope = StudyEnvelope.of(message)

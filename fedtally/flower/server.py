@@ -11,7 +11,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedtally.api.data import AnyData, Location
-from fedtally.api.in_memory import OwnModel, in_memory_study
+from fedtally.api.in_memory import UserModel, in_memory_study
 from fedtally.api.report import Report
 from fedtally.common.data.examples import Hints
 from fedtally.common.errors import InputError
@@ -37,6 +37,7 @@ from fedtally.server.run.setup import RunOptions, open_job
 from fedtally.server.training.plan import member_weights, training_groups
 from fedtally.server.training.rounds import evaluate_round
 from fedtally.server.training.state import RunState
+from fedtally.server.valuation.registry import METHODS
 
 __all__ = ["Tally"]
 
@@ -48,7 +49,7 @@ _CHOICES: Final = {
     "training.groups": ("one", "best"),
     "training.selection": ("all",),
     "training.start": ("initial",),
-    "valuation.method": ("forecast", "space"),
+    "valuation.method": tuple(name for name, method in METHODS.items() if method.has_teachers),
     "data.input": ("images", "features"),
 }
 _SECONDS_TO_SETTLE: Final = 1
@@ -72,7 +73,7 @@ class Tally:
     def __init__(
         self,
         strategy: Strategy,
-        model: OwnModel,
+        model: UserModel,
         validation: AnyData,
         *,
         test: AnyData | None = None,
@@ -86,8 +87,12 @@ class Tally:
         self.strategy = strategy
         self.report: Report | None = None
         """There once round one is over."""
-        self._model, self._validation, self._test = model, validation, test
-        self._settings, self._out, self._report_only = settings or {}, out, report_only
+        self._model = model
+        self._validation = validation
+        self._test = test
+        self._settings = settings or {}
+        self._out = out
+        self._report_only = report_only
         self._members = members or getattr(strategy, "min_available_nodes", 1)
 
     def start(
@@ -103,7 +108,8 @@ class Tally:
         """Run round one, and then the strategy's own `start`, whose result it returns."""
         folder = unused_path(Path("fedtally-run")) if self._out is None else Path(self._out)
         with logging_to(_ToFlowersLog()):
-            study, initial = self._study(num_rounds, timeout), from_record(initial_arrays)
+            study = self._study(num_rounds, timeout)
+            initial = from_record(initial_arrays)
             require_layout(load_task(study), initial, "initial_arrays")
             _wait_for_nodes(grid, self._members)
             # The strategy shows how it asks for training, and each teacher is asked for that way.
@@ -121,7 +127,7 @@ class Tally:
                 self.report = Report.of(round_one(coordinator))
                 if self._report_only:
                     return Result()
-                rounds = _OwnRounds(coordinator, self.report, self.strategy, grid, evaluate_fn)
+                rounds = _StrategyRounds(coordinator, self.report, self.strategy, grid, evaluate_fn)
                 result = self.strategy.start(
                     rounds.grid,
                     initial_arrays,
@@ -156,7 +162,7 @@ class Tally:
         return study
 
 
-class _OwnRounds:
+class _StrategyRounds:
     """The strategy's rounds: steered by the report, and measured for it."""
 
     def __init__(
@@ -167,7 +173,8 @@ class _OwnRounds:
         grid: Grid,
         evaluate: Evaluate | None,
     ) -> None:
-        recipe, nodes = coordinator.settings.training, coordinator.federation.nodes()
+        recipe = coordinator.settings.training
+        nodes = coordinator.federation.nodes()
         [group] = training_groups(
             report, EvidenceStore(coordinator.out).load(), coordinator.settings
         )
@@ -185,7 +192,9 @@ class _OwnRounds:
             grid, weights, getattr(strategy, "weighted_by_key", "num-examples")
         )
         self.state = RunState(0, {})
-        self._coordinator, self._label, self._evaluate = coordinator, group.label, evaluate
+        self._coordinator = coordinator
+        self._label = group.label
+        self._evaluate = evaluate
         self._names = {node: name for name, node in nodes.items()}
 
     def evaluate(self, number: int, arrays: ArrayRecord) -> MetricRecord | None:
@@ -199,7 +208,8 @@ class _OwnRounds:
 
     def _result(self, number: int, model: Arrays) -> RoundResult:
         names = {node: self._names.get(node, f"node {node}") for node in self.grid.selected_nodes}
-        applied_weights, roster = self.grid.applied_weights, self._coordinator.federation.roster
+        applied_weights = self.grid.applied_weights
+        roster = self._coordinator.federation.roster
         for node, name in names.items():
             if node in applied_weights:
                 roster.succeed(name)
@@ -209,8 +219,8 @@ class _OwnRounds:
         weights = dict(
             sorted((names[node], weight / total) for node, weight in applied_weights.items())
         )
-        called = sorted(names.values())
-        return evaluate_round(self._coordinator, number, self._label, model, weights, called)
+        selected = sorted(names.values())
+        return evaluate_round(self._coordinator, number, self._label, model, weights, selected)
 
 
 class _ToFlowersLog(logging.Handler):
@@ -219,7 +229,8 @@ class _ToFlowersLog(logging.Handler):
     _last: Event | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        event, flower = Event.of(record), logging.getLogger("flwr")
+        event = Event.of(record)
+        flower = logging.getLogger("flwr")
         if event.level >= logging.INFO and not event.done and event != self._last:
             self._last = event
             flower.handle(flower.makeRecord("flwr", event.level, "", 0, event.text, (), None))
@@ -228,7 +239,10 @@ class _ToFlowersLog(logging.Handler):
 def _wait_for_nodes(grid: Grid, least: int) -> None:
     """Wait until there are enough nodes, and no more have just come."""
     before = -1
-    while (count := len(list(grid.get_node_ids()))) < least or count != before:
+    while True:
+        count = len(list(grid.get_node_ids()))
+        if count >= least and count == before:
+            return
         if count != before and count < least:
             Event(text=f"Waiting for {least} nodes. {count} are connected.").emit()
         before = count
@@ -250,11 +264,12 @@ def _envelope_records(study: Study, request: Message | None) -> RecordDict:
 
 def _external_nodes(grid: Grid, envelope_records: RecordDict, timeout: float) -> ExternalNodes:
     """Name each node: as it is registered, or else as it calls itself."""
-    if not (called := query_node_names(grid, timeout, envelope_records)):
+    reported = query_node_names(grid, timeout, envelope_records)
+    if not reported:
         raise InputError("No node answered. Call fedtally.flower.client.join on the ClientApp.")
     registered = {node.node_id: node.name for node in grid.get_nodes()}
     nodes = list(grid.get_node_ids())
-    written = [registered.get(node) or called.get(node) or f"node {node}" for node in nodes]
+    written = [registered.get(node) or reported.get(node) or f"node {node}" for node in nodes]
     return ExternalNodes(
         dict(zip(member_names(written, "the nodes"), nodes, strict=True)), envelope_records
     )

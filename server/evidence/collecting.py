@@ -63,9 +63,10 @@ def average_teachers(teachers: Sequence[EvaluatedTeacher]) -> Arrays:
         weights = load_file(path)
         sums = {key: sums.get(key, 0) + scale * a.astype(np.float64) for key, a in weights.items()}
     total = sum(scales.values())
+    last = weights  # which gives the types, and the integer buffers
     return {
         key: np.asarray(sums[key] / total, array.dtype) if array.dtype.kind == "f" else array
-        for key, array in weights.items()
+        for key, array in last.items()
     }
 
 
@@ -81,7 +82,8 @@ def build_evidence(
 
     `answers` are to the request `embed`: each member's prototypes under the student and the probe.
     """
-    task, validation = coordinator.task, coordinator.validation
+    task = coordinator.task
+    validation = coordinator.validation
     roster = coordinator.federation.roster
     by_student = run_inference(task, student, validation)
     by_probe = run_inference(task, probe, validation)
@@ -89,7 +91,7 @@ def build_evidence(
         raise RunError("The feature extractor diverged. Lower the learning rate.")
     prototypes = Prototypes.collect(answers)
     probe_prototypes = Prototypes.collect(answers, extractor=1)
-    scored = {name: teachers[name] for name in prototypes.names if teachers}
+    scored = {name: teachers[name] for name in prototypes.names} if teachers else {}
     predictions = np.stack([teacher.predictions for teacher in scored.values()]) if scored else None
     labels = validation.labels
     if not validation.labelled:
@@ -103,9 +105,9 @@ def build_evidence(
 
     def requests_to(name: str) -> RequestsSent:
         requests: RequestsSent = {"counts": ProfileQuery().model_dump()}
-        if name in scored:
-            teaching = coordinator.federation.teacher_request(name, coordinator.initial)
-            requests["teacher"] = teaching.request.model_dump()
+        if name in scored:  # made again, since its teacher may be from before a resume
+            teacher_request = coordinator.federation.teacher_request(name, coordinator.initial)
+            requests["teacher"] = teacher_request.request.model_dump()
         return requests | {"prototypes": embed.model_dump()}
 
     metadata = EvidenceMetadata(

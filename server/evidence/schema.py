@@ -36,7 +36,7 @@ class EvidenceMetadata(BaseModel, frozen=True):
     rules: Rules
     """The rules in force when the members answered."""
     requests: dict[str, RequestsSent]
-    """What each scored member was asked, to hold against its receipt."""
+    """What each scored member was asked, to compare with its receipt."""
     teacher_hashes: dict[str, str]
     teacher_accuracy: dict[str, float]
     teacher_travel: dict[str, float]

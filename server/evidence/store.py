@@ -34,7 +34,7 @@ class _TeacherNotes(BaseModel):
 
 
 def _metadata_from_format_1(stored: Table) -> Table:
-    """Release 0.1.0 recorded neither itself, nor its formulas' versions, nor its requests."""
+    """Add what release 0.1.0 didn't record: itself, its formulas' versions and its requests."""
     return stored | {
         "fedtally_version": "0.1.0",
         "source_hash": None,
@@ -121,7 +121,8 @@ class EvidenceStore:
         """Read the evidence, in whichever format it was written."""
         metadata = _METADATA.read(self.path / METADATA_FILE)
         with _METADATA.reading(self.path / ARRAYS_FILE):
-            arrays, names = load_file(self.path / ARRAYS_FILE), tuple(metadata.profiles)
+            arrays = load_file(self.path / ARRAYS_FILE)
+            names = tuple(metadata.profiles)
             return Evidence(
                 metadata,
                 prototypes=Prototypes(names, arrays["means"], arrays["counts"]),

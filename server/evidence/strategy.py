@@ -29,7 +29,7 @@ from fedtally.server.federation.fedavg import Coalition, train_coalition
 
 def collect_evidence(coordinator: Coordinator, kind: EvidenceKind) -> None:
     """Collect the kind of evidence that a valuation method needs, and save it in the run folder."""
-    strategy = SpaceAvg(coordinator) if kind == "fedavg" else Space(coordinator)
+    strategy = FedAvgStrategy(coordinator) if kind == "fedavg" else TeacherStrategy(coordinator)
     federation = coordinator.federation
     with _without_flowers_round_log():
         strategy.start(
@@ -37,7 +37,7 @@ def collect_evidence(coordinator: Coordinator, kind: EvidenceKind) -> None:
         )
 
 
-class Space(Strategy):
+class TeacherStrategy(Strategy):
     """SPACE's single round: members train teachers, which are amalgamated into a student.
 
     Members then embed their data with the student's and the probe's features. See docs/method.md,
@@ -136,7 +136,7 @@ class Space(Strategy):
         return average_teachers([self._teachers[name] for name in self.roster.present])
 
 
-class SpaceAvg(Space):
+class FedAvgStrategy(TeacherStrategy):
     """SPACE(Avg): the model from a whole FedAvg training stands in for the student."""
 
     def configure_train(

@@ -1,7 +1,8 @@
 """FedAvg (McMahan et al., 2017): the one routine that trains coalitions.
 
 The later rounds, `space-avg` and the benchmarks all train through `fedavg_round`, and differ only
-in their `Trainer`. See docs/method.md, "Later rounds".
+in their `Trainer`. fedtally/bench/stacks.py has a faster way to the same models, for hundreds of
+small ones at once. See docs/method.md, "Later rounds".
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -105,15 +105,15 @@ class Federation:
         self.grid = StreamingGrid(grid)
         self._job = job
         self._settings = job.study.settings
-        self._rules = self._settings.federation
+        self._limits = self._settings.federation
         self._classes = len(self._settings.data.classes)
-        self.roster = Roster(job.members, self._rules.quorum)
-        self.timeout = job.turns * self._rules.deadline + self._rules.grace
+        self.roster = Roster(job.members, self._limits.quorum)
+        self.timeout = job.turns * self._limits.deadline + self._limits.grace
         self._terms: dict[str, int | float | str] = {
             "protocol": PROTOCOL_VERSION,
             "study": job.study.digest,
             "changes": json.dumps(used_values(job.study.changes)),
-            "deadline": self._rules.deadline,
+            "deadline": self._limits.deadline,
         }
         self._unregistered_nodes = external_nodes.nodes if external_nodes else {}
         self._envelope_records = external_nodes.envelope_records if external_nodes else RecordDict()
@@ -122,14 +122,14 @@ class Federation:
     def wait_for_members(self) -> None:
         """Wait until all members are connected, or `federation.grace` is over."""
         total = len(self.roster.names)
-        give_up = time.monotonic() + self._rules.grace
+        wait_until = time.monotonic() + self._limits.grace
         while True:
             if self._job.sites and len(list(self.grid.get_node_ids())) == total:
                 names = query_node_names(self.grid, self.timeout)
                 self._unregistered_nodes = {name: node for node, name in names.items()}
             connected = len(self.nodes())
             report_progress("Members connect", connected, total)
-            if connected == total or time.monotonic() > give_up:
+            if connected == total or time.monotonic() > wait_until:
                 return
             time.sleep(0.5)
 

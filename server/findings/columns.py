@@ -1,4 +1,4 @@
-"""The check on a table's columns, by the member's own word: docs/findings.md, "Columns"."""
+"""Reporting the column anomalies that a member declares."""
 
 from fedtally.common.data.examples import ColumnAnomaly
 from fedtally.common.data.spec import Column

@@ -83,7 +83,7 @@ def _dominant_class(
     )
 
 
-def rare_holdings(counts: Integers, examples: Integers) -> Booleans:
+def rare_class_mask(counts: Integers, examples: Integers) -> Booleans:
     """Mark where a member has much of a class that few hold, or most of any class.
 
     `counts` and the result are members x classes. `examples` is each member's total, with those

@@ -25,7 +25,8 @@ _TRAIN_AGAIN: Final = (
 
 def message_of(observations: Sequence[Observation]) -> str:
     """Return one finding's observations in words, in their order, with any advice last."""
-    sentences, advice = [], []
+    sentences = []
+    advice = []
     for code, group in groupby(observations, key=lambda observation: observation.code):
         alike = list(group)
         shown = alike[: _MAX_SHOWN.get(code)]

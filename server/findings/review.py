@@ -11,7 +11,7 @@ from fedtally.server.evidence.schema import Evidence
 from fedtally.server.findings.columns import column_observations
 from fedtally.server.findings.confusion import Confusion
 from fedtally.server.findings.consistency import prototype_findings
-from fedtally.server.findings.counts import count_findings, rare_holdings
+from fedtally.server.findings.counts import count_findings, rare_class_mask
 from fedtally.server.findings.duplicates import duplicate_findings
 from fedtally.server.findings.feature_shift import FeatureShift
 from fedtally.server.findings.geometry import Geometry
@@ -74,18 +74,18 @@ def _review_members_v1(evidence: Evidence, settings: Settings) -> list[DataRevie
             review.findings += prototype_findings(member, shift, overdispersions, classes)
 
     skills = teacher_skills(evidence)
-    is_rare = rare_holdings(evidence.prototypes.counts, evidence.examples)
+    is_rare = rare_class_mask(evidence.prototypes.counts, evidence.examples)
     for member, review in enumerate(reviews):
-        doubted = {name for finding in review.findings for name in finding.classes}
+        flagged_classes = {name for finding in review.findings for name in finding.classes}
         is_precise = review.labels is not None and review.labels.error < _MAX_ERROR_OF_SOUND_LABELS
-        labels_are_sound = is_precise and not doubted
+        labels_are_sound = is_precise and not flagged_classes
         review.findings += teacher_findings(member, evidence, skills, labels_are_sound, classes)
         profile = evidence.metadata.profiles[names[member]]
         if columns := column_observations(profile, settings):
             _add_to_shift(columns, review.findings)
         review.findings += count_findings(profile, settings, evidence.metadata.validation_counts)
         rare = [classes[label] for label in np.flatnonzero(is_rare[member])]
-        review.rare_classes = tuple(name for name in rare if name not in doubted)
+        review.rare_classes = tuple(name for name in rare if name not in flagged_classes)
     return reviews
 
 

@@ -109,8 +109,10 @@ def _example_constraints(useful: Floats) -> list[LinearConstraint]:
     # The running total is concave, so its tangent at any rank caps it.
     for rank in _spaced_indices(members, _RANKS):
         slope = largest_first[rank]
-        together = np.hstack([-slope * sizes * is_counted, is_counted, 0 * is_counted])
-        constraints.append(LinearConstraint(together, ub=totals[rank] - slope * sizes[rank]))
+        coefficients = np.hstack(
+            [-slope * sizes * is_counted, is_counted, np.zeros_like(is_counted)]
+        )
+        constraints.append(LinearConstraint(coefficients, ub=totals[rank] - slope * sizes[rank]))
     return constraints
 
 

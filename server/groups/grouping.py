@@ -67,7 +67,8 @@ class Grouping:
 
     def formation(self) -> schema.Formation:
         """Return the moves that formed the groups, and how they compare with the optimum."""
-        game, partition = self._game, self._partition
+        game = self._game
+        partition = self._partition
         optimum = optimum_of(game, partition.groups)
         return schema.Formation(
             benefit=self._benefit_kind,
@@ -167,9 +168,9 @@ class Grouping:
         if method_of(self._settings).scores_accuracy:
             # SPACE's values see bad data well, but with few classes they also see it in sound data.
             # So they discount only the members that are doubtful for another reason.
-            is_doubtful = (self._valuations.paid.valuation.values <= 0) | is_mislabelled
+            is_suspect = (self._valuations.paid.valuation.values <= 0) | is_mislabelled
             full_value = values.max() if values.max() > 0 else 1
-            values = np.where(is_doubtful, values, full_value)
+            values = np.where(is_suspect, values, full_value)
         return ExampleBenefit.of(self._evidence.examples, settings, values)
 
     def _benefit_error(self) -> float:

@@ -125,5 +125,6 @@ def _group(member: Member, report: Report) -> Iterator[str]:
         yield "The study trains one model with everyone all the same."
     elif report.plan == "best" and group != report.groups[0]:
         yield "The study trains only the best group's model, so you get none."
-    if report.training and (model := report.training.model_of(member)):
+    model = report.training.model_of(member) if report.training else None
+    if model:
         yield f"Your model goes to your kit's records folder. The coordinator keeps it as {model}."

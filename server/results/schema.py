@@ -117,7 +117,7 @@ class Member(ResultModel):
     """Those that the others have little of."""
     labels: Labels | None = None
     sent: dict[AnswerKind, str] | None = None
-    """A hash of each thing that it was scored on, to hold against its receipt."""
+    """A hash of each thing that it was scored on, to compare with its receipt."""
     requests: RequestsSent | None = None
     """What it was asked for each. Also null in a report by 0.1.0."""
 

@@ -27,6 +27,7 @@ class Account(ResultModel):
     """The part of the payout that doesn't depend on a share."""
     payout: Money
     cost_part: float
+    """Its fraction of the cost."""
     cost: Money
     net: Money
 
@@ -78,7 +79,7 @@ def _settle_v1(report: Report, pool: Decimal, cost: Decimal, plan: Plan) -> Sett
             "promise before any share. Give a larger pool."
         )
     earned = apportion(to_pay - fixed, {m.name: m.share or 0 for m in report.ranked})
-    fractions = cost_parts(report, plan)
+    fractions = cost_fractions_by_member(report, plan)
     charged = apportion(to_charge, fractions)
     payouts = {name: fee + earned.get(name, 0) for name, fee in fees.items()}
     accounts = tuple(
@@ -120,7 +121,7 @@ def apportion(units: int, weights: Mapping[str, float]) -> dict[str, int]:
     return given
 
 
-def cost_parts(report: Report, plan: Plan) -> dict[str, float]:
+def cost_fractions_by_member(report: Report, plan: Plan) -> dict[str, float]:
     """Return each member's fraction of the cost.
 
     Those who train pay. Groups divide it as the game prices them, and then by the study's rule.

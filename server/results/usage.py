@@ -1,4 +1,4 @@
-"""What a run says that it used of one member, to hold against that member's receipt."""
+"""What a run says that it used of one member, to compare with that member's receipt."""
 
 from typing import Self
 

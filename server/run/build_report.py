@@ -61,7 +61,9 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
 
 def _scoring(evidence: Evidence, valuations: Valuations) -> Scoring:
     settings = evidence.metadata.settings
-    paid, forecast, uncertainty = valuations.paid, valuations.forecast, valuations.uncertainty
+    paid = valuations.paid
+    forecast = valuations.forecast
+    uncertainty = valuations.uncertainty
     chance, together = empty_and_grand_values(paid.scores, len(evidence.examples))
     class_accuracy = forecast.class_accuracy if forecast else None
     return Scoring(
@@ -85,8 +87,10 @@ def _scored_members(
     reviews: list[DataReview],
     statements: dict[str, str],
 ) -> Iterator[Member]:
-    metadata, names = evidence.metadata, evidence.prototypes.names
-    valuation, forecast = valuations.paid.valuation, valuations.forecast
+    metadata = evidence.metadata
+    names = evidence.prototypes.names
+    valuation = valuations.paid.valuation
+    forecast = valuations.forecast
     scores_alone = valuations.paid.scores(np.eye(len(names), dtype=bool))
     intervals = valuations.intervals()
     group_of = {name: group.label for group in grouping.groups for name in group.members}

@@ -74,7 +74,10 @@ def _saved_in(folder: Path) -> list[Path]:
 
 
 def _checksum(notes: Table, arrays: Arrays) -> str:
-    """Of the notes as they are stored, so that a field added to the history changes no old one."""
+    """Return the SHA-256 of the arrays and the notes.
+
+    The notes are taken as stored, so that a field added to the history changes no old checksum.
+    """
     covered = json.dumps([notes | {"sha256": None}, hash_of_arrays(arrays)])
     return hashlib.sha256(covered.encode()).hexdigest()
 

@@ -38,7 +38,8 @@ class Manifest(BaseModel, frozen=True):
         allowed = earlier._free_to_change(has_evidence, training_began)
         for change in changes_between(earlier.settings.agreed(), self.settings.agreed()):
             if change.key not in allowed:
-                before, now = ("unset" if v is None else v for v in (change.agreed, change.used))
+                before = "unset" if change.agreed is None else change.agreed
+                now = "unset" if change.used is None else change.used
                 yield f"{change.key} was {before} and is now {now}"
         if self.members != earlier.members:
             differing = sorted(set(self.members) ^ set(earlier.members))

@@ -85,7 +85,7 @@ def open_job(
 def _overridden(agreed: Path | Study, overrides: Mapping[str, Any]) -> Study:
     if isinstance(agreed, Path):
         return Study.load(agreed, overrides)
-    if agreed.in_memory_parts:
+    if agreed.in_memory_inputs:
         return agreed
     return Study.load(agreed.folder, overrides, agreed.validation_digest)
 
@@ -106,7 +106,8 @@ def _check_sites(study: Study, sites: Mapping[str, Data]) -> dict[str, str]:
     """Check every simulated site's data, and return a hash of each."""
     if not sites:
         return {}
-    digests, faults = {}, []
+    digests = {}
+    faults = []
     for name, data in track(sites.items(), "Checking the sites"):
         data_check = study.check(data)
         digests[f"the data of {name}"] = data_check.digest
@@ -128,7 +129,7 @@ def _require_no_run(folder: RunFolder) -> None:
 
 
 def _require_intact_evidence(folder: RunFolder) -> None:
-    """The later rounds start from the student, and take their weights from the evidence."""
+    """Refuse to resume if the evidence has changed, since the later rounds depend on it."""
     hashes = folder.evidence.hashes()
     for name, sha256 in folder.report().evidence.items():
         if hashes.get(name) != sha256:

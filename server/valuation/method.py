@@ -2,7 +2,7 @@
 
 To add one, subclass `ValuationMethod` in a file of its own, list it in `registry.METHODS`, and add
 its name to `MethodName` in common/study/settings.py. Other code asks a method what it needs and
-gives, and never compares its name.
+gives. Only the benchmarks' own choice of rows, and the frozen records of past releases, name one.
 """
 
 from abc import ABC, abstractmethod

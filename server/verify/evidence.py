@@ -14,11 +14,13 @@ from fedtally.server.valuation.registry import method_of
 
 def check_evidence(store: EvidenceStore, evidence: Evidence) -> Iterator[str]:
     """Describe each way in which one part of the evidence contradicts another."""
-    metadata, probe, predictions = evidence.metadata, evidence.probe, evidence.predictions
+    metadata = evidence.metadata
+    probe = evidence.probe
+    predictions = evidence.predictions
     settings = metadata.settings
     # Receipts and --study vouch for the predictions only through this list, row for row.
     teachers = list(metadata.profiles) if method_of(settings).has_teachers else []
-    if not teachers == list(metadata.teacher_hashes) == list(metadata.teacher_accuracy):
+    if list(metadata.teacher_hashes) != teachers or list(metadata.teacher_accuracy) != teachers:
         yield f"{METADATA_FILE}: its teachers are not those of the scored members."
         return
     for name, sha256 in metadata.teacher_hashes.items():

@@ -1,4 +1,4 @@
-"""Checking the figures in a text whose words are unknown.
+"""Checking the figures on a page that another version of fedtally worded.
 
 A figure is a number as it is printed, a hash, or a member's name where the page marks it as a name.
 """
@@ -41,7 +41,8 @@ class PageFigures:
         reader = _FigureReader(self.names, self.has_pictures)
         reader.feed(page)
         reader.close()
-        shown, required = list(figures_in(reader.texts)), list(figures_in(self.required))
+        shown = list(figures_in(reader.texts))
+        required = list(figures_in(self.required))
         optional = {*figures_in(self.optional), *self.names}
         for figure in Counter(shown) - Counter(required):
             if figure not in optional:
@@ -96,7 +97,8 @@ class _FigureReader(HTMLParser):
     def __init__(self, names: frozenset[str], has_pictures: bool) -> None:
         super().__init__()
         self.texts: list[str] = []
-        self._names, self._has_pictures = names, has_pictures
+        self._names = names
+        self._has_pictures = has_pictures
         self._pending: list[str] = []
         self._open: Counter[str] = Counter()
 

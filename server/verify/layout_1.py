@@ -29,7 +29,7 @@ def figures_by_page(report: Report, settlement: Settlement | None) -> dict[str, 
         *_training(report),
         *_rules_and_guide(report),
     ]
-    optional = [*labels, *names, *_asides(report)]
+    optional = [*labels, *names, *_optional_summary(report)]
     pages = {"report.html": PageFigures(required, optional, names, has_pictures=True)}
     weakest_classes = [f"{accuracy:.0%}" for accuracy in report.scoring.class_accuracy or ()]
     for member in report.members:
@@ -64,9 +64,11 @@ def _summary(report: Report) -> Texts:
         yield f"{first.round:,} {_percent(first.accuracy)}"
 
 
-def _asides(report: Report) -> Texts:
+def _optional_summary(report: Report) -> Texts:
     """Yield the figures of the summary's sentences that only some runs have."""
-    scoring, members, counts = report.scoring, report.ranked, report.validation_counts
+    scoring = report.scoring
+    members = report.ranked
+    counts = report.validation_counts
     yield f"{scoring.narrowing or 0:.0%}"
     yield from map(_percent, (scoring.extractor_accuracy, max(counts) / sum(counts)))
     yield _percent(max(scoring.score_together, *(member.score_alone or 0 for member in members)))
@@ -100,7 +102,8 @@ def _shares(report: Report) -> Texts:
 def _money(report: Report, settlement: Settlement | None) -> Texts:
     if settlement is None:
         return
-    pool, cost = settlement.pool, settlement.cost
+    pool = settlement.pool
+    cost = settlement.cost
     yield _amounts(pool)
     if settlement.by_shares != pool:
         yield _amounts(pool - settlement.by_shares)
@@ -131,7 +134,8 @@ def _class_counts(report: Report) -> Texts:
 
 
 def _groups(report: Report) -> Texts:
-    formation, optimum = report.formation, report.formation.optimum
+    formation = report.formation
+    optimum = report.formation.optimum
     for group in report.groups:
         yield _rank(group.label)
         yield from map(Name, group.members)
@@ -190,7 +194,8 @@ def _training(report: Report) -> Texts:
 
 
 def _rules_and_guide(report: Report) -> Texts:
-    terms, scoring = report.settings.settlement, report.scoring
+    terms = report.settings.settlement
+    scoring = report.scoring
     if terms.base_fee:
         yield f"{terms.base_fee:,.{terms.decimals}f}"
     yield from _changes(report)

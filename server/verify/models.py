@@ -37,7 +37,8 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
     study = study.model_copy(
         update={"settings": metadata.settings.model_copy(update={"data": data})}
     )
-    task, validation = load_task(study), study.validation_set()
+    task = load_task(study)
+    validation = study.validation_set()
 
     if not validation.labelled:
         validation = replace(validation, labels=evidence.probe.labels)

@@ -12,10 +12,10 @@ from fedtally.server.results.settlement import Settlement
 from fedtally.server.results.usage import Usage
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.verify import layout_1
-from fedtally.server.verify.authors import Authors
 from fedtally.server.verify.figures import PageFigures
 from fedtally.server.verify.receipts import usage_in_statement
 from fedtally.server.verify.tables import has_the_same_cells
+from fedtally.server.verify.writers import Writers
 
 LAYOUTS: Final[dict[int, Callable[[Report, Settlement | None], dict[str, PageFigures]]]] = {
     1: layout_1.figures_by_page,
@@ -27,7 +27,7 @@ _CURVE: Final = re.compile(rb"<svg [^>]*xmlns.*?</svg>", re.DOTALL)
 _DIFFERS: Final = "it is not what report.json and the settlement give"
 
 
-def check_pages(folder: RunFolder, report: Report, authors: Authors) -> Iterator[str]:
+def check_pages(folder: RunFolder, report: Report, writers: Writers) -> Iterator[str]:
     """Describe each page or table that doesn't follow from report.json and the settlement.
 
     This fedtally's own files must match byte for byte. In another's, the figures must.
@@ -46,7 +46,7 @@ def check_pages(folder: RunFolder, report: Report, authors: Authors) -> Iterator
         else:
             yield f"{name}: it is missing."
 
-    if authors.can_check_pages_text:
+    if writers.can_check_pages_text:
         for name, content in stated.items():
             if _without_curve(name, content) != _without_curve(name, rendered[name]):
                 yield f"{name}: {_DIFFERS}."
@@ -65,12 +65,13 @@ def _check_figures(
         raise NewerFormatError("report.html: a newer fedtally laid it out. Upgrade fedtally.")
     pages = {name: content.decode(errors="replace") for name, content in stated.items()}
     for name, figures in LAYOUTS[layout](report, settlement).items():
-        if name in pages and (fault := figures.fault_in(pages[name])):
+        fault = figures.fault_in(pages[name]) if name in pages else None
+        if fault:
             yield f"{name}: {_DIFFERS}: {fault}."
     for member in report.members:
         page = pages.get(member.statement)
         if page is not None and not _carries(page, Usage.of(member, report)):
-            yield f"{member.statement}: it would be held against a receipt with other hashes."
+            yield f"{member.statement}: what it holds for a receipt is not what the run used."
 
 
 def _carries(statement: str, usage: Usage) -> bool:

@@ -24,7 +24,7 @@ def usage_in_statement(page: str) -> Usage:
     return usage
 
 
-def departures_from(usage: Usage, receipt: Receipt) -> Iterator[str]:
+def receipt_mismatches(usage: Usage, receipt: Receipt) -> Iterator[str]:
     """Describe each way in which the member's receipt contradicts the usage."""
     # Prototypes come last, so a member that never sent them was rightly left unscored.
     if not usage.used and any(entry.sent.kind == "prototypes" for entry in receipt.entries):

@@ -16,9 +16,9 @@ from fedtally.server.results.settlement import settle
 from fedtally.server.run.build_report import build_report
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.valuation.valuations import Valuations
-from fedtally.server.verify.authors import FIRST_WITH_VERSIONS, Authors
 from fedtally.server.verify.figures import unfounded_figures
 from fedtally.server.verify.tables import csv_rows
+from fedtally.server.verify.writers import FIRST_WITH_VERSIONS, Writers
 
 # Two machines' arithmetic differs by far less. The MILP's bound is only as fine as its solver.
 _TOLERANCE: Final = 1e-9
@@ -28,24 +28,24 @@ _NOT_RECOMPUTED: Final = {"fedtally_version", "source_hash", "pages", "training"
 
 
 def check_report(
-    folder: RunFolder, report: Report, evidence: Evidence, authors: Authors
+    folder: RunFolder, report: Report, evidence: Evidence, writers: Writers
 ) -> Iterator[str]:
     """Describe the first value of report.json, or of coalitions.csv, that the evidence denies."""
     valuations = Valuations.of(evidence)
     stated = report.model_dump(exclude=_NOT_RECOMPUTED)
     recomputed = build_report(evidence, valuations, report.evidence)
     true = recomputed.model_dump(exclude=_NOT_RECOMPUTED)
-    if not authors.can_check_findings_text:
+    if not writers.can_check_findings_text:
         _accept_wording(stated, true)
-    if max(authors.evidence.release, authors.report.release) < FIRST_WITH_VERSIONS:
-        _drop_keys_added_in_0_2(true)
+    if max(writers.evidence.release, writers.report.release) < FIRST_WITH_VERSIONS:
+        _reset_keys_added_in_0_2(true)
     for key, stated_value, true_value in _differences(stated, true):
         yield (
             f"report.json: {key} is {stated_value!r:.80}, and the evidence gives "
             f"{true_value!r:.80}."
         )
         return
-    if not authors.can_check_findings_text:
+    if not writers.can_check_findings_text:
         yield from _check_figures_in_findings(report, recomputed)
 
     names = evidence.prototypes.names
@@ -98,7 +98,7 @@ def _accept_wording(*reports: dict[str, Any]) -> None:
             del finding["message"]
 
 
-def _drop_keys_added_in_0_2(report: dict[str, Any]) -> None:
+def _reset_keys_added_in_0_2(report: dict[str, Any]) -> None:
     """Give these keys the values that they are read as from a report that lacks them."""
     report["versions"] = None
     for member in report["members"]:
@@ -137,7 +137,8 @@ def _check_coalitions(folder: RunFolder, recomputed: bytes) -> Iterator[str]:
     true_header, *true_rows = csv_rows(recomputed)
     try:
         header, *rows = csv_rows((folder.path / "coalitions.csv").read_bytes())
-        scores, true_scores = np.array(rows, np.float64), np.array(true_rows, np.float64)
+        scores = np.array(rows, np.float64)
+        true_scores = np.array(true_rows, np.float64)
         is_same = header == true_header and np.allclose(scores, true_scores, 0, _TOLERANCE)
     except (OSError, ValueError):
         is_same = False

@@ -11,11 +11,11 @@ from fedtally.server.evidence.schema import Evidence
 from fedtally.server.results.schema import Report
 from fedtally.server.run.checksums import read_checksums
 from fedtally.server.run.folder import RunFolder
-from fedtally.server.verify.authors import Authors, check_authors
 from fedtally.server.verify.evidence import check_evidence
 from fedtally.server.verify.files import changed_files
 from fedtally.server.verify.pages import check_pages
 from fedtally.server.verify.results import check_plan, check_report, check_settlement
+from fedtally.server.verify.writers import Writers, check_writers
 
 
 @dataclass(frozen=True)
@@ -41,35 +41,35 @@ def verify_run(folder: RunFolder) -> Verification:
         if faults := _swapped_evidence(folder, report):
             return Verification(faults)
         evidence = folder.evidence.load()
-        authors = Authors.of(evidence.metadata, report)
-        faults = list(check_authors(authors, evidence.metadata))
-        faults += _first_faults(folder, report, evidence, authors)
+        writers = Writers.of(evidence.metadata, report)
+        faults = list(check_writers(writers, evidence.metadata))
+        faults += _first_faults(folder, report, evidence, writers)
     except NewerFormatError:
         raise
     except InputError as error:
         return Verification([str(error)])
-    if faults and authors.newer:
-        faults.insert(0, f"It names {authors.newer}. If that is true, verify with that version.")
-    return Verification(faults, authors.unchecked)
+    if faults and writers.newer:
+        faults.insert(0, f"It names {writers.newer}. If that is true, verify with that version.")
+    return Verification(faults, writers.unchecked)
 
 
 def _swapped_evidence(folder: RunFolder, report: Report) -> list[str]:
-    checksums = read_checksums(folder.path)  # which the files have just been held against
+    checksums = read_checksums(folder.path)  # which the files have just been compared with
     files = {name: sha256 for name, sha256 in checksums.items() if name.startswith("evidence/")}
     swapped = {name for name, _ in files.items() ^ report.evidence.items()}
     return [f"{name}: report.json was made from other evidence." for name in sorted(swapped)]
 
 
 def _first_faults(
-    folder: RunFolder, report: Report, evidence: Evidence, authors: Authors
+    folder: RunFolder, report: Report, evidence: Evidence, writers: Writers
 ) -> list[str]:
     """Return the faults of the first check that finds any, since each relies on those before."""
     checks: list[tuple[str, Iterator[str]]] = [
         ("evidence/", check_evidence(folder.evidence, evidence)),
-        ("evidence/", check_report(folder, report, evidence, authors)),
+        ("evidence/", check_report(folder, report, evidence, writers)),
         ("report.json", check_plan(folder, report)),
         ("settlement.json", check_settlement(folder, report)),
-        ("report.json", check_pages(folder, report, authors)),
+        ("report.json", check_pages(folder, report, writers)),
     ]
     for source, check in checks:
         try:

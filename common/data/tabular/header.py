@@ -14,7 +14,7 @@ FIRST_ROWS: Final = 100
 Row = Sequence[Any]
 
 
-class Likeness(NamedTuple):
+class HeaderScore(NamedTuple):
     """How much some first rows look like the expected table. The greater is the more alike."""
 
     names_matched: int
@@ -45,10 +45,10 @@ class ExpectedColumns:
         cells = filled_cells(row)
         return len(self._keys.intersection(map(column_key, cells))) if len(cells) > 1 else 0
 
-    def likeness(self, rows: Sequence[Row]) -> Likeness:
+    def likeness(self, rows: Sequence[Row]) -> HeaderScore:
         """Score a table's first rows, to choose among delimiters or among a workbook's sheets."""
         widths = Counter(len(row) for row in rows if len(filled_cells(row)) > 1)
-        return Likeness(max(map(self.matches, rows), default=0), max(widths.values(), default=0))
+        return HeaderScore(max(map(self.matches, rows), default=0), max(widths.values(), default=0))
 
     def locate(self, rows: Sequence[Row]) -> tuple[Row, int]:
         """Return the columns' names, and the index of the first row of data.

@@ -81,7 +81,8 @@ class _Comparison:
         stages = {count: self._round_one(count) for count in counts}
         self._methods(usual, stages[usual])
         if most > usual:
-            large, small = _total(stages[most]), _total(stages[usual])
+            large = _total(stages[most])
+            small = _total(stages[usual])
             growth = f"Round one of {most} members / of {usual}"
             self._speeds.ratios[f"{growth}, time"] = large.seconds / small.seconds
             self._speeds.ratios[f"{growth}, memory"] = large.peak_megabytes / small.peak_megabytes

@@ -64,7 +64,8 @@ class Amalgamator:
 
         Nothing is read back from the device here, so the host never waits for it.
         """
-        task, settings = self.task, self.settings
+        task = self.task
+        settings = self.settings
         rng = np.random.default_rng(seed)
         batch_rows = self.batches(rng)
         cache = Cache(settings.cache_megabytes, task.device)

@@ -48,14 +48,16 @@ class LinearSurrogate:
         constants: SurrogateConstants,
         backend: Backend = HOST,
     ) -> None:
-        counts, labels = probe.prototypes.counts, probe.labels
+        counts = probe.prototypes.counts
+        labels = probe.labels
         classes = counts.shape[1]
         # Step 1. These are validation examples x axes, and members x classes x axes.
         inputs, prototypes = whiten_features(probe.features, probe.prototypes, constants.whitening)
         class_means = means_by_label(inputs, labels, classes)
         class_sizes = np.maximum(np.bincount(labels, minlength=classes), 1)
 
-        decays, drives = [], []
+        decays = []
+        drives = []
         for sent_means, sent_counts, total in zip(prototypes, counts, examples, strict=True):
             # Step 2: B_i. Withheld examples are taken to be like the validation set's.
             means = np.where(sent_counts[:, None] > 0, sent_means, class_means)

@@ -11,7 +11,7 @@ from fedtally.common.data.spec import DataSettings
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.settings import Settings
 from fedtally.common.util.arrays import convex_mix
-from fedtally.server.findings.counts import count_findings, rare_holdings
+from fedtally.server.findings.counts import count_findings, rare_class_mask
 from tests.support.consortium import blobs
 from tests.support.stored import stored_report
 from tests.support.town import CLASSES, records
@@ -70,11 +70,11 @@ def test_the_holder_of_a_rare_class_is_told_that_it_matters(tmp_path):
 def test_a_class_is_rare_when_few_hold_it_or_one_holds_most():
     counts = np.array([[50, 30, 90], [50, 0, 10], [50, 0, 10], [50, 0, 10]])
     assert (
-        rare_holdings(counts, counts.sum(axis=1)).tolist()
+        rare_class_mask(counts, counts.sum(axis=1)).tolist()
         == [[False, True, False]] + [[False] * 3] * 3
     )
-    assert not rare_holdings(np.array([[900, 900], [100, 100]]), np.array([1800, 200])).any()
-    assert not rare_holdings(np.array([[0, 96], [13, 87]]), np.array([100, 100])).any()
+    assert not rare_class_mask(np.array([[900, 900], [100, 100]]), np.array([1800, 200])).any()
+    assert not rare_class_mask(np.array([[0, 96], [13, 87]]), np.array([100, 100])).any()
 
 
 def test_one_stray_example_does_not_hide_missing_classes():

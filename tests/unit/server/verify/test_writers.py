@@ -34,9 +34,9 @@ def run(settled, tmp_path):
     return shutil.copytree(settled, tmp_path / "run")
 
 
-def claim(run, author):
-    """Have report.json say that `author` wrote it and the pages."""
-    change_json(run / "report.json", lambda r: (r.update(author), r["pages"].update(author)))
+def claim(run, writer):
+    """Have report.json say that `writer` wrote it and the pages."""
+    change_json(run / "report.json", lambda r: (r.update(writer), r["pages"].update(writer)))
 
 
 def test_a_run_records_its_fedtally_and_its_formulas_and_all_its_text_is_checked(run):
@@ -52,9 +52,9 @@ def test_a_run_records_its_fedtally_and_its_formulas_and_all_its_text_is_checked
 
 
 @pytest.mark.parametrize("author", [OLD, OTHER_SOURCE, NEWER])
-def test_forged_words_fail_whoever_the_report_says_wrote_them(run, author):
+def test_forged_words_fail_whoever_the_report_says_wrote_them(run, writer):
     change(run / "statements/ash.html", "You get ", "You owe ")
-    claim(run, author)
+    claim(run, writer)
     remake_checksums(run)
     assert "statements/ash.html: it is not" in verify(run, code=1)
 

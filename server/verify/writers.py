@@ -1,7 +1,7 @@
 """Which fedtally wrote each part of a run, and so how much of its text can be checked.
 
 Words can be checked only by the code that wrote them. A forger could name another fedtally to have
-them skipped, so what a run says of its authors must itself hold together.
+them skipped, so what a run says of its writers must itself hold together.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ FIRST_WITH_VERSIONS: Final = (0, 2, 0)
 
 
 @dataclass(frozen=True)
-class Authors:
+class Writers:
     """The fedtally that wrote each part, in the order of writing. An upgrade makes them differ."""
 
     evidence: Build
@@ -27,7 +27,7 @@ class Authors:
 
     @classmethod
     def of(cls, metadata: EvidenceMetadata, report: Report) -> Self:
-        """Return the authors that a run names."""
+        """Return the writers that a run names."""
         return cls(
             metadata.build, report.build, report.pages.build if report.pages else report.build
         )
@@ -54,17 +54,17 @@ class Authors:
 
     @property
     def newer(self) -> Build | None:
-        """An author that is a later release than this one, if there is one."""
-        authors = (self.evidence, self.report, self.pages)
-        return next((author for author in authors if author.is_newer), None)
+        """A writer that is a later release than this one, if there is one."""
+        writers = (self.evidence, self.report, self.pages)
+        return next((writer for writer in writers if writer.is_newer), None)
 
 
-def check_authors(authors: Authors, metadata: EvidenceMetadata) -> Iterator[str]:
-    """Describe each claim to be older than the run can be."""
-    for earlier, later in ((authors.evidence, authors.report), (authors.report, authors.pages)):
+def check_writers(writers: Writers, metadata: EvidenceMetadata) -> Iterator[str]:
+    """Describe each recorded writer that is impossibly old."""
+    for earlier, later in ((writers.evidence, writers.report), (writers.report, writers.pages)):
         if later.release < earlier.release:
             yield f"report.json: it names {later}, which can't have followed {earlier}."
     # Members hold the study's hash, so these keys can't be dropped without their seeing it.
     has_versions = any(key.startswith("versions.") for key in metadata.agreed)
-    if has_versions and authors.evidence.release < FIRST_WITH_VERSIONS:
-        yield f"{METADATA_FILE}: it names {authors.evidence}, which is older than its study."
+    if has_versions and writers.evidence.release < FIRST_WITH_VERSIONS:
+        yield f"{METADATA_FILE}: it names {writers.evidence}, which is older than its study."
