@@ -1,3 +1,5 @@
+"""Classes of very different sizes, and balanced accuracy."""
+
 import math
 
 import numpy as np
@@ -92,9 +94,10 @@ def test_at_95_to_5_the_metric_holds_for_scores_groups_and_history(tmp_path):
     assert run.report["metric"] == "balanced-accuracy"
     assert float(read_csv(run.path / "history.csv")[-1]["accuracy"]) == balanced(run.model())
     for name, member in run.members.items():
-        alone = balanced(load_file(RunFolder(run.path).teacher_path(name)))
+        alone = balanced(load_file(RunFolder(run.path).evidence.teacher_path(name)))
         assert member["teacher_accuracy"] == alone
-        assert member["score_alone"] == pytest.approx(alone.expected, abs=0.01)  # less its luck
+        # Its score alone is the teacher's accuracy, less the teacher noise.
+        assert member["score_alone"] == pytest.approx(alone.expected, abs=0.01)
         assert member["prospects"]["alone"]["accuracy"] == member["score_alone"]
     assert run.members["has none"]["teacher_accuracy"] == pytest.approx(0.5)
     assert run.shares["has cases"] > 0.6
@@ -125,8 +128,8 @@ def test_the_class_counts_of_fed_isic2019_under_batch_norm(tmp_path):
     for member, counts in zip(run.members.values(), FED_ISIC, strict=True):
         assert (member["status"], member["examples"]) == ("scored", sum(counts))
         assert member["class_counts"] == [count * (count >= 5) for count in counts]
-        figures = [member[key] for key in ("value", "share", "space_share", "teacher_accuracy")]
-        assert all(map(math.isfinite, [*figures, *member["interval"], *numbers_in(member)]))
+        values = [member[key] for key in ("value", "share", "space_share", "teacher_accuracy")]
+        assert all(map(math.isfinite, [*values, *member["interval"], *numbers_in(member)]))
     assert max(run.shares, key=run.shares.get) == "hospital 0"
     assert not {kind for kinds in run.findings.values() for kind in kinds} - {"missing-classes"}
     assert run.history[-1]["accuracy"] > 0.8

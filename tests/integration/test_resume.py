@@ -1,3 +1,5 @@
+"""A run that is stopped at any point resumes to the same result, and no other run does."""
+
 import signal
 import subprocess
 
@@ -65,14 +67,16 @@ def test_a_killed_run_resumes_to_the_same_models(consortium, monkeypatch):
     ],
 )
 @pytest.mark.slow
-def test_a_run_resumes_from_wherever_it_was_interrupted(consortium, monkeypatch, store, step):
+def test_a_run_resumes_from_wherever_it_was_interrupted(
+    consortium, plain_run, monkeypatch, store, step
+):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
         patch.setattr(store, step, interrupt)
         assert consortium.attempt().exit_code == 130
-    assert_same_run(consortium.run("--resume"), consortium.run(out="undisturbed"))
+    assert_same_run(consortium.run("--resume"), plain_run)
 
 
 def test_the_plan_can_be_chosen_after_the_report_and_earlier_overrides_are_remembered(consortium):
@@ -88,7 +92,8 @@ def test_the_plan_can_be_chosen_after_the_report_and_earlier_overrides_are_remem
 
 
 def test_round_one_resumes_without_asking_again_for_teachers(consortium, monkeypatch):
-    taught, train = [], training.train
+    taught = []
+    train = training.train
 
     def train_until_interrupted(site, weights, recipe):
         taught.append(site.name)
@@ -102,16 +107,16 @@ def test_round_one_resumes_without_asking_again_for_teachers(consortium, monkeyp
     assert taught == ["ash", "beech", "cherry", "cherry"]
 
 
-def test_a_run_without_a_result_starts_over_under_new_settings(consortium, monkeypatch):
+def test_a_run_without_a_result_starts_over_under_new_settings(consortium, plain_run, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(EvidenceStore, "save", None)
         assert consortium.attempt(settings={"seed": 1}).exit_code == 1
-    assert_same_run(consortium.run("--resume", settings={"seed": 0}), consortium.run(out="new"))
+    assert_same_run(consortium.run("--resume", settings={"seed": 0}), plain_run)
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("finished")
 def test_a_finished_run_can_be_given_more_rounds(consortium):
-    consortium.run()
     longer = consortium.run("--resume", settings={"training.rounds": 5})
     assert_same_weights(
         longer.model(), consortium.run(out="5", settings={"training.rounds": 5}).model()
@@ -132,20 +137,26 @@ def test_a_finished_run_can_be_given_more_rounds(consortium):
         (lambda c: next(c.root.glob("run/checkpoints/*")).write_text("x"), {}, "damaged"),
     ],
 )
-def test_only_the_same_run_is_resumed(consortium, change, settings, message):
-    before = consortium.run().report
+def test_only_the_same_run_is_resumed(consortium, finished, change, settings, message):
+    before = finished.report
     if change:
         change(consortium)
     result = consortium.attempt("--resume", settings=settings)
     assert (result.exit_code, message in result.output) == (2, True), result.output
-    assert Run(consortium.root / "run").report == before
+    assert finished.report == before
 
 
-def test_a_run_is_never_overwritten_or_shared(consortium):
+def test_an_empty_folder_is_not_resumed(consortium):
     assert "no run here" in consortium.attempt("--resume").output
-    run = consortium.run()
-    before = {path: path.read_bytes() for path in run.path.rglob("*") if path.is_file()}
+    assert not RunFolder(consortium.root / "run").holds_a_run()
+
+
+def test_a_run_is_never_overwritten_or_shared(consortium, finished):
+    def contents():
+        return {path: path.read_bytes() for path in finished.path.rglob("*") if path.is_file()}
+
+    before = contents()
     assert "already holds a run" in consortium.attempt().output
-    with RunFolder(run.path).locked():
+    with RunFolder(finished.path).locked():
         assert "another command is running" in consortium.attempt("--resume").output
-    assert before == {path: path.read_bytes() for path in run.path.rglob("*") if path.is_file()}
+    assert contents() == before

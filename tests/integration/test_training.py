@@ -1,3 +1,5 @@
+"""The later rounds, held against FedAvg written in plain torch."""
+
 import runpy
 
 import numpy as np
@@ -18,7 +20,7 @@ SELECTIONS = ["all", *(pytest.param(selection, marks=pytest.mark.slow) for selec
 WHOLE_BATCHES = {"training.batch-size": 1000, "training.local-epochs": 2}
 
 
-def own_model(consortium):
+def study_model(consortium):
     return runpy.run_path(consortium.study / "task.py")["net"]()
 
 
@@ -29,7 +31,7 @@ def plain_fedavg(consortium, weights_by_round, start=None):
     for weights in weights_by_round:
         mean = {key: torch.zeros_like(tensor) for key, tensor in state.items()}
         for name, weight in weights.items():
-            data, model = np.load(consortium.sites / f"{name}.npz"), own_model(consortium)
+            data, model = np.load(consortium.sites / f"{name}.npz"), study_model(consortium)
             model.load_state_dict(state)
             optimiser = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.5)
             for _ in range(2):
@@ -88,14 +90,16 @@ def test_every_plan_trains_the_model_that_its_history_describes(
     plan = {"training.weights": weights, "training.selection": selection, "training.groups": groups}
     run = consortium.run(settings=WHOLE_BATCHES | plan | {"training.teacher-epochs": 10})
     sound = {"ash", "beech", "cherry"}
-    teams = {
+    expected_groups = {
         "one": {"all": sound | {"wrong"}},
         "each": {"group-1": sound, "group-2": {"wrong"}},
         "best": {"group-1": sound},
     }[groups]
     rows = read_csv(run.path / "history.csv")
-    assert [(row["round"], row["group"]) for row in rows] == [(n, g) for n in "123" for g in teams]
-    for label, members in teams.items():
+    assert [(row["round"], row["group"]) for row in rows] == [
+        (n, g) for n in "123" for g in expected_groups
+    ]
+    for label, members in expected_groups.items():
         used = [result["weights"] for result in run.history if result["group"] == label]
         assert set().union(*used) <= members
         assert_model(run, plain_fedavg(consortium, used), label)
@@ -103,12 +107,13 @@ def test_every_plan_trains_the_model_that_its_history_describes(
             assert {weight for weights in used for weight in weights.values()} <= {0.5, 1}
 
 
-def test_the_model_loads_with_plain_torch_and_scores_as_the_history_says(consortium):
-    run, test = consortium.run(), blobs(150, 2)
-    model = own_model(consortium)
-    model.load_state_dict(load_file(run.path / "models/all.safetensors"))
+def test_the_model_loads_with_plain_torch_and_scores_as_the_history_says(consortium, plain_run):
+    test = blobs(150, 2)
+    model = study_model(consortium)
+    model.load_state_dict(load_file(plain_run.path / "models/all.safetensors"))
     accuracy = (model(torch.tensor(test["features"])).argmax(1).numpy() == test["labels"]).mean()
-    assert float(read_csv(run.path / "history.csv")[-1]["accuracy"]) == pytest.approx(accuracy)
+    last_round = read_csv(plain_run.path / "history.csv")[-1]
+    assert float(last_round["accuracy"]) == pytest.approx(accuracy)
     assert accuracy > 0.8
 
 

@@ -10,6 +10,8 @@ from tests.support.interception import edit
 
 
 def _only(cheat, spoil):
+    """Return an intercept that lets `spoil(request, arrays)` change one member's replies."""
+
     def intercept(name, message, answer):
         reply = answer(message)
         if name == cheat and reply.has_content() and "arrays" in reply.content:
@@ -20,7 +22,7 @@ def _only(cheat, spoil):
 
 
 def prototypes_of(clean_site):
-    """Sends the class means of other data in place of its own."""
+    """Send the class means of other data in place of the member's own."""
 
     def spoil(message, arrays):
         if "means" in arrays:
@@ -32,6 +34,8 @@ def prototypes_of(clean_site):
 
 
 def inflated_counts(cheat):
+    """Claim ten times the examples."""
+
     def spoil(message, arrays):
         for key in {"examples", "counts"} & set(arrays):
             edit(key, lambda count: np.asarray(10 * count))(arrays)
@@ -40,7 +44,7 @@ def inflated_counts(cheat):
 
 
 def untrained_teacher(cheat, jitter=0.0):
-    """Sends the initial model back, with noise to hide that."""
+    """Send the initial model back as the teacher, with noise to hide that."""
     rng = np.random.default_rng(0)
 
     def spoil(message, arrays):

@@ -34,13 +34,14 @@ LABELS = [1, 0, 2, 3, 4]
 
 
 def as_text(rows, delimiter=",", **options):
+    """Return rows as CSV text."""
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, **{"lineterminator": "\n"} | options).writerows(rows)
     return text.getvalue()
 
 
 def changed(*cells):
-    """The table with each (row, column, text) put in. Row 0 is the header."""
+    """Return the table with each (row, column, text) put in. Row 0 is the header."""
     rows = [list(row) for row in (HEADER, *ROWS)]
     for row, column, text in cells:
         rows[row][column] = text
@@ -48,15 +49,18 @@ def changed(*cells):
 
 
 def check(data, spec=SPEC):
+    """Check data as a site's, and return the result."""
     return check_examples(data, spec, "train")
 
 
 def contents(data, spec=SPEC):
+    """Return the inputs and labels of data that must pass its check."""
     examples = check(data, spec).passed()
     return examples.inputs(np.arange(len(examples))), examples.labels.tolist()
 
 
 def assert_is_the_clean_table(data, spec=SPEC):
+    """Assert that data reads as `INPUTS` and `LABELS`."""
     inputs, labels = contents(data, spec)
     assert inputs.dtype == np.float32
     np.testing.assert_allclose(inputs, INPUTS, atol=1e-6)

@@ -13,10 +13,12 @@ FAMILIES = ["size", "quality", "accuracy", "table"]
 
 
 def table_game(table):
+    """Return the game whose worths are `table`, indexed by each coalition's bitmask."""
     return lambda inside: np.asarray(table, float)[inside @ (1 << np.arange(inside.shape[1]))]
 
 
 def random_game(family, members, rng):
+    """Return a random game of groups, from one of `FAMILIES`."""
     rules = GroupSettings(pair_cost=rng.uniform(0.05, 2), member_cost=rng.uniform(0, 1))
     if family == "table":
         sizes = np.bitwise_count(np.arange(2**members))
@@ -34,37 +36,46 @@ def random_game(family, members, rng):
 
 
 def numbers_of(groups):
-    """Each group as the number whose bits are its members."""
+    """Return each group as a bitmask of its members."""
     return [sum(1 << int(member) for member in np.flatnonzero(group)) for group in groups]
 
 
 class BruteForce:
+    """A game's optimum and stable partitions, by trying everything. Groups are bitmasks."""
+
     def __init__(self, game, members):
         self.members = members
         self.worth = game(all_coalitions(members)).tolist()
         self.best = cache(self._best)
 
     def _best(self, whole, floor=-np.inf):
-        """The largest total of any partition whose every member gets at least `floor`."""
-        first, best, part = whole & -whole, -np.inf if whole else 0, whole
-        while part:
-            if part & first and self.payoff(part) >= floor:
-                best = max(best, self.worth[part] + self.best(whole ^ part, floor))
-            part = (part - 1) & whole
+        """Return the largest total of any partition whose every member gets at least `floor`."""
+        first = whole & -whole
+        best = -np.inf if whole else 0
+        subset = whole
+        while subset:
+            if subset & first and self.payoff(subset) >= floor:
+                best = max(best, self.worth[subset] + self.best(whole ^ subset, floor))
+            subset = (subset - 1) & whole
         return best
 
     def optimum(self):
+        """Return the largest total of any partition."""
         return self.best(2**self.members - 1, -np.inf)
 
     def total(self, numbers):
+        """Return the total worth of these groups."""
         return sum(self.worth[number] for number in numbers)
 
     def payoff(self, number):
+        """Return what each member of a group gets."""
         return self.worth[number] / number.bit_count()
 
     def assert_stable(self, groups, order):
+        """Assert that no merge and no split improves on a partition, under `order`."""
         assert (groups.sum(axis=0) == 1).all()
-        numbers, is_pareto = numbers_of(groups), order == "pareto"
+        numbers = numbers_of(groups)
+        is_pareto = order == "pareto"
         for count in range(2, len(numbers) + 1):
             for parts in combinations(numbers, count):
                 is_refused = is_pareto and self.payoff(sum(parts)) < max(map(self.payoff, parts))
@@ -75,7 +86,7 @@ class BruteForce:
 
 
 def averaging_game(members):
-    """As in a federation, a coalition is a mean, and so large ones are much alike."""
+    """Return a game in which a coalition is a mean, so that large ones are much alike."""
     points = np.random.default_rng(0).normal(size=(members, 5))
 
     def game(inside):

@@ -25,8 +25,10 @@ def run_with(consortium, intercept, report_only=True, out="run", **settings):
 
 
 def put(key, make):
+    """Return a function that replaces a record's entry with `make(entry)`."""
     return lambda record: record.update({key: make(record[key])})
 
 
 def edit(key, change):
+    """Return a function that replaces a record's array with `change(numpy_array)`."""
     return put(key, lambda array: Array(change(array.numpy())))

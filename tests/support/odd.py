@@ -12,6 +12,7 @@ CLASSES = np.array(["<b>one<b>", "@two", "{{ three }}"])
 
 
 def odd_consortium(root):
+    """Make a consortium with odd names, and members that are wrong, narrow and absent."""
     made = Consortium.create(root, FAULTY_TASK)
     for seed, name in enumerate(ODD_NAMES, 10):
         made.add(name, **blobs(40, seed))
@@ -27,11 +28,13 @@ def odd_consortium(root):
 
 
 def odd_tables(root):
-    """The first four names are members, classes, columns and categories all at once."""
-    names, made = ODD_NAMES[:4], Consortium(root)
+    """Make a table study where four odd names are members, classes, columns and categories."""
+    names = ODD_NAMES[:4]
+    made = Consortium(root)
 
     def table(count, seed):
-        rng, labels = np.random.default_rng(seed), np.arange(count) % 4
+        rng = np.random.default_rng(seed)
+        labels = np.arange(count) % 4
         numbers = 4 * np.eye(4)[labels] + rng.normal(size=(count, 4))
         words = {"<b>ward": rng.choice(names, count), "label": np.array(names)[labels]}
         return pd.DataFrame(numbers, columns=names).assign(**words)

@@ -8,26 +8,34 @@ from torch import nn
 
 
 def group_norm():
+    """Return a convolution with group norm, dropout and an activation that works in place."""
     return nn.Sequential(
-        *(nn.Unflatten(1, (1, 6)), nn.Conv1d(1, 8, 3, padding=1), nn.GroupNorm(2, 8)),
-        *(nn.SiLU(inplace=True), nn.Flatten(), nn.Dropout(0.1), nn.Linear(48, 3)),
+        nn.Unflatten(1, (1, 6)),
+        nn.Conv1d(1, 8, 3, padding=1),
+        nn.GroupNorm(2, 8),
+        nn.SiLU(inplace=True),
+        nn.Flatten(),
+        nn.Dropout(0.1),
+        nn.Linear(48, 3),
     )
 
 
 def tied():
+    """Return a network in which two layers share their weights."""
     first, second = nn.Linear(6, 6), nn.Linear(6, 6)
     second.weight = first.weight
     return nn.Sequential(first, nn.LeakyReLU(0.5, inplace=True), second, nn.Tanh(), nn.Linear(6, 3))
 
 
 def pretrained():
+    """Return a network whose frozen body is read from a file of the study."""
     body = nn.Linear(6, 16)
     body.load_state_dict(load_file("weights/body.safetensors"))
     return nn.Sequential(body.requires_grad_(False), nn.ReLU(), nn.Linear(16, 3))
 
 
 class Transformer(nn.Module):
-    """Time comes first, as it does by default, and there are as many steps as a sample has rows."""
+    """A transformer with time as its first axis, and as many steps as a sample has rows."""
 
     def __init__(self):
         super().__init__()
@@ -42,6 +50,8 @@ class Transformer(nn.Module):
 
 
 class Recurrent(nn.Module):
+    """An LSTM over two steps of three features."""
+
     def __init__(self):
         super().__init__()
         self.lstm, self.head = nn.LSTM(3, 16, batch_first=True), nn.Linear(32, 3)
@@ -51,7 +61,7 @@ class Recurrent(nn.Module):
 
 
 class Tokens(nn.Module):
-    """For six tokens below 12, where 0 is padding."""
+    """A transformer for six tokens below 12, where 0 is padding."""
 
     def __init__(self):
         super().__init__()
@@ -64,6 +74,8 @@ class Tokens(nn.Module):
 
 
 class OneLogit(nn.Module):
+    """A network for two classes, with one squeezed output."""
+
     def __init__(self):
         super().__init__()
         self.hidden, self.head = nn.Linear(6, 8), nn.Linear(8, 1)

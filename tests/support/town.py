@@ -17,7 +17,7 @@ def net():
 
 
 def records(count, seed, classes=range(6), wrong=0.0, relabel=range(6), shift=0.0):
-    """`wrong` labels are spread over the other classes. `relabel` gives each class's label."""
+    """Draw examples, with the fraction `wrong` mislabelled, and class c called `relabel[c]`."""
     rng = np.random.default_rng(seed)
     truth = np.resize(classes, count)
     features = CENTRES[truth] + rng.normal(size=(count, 24)) + shift
@@ -27,10 +27,11 @@ def records(count, seed, classes=range(6), wrong=0.0, relabel=range(6), shift=0.
 
 
 def town(root, **members):
-    """Three sound members, and those given."""
+    """Make a consortium of three sound members and those given."""
     sound = {"ash": records(180, 3), "beech": records(240, 4), "cherry": records(120, 5)}
     return Consortium.of(root, TASK, records(900, 1), records(900, 2), sound | members)
 
 
 def report_of(made, **options):
+    """Run round one under `RECIPE`, and return the run."""
     return made.run("--report-only", settings=RECIPE | options.pop("settings", {}), **options)

@@ -30,8 +30,8 @@ def load_evidence(folder, settings=None):
     latest = {f"versions.{formula}": version for formula, version in LATEST_VERSIONS.items()}
     agreed = evidence.metadata.agreed | latest
     rules = evidence.metadata.rules | latest | (settings or {})
-    metadata = evidence.metadata.model_copy(update={"agreed": agreed, "rules": rules})
-    return replace(evidence, metadata=metadata)
+    update = {"agreed": agreed, "rules": rules, "versions": dict(LATEST_VERSIONS)}
+    return replace(evidence, metadata=evidence.metadata.model_copy(update=update))
 
 
 def stored_report(name, path, settings=None):
