@@ -102,7 +102,11 @@ def test_a_stopped_run_resumes_to_the_models_and_money_that_its_release_gave(old
     assert len(read_csv(run / "history.csv")) == len(read_csv(expected / "history.csv"))
 
     succeed("settle", run, "--pool", 1000, "--cost", 90)
-    assert read_json(run / "settlement.json") == read_json(expected / "settlement.json")
+    settled, released = (read_json(folder / "settlement.json") for folder in (run, expected))
+    # Money is text, and so exact. A fraction's last digits depend on the processor that trained.
+    for account in released["accounts"]:
+        account["cost_part"] = pytest.approx(account["cost_part"], abs=1e-6)
+    assert settled == released
     verify(run, *receipts_of(run))
 
 

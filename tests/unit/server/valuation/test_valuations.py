@@ -36,5 +36,5 @@ def test_a_methods_own_intervals_come_first_and_are_stretched_to_hold_its_shares
     valuations = Valuations.of(evidence_for("space"))
     shares = valuations.paid.valuation.shares
     too_high = SimpleNamespace(intervals=lambda: np.column_stack([shares + 0.1, shares + 0.2]))
-    valuations = replace(valuations, own=replace(valuations.paid, uncertainty=too_high))
+    valuations = replace(valuations, paid=replace(valuations.paid, uncertainty=too_high))
     np.testing.assert_equal(valuations.intervals(), np.column_stack([shares, shares + 0.2]))

@@ -24,7 +24,7 @@ NEWER = {"fedtally_version": "99.0.0"}
 @pytest.fixture(scope="module")
 def settled(tmp_path_factory):
     """A new study's run, made whole by today's code."""
-    run = Consortium.create(tmp_path_factory.mktemp("authors")).run("--report-only").path
+    run = Consortium.create(tmp_path_factory.mktemp("writers")).run("--report-only").path
     fedtally("settle", run, "--pool", 1000, "--cost", 90)
     return run
 
@@ -51,7 +51,7 @@ def test_a_run_records_its_fedtally_and_its_formulas_and_all_its_text_is_checked
     assert "wasn't checked" not in verify(run)
 
 
-@pytest.mark.parametrize("author", [OLD, OTHER_SOURCE, NEWER])
+@pytest.mark.parametrize("writer", [OLD, OTHER_SOURCE, NEWER])
 def test_forged_words_fail_whoever_the_report_says_wrote_them(run, writer):
     change(run / "statements/ash.html", "You get ", "You owe ")
     claim(run, writer)
