@@ -1,5 +1,4 @@
 import shutil
-import tarfile
 
 import pytest
 
@@ -16,6 +15,5 @@ def old(tmp_path):
 def old_source(tmp_path_factory):
     """Release 0.1.0's own code, as its bundles hold it."""
     folder = tmp_path_factory.mktemp("source")
-    with tarfile.open(RELEASE / "source.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    shutil.unpack_archive(RELEASE / "source.tar.xz", folder)
     return folder / "source"

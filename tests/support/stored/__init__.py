@@ -54,6 +54,8 @@ def stored_run(name, root):
     consortium = WHOLE_RUNS[name].consortium(root)
     # `init` writes today's defaults, and the run is of the study as it was written then.
     shutil.copy(stored / "study.toml", consortium.study)
+    # The study's hash covers this file's bytes, which differ between versions of Python.
+    shutil.copy(stored / "validation.npz", root)
     folder = RunFolder(shutil.copytree(stored / "run", root / "run"))
     folder.events.parent.mkdir()
     training = folder.report().training

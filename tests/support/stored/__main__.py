@@ -22,10 +22,11 @@ def store_evidence(name, root):
 
 
 def store_run(name, root):
-    """Run a scenario, and keep its study.toml and all of its run but the logs, pages and tables."""
+    """Run a scenario, and keep its study and all of its run but the logs, pages and tables."""
     run = _simulate(WHOLE_RUNS[name], root)
     _replace(RUNS_DIR / name / "run", run, _LOGS_AND_VIEWS)
     shutil.copy(root / "study/study.toml", RUNS_DIR / name)
+    shutil.copy(root / "validation.npz", RUNS_DIR / name)
 
 
 def store_truth(name, root):
