@@ -17,12 +17,18 @@ def profile_of(examples: Examples, min_class_size: int) -> Profile:
     site with fewer than that in all reports no anomalies either.
     """
     counts = examples.class_counts()
-    total = int(counts.sum())
+    total = int(counts.sum()) if counts.size else len(examples)
     disclosed = np.where(counts >= min_class_size, counts, 0)
     anomalies = examples.anomalies
     if total < min_class_size:
         anomalies = (ColumnAnomaly.NONE,) * len(anomalies)
-    return Profile(examples=total, counts=tuple(disclosed.tolist()), oddities=anomalies)
+    summary = examples.spec.task_type.summary(examples.labels, min_class_size)
+    return Profile(
+        examples=total,
+        counts=tuple(disclosed.tolist()),
+        oddities=anomalies,
+        summary=tuple(summary.tolist()),
+    )
 
 
 def disclosed_prototypes(means: Floats, profile: Profile) -> Arrays:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fedtally.client.site import Site
 from fedtally.common.data.examples import Examples
@@ -45,10 +44,11 @@ def training_seed(site: Site, recipe: Train) -> int:
 
 
 def fit(model: nn.Module, layers: Layers, examples: Examples, recipe: Train, seed: int) -> None:
-    """Train the model in place, on the cross-entropy of its logits."""
+    """Train the model in place, on its task's loss."""
+    task_type = examples.spec.task_type
 
     def loss_of(inputs: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(layers.logits(model, inputs), labels)
+        return task_type.loss(layers.logits(model, inputs), labels)
 
     set_training_mode(model, min(recipe.batch_size, len(examples)))
     trainable: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]

@@ -91,13 +91,13 @@ def round_one(coordinator: Coordinator) -> Report:
     if not folder.evidence.exists():
         collect_evidence(coordinator, method_of(coordinator.settings).evidence)
     with progress_step(Stage.VALUES):
-        evidence = folder.evidence.load()
+        evidence = replace(folder.evidence.load(), own_metric=coordinator.study.metric)
         hashes = folder.evidence.hashes()
         valuations = Valuations.of(evidence, backend_on(coordinator.task.device))
     with progress_step(Stage.GROUPS):
         report = build_report(evidence, valuations, hashes)
     with progress_step(Stage.REPORT):
-        folder.save_coalitions(evidence.prototypes.names, valuations.paid.scores)
+        folder.save_coalitions(evidence.names, valuations.paid.scores)
         folder.publish(report, None)
     log.info("Round one is over. The report is %s", folder.page)
     return report
@@ -107,10 +107,10 @@ def _later_rounds(coordinator: Coordinator, report: Report) -> None:
     """Train the groups' models, and publish and deliver them."""
     folder = RunFolder(coordinator.out)
     recipe = coordinator.settings.training
-    evidence = folder.evidence.load()
-    # A validation set without labels takes those that round one gave it.
-    validation = replace(coordinator.validation, labels=evidence.probe.labels)
-    coordinator = replace(coordinator, validation=validation)
+    evidence = replace(folder.evidence.load(), own_metric=coordinator.study.metric)
+    if not coordinator.validation.labelled:  # it takes the labels that round one gave it
+        validation = replace(coordinator.validation, labels=evidence.targets)
+        coordinator = replace(coordinator, validation=validation)
     groups = training_groups(report, evidence, coordinator.settings)
     state = _starting_state(coordinator, folder, groups)
 
@@ -140,12 +140,11 @@ def _starting_state(
 def _require_recorded_loss(coordinator: Coordinator, checkpoint: Checkpoint) -> None:
     """Refuse a checkpoint whose models no longer give the loss that its history records."""
     state = checkpoint.state
-    settings = coordinator.settings
     eval_set = coordinator.test or coordinator.validation
     for result in state.history:
         if result.round == state.round:
             model = state.models[result.group]
-            loss = evaluate(coordinator.task, model, eval_set, settings.valuation.metric).loss
+            loss = evaluate(coordinator.task, model, eval_set, coordinator.study.metric).loss
             if not math.isclose(loss, result.loss, rel_tol=_LOSS_TOLERANCE, abs_tol=1e-6):
                 raise InputError(f"{checkpoint.path}: its model is damaged or altered. {RESTORE}")
 

@@ -6,19 +6,18 @@ from typing import Any, Final, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from fedtally.common.data.array_targets import FROM_0, ArrayTargets
 from fedtally.common.data.diagnostics import (
     Diagnostics,
-    class_indices,
     no_examples_error,
     rows_in_words,
 )
-from fedtally.common.data.examples import NO_LABEL, Description, Examples
-from fedtally.common.data.labels import class_names
-from fedtally.common.data.spec import DataSettings
+from fedtally.common.data.examples import NO_LABEL, Description, Examples, Hints
+from fedtally.common.data.spec import DataSettings, InputKind
 from fedtally.common.errors import InputError
+from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.util.arrays import Floats, Integers
 
-_FROM_0: Final = "(counting from 0)"
 _VALUES_PER_CHUNK: Final = 2**22
 
 
@@ -37,16 +36,17 @@ class Rows(Protocol):
 
 
 def describe(
-    source: object, inputs: Rows, labels: NDArray[Any] | None, as_images: bool
+    source: object, inputs: Rows, labels: NDArray[Any] | None, as_images: bool, hints: Hints
 ) -> Description:
     """Return the shape and classes that a study of these arrays would have."""
     _require_rows(source, inputs)
     shape = _channels_first(inputs[np.arange(1)], source).shape if as_images else inputs.shape
-    classes: tuple[str, ...] = ()
-    if labels is not None:
-        spellings, _ = _distinct_labels(source, labels)
-        classes = class_names(label for label in spellings if label.strip())
-    return Description("images" if as_images else "features", shape[1:], classes)
+    kind: InputKind = "images" if as_images else "features"
+    if labels is None:
+        return Description(kind, shape[1:], ())
+    # A target's faults are found again, with all the others, when the data is read.
+    targets = ArrayTargets(source, labels, Diagnostics())
+    return Description.of_targets(kind, shape[1:], TASK_TYPES[hints.task].describe(targets))
 
 
 def read(
@@ -80,17 +80,12 @@ def read(
 
     if labels is None:
         return Examples(str(source), spec, np.full(count, NO_LABEL), batch)
-    spellings, codes = _distinct_labels(source, labels)
-
-    def where(spelling: int) -> str:
-        return f"{rows_in_words(np.flatnonzero(codes == spelling))} {_FROM_0}"
-
-    indices = class_indices(spellings, spec.classes, source, where, diagnostics)[codes]
-    if len(indices) != count:
+    targets = spec.task_type.encode(ArrayTargets(source, labels, diagnostics))
+    if len(targets) != count:
         raise InputError(
-            f"{source}: {count:,} examples and {len(indices):,} labels. The two must match."
+            f"{source}: {count:,} examples and {len(targets):,} labels. The two must match."
         )
-    return Examples(str(source), spec, indices, batch)
+    return Examples(str(source), spec, targets, batch)
 
 
 def _require_rows(source: object, inputs: Rows) -> None:
@@ -116,7 +111,7 @@ def _faults_in_values(source: object, inputs: Rows, white: int | None) -> Iterat
     if not finite.all():
         yield (
             f"{source}: a value is NaN or infinite in {rows_in_words(np.flatnonzero(~finite))} "
-            f"{_FROM_0}. Fill it in, or remove the example."
+            f"{FROM_0}. Fill it in, or remove the example."
         )
     if white is None:
         return
@@ -125,30 +120,8 @@ def _faults_in_values(source: object, inputs: Rows, white: int | None) -> Iterat
         yield (
             f"{source}: its {inputs.dtype} images run from {lows[finite].min():g} to "
             f"{highs[finite].max():g}, outside 0 to {white}, first in row {outside.argmax()} "
-            f"{_FROM_0}. Save them as uint8, as uint16, or as floats from 0 to 1."
+            f"{FROM_0}. Save them as uint8, as uint16, or as floats from 0 to 1."
         )
-
-
-def _distinct_labels(source: object, labels: NDArray[Any]) -> tuple[list[str], Integers]:
-    """Return the distinct labels as text, and each example's index among them."""
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.ndim != 1:
-        raise InputError(
-            f"{source}: its labels have the shape {list(labels.shape)}. Give one label an example."
-        )
-    if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == labels.round())).all():
-        raise InputError(f"{source}: some labels are NaN or fractions. A label names a class.")
-    if labels.dtype.kind == "O":
-        from pandas import isna
-
-        labels = np.where(isna(labels), "", labels).astype(str)
-    distinct, codes = np.unique(labels, return_inverse=True)
-    try:
-        texts = [x.decode() if isinstance(x, bytes) else str(x) for x in distinct.tolist()]
-    except UnicodeDecodeError as error:
-        raise InputError(f"{source}: its labels are not UTF-8. Save them as strings.") from error
-    return texts, codes
 
 
 def _channels_first(images: NDArray[Any], source: object) -> NDArray[Any]:

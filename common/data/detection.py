@@ -43,7 +43,7 @@ def reader_for(data: Data, split: Split) -> Reader:
         raise InputError(f"{data}: no such file or folder. Check the path.")
     if data.suffix.lower() == ".npz":
         return Reader(
-            lambda _hints, _diagnostics: npz.describe(data, split),
+            lambda hints, _diagnostics: npz.describe(data, split, hints),
             lambda spec, labelled, diagnostics: npz.read(data, spec, split, labelled, diagnostics),
         )
     if data.suffix.lower() in _TABLE_SUFFIXES + _TEXT_SUFFIXES:
@@ -174,7 +174,7 @@ def _array_reader(data: InMemoryData, given_inputs: object, given_labels: object
 
     def describe(hints: Hints, _diagnostics: Diagnostics) -> Description:
         is_pixels = inputs.dtype in (np.uint8, np.uint16) or not hints.keep_floats
-        return arrays.describe(data, inputs, labels, inputs.ndim > 2 and is_pixels)
+        return arrays.describe(data, inputs, labels, inputs.ndim > 2 and is_pixels, hints)
 
     def read(spec: DataSettings, labelled: bool, diagnostics: Diagnostics) -> Examples:
         if labelled and labels is None:

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, Self
 
 import numpy as np
 
 from fedtally.common.data.spec import Column, DataSettings, InputKind
 from fedtally.common.errors import InputError
+from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Floats, Integers
 
 NO_LABEL: Final = -1
@@ -48,6 +49,7 @@ class Hints:
     unlabelled: bool = False
     keep_floats: bool = False
     """Don't take float arrays in memory for images: they were made for the user's own model."""
+    task: str = "classification"
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,19 @@ class Description:
     """Empty if it has no labels."""
     label_column: str = ""
     columns: tuple[Column, ...] = ()
+    more_settings: dict[str, Any] = field(default_factory=dict)
+    """Any other `[data]` settings that it fixes, by their keys."""
+    has_other_targets: bool = False
+    """Whether it has targets that make no classes."""
+
+    @classmethod
+    def of_targets(cls, kind: InputKind, shape: tuple[int, ...], found: dict[str, Any]) -> Self:
+        """Return the description of data whose targets `TaskType.describe` has described."""
+        others = {key: value for key, value in found.items() if key != "classes"}
+        classes = found.get("classes", ())
+        return cls(
+            kind, shape, classes, more_settings=others, has_other_targets="classes" not in found
+        )
 
 
 class ColumnAnomaly(IntEnum):
@@ -92,8 +107,8 @@ class Examples:
     source: str
     """What messages call this data, such as its path."""
     spec: DataSettings
-    labels: Integers
-    """Each example's index in `spec.classes`, or NO_LABEL."""
+    labels: Targets
+    """The targets, as the task type encodes them. Data without any has NO_LABEL throughout."""
     inputs: Callable[[Integers], Floats]
     """From row indices to a float32 batch, (rows, *spec.shape). Images are decoded only here."""
     anomalies: tuple[ColumnAnomaly, ...] = ()
@@ -105,11 +120,11 @@ class Examples:
     @property
     def labelled(self) -> bool:
         """Whether every example has a label."""
-        return NO_LABEL not in self.labels
+        return self.labels.dtype.kind != "i" or NO_LABEL not in self.labels
 
     def class_counts(self) -> Integers:
-        """Return the number of examples of each of the study's classes."""
-        return np.bincount(self.labels[self.labels != NO_LABEL], minlength=len(self.spec.classes))
+        """Return the number of examples of each class, or nothing if examples have no class."""
+        return self.spec.task_type.class_counts(self.labels)
 
     def chunks(self) -> Iterator[Integers]:
         """Yield all row indices in order, in batches of a size that suits inference."""

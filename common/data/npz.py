@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from fedtally.common.data import arrays
 from fedtally.common.data.diagnostics import Diagnostics
-from fedtally.common.data.examples import Description, Examples, Split
+from fedtally.common.data.examples import Description, Examples, Hints, Split
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_UNPACKED_BYTES
@@ -48,13 +48,13 @@ class _RowsOnDisk:
         return np.frombuffer(content, self.dtype).reshape(len(rows), *self.shape[1:])
 
 
-def describe(path: Path, split: Split) -> Description:
+def describe(path: Path, split: Split, hints: Hints) -> Description:
     """Return the shape and classes that a study of this archive would have."""
     with _opened(path) as archive:
         labelled = len(archive.namelist()) > 1
     name, inputs, labels = _load(path, split, labelled)
     as_images = name.endswith("images") or (name != "features" and len(inputs.shape) > 2)
-    return arrays.describe(path, inputs, labels, as_images)
+    return arrays.describe(path, inputs, labels, as_images, hints)
 
 
 def read(

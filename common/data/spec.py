@@ -1,11 +1,14 @@
 """The `[data]` section of a study: what every member's data must look like."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from fedtally.common.data.labels import column_key, label_key
 from fedtally.common.limits import MAX_CATEGORIES, MAX_CLASSES
+from fedtally.common.tasks.registry import TASK_TYPES
+from fedtally.common.tasks.task_type import TaskType
 from fedtally.common.util.models import Section
 
 InputKind = Literal["images", "features", "table"]
@@ -52,6 +55,20 @@ class Column(Section):
         return categories
 
 
+class InputField(Section):
+    """One named input of a model that takes several, such as input_ids."""
+
+    name: str = Field(min_length=1)
+    shape: tuple[PositiveInt, ...]
+    integer: bool = False
+    """Whether the model gets it as int64, and not as float32."""
+
+    @property
+    def width(self) -> int:
+        """The number of its values in one example."""
+        return math.prod(self.shape)
+
+
 class DataSettings(Section):
     """What every member's data must look like, and where the coordinator's own data is."""
 
@@ -59,8 +76,16 @@ class DataSettings(Section):
         "classes input shape validation validation_labels test loader label_column header columns"
     )
 
-    classes: tuple[ClassName, ...] = Field(min_length=2, max_length=MAX_CLASSES)
-    """The class names, in the order of the model's outputs."""
+    task: str = "classification"
+    """What to predict: classification, regression, multi-label, survival or segmentation."""
+    classes: tuple[ClassName, ...] = Field(max_length=MAX_CLASSES)
+    """The class names, in the order of the model's outputs. Regression and survival have none."""
+    positive: ClassName | None = None
+    """Of two classes, the one to detect, such as the disease. Unset: the second."""
+    target_mean: float = 0.0
+    """In regression, the model's output is (target - target-mean) / target-deviation."""
+    target_deviation: float = Field(default=1.0, gt=0)
+    """With target-mean, it lets one learning rate suit targets in any unit."""
     input: InputKind
     """Images reach the model as floats in [0, 1], features as they are, a table by its columns."""
     shape: tuple[PositiveInt, ...] = Field(min_length=1)
@@ -75,10 +100,47 @@ class DataSettings(Section):
     """task:FUNCTION, for a function in task.py from a path to a torch Dataset. Empty: none."""
     label_column: str = ""
     """The column with the labels, in a table or in the label table beside images."""
+    time_column: str = ""
+    """In survival, the column with the times. label-column says whether each ended in the event."""
     header: tuple[str, ...] = ()
     """The names of all columns in order, for tables with no header row. Empty: they need one."""
     columns: tuple[Column, ...] = ()
     """A table's inputs. A missing number becomes fill, and then (number - mean) / deviation."""
+    fields: tuple[InputField, ...] = ()
+    """For a model with named inputs: each one. An example holds them flattened, in this order."""
+
+    @property
+    def task_type(self) -> TaskType:
+        """The task, with all that the study fixes of its targets."""
+        return TASK_TYPES[self.task](
+            classes=self.classes,
+            positive=self.positive or "",
+            label_column=self.label_column,
+            time_column=self.time_column,
+            target_mean=self.target_mean,
+            target_deviation=self.target_deviation,
+        )
+
+    @field_validator("task")
+    @classmethod
+    def _known_task(cls, task: str) -> str:
+        if task not in TASK_TYPES:
+            raise ValueError(f"use {', '.join(TASK_TYPES)}")
+        return task
+
+    @model_validator(mode="after")
+    def _settings_suit_the_task(self) -> Self:
+        self.task_type.check()
+        if not (self.validation_labels or self.task_type.has_classes):
+            raise ValueError(f"{self.task} needs a validation set with targets")
+        return self
+
+    @model_validator(mode="after")
+    def _fields_make_the_input(self) -> Self:
+        width = sum(field.width for field in self.fields)
+        if self.fields and self.shape != (width,):
+            raise ValueError(f"these fields hold {width} values, so set shape = [{width}]")
+        return self
 
     @field_validator("loader")
     @classmethod

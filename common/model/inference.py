@@ -13,13 +13,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fedtally.common.data.examples import Examples
 from fedtally.common.model.compute import seeded, to_device
 from fedtally.common.model.layers import Outputs
 from fedtally.common.model.task import Task
-from fedtally.common.tasks.metrics import Metric, score_of
+from fedtally.common.tasks.metrics.metric import Metric
+from fedtally.common.tasks.metrics.registry import accuracy_beside
 from fedtally.common.util.arrays import Arrays, Floats, Integers
 
 _Result = TypeVar("_Result")
@@ -37,8 +37,8 @@ class Batch:
 class ModelOutputs:
     """A model's outputs for a data set."""
 
-    probabilities: Floats
-    """Examples x classes."""
+    predictions: Floats
+    """Examples x outputs, such as probabilities, as far as the evidence keeps them."""
     features: Floats
     """Examples x features."""
 
@@ -49,7 +49,9 @@ class Evaluation(NamedTuple):
     score: float
     """By the study's metric."""
     loss: float
-    """The mean cross-entropy, or NaN if the model's outputs overflow."""
+    """The mean of the task's own loss, or NaN if the model's outputs overflow."""
+    accuracy: float | None
+    """None if examples have no class."""
 
 
 def batches_of(examples: Examples, device: torch.device) -> Iterator[Batch]:
@@ -95,15 +97,16 @@ def predict_logits(task: Task, model: nn.Module, batches: Iterable[Batch]) -> Te
 
 
 def run_inference(task: Task, weights: Arrays, examples: Examples) -> ModelOutputs | None:
-    """Return a model's probabilities and features, or None if its outputs overflow."""
-    probabilities = []
+    """Return a model's predictions and features, or None if its outputs overflow."""
+    predictions = []
     features = []
-    for _, outputs in _outputs(task, task.model(weights), batches_of(examples, task.device)):
+    for rows, outputs in _outputs(task, task.model(weights), batches_of(examples, task.device)):
         if not _is_finite(outputs):
             return None
-        probabilities.append(outputs.logits.softmax(1).cpu().numpy())
+        whole = _predictions(task, outputs.logits)
+        predictions.append(task.task_type.kept_predictions(whole, examples.labels, rows))
         features.append(outputs.features.cpu().numpy())
-    return ModelOutputs(np.concatenate(probabilities), np.concatenate(features))
+    return ModelOutputs(np.concatenate(predictions), np.concatenate(features))
 
 
 def class_means(task: Task, weights: Arrays, examples: Examples) -> Floats:
@@ -135,22 +138,34 @@ class Evaluator:
         self._kept_batches = list(batches_of(examples, task.device)) if keep_batches else None
 
     def evaluate(self, weights: Arrays) -> Evaluation:
-        """Return a model's score and loss."""
+        """Return a model's score, loss and accuracy."""
         self._load(weights)
-        logits = []
+        task = self._task
+        accuracy = accuracy_beside(self._metric)
+        statistics = []
+        hits = []
         total_loss = 0.0
-        for rows, outputs in _outputs(self._task, self._model, self._batches()):
-            logits.append(outputs.logits)
-            labels = to_device(self._examples.labels[rows], self._task.device)
-            loss = functional.cross_entropy(outputs.logits.double(), labels, reduction="sum")
-            total_loss += float(loss) if _is_finite(outputs) else float("nan")
-        return Evaluation(self._score_of(torch.cat(logits)), total_loss / len(self._examples))
+        for rows, outputs in _outputs(task, self._model, self._batches()):
+            statistics.append(self._statistics(self._metric, rows, outputs.logits))
+            if accuracy:
+                hits.append(self._statistics(accuracy, rows, outputs.logits))
+            targets = to_device(self._examples.labels[rows], task.device)
+            loss = task.task_type.loss(outputs.logits.double(), targets)
+            total_loss += float(loss) * len(rows) if _is_finite(outputs) else float("nan")
+        return Evaluation(
+            score=self._score_of(self._metric, statistics),
+            loss=total_loss / len(self._examples),
+            accuracy=self._score_of(accuracy, hits) if accuracy else None,
+        )
 
     def score(self, weights: Arrays) -> float:
         """Return a model's score alone, which saves most of a small model's time."""
         self._load(weights)
+        forward = partial(self._task.layers.logits, self._model)
         with seeded(0):
-            return self._score_of(predict_logits(self._task, self._model, self._batches()))
+            results = forward_pass(forward, self._batches(), seed_each_batch=False)
+            statistics = [self._statistics(self._metric, rows, logits) for rows, logits in results]
+        return self._score_of(self._metric, statistics)
 
     def _load(self, weights: Arrays) -> None:
         self._model.load_state_dict({key: torch.tensor(array) for key, array in weights.items()})
@@ -158,16 +173,25 @@ class Evaluator:
     def _batches(self) -> Iterable[Batch]:
         return self._kept_batches or batches_of(self._examples, self._task.device)
 
-    def _score_of(self, logits: Tensor) -> float:
-        labels = self._examples.labels
-        return score_of(logits.argmax(1).cpu().numpy() == labels, labels, self._metric)
+    def _statistics(self, metric: Metric, rows: Integers, logits: Tensor) -> Floats:
+        return metric.statistics(
+            _predictions(self._task, logits)[None], self._examples.labels[rows]
+        )
+
+    def _score_of(self, metric: Metric, statistics: list[Floats]) -> float:
+        merged = np.concatenate(statistics, axis=1)
+        once_each = np.ones((len(self._examples), 1))
+        return float(metric.scores(merged, self._examples.labels, once_each)[0, 0])
 
 
-def evaluate(
-    task: Task, weights: Arrays, examples: Examples, metric: Metric = "accuracy"
-) -> Evaluation:
-    """Return one model's score and loss on a data set."""
+def evaluate(task: Task, weights: Arrays, examples: Examples, metric: Metric) -> Evaluation:
+    """Return one model's score, loss and accuracy on a data set."""
     return Evaluator(task, examples, metric).evaluate(weights)
+
+
+def _predictions(task: Task, logits: Tensor) -> Floats:
+    predictions: Floats = task.task_type.predictions(logits).cpu().numpy()
+    return predictions
 
 
 def _outputs(

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fedtally.common.errors import RunError, suggest
+from fedtally.common.tasks.task_type import TaskType
 
 
 class UnusableModelError(Exception):
@@ -36,26 +37,31 @@ class Layers:
     head: str
     """The last linear layer. Its input is what prototypes are made of."""
     head_names: tuple[str, ...]
-    """Every name under which the model holds its head."""
+    """Every name under which the model holds its head. None if the task has no prototypes."""
     taps: tuple[str, ...]
     """The layers whose outputs the student learns from the teachers."""
     feature_width: int
     """The number of inputs of the head."""
     input_type: torch.dtype
+    output_shape: tuple[int, ...]
+    """Of one example's outputs, as the loss takes them."""
 
     def logits(self, model: nn.Module, inputs: Tensor) -> Tensor:
-        """Run the model, and return its logits with the shape (examples, classes).
+        """Run the model, and return its outputs with the shape (examples, *output_shape).
 
-        A model's single logit is the second class's, against 0 for the first.
+        With two classes, a model's single logit is the second class's, against 0 for the first.
         """
         with running_every_hook():
-            logits = logits_in(model(inputs.to(self.input_type))).reshape(len(inputs), -1)
-        if logits.shape[1] == 1:
+            result = logits_in(model(inputs.to(self.input_type)))
+        logits = result.reshape(len(inputs), -1, *self.output_shape[1:])
+        if logits.shape[1] < self.output_shape[0]:
             return torch.cat([torch.zeros_like(logits), logits], 1)
         return logits
 
     def run(self, model: nn.Module, inputs: Tensor) -> Outputs:
         """Run the model, and return its logits, features and tapped outputs."""
+        if not self.head_names:
+            return Outputs(self.logits(model, inputs), inputs.new_zeros(len(inputs), 0), [])
         features: list[Tensor] = []
         tapped: dict[str, Tensor] = {}
 
@@ -81,7 +87,7 @@ class Layers:
 
 
 def find_layers(
-    model: nn.Module, shape: Sequence[int], classes: int, taps: Sequence[str]
+    model: nn.Module, shape: Sequence[int], task: TaskType, taps: Sequence[str]
 ) -> Layers:
     """Find the model's head and taps, by passing dummy batches through it.
 
@@ -94,7 +100,10 @@ def find_layers(
     _, outputs_for_three = _trace(model, torch.ones(3, *shape, dtype=input_type))
     result, outputs = _trace(model, torch.ones(2, *shape, dtype=input_type))
     in_order = [name for name in outputs if name in outputs_for_three]
-    _check_result_shape(result, classes)
+    output_shapes = task.output_shapes(tuple(shape))
+    _check_result_shape(result, output_shapes, task)
+    if not task.has_classes:
+        return Layers("", (), (), 0, input_type, output_shapes[0])
 
     linear = [name for name in in_order if isinstance(modules[name], nn.Linear)]
     if not linear or outputs[linear[-1]].numel() != result.numel():
@@ -110,17 +119,18 @@ def find_layers(
         taps=_choose_taps(taps, before_head),
         feature_width=cast(nn.Linear, modules[head]).in_features,
         input_type=input_type,
+        output_shape=output_shapes[0],
     )
 
 
-def _check_result_shape(result: Any, classes: int) -> None:
-    """Refuse a result for 2 examples that is not their logits."""
-    allowed = [(2, classes), (2, 1), (2,)] if classes == 2 else [(2, classes)]
-    if not isinstance(result, Tensor) or result.shape not in allowed:
+def _check_result_shape(result: Any, allowed: list[tuple[int, ...]], task: TaskType) -> None:
+    """Refuse a result for 2 examples that is not their outputs."""
+    if not isinstance(result, Tensor) or result.shape not in [(2, *shape) for shape in allowed]:
         got = list(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
+        or_single = ", or a single logit" if task.outputs == 2 and len(allowed) > 1 else ""
         raise UnusableModelError(
-            f"for 2 examples it returns {got}. It must return a tensor of shape {[2, classes]}, a "
-            f"logit for each class{', or a single logit' if classes == 2 else ''}"
+            f"for 2 examples it returns {got}. It must return a tensor of shape "
+            f"{[2, *allowed[0]]}, {task.output_words}{or_single}"
         )
 
 

@@ -47,6 +47,15 @@ class Standardise(nn.Module):
         return (inputs - self.mean) / self.deviation
 
 
+def _linear(shape: tuple[int, ...], classes: int) -> nn.Module:
+    """Build one linear layer: logistic, least-squares or Cox regression, by the task."""
+    head = nn.Linear(math.prod(shape), classes)
+    # The loss is convex, so a random start would add nothing but noise.
+    nn.init.zeros_(head.weight)
+    nn.init.zeros_(head.bias)
+    return nn.Sequential(Standardise(shape), nn.Flatten(), head)
+
+
 def _mlp(shape: tuple[int, ...], classes: int) -> nn.Module:
     """Build a perceptron with hidden layers of 128 and 64 units."""
     return nn.Sequential(
@@ -89,7 +98,7 @@ def _resnet18(shape: tuple[int, ...], classes: int) -> nn.Module:
 
 
 PRESET_VERSIONS: Final[dict[int, dict[str, PresetBuilder]]] = {
-    1: {"mlp": _mlp, "cnn": _cnn, "resnet18": _resnet18},
+    1: {"linear": _linear, "mlp": _mlp, "cnn": _cnn, "resnet18": _resnet18},
 }
 """Each version's builders by name. To change a preset's layers, add a version and keep the old."""
 

@@ -17,6 +17,7 @@ from fedtally.common.model.presets import Standardise, build_preset
 from fedtally.common.seeds import derive_seed
 from fedtally.common.study.settings import PRESETS
 from fedtally.common.study.study import SETTINGS_FILE, Study
+from fedtally.common.tasks.task_type import TaskType
 from fedtally.common.util.arrays import Arrays, Layout, layout_of
 from fedtally.common.util.wording import listing
 
@@ -35,6 +36,7 @@ class Task:
     layout: Layout
     """The shape and dtype of each entry in the model's state_dict."""
     device: torch.device
+    task_type: TaskType
 
     @property
     def weight_count(self) -> int:
@@ -95,7 +97,7 @@ def load_task(study: Study) -> Task:
     factory: Callable[[], nn.Module]
     if name in PRESETS:
         version = study.settings.versions.of("presets")
-        factory = partial(build_preset, name, data.shape, len(data.classes), version)
+        factory = partial(build_preset, name, data.shape, data.task_type.outputs, version)
         source = study.folder / SETTINGS_FILE
     elif study.in_memory_inputs and study.in_memory_inputs.factory:
         factory = study.in_memory_inputs.factory
@@ -109,14 +111,14 @@ def load_task(study: Study) -> Task:
     with task_file.reporting_errors(failure, source), seeded(0):
         try:
             model = build_checked(factory)
-            layers = find_layers(model, data.shape, len(data.classes), study.settings.model.taps)
+            layers = find_layers(model, data.shape, data.task_type, study.settings.model.taps)
             check_weights(model)
             check_training(model, layers, torch.ones(2, *data.shape))
         except UnusableModelError as error:
             raise InputError(f"{source}: can't use {model_words}: {error}.") from error
     trainable = tuple(key for key, weight in model.named_parameters() if weight.requires_grad)
     layout = layout_of({key: tensor.numpy() for key, tensor in model.state_dict().items()})
-    return Task(factory, data.shape, layers, trainable, layout, best_device())
+    return Task(factory, data.shape, layers, trainable, layout, best_device(), data.task_type)
 
 
 def check_model_on(study: Study, examples: Examples) -> None:

@@ -121,9 +121,13 @@ class Profile(Payload):
     """Examples of each class, with 0 for a class that the member withholds."""
     oddities: tuple[ColumnAnomaly, ...] = ()
     """The anomaly, if any, of each of a table's columns."""
+    summary: tuple[float, ...] = ()
+    """Its task type's summary of its targets. A task with `counts` has none."""
 
     @model_validator(mode="after")
     def _counts_fit(self) -> Self:
+        if not self.counts:
+            return self
         if sum(self.counts) > self.examples:
             raise ValueError("the class counts exceed the examples")
         smallest = min(filter(None, self.counts), default=self.examples + 1)
@@ -134,12 +138,15 @@ class Profile(Payload):
     @property
     def withheld(self) -> int:
         """The number of its examples that are in classes too small to disclose."""
-        return self.examples - sum(self.counts)
+        return self.examples - sum(self.counts) if self.counts else 0
 
     def arrays(self) -> Arrays:
         """Return the profile as it is sent, and as a receipt hashes it."""
-        return {
+        arrays: Arrays = {
             "examples": np.array(self.examples),
-            "counts": np.array(self.counts),
+            "counts": np.array(self.counts, dtype=np.int64),
             "oddities": np.array(self.oddities, dtype=np.int64),
         }
+        if self.summary:
+            arrays["summary"] = np.array(self.summary, dtype=np.float64)
+        return arrays

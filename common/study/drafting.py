@@ -11,6 +11,7 @@ from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_CLASSES
 from fedtally.common.study.settings import Settings
 from fedtally.common.study.versions import LATEST_VERSIONS
+from fedtally.common.tasks.registry import TASK_TYPES
 
 _LOPSIDED: Final = 3
 
@@ -22,12 +23,14 @@ class Draft:
     data: dict[str, Any]
     """The data section of study.toml, without the paths."""
     preset: str
+    metric: str
     notes: list[str]
 
 
 def new_study_settings() -> dict[str, Any]:
     """Return what a new study is given, by dotted key, in place of the settings' own defaults."""
-    return {f"versions.{formula}": version for formula, version in LATEST_VERSIONS.items()}
+    versions = {f"versions.{formula}": version for formula, version in LATEST_VERSIONS.items()}
+    return versions | {"valuation.baseline": "no-data"}
 
 
 def draft_study(
@@ -41,7 +44,8 @@ def draft_study(
     found, notes = describe_examples(validation, hints)
     source = str(validation)
     names = found.classes
-    labelled = bool(found.classes)
+    labelled = bool(found.classes) or found.has_other_targets
+    task_type = TASK_TYPES[hints.task]
     if labelled and classes is not None:
         raise InputError(f"{validation}: its labels give the classes. Leave out --classes.")
     if classes is not None:
@@ -56,7 +60,7 @@ def draft_study(
             f"{validation}: it has no labels. Save it with labels=..., or in a folder for each "
             "class. To do without, at a cost in trust, name the classes with --classes A,B,C."
         )
-    if not 2 <= len(names) <= MAX_CLASSES:
+    if task_type.has_classes and not 2 <= len(names) <= MAX_CLASSES:
         raise InputError(
             f"{source}: a study needs 2 to {MAX_CLASSES:,} classes, and its labels make "
             f"{len(names):,}. Give a validation set with examples of every class."
@@ -68,6 +72,7 @@ def draft_study(
                 f"{name!r} and {bare!r} are two classes. If they are one, spell them alike."
             )
     data = {
+        "task": hints.task,
         "classes": names,
         "input": found.input,
         "shape": found.shape,
@@ -76,7 +81,8 @@ def draft_study(
         "header": hints.header,
         "columns": [column.model_dump() for column in found.columns],
     }
-    return Draft(data, "cnn" if len(found.shape) == 3 else "mlp", notes)
+    preset = task_type.preset or ("cnn" if len(found.shape) == 3 else "mlp")
+    return Draft(data | found.more_settings, preset, task_type.metrics[0], notes)
 
 
 def advice_on_metric(validation: Examples, settings: Settings) -> list[str]:

@@ -18,10 +18,12 @@ from pydantic import (
 from fedtally.common.data.spec import DataSettings, names_a_function
 from fedtally.common.limits import MAX_WAIT_SECONDS
 from fedtally.common.study.versions import VersionSettings
-from fedtally.common.tasks.metrics import Metric
+from fedtally.common.tasks.metrics.metric import Metric
+from fedtally.common.tasks.metrics.registry import METRICS
+from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.util.models import Section
 
-PRESETS: Final = ("mlp", "cnn", "resnet18")
+PRESETS: Final = ("linear", "mlp", "cnn", "resnet18", "unet")
 
 Utility = Literal["logistic", "linear"]
 MethodName = Literal["forecast", "space", "space-avg"]
@@ -35,11 +37,22 @@ class ModelSettings(Section):
     first_fields = "name taps files"
 
     name: str = "mlp"
-    """mlp, cnn, resnet18, or task:FUNCTION for a function in task.py that returns an nn.Module."""
+    """linear, mlp, cnn, resnet18, unet, or task:FUNCTION for a function that returns a module."""
     taps: tuple[str, ...] = ()
     """Layers whose outputs the student learns. Empty: the last with weights before the head."""
     files: tuple[str, ...] = ()
     """Files in this folder that task.py reads, such as pretrained weights. Kits get a copy."""
+    start: str = ""
+    """A model file in this folder to start from. Empty: the weights that it is built with."""
+    loss: str = ""
+    """task:FUNCTION, for a function in task.py from outputs and targets. Empty: the task's own."""
+
+    @field_validator("loss")
+    @classmethod
+    def _function(cls, loss: str) -> str:
+        if loss and not names_a_function(loss):
+            raise ValueError("use task:FUNCTION")
+        return loss
 
     @field_validator("files")
     @classmethod
@@ -71,11 +84,25 @@ class TrainingSettings(Section):
     teacher_epochs: PositiveInt | None = None
     """Passes in round one. Default: rounds x local-epochs. Above 10, it stops at 2,000 steps."""
     batch_size: PositiveInt = 32
-    """Examples in a step of SGD."""
+    """Examples in a step of the optimiser."""
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    """What members train with. It starts afresh in each round."""
     learning_rate: float = Field(default=0.05, gt=0)
-    """SGD's learning rate."""
+    """The optimiser's learning rate. Adam and AdamW need about 0.001."""
     momentum: float = Field(default=0.5, ge=0, lt=1)
     """SGD's momentum, which starts from rest in each round."""
+    weight_decay: float = Field(default=0.0, ge=0)
+    """The optimiser's weight decay."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    """Keep the learning rate, or lower it from round to round along half a cosine."""
+    class_weights: Literal["none", "balanced"] = "none"
+    """Weight each member's loss so that its own classes count equally."""
+    proximal: float = Field(default=0.0, ge=0)
+    """FedProx's mu: how hard local training is pulled back to the round's model. 0 is off."""
+    server_optimizer: Literal["average", "adam", "yogi"] = "average"
+    """Take the members' average, or step towards it as FedAdam or FedYogi does."""
+    server_learning_rate: float = Field(default=0.01, gt=0)
+    """The size of FedAdam's or FedYogi's step."""
     start: Literal["initial", "student"] = "initial"
     """Where training starts. Starting from the student shows members its head."""
     weights: Literal["size", "static", "dynamic", "fitted"] = "size"
@@ -133,8 +160,11 @@ class ValuationSettings(Section):
 
     method: MethodName = "forecast"
     """Score by forecast accuracy, or by SPACE's prototypes after one round or a whole training."""
-    metric: Metric = "accuracy"
-    """The fraction of examples that are right, or its mean over classes, if those are uneven."""
+    metric: str = "accuracy"
+    """accuracy, balanced-accuracy, auroc, average-precision, log-loss, r2, c-index or dice. Or
+    task:FUNCTION, for a function in task.py from targets and predictions to a score."""
+    baseline: Literal["chance", "no-data"] = "chance"
+    """Count values from guessing, or the better of a constant answer and the starting model."""
     utility: Utility | None = None
     """A logistic of the score, or the score. Unset: logistic for SPACE, linear for forecast."""
     steepness: float = Field(default=100.0, gt=0, le=400)
@@ -149,6 +179,13 @@ class ValuationSettings(Section):
     """Stop sampling after about this many coalitions, precise enough or not."""
     prune_below: float = Field(default=0.0, ge=0, lt=1)
     """Skip the subsets of a coalition worth less than this fraction of everyone's. 0 is off."""
+
+    @field_validator("metric")
+    @classmethod
+    def _known_or_function(cls, metric: str) -> str:
+        if metric not in METRICS and not names_a_function(metric):
+            raise ValueError(f"use {', '.join(METRICS)} or task:FUNCTION")
+        return metric
 
 
 class GroupSettings(Section):
@@ -256,6 +293,24 @@ class Settings(Section):
     federation: FederationSettings = FederationSettings()
     simulation: SimulationSettings = SimulationSettings()
     versions: VersionSettings = VersionSettings()
+
+    @model_validator(mode="after")
+    def _settings_suit_the_task(self) -> Self:
+        task = self.data.task_type
+        metric = self.valuation.metric
+        if metric in METRICS and metric not in task.metrics:
+            raise ValueError(
+                f"valuation.metric = {metric} can't judge {task.name}. Use "
+                f"{', '.join(task.metrics)} or task:FUNCTION"
+            )
+        if self.training.class_weights != "none" and not task.can_weight_classes:
+            raise ValueError(f"{task.name} has no classes for training.class-weights to weight")
+        return self
+
+    @property
+    def metric(self) -> Metric:
+        """The study's metric. Only `Study.metric` can call the user's own."""
+        return METRICS.get(self.valuation.metric, UserFunction)(self.data.task_type)
 
     def by_key(self) -> dict[str, Any]:
         """Return the settings under their dotted keys, without later ones at their defaults."""

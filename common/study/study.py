@@ -16,6 +16,10 @@ from fedtally.common.study.file import read_settings
 from fedtally.common.study.rules import Change, Rules, changes_between, hash_of, rules_of
 from fedtally.common.study.settings import Settings
 from fedtally.common.study.task_file import TASK_FILE, TaskFile
+from fedtally.common.tasks.metrics.metric import Metric
+from fedtally.common.tasks.metrics.user_function import UserFunction
+from fedtally.common.tasks.targets import Targets
+from fedtally.common.util.arrays import Floats
 from fedtally.common.util.files import hash_of_file
 
 SETTINGS_FILE: Final = "study.toml"
@@ -110,6 +114,19 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         return TaskFile(self.folder / TASK_FILE, self.task_source)
 
     @property
+    def metric(self) -> Metric:
+        """The study's metric, which may call task.py."""
+        metric = self.settings.metric
+        if isinstance(metric, UserFunction):
+            return UserFunction(metric.task, self._own_score)
+        return metric
+
+    def _own_score(self, targets: Targets, predictions: Floats) -> float:
+        name = self.settings.valuation.metric
+        with self.task_file.reporting_errors(f"the metric {name} fails"):
+            return float(self.task_file.call(name, targets, predictions))
+
+    @property
     def digest(self) -> str:
         """The study hash, which members agree to."""
         return hash_of(self.agreed)
@@ -139,7 +156,7 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         return check_examples(loaded, self.settings.data, "train")
 
     def validation_set(self) -> Examples:
-        """Read the validation set, which must have every class."""
+        """Read the validation set, which must be able to judge a model."""
         spec = self.settings.data
         inputs = self.in_memory_inputs
         data = inputs.validation if inputs else self._at(spec.validation)
@@ -148,12 +165,8 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         examples = self.read(data, "val")
         if not examples.labelled:
             return examples
-        counts = examples.class_counts()
-        if lacking := [name for name, count in zip(spec.classes, counts, strict=True) if not count]:
-            raise InputError(
-                f"{examples.source}: the validation set has no example of "
-                f"{', '.join(map(repr, lacking))}. Add some, or take the class out of the study."
-            )
+        if lack := spec.task_type.lack_in_validation(examples.labels):
+            raise InputError(f"{examples.source}: the validation set has {lack}")
         return examples
 
     def test_set(self) -> Examples | None:

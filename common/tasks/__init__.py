@@ -1,1 +1,1 @@
-"""What a model is asked to predict, and the metrics that judge it."""
+"""What a model is asked to predict, and the metrics that judge it. docs/tasks.md has both."""

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 
 class StableModel(BaseModel):
@@ -40,6 +40,11 @@ class Section(StableModel):
         serialize_by_alias=True,
         use_attribute_docstrings=True,
     )
+
+
+def same_as(earlier_field: str) -> Any:
+    """Return a field that repeats an earlier one, in a file from before it existed."""
+    return Field(default_factory=lambda fields: fields.get(earlier_field))
 
 
 def as_json(content: BaseModel) -> bytes:

@@ -19,7 +19,7 @@ from fedtally.common.model.file import read_model_file
 from fedtally.common.model.inference import batches_of, predict_logits
 from fedtally.common.model.presets import build_preset
 from fedtally.common.model.task import Task, load_task, require_layout
-from fedtally.common.study.settings import PRESETS, ModelSettings, Settings
+from fedtally.common.study.settings import PRESETS, ModelSettings, Settings, ValuationSettings
 from fedtally.common.study.study import InMemoryInputs, Study
 from fedtally.common.util.progress import log
 
@@ -76,7 +76,10 @@ def load_model(path: Location, model: UserModel | None = None) -> TrainedModel:
         fix = "Leave model= out" if card.model in PRESETS else "Give that function as model="
         raise InputError(f"{path}: its model is {card.model}. {fix}.")
     settings = Settings(
-        data=card.data, model=ModelSettings(name=card.model), versions=card.versions
+        data=card.data,
+        model=ModelSettings(name=card.model),
+        valuation=ValuationSettings(metric=card.data.task_type.metrics[0]),
+        versions=card.versions,
     )
     task = load_task(
         Study.in_memory(InMemoryInputs(None if model is None else model_factory(model)), settings)

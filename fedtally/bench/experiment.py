@@ -91,7 +91,7 @@ class Experiment:
 
     def evaluator(self, examples: Examples) -> Evaluator:
         """Return an evaluator by the study's metric that is fast enough for thousands of models."""
-        return Evaluator(self.task, examples, self.settings.valuation.metric, keep_batches=True)
+        return Evaluator(self.task, examples, self.study.metric, keep_batches=True)
 
     def round_one(
         self, out: Path, overrides: Mapping[str, Any], validation_limits: ValidationLimits

@@ -24,9 +24,9 @@ from fedtally.common.model.compute import to_device
 from fedtally.common.model.inference import batches_of
 from fedtally.common.protocol.requests import Train
 from fedtally.common.seeds import generator
-from fedtally.common.tasks.metrics import example_weights
+from fedtally.common.tasks.metrics.registry import accuracy_beside
 from fedtally.common.util.arrays import Arrays, Booleans, Floats
-from fedtally.server.evidence.schema import Evidence
+from fedtally.server.evidence.schema import Evidence, with_classes
 from fedtally.server.federation.fedavg import CoalitionRound, average
 from fedtally.server.valuation import registry
 from fedtally.server.valuation.forecast.method import ForecastMethod
@@ -249,7 +249,9 @@ class MethodRunner:
         rounds = 1 if method.has_teachers else experiment.settings.training.rounds
         extractor_bytes = _bytes_in(experiment.task.without_head(coordinator.initial))
         # Twice: for the student and for the probe.
-        embedding_bytes = 2 * (self._members * extractor_bytes + evidence.prototypes.means.nbytes)
+        embedding_bytes = 2 * (
+            self._members * extractor_bytes + with_classes(evidence).prototypes.means.nbytes
+        )
         bytes_sent = 2 * rounds * self._members * self._model_bytes + embedding_bytes
         return evidence, Outcome(values=[], seconds=seconds, rounds=rounds, bytes_sent=bytes_sent)
 
@@ -297,8 +299,9 @@ def validation_gradient(experiment: Experiment, weights: Arrays) -> Floats:
     task = experiment.task
     validation = experiment.validation
     model = task.model(weights)
-    metric = experiment.settings.valuation.metric
-    fractions = example_weights(validation.labels, metric) / len(validation)
+    metric = accuracy_beside(experiment.settings.metric)
+    assert metric
+    fractions = metric.example_weights(validation.labels) / len(validation)
     # cuDNN's recurrent layers have no gradient in evaluation mode.
     with torch.backends.cudnn.flags(enabled=False):
         for batch in batches_of(validation, task.device):

@@ -18,6 +18,7 @@ from fedtally.bench.workers import Workers
 from fedtally.common.util.arrays import Floats
 from fedtally.common.util.files import write_atomically
 from fedtally.server.context import Coordinator
+from fedtally.server.evidence.schema import with_classes
 from fedtally.server.report.tables import as_csv
 from fedtally.server.run.build_report import build_report
 from fedtally.server.training.plan import EVERYONE, TrainingGroup, training_groups
@@ -148,7 +149,7 @@ def _train(coordinator: Coordinator) -> list[float]:
     state = RunState(0, {group.label: coordinator.initial})
     while state.round < coordinator.settings.training.rounds:
         state = run_round(coordinator, [group], state)
-    return [result.accuracy for result in state.history]
+    return [result.score for result in state.history]
 
 
 def _training_group(coordinator: Coordinator) -> TrainingGroup:
@@ -160,4 +161,6 @@ def _training_group(coordinator: Coordinator) -> TrainingGroup:
         return training_groups(report, evidence, coordinator.settings)[0]
     # A whole report on a hundred members would take longer than their training.
     shares = method.value(evidence).valuation.shares
-    return TrainingGroup(EVERYONE, evidence.prototypes, evidence.examples, shares)
+    return TrainingGroup(
+        EVERYONE, evidence.names, with_classes(evidence).prototypes, evidence.examples, shares
+    )

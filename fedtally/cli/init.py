@@ -77,7 +77,8 @@ def create_study(
             data[key] = os.path.relpath(path.resolve(), folder.resolve())
     name = choices.model or draft.preset
     table = {"data": data, "model": {"name": name, "files": _weights_named_in(task)}}
-    table = with_dotted_keys(table, new_study_settings() | choices.settings)
+    drafted = new_study_settings() | {"valuation.metric": draft.metric}
+    table = with_dotted_keys(table, drafted | choices.settings)
     flags = {"model.name": "--model", "data.loader": "--loader"}
     flags |= dict.fromkeys(choices.settings, "--set")
     settings = validate_settings(table, str(validation), flags)
@@ -89,7 +90,7 @@ def create_study(
     if name in PRESETS and not task.path.exists():
         data_settings = settings.data
         starter = _STARTER.format(
-            name=name, shape=data_settings.shape, classes=len(data_settings.classes)
+            name=name, shape=data_settings.shape, classes=data_settings.task_type.outputs
         )
         write_atomically(folder / TASK_FILE, starter)
     write_atomically(folder / SETTINGS_FILE, render_settings(settings))

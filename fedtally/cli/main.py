@@ -99,6 +99,14 @@ def init(
             show_default="those of the test set",
         ),
     ] = None,
+    task: Annotated[
+        str,
+        typer.Option(
+            "--task",
+            metavar="TASK",
+            help="classification, regression, multi-label, survival or segmentation.",
+        ),
+    ] = "classification",
     label_column: Annotated[
         str, typer.Option(metavar="NAME", help="The column with a table's labels.")
     ] = "",
@@ -127,7 +135,7 @@ def init(
         from fedtally.common.data.examples import Hints
         from fedtally.common.study.file import parse_overrides
 
-        hints = Hints(label_column, tuple(names_in(header)), column_kinds(columns or []))
+        hints = Hints(label_column, tuple(names_in(header)), column_kinds(columns or []), task=task)
         named = None if classes is None else names_in(classes)
         choices = Choices(model, loader, named, hints, parse_overrides(assignments or []))
         created = create_study(study, validation, test, choices)

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Final
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -13,7 +14,10 @@ from fedtally.common.model.compute import device_name
 from fedtally.common.model.inference import class_means, run_inference
 from fedtally.common.protocol.receipts import RequestsSent, hash_of_arrays
 from fedtally.common.protocol.requests import ProfileQuery, Request
-from fedtally.common.tasks.metrics import score_of
+from fedtally.common.seeds import derive_seed
+from fedtally.common.tasks.metrics.metric import Metric
+from fedtally.common.tasks.metrics.registry import accuracy_beside
+from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Arrays, Floats
 from fedtally.common.util.build import this_build
 from fedtally.common.util.progress import track
@@ -21,9 +25,12 @@ from fedtally.server.context import Coordinator
 from fedtally.server.evidence.amalgamation.batches import Teacher
 from fedtally.server.evidence.guessed_labels import guess_labels
 from fedtally.server.evidence.prototypes import Prototypes
-from fedtally.server.evidence.schema import Evidence, EvidenceMetadata, Probe
+from fedtally.server.evidence.schema import ClassEvidence, Evidence, EvidenceMetadata, Probe
 from fedtally.server.evidence.stages import Stage
 from fedtally.server.evidence.store import EvidenceStore
+
+# One random start can be far better than guessing, and its luck is no member's loss.
+_STARTS: Final = 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ def evaluate_teacher(
     )
     update_norm = math.sqrt(sum(np.square(update).sum() for update in updates))
     path = EvidenceStore(coordinator.out).teacher_path(name)
-    return EvaluatedTeacher(path, outputs.probabilities, update_norm, hash_of_arrays(weights))
+    return EvaluatedTeacher(path, outputs.predictions, update_norm, hash_of_arrays(weights))
 
 
 def average_teachers(teachers: Sequence[EvaluatedTeacher]) -> Arrays:
@@ -71,66 +78,126 @@ def average_teachers(teachers: Sequence[EvaluatedTeacher]) -> Arrays:
 
 
 def build_evidence(
+    coordinator: Coordinator, teachers: Mapping[str, EvaluatedTeacher], names: Sequence[str]
+) -> Evidence:
+    """Gather these members' profiles, and their teachers' predictions, into evidence."""
+    targets = coordinator.task.task_type.kept_targets(coordinator.validation.labels)
+    return _evidence_on(targets, coordinator, teachers, sorted(names))
+
+
+def build_class_evidence(
     coordinator: Coordinator,
     teachers: Mapping[str, EvaluatedTeacher],
     student: Arrays,
     probe: Arrays,
     embed: Request,
     answers: dict[str, Arrays],
-) -> Evidence:
+) -> ClassEvidence:
     """Gather round one's answers, and the models' outputs on the validation set, into evidence.
 
     `answers` are to the request `embed`: each member's prototypes under the student and the probe.
     """
     task = coordinator.task
     validation = coordinator.validation
-    roster = coordinator.federation.roster
     by_student = run_inference(task, student, validation)
     by_probe = run_inference(task, probe, validation)
     if not (by_student and by_probe):
         raise RunError("The feature extractor diverged. Lower the learning rate.")
     prototypes = Prototypes.collect(answers)
     probe_prototypes = Prototypes.collect(answers, extractor=1)
-    scored = {name: teachers[name] for name in prototypes.names} if teachers else {}
-    predictions = np.stack([teacher.predictions for teacher in scored.values()]) if scored else None
-    labels = validation.labels
+    names = prototypes.names
     if not validation.labelled:
-        examples = np.array([roster.profiles[name].examples for name in prototypes.names])
-        labels = guess_labels(by_probe.features, probe_prototypes, examples, predictions)
-        validation = replace(validation, labels=labels)
+        profiles = coordinator.federation.roster.profiles
+        examples = np.array([profiles[name].examples for name in names])
+        predictions = _predictions_of(teachers, names)
+        guesses = guess_labels(by_probe.features, probe_prototypes, examples, predictions)
+        validation = replace(validation, labels=guesses)
+    labels = validation.labels
 
-    def accuracy(probabilities: Floats) -> float:
-        hits = probabilities.argmax(1) == labels
-        return score_of(hits, labels, coordinator.settings.valuation.metric)
+    evidence = _evidence_on(labels, coordinator, teachers, names)
+    accuracy = accuracy_beside(coordinator.settings.metric)
+    with_prototypes = {
+        "extractor_accuracy": accuracy.score(by_student.predictions, labels) if accuracy else None,
+        "requests": {
+            name: requests | {"prototypes": embed.model_dump()}
+            for name, requests in evidence.metadata.requests.items()
+        },
+    }
+    evidence = replace(evidence, metadata=evidence.metadata.model_copy(update=with_prototypes))
+    return ClassEvidence(
+        **vars(evidence),
+        prototypes=prototypes,
+        validation_means=class_means(task, student, validation),
+        probe=Probe(probe_prototypes, by_probe.features, labels),
+    )
+
+
+def _evidence_on(
+    targets: Targets,
+    coordinator: Coordinator,
+    teachers: Mapping[str, EvaluatedTeacher],
+    names: Sequence[str],
+) -> Evidence:
+    """Return what the evidence of every task has, judged by these targets."""
+    roster = coordinator.federation.roster
+    scored = {name: teachers[name] for name in names} if teachers else {}
+
+    def scores_by(metric: Metric | None) -> dict[str, float]:
+        if metric is None:
+            return {}
+        return {name: metric.score(each.predictions, targets) for name, each in scored.items()}
 
     def requests_to(name: str) -> RequestsSent:
         requests: RequestsSent = {"counts": ProfileQuery().model_dump()}
         if name in scored:  # made again, since its teacher may be from before a resume
             teacher_request = coordinator.federation.teacher_request(name, coordinator.initial)
             requests["teacher"] = teacher_request.request.model_dump()
-        return requests | {"prototypes": embed.model_dump()}
+        return requests
 
     metadata = EvidenceMetadata(
         fedtally_version=this_build().fedtally_version,
         source_hash=this_build().source_hash,
         versions=coordinator.settings.versions.in_force(),
-        profiles={name: roster.profiles[name] for name in prototypes.names},
+        profiles={name: roster.profiles[name] for name in names},
         failures=dict(sorted(roster.failures.items())),
         agreed=coordinator.study.agreed,
         rules=coordinator.study.rules,
-        requests={name: requests_to(name) for name in prototypes.names},
+        requests={name: requests_to(name) for name in names},
         teacher_hashes={name: teacher.sha256 for name, teacher in scored.items()},
-        teacher_accuracy={name: accuracy(teacher.predictions) for name, teacher in scored.items()},
+        teacher_accuracy=scores_by(accuracy_beside(coordinator.study.metric)),
+        teacher_score=scores_by(coordinator.study.metric),
         teacher_travel={name: teacher.update_norm for name, teacher in scored.items()},
-        extractor_accuracy=accuracy(by_student.probabilities),
-        validation_counts=tuple(validation.class_counts().tolist()),
+        extractor_accuracy=None,
+        validation_counts=tuple(coordinator.task.task_type.class_counts(targets).tolist()),
         labelled=coordinator.validation.labelled,
-        device=device_name(task.device),
+        device=device_name(coordinator.task.device),
     )
+    counts_from_the_start = coordinator.settings.valuation.baseline == "no-data"
     return Evidence(
-        metadata,
-        prototypes,
-        class_means(task, student, validation),
-        Probe(probe_prototypes, by_probe.features, labels),
-        predictions,
+        metadata=metadata,
+        targets=targets,
+        predictions=_predictions_of(teachers, names),
+        start_predictions=_start_predictions(coordinator) if counts_from_the_start else None,
     )
+
+
+def _predictions_of(
+    teachers: Mapping[str, EvaluatedTeacher], names: Sequence[str]
+) -> Floats | None:
+    return np.stack([teachers[name].predictions for name in names]) if teachers else None
+
+
+def _start_predictions(coordinator: Coordinator) -> Floats:
+    """Return the predictions of the starting model, and of other draws of it if it is random."""
+    task = coordinator.task
+    validation = coordinator.validation
+    seed = coordinator.settings.seed
+    starts = {hash_of_arrays(coordinator.initial): coordinator.initial}
+    if hash_of_arrays(task.initial_weights(seed, validation)) in starts:  # or it was given
+        for draw in range(1, _STARTS):
+            start = task.initial_weights(derive_seed(seed, "other start", draw), validation)
+            starts[hash_of_arrays(start)] = start
+    outputs = [run_inference(task, start, validation) for start in starts.values()]
+    if not all(outputs):
+        raise RunError("The starting model's outputs are NaN or infinite.")
+    return np.stack([each.predictions for each in outputs if each])

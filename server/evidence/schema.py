@@ -12,9 +12,11 @@ from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.rules import Rules, settings_of
 from fedtally.common.study.settings import Settings
 from fedtally.common.study.versions import Formula
-from fedtally.common.tasks.metrics import effective_count
+from fedtally.common.tasks.metrics.metric import Metric
+from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Arrays, Floats, Integers
 from fedtally.common.util.build import Build
+from fedtally.common.util.models import same_as
 from fedtally.server.evidence.prototypes import Prototypes
 
 EvidenceKind = Literal["teachers", "fedavg"]
@@ -39,9 +41,12 @@ class EvidenceMetadata(BaseModel, frozen=True):
     """What each scored member was asked, to compare with its receipt."""
     teacher_hashes: dict[str, str]
     teacher_accuracy: dict[str, float]
+    """Empty if examples have no class."""
+    teacher_score: dict[str, float] = same_as("teacher_accuracy")
+    """By the study's metric."""
     teacher_travel: dict[str, float]
     """Each teacher's update norm: the distance of its weights from the initial model's."""
-    extractor_accuracy: float
+    extractor_accuracy: float | None
     validation_counts: tuple[int, ...]
     labelled: bool
     """False if the validation labels were guessed."""
@@ -74,38 +79,66 @@ class Probe:
     """The validation set's labels, or the guesses that stand in for them."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Evidence:
     """Everything that round one learned about the members."""
 
     metadata: EvidenceMetadata
-    prototypes: Prototypes
-    """Under the student's features."""
-    validation_means: Floats
-    """Classes x features, under the student's features too."""
-    probe: Probe
+    targets: Targets
+    """The validation set's, as far as the task keeps them, or the guesses that stand in."""
     predictions: Floats | None
-    """Teachers x validation examples x classes, as probabilities. None without teachers."""
+    """Teachers x validation examples x outputs, such as probabilities. None without teachers."""
+    start_predictions: Floats | None = None
+    """The same for several draws of the starting model, if values count from it."""
+    own_metric: Metric | None = None
+    """The study's own metric, with its function, where task.py is at hand. It is never stored."""
+
+    @property
+    def metric(self) -> Metric:
+        """The study's metric."""
+        return self.own_metric or self.metadata.settings.metric
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The scored members, in the order of the arrays."""
+        return tuple(self.metadata.profiles)
 
     @property
     def examples(self) -> Integers:
         """Each scored member's number of examples."""
         return np.array([profile.examples for profile in self.metadata.profiles.values()])
 
-    @property
-    def effective_validation(self) -> float:
-        """The validation set's effective size, which is less if the metric weights examples."""
-        return effective_count(self.probe.labels, self.metadata.settings.valuation.metric)
-
     def sent_by(self, name: str) -> dict[AnswerKind, str]:
         """Return the hash of each answer that a member is scored on, as its receipt has them."""
-        row = self.prototypes.names.index(name)
         profile = self.metadata.profiles[name]
         hashes: dict[AnswerKind, str] = {"counts": hash_of_arrays(profile.arrays())}
         if name in self.metadata.teacher_hashes:
             hashes["teacher"] = self.metadata.teacher_hashes[name]
+        return hashes
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassEvidence(Evidence):
+    """The evidence of a task whose examples each have one class, which adds SPACE's prototypes."""
+
+    prototypes: Prototypes
+    """Under the student's features."""
+    validation_means: Floats
+    """Classes x features, under the student's features too."""
+    probe: Probe
+
+    def sent_by(self, name: str) -> dict[AnswerKind, str]:
+        """Return the hashes of a member's answers, with that of its prototypes."""
+        row = self.names.index(name)
         prototypes: Arrays = {
             "means": np.stack([self.prototypes.means[row], self.probe.prototypes.means[row]]),
             "counts": self.prototypes.counts[row],
         }
-        return hashes | {"prototypes": hash_of_arrays(prototypes)}
+        return super().sent_by(name) | {"prototypes": hash_of_arrays(prototypes)}
+
+
+def with_classes(evidence: Evidence) -> ClassEvidence:
+    """Return evidence that the study's settings guarantee to have prototypes."""
+    if not isinstance(evidence, ClassEvidence):
+        raise ValueError("this needs a task with classes")
+    return evidence

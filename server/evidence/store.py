@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Literal
 
+import numpy as np
 from pydantic import BaseModel
 from safetensors import safe_open
 from safetensors.numpy import load_file, save
@@ -18,7 +19,7 @@ from fedtally.common.util.formats import Format, Table
 from fedtally.common.util.models import as_json
 from fedtally.common.util.names import unique_stem
 from fedtally.server.evidence.prototypes import Prototypes
-from fedtally.server.evidence.schema import Evidence, EvidenceMetadata, Probe
+from fedtally.server.evidence.schema import ClassEvidence, Evidence, EvidenceMetadata, Probe
 
 METADATA_FILE: Final = "evidence/minutes.json"
 ARRAYS_FILE: Final = "evidence/arrays.safetensors"
@@ -89,20 +90,24 @@ class EvidenceStore:
         for path in self.path.glob("evidence/teachers/*.safetensors"):
             path.unlink()
 
-    def save(self, evidence: Evidence, student: Arrays, probe: Arrays) -> None:
-        """Write the evidence, with the two feature extractors that it was collected under."""
-        arrays: Arrays = {
-            "means": evidence.prototypes.means,
-            "counts": evidence.prototypes.counts,
-            "validation-means": evidence.validation_means,
-            "probe-means": evidence.probe.prototypes.means,
-            "probe-features": evidence.probe.features,
-            "validation-labels": evidence.probe.labels,
-        }
+    def save(self, evidence: Evidence, **extractors: Arrays) -> None:
+        """Write the evidence, with any `student` and `probe` that it was collected under."""
+        arrays: Arrays = {"validation-labels": evidence.targets}
         if evidence.predictions is not None:
             arrays["predictions"] = evidence.predictions
-        write_atomically(self.path / "evidence/student.safetensors", save(student))
-        write_atomically(self.path / "evidence/probe.safetensors", save(probe))
+        if evidence.start_predictions is not None:
+            arrays["start-predictions"] = evidence.start_predictions
+        if isinstance(evidence, ClassEvidence):
+            arrays |= {
+                "means": evidence.prototypes.means,
+                "counts": evidence.prototypes.counts,
+                "validation-means": evidence.validation_means,
+                "probe-means": evidence.probe.prototypes.means,
+                "probe-features": evidence.probe.features,
+            }
+        arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        for name, weights in extractors.items():
+            write_atomically(self.path / f"evidence/{name}.safetensors", save(weights))
         write_atomically(self.path / ARRAYS_FILE, save(arrays))
         # Last, because it marks the others complete.
         write_atomically(self.path / METADATA_FILE, as_json(evidence.metadata))
@@ -122,17 +127,23 @@ class EvidenceStore:
         metadata = _METADATA.read(self.path / METADATA_FILE)
         with _METADATA.reading(self.path / ARRAYS_FILE):
             arrays = load_file(self.path / ARRAYS_FILE)
-            names = tuple(metadata.profiles)
-            return Evidence(
-                metadata,
-                prototypes=Prototypes(names, arrays["means"], arrays["counts"]),
+            evidence = Evidence(
+                metadata=metadata,
+                targets=arrays["validation-labels"],
+                predictions=arrays["predictions"] if metadata.teacher_score else None,
+                start_predictions=arrays.get("start-predictions"),
+            )
+            if not metadata.settings.data.task_type.has_classes:
+                return evidence
+            return ClassEvidence(
+                **vars(evidence),
+                prototypes=Prototypes(evidence.names, arrays["means"], arrays["counts"]),
                 validation_means=arrays["validation-means"],
                 probe=Probe(
-                    prototypes=Prototypes(names, arrays["probe-means"], arrays["counts"]),
+                    prototypes=Prototypes(evidence.names, arrays["probe-means"], arrays["counts"]),
                     features=arrays["probe-features"],
-                    labels=arrays["validation-labels"],
+                    labels=evidence.targets,
                 ),
-                predictions=arrays["predictions"] if metadata.teacher_accuracy else None,
             )
 
     def extractor(self, name: Literal["student", "probe"]) -> Arrays:

@@ -18,6 +18,7 @@ from fedtally.server.evidence.amalgamation.student import Amalgamator
 from fedtally.server.evidence.collecting import (
     EvaluatedTeacher,
     average_teachers,
+    build_class_evidence,
     build_evidence,
     evaluate_teacher,
 )
@@ -29,7 +30,7 @@ from fedtally.server.federation.fedavg import Coalition, train_coalition
 
 def collect_evidence(coordinator: Coordinator, kind: EvidenceKind) -> None:
     """Collect the kind of evidence that a valuation method needs, and save it in the run folder."""
-    strategy = FedAvgStrategy(coordinator) if kind == "fedavg" else TeacherStrategy(coordinator)
+    strategy = strategy_for(coordinator, kind)
     federation = coordinator.federation
     with _without_flowers_round_log():
         strategy.start(
@@ -37,12 +38,17 @@ def collect_evidence(coordinator: Coordinator, kind: EvidenceKind) -> None:
         )
 
 
-class TeacherStrategy(Strategy):
-    """SPACE's single round: members train teachers, which are amalgamated into a student.
+def strategy_for(coordinator: Coordinator, kind: EvidenceKind) -> "TeacherStrategy":
+    """Return the strategy that collects this kind of evidence for the study's task."""
+    if kind == "fedavg":
+        return FedAvgStrategy(coordinator)
+    if coordinator.task.task_type.has_classes:
+        return AmalgamationStrategy(coordinator)
+    return TeacherStrategy(coordinator)
 
-    Members then embed their data with the student's and the probe's features. See docs/method.md,
-    "Round one".
-    """
+
+class TeacherStrategy(Strategy):
+    """The round that every task can have: each member trains a teacher, which is evaluated."""
 
     rounds = 1
     """Flower's rounds, not the study's."""
@@ -53,9 +59,6 @@ class TeacherStrategy(Strategy):
         self.roster = coordinator.federation.roster
         self._store = EvidenceStore(coordinator.out)
         self._teachers: dict[str, EvaluatedTeacher] = {}
-        self._student: Arrays = {}
-        self._probe: Arrays = {}
-        self._embed_request = Request()
 
     def summary(self) -> None:
         """Log which strategy runs, with how many members."""
@@ -78,11 +81,54 @@ class TeacherStrategy(Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        """Save each teacher as it arrives, and return the student amalgamated from them."""
+        """Save each teacher as it arrives."""
         for name, teacher in self.federation.answers(replies, Stage.TEACHERS):
             self._store.save_teacher(name, self.roster.profiles[name], teacher)
             self._add_teacher(name, teacher)
         self.roster.require_quorum(self.roster.names)
+        return None, None
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Ask for nothing more."""
+        return []
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        """Build the evidence from the teachers, and save it."""
+        evidence = build_evidence(self.coordinator, self._teachers, self.roster.present)
+        self._store.save(evidence)
+        return MetricRecord({"scored-members": len(evidence.names)})
+
+    def _add_teacher(self, name: str, teacher: Arrays) -> None:
+        """Evaluate a member's teacher and keep it, or reject the member if it overflows."""
+        if evaluated := evaluate_teacher(self.coordinator, name, teacher):
+            self._teachers[name] = evaluated
+        else:
+            reason = "sent a model whose outputs are NaN or infinite"
+            self.roster.fail(name, Failure(status="rejected", reason=reason))
+
+
+class AmalgamationStrategy(TeacherStrategy):
+    """SPACE's single round: members train teachers, which are amalgamated into a student.
+
+    Members then embed their data with the student's and the probe's features. See docs/method.md,
+    "Round one".
+    """
+
+    def __init__(self, coordinator: Coordinator) -> None:
+        super().__init__(coordinator)
+        self._student: Arrays = {}
+        self._probe: Arrays = {}
+        self._embed_request = Request()
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Save each teacher as it arrives, and return the student amalgamated from them."""
+        super().aggregate_train(server_round, replies)
         coordinator = self.coordinator
         amalgamator = Amalgamator(
             coordinator.task,
@@ -112,7 +158,7 @@ class TeacherStrategy(Strategy):
         """Build the evidence from the members' prototypes, and save it."""
         answers = dict(self.federation.answers(replies, Stage.PROTOTYPES))
         self.roster.require_quorum(self.roster.names)
-        evidence = build_evidence(
+        evidence = build_class_evidence(
             self.coordinator,
             self._teachers,
             self._student,
@@ -120,23 +166,15 @@ class TeacherStrategy(Strategy):
             self._embed_request,
             answers,
         )
-        self._store.save(evidence, self._student, self._probe)
+        self._store.save(evidence, student=self._student, probe=self._probe)
         return MetricRecord({"scored-members": len(answers)})
-
-    def _add_teacher(self, name: str, teacher: Arrays) -> None:
-        """Evaluate a member's teacher and keep it, or reject the member if it overflows."""
-        if evaluated := evaluate_teacher(self.coordinator, name, teacher):
-            self._teachers[name] = evaluated
-        else:
-            reason = "sent a model whose outputs are NaN or infinite"
-            self.roster.fail(name, Failure(status="rejected", reason=reason))
 
     def _make_probe(self) -> Arrays:
         """Return a feature extractor that never saw the validation set."""
         return average_teachers([self._teachers[name] for name in self.roster.present])
 
 
-class FedAvgStrategy(TeacherStrategy):
+class FedAvgStrategy(AmalgamationStrategy):
     """SPACE(Avg): the model from a whole FedAvg training stands in for the student."""
 
     def configure_train(

@@ -106,7 +106,8 @@ class Federation:
         self._job = job
         self._settings = job.study.settings
         self._limits = self._settings.federation
-        self._classes = len(self._settings.data.classes)
+        self._task_type = self._settings.data.task_type
+        self._classes = len(self._task_type.classes) if self._task_type.has_classes else 0
         self.roster = Roster(job.members, self._limits.quorum)
         self.timeout = job.turns * self._limits.deadline + self._limits.grace
         self._terms: dict[str, int | float | str] = {
@@ -150,6 +151,8 @@ class Federation:
             "counts": ((self._classes,), _COUNT),
             "oddities": ((len(self._settings.data.columns),), _COUNT),
         }
+        if size := self._task_type.summary_size:
+            answer["summary"] = ((size,), np.dtype(np.float64))
         queries = self.messages([MemberRequest(self.roster.names, ProfileQuery(), {}, answer)])
         replies = self.grid.send_and_receive(queries, timeout=self.timeout)
         for name, arrays in self.answers(replies, "Members count their examples"):
@@ -158,6 +161,7 @@ class Federation:
                     examples=arrays["examples"].item(),
                     counts=tuple(arrays["counts"].tolist()),
                     oddities=tuple(map(ColumnAnomaly, arrays["oddities"].tolist())),
+                    summary=tuple(arrays.get("summary", np.zeros(0)).tolist()),
                 )
             except ValueError:
                 self.roster.fail(name, Failure(status="rejected", reason="sent impossible counts"))

@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 
 from fedtally.common.study.settings import Settings
-from fedtally.server.evidence.schema import Evidence
+from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.findings.columns import column_observations
 from fedtally.server.findings.confusion import Confusion
 from fedtally.server.findings.consistency import prototype_findings
@@ -56,6 +56,8 @@ def _has_enough_validation(evidence: Evidence) -> bool:
 
 
 def _review_members_v1(evidence: Evidence, settings: Settings) -> list[DataReview]:
+    if not isinstance(evidence, ClassEvidence):
+        return [DataReview() for _ in evidence.names]
     classes = settings.data.classes
     names = evidence.prototypes.names
     geometry = Geometry.of(evidence.probe)

@@ -6,7 +6,7 @@ from typing import Final
 import numpy as np
 
 from fedtally.common.util.arrays import Floats
-from fedtally.server.evidence.schema import Evidence
+from fedtally.server.evidence.schema import ClassEvidence
 from fedtally.server.findings.observations import finding_of, observe
 from fedtally.server.results.schema import Finding, Names
 
@@ -17,7 +17,7 @@ _MAX_MAJORITY: Final = 0.6
 
 
 def teacher_findings(
-    member: int, evidence: Evidence, skills: Floats, labels_are_sound: bool, classes: Names
+    member: int, evidence: ClassEvidence, skills: Floats, labels_are_sound: bool, classes: Names
 ) -> Iterator[Finding]:
     """Yield `inconsistent` if a member's teacher is untrained, or only guesses for no reason."""
     name = evidence.prototypes.names[member]
@@ -33,7 +33,7 @@ def teacher_findings(
     yield finding_of("inconsistent", [classes[label] for label in labels], [seen])
 
 
-def teacher_skills(evidence: Evidence) -> Floats:
+def teacher_skills(evidence: ClassEvidence) -> Floats:
     """Return each teacher's skill: 0 for guessing, 1 for perfect, NaN if it can't be known.
 
     Skill is accuracy on the validation set, reweighted to the member's own mix of classes, and

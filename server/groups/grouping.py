@@ -1,6 +1,5 @@
 """Forming the groups, and reporting what each member gets and pays in them: docs/groups.md."""
 
-import math
 from functools import cached_property
 from typing import Final
 
@@ -31,9 +30,10 @@ class Grouping:
     ) -> None:
         self._evidence = evidence
         self._valuations = valuations
-        self._names = evidence.prototypes.names
+        self._names = evidence.names
         self._settings = evidence.metadata.settings
         self._accuracies = valuations.forecast.scores if valuations.forecast else None
+        self._score_error = valuations.forecast.score_error if valuations.forecast else None
         self._alone = everyone_alone(len(self._names))
         self._everyone = np.ones((1, len(self._names)), dtype=bool)
 
@@ -57,7 +57,8 @@ class Grouping:
                 members=self._names_in(group),
                 examples=group @ self._evidence.examples,
                 score=self._valuations.paid.scores(group[None])[0],
-                accuracy=self._accuracy(group),
+                accuracy=self._if_accuracy(self._forecast(group)),
+                forecast_score=self._forecast(group),
                 benefit=self._game.benefit(group[None])[0],
                 cost=self._game.cost(group.sum()),
                 payoff=self._game(group[None])[0] / group.sum(),
@@ -85,7 +86,8 @@ class Grouping:
             every_merge_tried=partition.every_merge_tried,
             every_split_tried=partition.every_split_tried,
             every_regrouping_tried=partition.every_regrouping_tried,
-            accuracy_error=self._accuracy_error(),
+            accuracy_error=self._if_accuracy(self._score_error),
+            score_error=self._score_error,
             total=game(partition.groups).sum(),
             total_alone=game(self._alone).sum(),
             total_together=game(self._everyone).sum(),
@@ -114,7 +116,7 @@ class Grouping:
         prospects = {}
         for group in groups:
             size = group.sum()
-            accuracy = self._accuracy(group)
+            score = self._forecast(group)
             benefit = self._game.benefit(group[None])[0] * self._game.recipients(size) / size
             fractions = {
                 rule: cost_fractions(contributions)
@@ -123,7 +125,8 @@ class Grouping:
             costs = self._game.cost(size) * fractions[self._settings.settlement.cost_rule]
             for index, name in enumerate(self._names_in(group)):
                 prospects[name] = schema.Prospect(
-                    accuracy=accuracy,
+                    accuracy=self._if_accuracy(score),
+                    score=score,
                     benefit=benefit,
                     cost=costs[index],
                     net=benefit - costs[index],
@@ -162,7 +165,7 @@ class Grouping:
         settings = self._settings.groups
         if self._benefit_kind == "forecast" and self._accuracies:
             return AccuracyBenefit(self._accuracies, settings.point_value)
-        if self._benefit_kind == "size":
+        if self._benefit_kind == "size" or self._valuations.space is None:
             return ExampleBenefit.of(self._evidence.examples, settings)
         values = self._valuations.space.valuation.values
         if method_of(self._settings).scores_accuracy:
@@ -176,18 +179,8 @@ class Grouping:
     def _benefit_error(self) -> float:
         """Return the difference within which two models' benefits can't be told apart."""
         benefit = self._game.benefit
-        error = self._accuracy_error()
+        error = self._score_error
         return benefit.perfect * error if error and isinstance(benefit, AccuracyBenefit) else 0
-
-    def _accuracy_error(self) -> float | None:
-        """Return the standard error of everyone's validation accuracy, if that is forecast."""
-        accuracy = self._accuracy(self._everyone[0])
-        if accuracy is None:
-            return None
-        count = self._evidence.effective_validation
-        # Two more hits and two more misses, so that a set without a miss still has an error.
-        smoothed = (accuracy * count + 2) / (count + 4)
-        return math.sqrt(smoothed * (1 - smoothed) / count)
 
     def _best_model_first(self, groups: Booleans) -> Booleans:
         """Sort groups by their models' benefit, and equal ones by their size."""
@@ -195,7 +188,10 @@ class Grouping:
         relative = (benefits / (benefits.max() or 1)).round(9)  # rounding errors are ties
         return groups[np.lexsort((-groups.sum(axis=1), -relative))]
 
-    def _accuracy(self, group: Booleans) -> float | None:
+    def _if_accuracy(self, value: float | None) -> float | None:
+        return value if self._settings.metric.is_accuracy else None
+
+    def _forecast(self, group: Booleans) -> float | None:
         return self._accuracies(group[None])[0] if self._accuracies else None
 
     def _names_in(self, group: Booleans) -> schema.Names:

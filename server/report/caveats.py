@@ -45,11 +45,13 @@ def warnings(report: Report) -> Iterator[str]:
         yield from _limits_of_space(report)
     elif scoring.utility == "logistic":
         yield "Take care: the ranges were not tested under the logistic utility."
+    if scores_accuracy and not report.settings.metric.is_accuracy:
+        return
     guessing = _majority_class_accuracy(report)
     if scores_accuracy:
         accuracy = max(scoring.score_together, *(m.score_alone or 0 for m in report.ranked))
     else:
-        accuracy = scoring.extractor_accuracy
+        accuracy = scoring.extractor_accuracy or 0
     if accuracy <= guessing + _MIN_SKILL * (1 - guessing):
         yield (
             f"Don't rely on these shares: the model behind them is right {percent(accuracy)} of "
@@ -73,7 +75,11 @@ def warnings(report: Report) -> Iterator[str]:
 
 def disagreements(report: Report) -> Iterator[str]:
     """Yield the sentences that compare SPACE's shares with the forecast's, if there are both."""
-    members = [member for member in report.ranked if member.forecast_share is not None]
+    members = [
+        member
+        for member in report.ranked
+        if None not in (member.forecast_share, member.space_share)
+    ]
     if len(members) < 2:
         return
     apart = [member for member in members if abs(_gap(member)) > _WIDE_GAP / len(members)]

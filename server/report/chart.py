@@ -7,7 +7,6 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from fedtally.common.tasks.metrics import Metric
 from fedtally.common.util.wording import group_title
 from fedtally.server.results.schema import Training
 
@@ -15,7 +14,7 @@ _COLOURS: Final = ("#1f5fa8", "#b45309", "#17795e", "#7c3a96", "#555555", "#b326
 _MARKERS: Final = "osD^vP"
 
 
-def training_curve(training: Training, metric: Metric) -> str:
+def training_curve(training: Training, metric: str) -> str:
     """Return an SVG chart of the first six groups' accuracy by round.
 
     Markers tell the groups apart without colour.
@@ -28,7 +27,7 @@ def training_curve(training: Training, metric: Metric) -> str:
             results = [result for result in training.history if result.group == label]
             axes.plot(
                 [result.round for result in results],
-                [result.accuracy for result in results],
+                [result.score for result in results],
                 label=group_title(label),
                 color=colour,
                 marker=marker,

@@ -6,15 +6,15 @@ report from before it reads as.
 
 from typing import Final, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from fedtally.common.protocol.failures import Failure
 from fedtally.common.protocol.receipts import AnswerKind, RequestsSent
 from fedtally.common.study.rules import Change, Rules, hash_of, settings_of
-from fedtally.common.study.settings import CostRule, Plan, Settings
+from fedtally.common.study.settings import CostRule, Plan, Settings, ValuationSettings
 from fedtally.common.study.versions import Formula
-from fedtally.common.tasks.metrics import Metric
 from fedtally.common.util.build import Build
+from fedtally.common.util.models import same_as
 
 Names = tuple[str, ...]
 
@@ -74,7 +74,9 @@ class Prospect(ResultModel):
     """What a member gets and pays in one coalition, in the study's own units."""
 
     accuracy: float | None
-    """The forecast, if there is one."""
+    """The forecast, if there is one and it is of an accuracy."""
+    score: float | None = same_as("accuracy")
+    """The forecast by the study's metric, if there is one."""
     benefit: float
     cost: float
     net: float
@@ -110,6 +112,7 @@ class Member(ResultModel):
     forecast_share: float | None = None
     score_alone: float | None = None
     teacher_accuracy: float | None = None
+    teacher_score: float | None = same_as("teacher_accuracy")
     group: str | None = None
     prospects: Prospects | None = None
     findings: tuple[Finding, ...] = ()
@@ -141,6 +144,7 @@ class Group(ResultModel):
     examples: int
     score: float
     accuracy: float | None
+    forecast_score: float | None = same_as("accuracy")
     benefit: float
     cost: float
     payoff: float
@@ -177,6 +181,7 @@ class Formation(ResultModel):
     every_split_tried: bool
     every_regrouping_tried: bool
     accuracy_error: float | None
+    score_error: float | None = same_as("accuracy_error")
     """The standard error that the validation set's size alone puts on a forecast."""
     total: float
     """What all members net in the report's groups."""
@@ -195,7 +200,7 @@ class Scoring(ResultModel):
     pruned: bool
     chance_score: float
     score_together: float
-    extractor_accuracy: float
+    extractor_accuracy: float | None
     forecast_rounds: int | None
     narrowing: float | None
     """The fraction of the intervals' width that four times the validation examples would remove."""
@@ -208,7 +213,10 @@ class RoundResult(ResultModel):
 
     round: int
     group: str
-    accuracy: float
+    accuracy: float | None
+    """Null if examples have no class."""
+    score: float = same_as("accuracy")
+    """By the study's metric."""
     loss: float
     weights: dict[str, float]
     """The members whose models were averaged."""
@@ -262,8 +270,8 @@ class Report(ResultModel):
     """Of the formulas. This, `source_hash` and `pages` are null in a report by 0.1.0."""
     pages: Pages | None = None
     method: str
-    metric: Metric
-    """What every accuracy in the report is."""
+    metric: str
+    """What every score in the report is. Higher is better, so a log loss is negated."""
     study_hash: str
     changes: tuple[Change, ...]
     """Where `--set` departed from the study that has that hash."""
@@ -271,6 +279,10 @@ class Report(ResultModel):
     device: str
     classes: Names
     validation_counts: tuple[int, ...]
+    """Of each class. Empty if examples have no class."""
+    validation_examples: int = Field(
+        default_factory=lambda fields: sum(fields.get("validation_counts", ()))
+    )
     validation_labelled: bool
     """If false, guesses stood in for labels, in every count and accuracy."""
     labels_checked: bool
@@ -289,6 +301,7 @@ class Report(ResultModel):
     @model_validator(mode="after")
     def _rules_are_settings(self) -> Self:
         settings_of(self.rules)
+        ValuationSettings(metric=self.metric)
         return self
 
     @property

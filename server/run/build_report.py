@@ -48,6 +48,7 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
         device=metadata.device,
         classes=settings.data.classes,
         validation_counts=metadata.validation_counts,
+        validation_examples=len(evidence.targets),
         validation_labelled=metadata.labelled,
         labels_checked=can_check_labels(evidence),
         members=tuple(sorted(members, key=lambda member: member.name)),
@@ -88,7 +89,7 @@ def _scored_members(
     statements: dict[str, str],
 ) -> Iterator[Member]:
     metadata = evidence.metadata
-    names = evidence.prototypes.names
+    names = evidence.names
     valuation = valuations.paid.valuation
     forecast = valuations.forecast
     scores_alone = valuations.paid.scores(np.eye(len(names), dtype=bool))
@@ -106,10 +107,11 @@ def _scored_members(
             value_error=valuation.errors[row] if valuation.sampled else None,
             share=valuation.shares[row],
             interval=None if intervals is None else tuple(intervals[row]),
-            space_share=valuations.space.valuation.shares[row],
+            space_share=valuations.space.valuation.shares[row] if valuations.space else None,
             forecast_share=forecast.valuation.shares[row] if forecast else None,
             score_alone=scores_alone[row],
             teacher_accuracy=metadata.teacher_accuracy.get(name),
+            teacher_score=metadata.teacher_score.get(name),
             group=group_of[name],
             prospects=prospects[name],
             findings=tuple(review.findings),

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedtally.common.study.settings import Settings, TrainingSettings
+from fedtally.common.tasks.metrics.accuracy import Accuracy
 from fedtally.common.util.arrays import Floats, Integers, unit_vectors
 from fedtally.server.evidence.prototypes import Prototypes
-from fedtally.server.evidence.schema import Evidence
+from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.results.schema import Member, Report
 from fedtally.server.training import selection
 from fedtally.server.valuation.forecast.fitted_weights import fitted_weights
@@ -26,39 +27,40 @@ class TrainingGroup:
     """Members that train one model, with what round one found out about each."""
 
     label: str
-    prototypes: Prototypes
+    names: tuple[str, ...]
+    """The members, in the order of the group's arrays."""
+    prototypes: Prototypes | None
     examples: Integers
     shares: Floats
     fitted: Floats | None = None
     """The weights with the best forecast, if the study trains by them."""
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The members, in the order of the group's arrays."""
-        return self.prototypes.names
-
 
 def training_groups(report: Report, evidence: Evidence, settings: Settings) -> list[TrainingGroup]:
     """Return the groups that train under `training.groups`: everyone, each group, or the best."""
-    prototypes = evidence.prototypes
-    forecast = Forecast(evidence, settings.seed) if settings.training.weights == "fitted" else None
+    prototypes = evidence.prototypes if isinstance(evidence, ClassEvidence) else None
+    metric = settings.metric
+    forecast = None
+    if settings.training.weights == "fitted" and isinstance(metric, Accuracy):
+        forecast = Forecast(evidence, settings.seed)
     members = {member.name: member for member in report.members}
-    label_noise = np.array([_wrong_label_fraction(members[name]) for name in prototypes.names])
+    label_noise = np.array([_wrong_label_fraction(members[name]) for name in evidence.names])
 
     def training_group(label: str, names: Sequence[str]) -> TrainingGroup:
         fitted = None
         if forecast:
-            fitted = fitted_weights(forecast, np.isin(prototypes.names, names), label_noise)
+            fitted = fitted_weights(forecast, np.isin(evidence.names, names), label_noise)
         return TrainingGroup(
             label,
-            prototypes.of(names),
+            tuple(names),
+            prototypes.of(names) if prototypes else None,
             examples=np.array([members[name].examples for name in names]),
             shares=np.array([members[name].share for name in names]),
             fitted=fitted,
         )
 
     if settings.training.groups == "one":
-        return [training_group(EVERYONE, prototypes.names)]
+        return [training_group(EVERYONE, evidence.names)]
     groups = report.groups[:1] if settings.training.groups == "best" else report.groups
     return [training_group(group.label, group.members) for group in groups]
 
@@ -106,6 +108,7 @@ def select(
         case "clustered-update":
             scheme = selection.clustered_by_similarity(weights, draws, updates)
         case "clustered-prototype":
+            assert group.prototypes  # `check_method` allows this only with classes
             directions = unit_vectors(group.prototypes.means).reshape(len(group.names), -1)
             scheme = selection.clustered_by_similarity(weights, draws, directions)
     return selection.draw(scheme, rng)

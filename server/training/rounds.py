@@ -76,14 +76,15 @@ def evaluate_round(
     `weights` are those of the round's average, and `asked` the members that it sent a request.
     """
     eval_set = coordinator.test or coordinator.validation
-    evaluation = evaluate(coordinator.task, model, eval_set, coordinator.settings.valuation.metric)
+    evaluation = evaluate(coordinator.task, model, eval_set, coordinator.study.metric)
     if not math.isfinite(evaluation.loss):
         raise RunError(f"The model diverged in round {round_number}. Lower training.learning-rate.")
     failures = coordinator.federation.roster.failures
     return RoundResult(
         round=round_number,
         group=label,
-        accuracy=evaluation.score,
+        accuracy=evaluation.accuracy,
+        score=evaluation.score,
         loss=evaluation.loss,
         weights=weights,
         missed={name: failures[name] for name in asked if name in failures},

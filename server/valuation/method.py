@@ -43,6 +43,8 @@ class MethodResult:
     """None if the method gives no intervals."""
     class_accuracy: Floats | None = None
     """Each class's accuracy with every member in, if the method predicts it."""
+    score_error: float | None = None
+    """The standard error that the validation set's size alone puts on everyone's score."""
 
 
 class ValuationMethod(ABC):
@@ -53,7 +55,9 @@ class ValuationMethod(ABC):
     evidence: ClassVar[EvidenceKind]
     """What round one must collect: a teacher from each member, or one whole FedAvg training."""
     scores_accuracy: ClassVar[bool]
-    """Whether a coalition's score is the accuracy that its model would reach."""
+    """Whether a coalition's score is what its model would reach by the study's metric."""
+    needs_classes: ClassVar[bool] = False
+    """Whether it serves only tasks whose examples each have one class."""
     default_utility: ClassVar[Utility]
     """What an unset `valuation.utility` means."""
     default_exact_up_to: ClassVar[int]

@@ -20,17 +20,29 @@ def method_of(settings: Settings) -> ValuationMethod:
 
 
 def check_method(settings: Settings) -> None:
-    """Refuse a setting that needs the forecast, if the study's method collects no teachers."""
+    """Refuse a setting that needs evidence which the study's method or task doesn't give."""
     method = method_of(settings)
-    if method.has_teachers:
-        return
-    choices = {
-        "training.weights = fitted": settings.training.weights == "fitted",
+    training = settings.training
+    needs_the_forecast = {
+        "training.weights = fitted": training.weights == "fitted",
         "groups.benefit = forecast": settings.groups.benefit == "forecast",
     }
-    for choice, is_chosen in choices.items():
-        if is_chosen:
+    needs_classes = {
+        f"valuation.method = {method.name}": method.needs_classes,
+        "training.start = student": training.start == "student",
+        "training.weights = dynamic": training.weights == "dynamic",
+        "training.selection = clustered-prototype": training.selection == "clustered-prototype",
+        "groups.benefit = quality": settings.groups.benefit == "quality",
+    }
+    for choice, is_chosen in needs_the_forecast.items():
+        if is_chosen and not method.has_teachers:
             raise InputError(
                 f"{choice} needs the forecast, and valuation.method = {method.name} makes none. "
                 "Change one of the two."
+            )
+    for choice, is_chosen in needs_classes.items():
+        if is_chosen and not settings.data.task_type.has_classes:
+            raise InputError(
+                f"{choice} needs SPACE, which runs only for classification, and the task is "
+                f"{settings.data.task}. Choose another value."
             )

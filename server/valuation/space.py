@@ -15,7 +15,7 @@ from fedtally.common.study.settings import MethodName
 from fedtally.common.util.arrays import Booleans, Floats, unit_vectors
 from fedtally.common.util.backend import HOST, Backend, DeviceArray
 from fedtally.server.evidence.prototypes import Prototypes
-from fedtally.server.evidence.schema import Evidence, EvidenceKind
+from fedtally.server.evidence.schema import Evidence, EvidenceKind, with_classes
 from fedtally.server.valuation.game import all_coalitions
 from fedtally.server.valuation.method import MethodResult, ValuationMethod
 
@@ -127,11 +127,13 @@ class SpaceMethod(ValuationMethod):
     name: ClassVar[MethodName] = "space"
     evidence: ClassVar[EvidenceKind] = "teachers"
     scores_accuracy = False
+    needs_classes = True
     default_utility = "logistic"
     default_exact_up_to = 20
 
     def value(self, evidence: Evidence, backend: Backend = HOST) -> MethodResult:
         """Score coalitions by their prototypes. SPACE gives no uncertainty."""
+        evidence = with_classes(evidence)
         game = PrototypeGame(evidence.prototypes, evidence.validation_means, backend)
         valuation = self.shapley_values(game, game.members, evidence.metadata.settings)
         return MethodResult(game, valuation)

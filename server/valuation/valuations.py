@@ -7,7 +7,7 @@ import numpy as np
 
 from fedtally.common.util.arrays import Floats
 from fedtally.common.util.backend import HOST, Backend
-from fedtally.server.evidence.schema import Evidence
+from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.valuation.forecast.method import ForecastMethod
 from fedtally.server.valuation.method import MethodResult, Uncertainty, ValuationMethod
 from fedtally.server.valuation.registry import method_of
@@ -20,8 +20,8 @@ class Valuations:
 
     paid: MethodResult
     """By the method that the study pays by."""
-    space: MethodResult
-    """By SPACE's score, which any evidence allows."""
+    space: MethodResult | None
+    """By SPACE's score. None if the evidence has no prototypes."""
     forecast: MethodResult | None
     """By the forecast. None if the evidence has no teachers."""
 
@@ -38,7 +38,8 @@ class Valuations:
             return paid if isinstance(method, type(other)) else other.value(evidence, backend)
 
         forecast = result_of(ForecastMethod()) if method.has_teachers else None
-        return cls(paid, result_of(SpaceMethod()), forecast)
+        space = result_of(SpaceMethod()) if isinstance(evidence, ClassEvidence) else None
+        return cls(paid, space, forecast)
 
     @property
     def uncertainty(self) -> Uncertainty | None:

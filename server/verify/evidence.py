@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedtally.common.protocol.receipts import hash_of_arrays
-from fedtally.common.tasks.metrics import score_of
+from fedtally.common.tasks.metrics.registry import accuracy_beside
 from fedtally.server.evidence.guessed_labels import guess_labels
-from fedtally.server.evidence.schema import Evidence
+from fedtally.server.evidence.schema import Evidence, with_classes
 from fedtally.server.evidence.store import ARRAYS_FILE, METADATA_FILE, EvidenceStore
 from fedtally.server.valuation.registry import method_of
 
@@ -15,12 +15,12 @@ from fedtally.server.valuation.registry import method_of
 def check_evidence(store: EvidenceStore, evidence: Evidence) -> Iterator[str]:
     """Describe each way in which one part of the evidence contradicts another."""
     metadata = evidence.metadata
-    probe = evidence.probe
+    targets = evidence.targets
     predictions = evidence.predictions
     settings = metadata.settings
     # Receipts and --study vouch for the predictions only through this list, row for row.
     teachers = list(metadata.profiles) if method_of(settings).has_teachers else []
-    if list(metadata.teacher_hashes) != teachers or list(metadata.teacher_accuracy) != teachers:
+    if list(metadata.teacher_hashes) != teachers or list(metadata.teacher_score) != teachers:
         yield f"{METADATA_FILE}: its teachers are not those of the scored members."
         return
     for name, sha256 in metadata.teacher_hashes.items():
@@ -28,11 +28,21 @@ def check_evidence(store: EvidenceStore, evidence: Evidence) -> Iterator[str]:
         if teacher is None or hash_of_arrays(teacher) != sha256:
             yield f"{METADATA_FILE}: {name} is not scored on the teacher that is kept for it."
 
-    hits = [] if predictions is None else predictions.argmax(2) == probe.labels
-    accuracies = [score_of(row, probe.labels, settings.valuation.metric) for row in hits]
-    counts = np.bincount(probe.labels, minlength=len(settings.data.classes))
+    for key, stated_scores, metric in (
+        ("teacher_accuracy", metadata.teacher_accuracy, accuracy_beside(settings.metric)),
+        ("teacher_score", metadata.teacher_score, settings.metric),
+    ):
+        true_scores = {}
+        if metric and predictions is not None:
+            by_teacher = zip(teachers, predictions, strict=True)
+            true_scores = {name: metric.score(each, targets) for name, each in by_teacher}
+        is_same = list(stated_scores) == list(true_scores) and np.allclose(
+            list(stated_scores.values()), list(true_scores.values()), 1e-9, 1e-9
+        )
+        if not is_same:
+            yield f"{METADATA_FILE}: {key} is not what the rest of the evidence gives."
+    counts = settings.data.task_type.class_counts(targets)
     for key, stated, true in (
-        ("teacher_accuracy", list(metadata.teacher_accuracy.values()), accuracies),
         ("validation_counts", list(metadata.validation_counts), counts.tolist()),
         ("labelled", metadata.labelled, settings.data.validation_labels),
         ("versions", metadata.versions, settings.versions.in_force()),
@@ -40,6 +50,7 @@ def check_evidence(store: EvidenceStore, evidence: Evidence) -> Iterator[str]:
         if stated != true:
             yield f"{METADATA_FILE}: {key} is not what the rest of the evidence gives."
     if not metadata.labelled:
+        probe = with_classes(evidence).probe
         guesses = guess_labels(probe.features, probe.prototypes, evidence.examples, predictions)
         if not np.array_equal(guesses, probe.labels):
             yield f"{ARRAYS_FILE}: its labels are not what the members' models guess."

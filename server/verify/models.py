@@ -14,6 +14,7 @@ from fedtally.common.study.rules import TASK, VALIDATION, changes_between
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Floats
 from fedtally.common.util.progress import track
+from fedtally.server.evidence.schema import ClassEvidence
 from fedtally.server.evidence.store import ARRAYS_FILE, METADATA_FILE
 from fedtally.server.run.folder import RunFolder
 
@@ -41,22 +42,24 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
     validation = study.validation_set()
 
     if not validation.labelled:
-        validation = replace(validation, labels=evidence.probe.labels)
-    elif not np.array_equal(validation.labels, evidence.probe.labels):
+        validation = replace(validation, labels=evidence.targets)
+    targets = task.task_type.kept_targets(validation.labels)
+    if not np.array_equal(targets, evidence.targets, equal_nan=True):
         yield f"{ARRAYS_FILE}: its labels are not the validation set's."
-    by_probe = run_inference(task, folder.evidence.extractor("probe"), validation)
-    means = class_means(task, folder.evidence.extractor("student"), validation)
-    if not (
-        by_probe
-        and _is_near(by_probe.features, evidence.probe.features)
-        and _is_near(means, evidence.validation_means)
-    ):
-        yield f"{ARRAYS_FILE}: its features are not those of the validation set."
+    if isinstance(evidence, ClassEvidence):
+        by_probe = run_inference(task, folder.evidence.extractor("probe"), validation)
+        means = class_means(task, folder.evidence.extractor("student"), validation)
+        if not (
+            by_probe
+            and _is_near(by_probe.features, evidence.probe.features)
+            and _is_near(means, evidence.validation_means)
+        ):
+            yield f"{ARRAYS_FILE}: its features are not those of the validation set."
     predictions = () if evidence.predictions is None else evidence.predictions
     teachers = list(zip(metadata.teacher_hashes, predictions, strict=True))
     for name, stated in track(teachers, "Running the teachers on the validation set"):
         outputs = run_inference(task, load_file(folder.evidence.teacher_path(name)), validation)
-        if not (outputs and _is_near(outputs.probabilities, stated)):
+        if not (outputs and _is_near(outputs.predictions, stated)):
             yield f"{ARRAYS_FILE}: the predictions for {name} are not its teacher's."
 
 

@@ -48,7 +48,7 @@ def check_report(
     if not writers.can_check_findings_text:
         yield from _check_figures_in_findings(report, recomputed)
 
-    names = evidence.prototypes.names
+    names = evidence.names
     if len(names) <= tables.MAX_MEMBERS_IN_COALITIONS:
         yield from _check_coalitions(folder, tables.coalitions(names, valuations.paid.scores))
 

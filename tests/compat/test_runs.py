@@ -121,7 +121,8 @@ def test_the_teachers_of_an_unfinished_round_one_are_not_asked_for_again(old):
 def test_a_finished_run_takes_more_rounds(old):
     run = old / "runs/forecast-settled"
     succeed(*resume_words(old, "forecast-settled"), "--set=training.rounds=5")
-    assert Run(run).history[:4] == Run(RELEASE / "runs/forecast-settled").history
+    released = Run(RELEASE / "runs/forecast-settled").history
+    assert Run(run).history[:4] == [each | {"score": each["accuracy"]} for each in released]
     assert "training.rounds = 5" in verify(run, *receipts_of(run))
 
 

@@ -12,12 +12,14 @@ from sklearn.metrics import balanced_accuracy_score
 
 from fedtally.common.model.task import load_task
 from fedtally.common.study.study import Study
-from fedtally.common.tasks.metrics import effective_count, score_of
+from fedtally.common.tasks.classification import Classification
+from fedtally.common.tasks.metrics.accuracy import Accuracy, BalancedAccuracy
 from fedtally.server.run.folder import RunFolder
 from tests.support.consortium import TASK, Consortium, fedtally, read_csv
 
 pytestmark = pytest.mark.patient
 
+FIVE_CLASSES = Classification(classes=tuple("abcde"))
 BALANCED = {"valuation.metric": "balanced-accuracy"}
 FED_ISIC = [
     [2279, 3363, 2245, 606, 923, 97, 87, 330],
@@ -62,14 +64,18 @@ def federation(root, task, validation, sites, shape=(6,)):
 def test_balanced_accuracy_is_scikit_learns(pairs):
     labels, guesses = np.array(pairs).T
     expected = balanced_accuracy_score(labels, guesses)
-    assert score_of(labels == guesses, labels, "balanced-accuracy") == pytest.approx(expected)
-    assert score_of(labels == guesses, labels, "accuracy") == np.mean(labels == guesses)
+    assert BalancedAccuracy(FIVE_CLASSES).score(np.eye(5)[guesses], labels) == pytest.approx(
+        expected
+    )
+    assert Accuracy(FIVE_CLASSES).score(np.eye(5)[guesses], labels) == np.mean(labels == guesses)
 
 
 def test_a_small_class_makes_a_balanced_score_unsteady():
     labels = np.repeat([0, 1], [95, 5])
-    assert effective_count(labels, "accuracy") == 100
-    assert effective_count(labels, "balanced-accuracy") == pytest.approx(4 / (1 / 95 + 1 / 5))
+    assert Accuracy(FIVE_CLASSES).effective_count(labels) == 100
+    assert BalancedAccuracy(FIVE_CLASSES).effective_count(labels) == pytest.approx(
+        4 / (1 / 95 + 1 / 5)
+    )
 
 
 def test_init_suggests_balanced_accuracy_only_for_lopsided_classes(tmp_path):

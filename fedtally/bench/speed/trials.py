@@ -24,7 +24,7 @@ from fedtally.deploy.simulation.inline import inline_grid
 from fedtally.server.app import connect, round_one
 from fedtally.server.evidence.amalgamation.batches import Teacher
 from fedtally.server.evidence.amalgamation.student import Amalgamator
-from fedtally.server.evidence.schema import Evidence
+from fedtally.server.evidence.schema import ClassEvidence, Evidence, with_classes
 from fedtally.server.federation.federation import Federation
 from fedtally.server.federation.grid import MeteredGrid
 from fedtally.server.run.folder import RunFolder
@@ -131,7 +131,7 @@ def sampling_errors(run: Path, members: int, budget: int) -> dict[str, dict[str,
 
 def _teacher(amalgamator: Amalgamator, path: Path) -> Teacher:
     outputs = run_inference(amalgamator.task, load_file(path), amalgamator.validation)
-    return Teacher(path, cast(ModelOutputs, outputs).probabilities)
+    return Teacher(path, cast(ModelOutputs, outputs).predictions)
 
 
 def _amalgamators(case: Case) -> Iterator[tuple[str, Amalgamator]]:
@@ -153,9 +153,10 @@ def _amalgamators(case: Case) -> Iterator[tuple[str, Amalgamator]]:
         yield "feature maps", replace(amalgamator, task=replace(task, layers=layers))
 
 
-def _first_members(evidence: Evidence, members: int) -> Evidence:
+def _first_members(evidence: Evidence, members: int) -> ClassEvidence:
     """Return the evidence of only the first so many members."""
-    names = evidence.prototypes.names[:members]
+    evidence = with_classes(evidence)
+    names = evidence.names[:members]
     profiles = {name: evidence.metadata.profiles[name] for name in names}
     return replace(
         evidence,

@@ -169,4 +169,4 @@ class Amalgamator:
         if not inference:
             raise RunError(_DIVERGED)
         save_file(student, path)
-        return Teacher(path, inference.probabilities)
+        return Teacher(path, inference.predictions)

@@ -11,10 +11,11 @@ from typing import Final
 import numpy as np
 
 from fedtally.common.seeds import generator
-from fedtally.common.tasks.metrics import Metric, example_weights
+from fedtally.common.tasks.metrics.accuracy import Accuracy
+from fedtally.common.tasks.metrics.registry import accuracy_beside
 from fedtally.common.util.arrays import Booleans, Floats, Integers
 from fedtally.common.util.backend import HOST, Backend, DeviceArray
-from fedtally.server.evidence.schema import Evidence
+from fedtally.server.evidence.schema import Evidence, with_classes
 from fedtally.server.valuation.forecast.estimates import Estimates
 from fedtally.server.valuation.forecast.surrogate import LinearSurrogate
 from fedtally.server.valuation.forecast.teacher_noise import teacher_noise
@@ -34,6 +35,7 @@ class Forecast:
     """
 
     def __init__(self, evidence: Evidence, seed: int, backend: Backend = HOST) -> None:
+        evidence = with_classes(evidence)
         if evidence.predictions is None:
             raise ValueError("a forecast needs teachers")
         settings = evidence.metadata.settings
@@ -56,10 +58,10 @@ class Forecast:
         self._surrogate = LinearSurrogate(
             evidence.probe, self.examples, settings.training, self.constants.surrogate, backend
         )
+        metric = accuracy_beside(settings.metric)
+        assert metric  # examples have classes
         rng = generator(seed, "bootstrap")
-        weightings = _bootstrap_weightings(
-            self._labels, settings.valuation.metric, self.constants.resamples, rng
-        )
+        weightings = _bootstrap_weightings(self._labels, metric, self.constants.resamples, rng)
         self._weightings = backend.put(weightings)
         self._weighting_totals = weightings.sum(axis=0, dtype=np.float64)
         self._teacher_noise, self._offsets = self._calibrate()
@@ -175,16 +177,16 @@ class Forecast:
 
 
 def _bootstrap_weightings(
-    labels: Integers, metric: Metric, resamples: int, rng: np.random.Generator
+    labels: Integers, metric: Accuracy, resamples: int, rng: np.random.Generator
 ) -> Floats:
     """Return each example's weight in the set, then in each resample: examples x weightings."""
-    # Balanced accuracy takes the classes' sizes as given, so each class is resampled by itself.
-    strata = labels if metric == "balanced-accuracy" else np.zeros_like(labels)
+    strata = metric.strata(labels)
     counts = np.ones((len(labels), 1 + resamples))
     for stratum in np.unique(strata):
         size = np.count_nonzero(strata == stratum)
         uniform = np.full(size, 1 / size)
         counts[strata == stratum, 1:] = rng.multinomial(size, uniform, resamples).T
-    if metric == "accuracy":
+    weights = metric.example_weights(labels)
+    if metric.name == "accuracy":
         return counts.astype(np.float32)  # faster, and still exact for whole numbers
-    return counts * example_weights(labels, metric)[:, None]
+    return counts * weights[:, None]

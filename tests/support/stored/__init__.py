@@ -60,7 +60,7 @@ def stored_run(name, root):
     folder.events.parent.mkdir()
     training = folder.report().training
     store = folder.evidence
-    store.save(store.load(), store.extractor("student"), store.extractor("probe"))
+    store.save(store.load(), student=store.extractor("student"), probe=store.extractor("probe"))
     _publish(folder, training)
     return consortium
 

@@ -12,7 +12,9 @@ def test_the_validation_gradient_is_the_slope_of_the_validation_loss(experiment)
     key, step = task.trainable[-1], np.zeros_like(weights[task.trainable[-1]])
     step[-1] = 0.01
     up, down = (
-        evaluate(task, weights | {key: weights[key] + s}, experiment.validation).loss
+        evaluate(
+            task, weights | {key: weights[key] + s}, experiment.validation, experiment.study.metric
+        ).loss
         for s in (step, -step)
     )
     assert validation_gradient(experiment, weights)[-1] == pytest.approx(

@@ -12,7 +12,9 @@ from tests.unit.cli.refusals import assert_refused
 def test_init_keeps_what_is_there_and_a_study_can_move_with_its_data(consortium, tmp_path):
     written = tomllib.loads((consortium.study / "study.toml").read_text())
     assert {key: value for key, value in written["data"].items() if value} == {
+        "task": "classification",
         "classes": ["0", "1", "2"],
+        "target-deviation": 1.0,
         "input": "features",
         "shape": [6],
         "validation": "../validation.npz",

@@ -16,6 +16,12 @@ def describe(path):
     return describe_examples(path, Hints())[0]
 
 
+def spec_of(found):
+    """Return the data settings of a classification study, from its validation set's description."""
+    names = ("input", "shape", "classes", "label_column", "columns")
+    return DataSettings(**{name: getattr(found, name) for name in names})
+
+
 def read(path, spec=SPEC, split="train"):
     examples = read_examples(path, spec, split)
     return examples.inputs(np.arange(len(examples))), examples.labels.tolist()

@@ -15,6 +15,7 @@ from tests.unit.common.data.samples import (
     SPEC,
     describe,
     read,
+    spec_of,
 )
 
 
@@ -66,7 +67,7 @@ def test_one_archive_can_hold_the_validation_and_test_sets(archive):
 def test_the_validation_set_decides_the_input(archive, arrays, kind, shape):
     found = describe(path := archive(**arrays, labels=LABELS))
     assert (found.input, found.shape) == (kind, shape)
-    assert read(path, DataSettings(**vars(found)))[0].shape == (4, *shape)
+    assert read(path, spec_of(found))[0].shape == (4, *shape)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from fedtally.common.model.inference import (
 )
 from fedtally.common.model.task import load_task
 from fedtally.common.study.study import Study
+from fedtally.common.tasks.metrics.registry import METRICS
 from tests.support.consortium import TASK, Consortium, blobs
 
 # Three batches, of classes so uneven that the two metrics differ.
@@ -61,15 +62,16 @@ def plain_logits(study, weights):
 @pytest.mark.parametrize("metric", ORACLES)
 def test_one_evaluator_scores_each_model_as_plain_torch_does(study, metric, keep_batches):
     task, examples = load_task(study), study.validation_set()
-    evaluator = Evaluator(task, examples, metric, keep_batches=keep_batches)
+    by_metric = METRICS[metric](task.task_type)
+    evaluator = Evaluator(task, examples, by_metric, keep_batches=keep_batches)
     for seed in range(3):
         weights = random_weights(study, seed)
         logits = plain_logits(study, weights)
         score = ORACLES[metric](DATA["labels"], logits.argmax(1).numpy())
         loss = functional.cross_entropy(logits, torch.tensor(DATA["labels"])).item()
         evaluation = evaluator.evaluate(weights)
-        assert evaluation == pytest.approx((score, loss))
-        assert evaluation == evaluate(task, weights, examples, metric)
+        assert evaluation == pytest.approx((score, loss, score))
+        assert evaluation == evaluate(task, weights, examples, by_metric)
         assert evaluator.score(weights) == evaluation.score
 
 
@@ -78,7 +80,7 @@ def test_logits_and_probabilities_are_those_of_plain_torch(study):
     expected = plain_logits(study, weights)
     logits = predict_logits(task, task.model(weights), batches_of(examples, task.device))
     torch.testing.assert_close(logits.cpu(), expected)
-    probabilities = run_inference(task, weights, examples).probabilities
+    probabilities = run_inference(task, weights, examples).predictions
     torch.testing.assert_close(probabilities, expected.softmax(1).numpy())
 
 
@@ -92,7 +94,7 @@ def test_kept_batches_are_read_once(study, keep_batches, passes):
         return examples.inputs(rows)
 
     counted = replace(examples, inputs=counted_inputs)
-    evaluator = Evaluator(load_task(study), counted, "accuracy", keep_batches=keep_batches)
+    evaluator = Evaluator(load_task(study), counted, study.metric, keep_batches=keep_batches)
     evaluator.score(random_weights(study, 0))
     evaluator.evaluate(random_weights(study, 1))
     assert rows_read == passes * list(range(len(examples)))
@@ -101,13 +103,13 @@ def test_kept_batches_are_read_once(study, keep_batches, passes):
 def test_outputs_that_overflow_have_no_loss_and_no_probabilities(study):
     task, examples = load_task(study), study.validation_set()
     huge = {key: array * np.float32(1e30) for key, array in random_weights(study, 0).items()}
-    assert math.isnan(evaluate(task, huge, examples).loss)
+    assert math.isnan(evaluate(task, huge, examples, study.metric).loss)
     assert run_inference(task, huge, examples) is None
 
 
 def test_a_model_that_always_drops_out_is_evaluated_the_same_each_time(tmp_path):
     study = study_of(tmp_path, ALWAYS_DROPS_OUT)
-    evaluator = Evaluator(load_task(study), study.validation_set(), "accuracy")
+    evaluator = Evaluator(load_task(study), study.validation_set(), study.metric)
     weights = random_weights(study, 0)
     assert len({evaluator.evaluate(weights) for _ in range(3)}) == 1
     assert len({evaluator.score(weights) for _ in range(3)}) == 1

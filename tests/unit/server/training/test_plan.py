@@ -12,7 +12,7 @@ def training_group(examples, shares):
     count = len(examples)
     means = np.random.default_rng(0).random((count, 2, 3))
     prototypes = Prototypes(tuple(map(str, range(count))), means, np.ones((count, 2), int))
-    return TrainingGroup("all", prototypes, np.array(examples), np.array(shares))
+    return TrainingGroup("all", prototypes.names, prototypes, np.array(examples), np.array(shares))
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

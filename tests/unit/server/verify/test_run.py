@@ -241,7 +241,12 @@ def test_a_member_that_finished_can_show_that_it_was_left_out(run):
 def test_only_the_study_shows_that_predictions_were_forged(made, run):
     verify(run, "--study", made.study)
     change_array(run / ARRAYS, "predictions", lambda rows: rows[[3, 1, 2, 3]])
-    republish(run, lambda m: m["teacher_accuracy"].update(ash=m["teacher_accuracy"]["wrong"]))
+
+    def copy_the_score(metadata):
+        for scores in (metadata["teacher_accuracy"], metadata["teacher_score"]):
+            scores["ash"] = scores["wrong"]
+
+    republish(run, copy_the_score)
     verify(run, *receipt(run, "ash"))
     assert re.findall(r"predictions for (\w+)", verify(run, "--study", made.study, code=1)) == [
         "ash"

@@ -8,6 +8,7 @@ from fedtally.common.data.examples import Description, Hints
 from fedtally.common.data.loading import describe_examples
 from fedtally.common.data.spec import DataSettings
 from tests.support.clinic import check, contents
+from tests.unit.common.data.samples import spec_of
 
 SPEC = DataSettings(classes=("BCC", "MEL", "NV"), input="images", shape=(1, 2, 2))
 GREYS = {"a": 10, "b": 20, "c": 30}
@@ -61,7 +62,7 @@ def test_the_label_column_can_be_named(archive):
     assert "can't tell which of 'file', 'dx' and 'sex'" in check(folder, SPEC).faults[0]
     found, _ = describe_examples(folder, Hints("DX"))
     assert (found.classes, found.label_column) == (("MEL", "NV"), "dx")
-    assert contents(folder, DataSettings(**vars(found)))[1] == [0, 1, 1]
+    assert contents(folder, spec_of(found))[1] == [0, 1, 1]
 
 
 def test_row_numbers_are_never_taken_for_the_names_of_numbered_images(tmp_path):

@@ -32,6 +32,6 @@ def amalgamation(consortium):
         weights = weights_of(model)
         path = consortium.root / f"{number}.safetensors"
         save_file(weights, path)
-        teachers.append(Teacher(path, run_inference(task, weights, validation).probabilities))
+        teachers.append(Teacher(path, run_inference(task, weights, validation).predictions))
     rules = AmalgamationSettings(min_steps=100, learning_rate=0.02)
     return Amalgamator(task, initial, validation, rules, seed=0), teachers

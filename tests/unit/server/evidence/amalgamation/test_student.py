@@ -10,11 +10,16 @@ from torch.utils.flop_counter import FlopCounterMode
 from fedtally.bench.speed.slow_ways import papers_loop, student_alone
 from fedtally.common.errors import RunError
 from fedtally.common.model.inference import evaluate
+from fedtally.common.tasks.metrics.accuracy import Accuracy
 from fedtally.server.evidence.amalgamation.cache import Cache
 from fedtally.server.evidence.amalgamation.student import Amalgamator
 from tests.support.consortium import assert_same_weights
 
 pytestmark = pytest.mark.patient
+
+
+def accuracy_of(task, weights, examples):
+    return evaluate(task, weights, examples, Accuracy(task.task_type)).score
 
 
 def with_rules(amalgamator, **rules):
@@ -36,7 +41,7 @@ def test_the_baselines_train_good_students_too(amalgamation):
     amalgamator, teachers = amalgamation
     paths = [teacher.path for teacher in teachers]
     for student in (student_alone(amalgamator), papers_loop(amalgamator, paths)):
-        assert evaluate(amalgamator.task, student, amalgamator.validation)[0] > 0.85
+        assert accuracy_of(amalgamator.task, student, amalgamator.validation) > 0.85
 
 
 @pytest.mark.parametrize("group_size", [2, 16])
@@ -44,8 +49,8 @@ def test_the_student_knows_more_than_any_teacher(amalgamation, group_size):
     amalgamator, teachers = amalgamation
     task, validation = amalgamator.task, amalgamator.validation
     student = with_rules(amalgamator, group_size=group_size).amalgamate(teachers)
-    assert max(evaluate(task, load_file(t.path), validation)[0] for t in teachers) < 0.7
-    assert evaluate(task, student, validation)[0] > 0.85
+    assert max(accuracy_of(task, load_file(t.path), validation) for t in teachers) < 0.7
+    assert accuracy_of(task, student, validation) > 0.85
 
 
 def test_the_hierarchy_trains_a_student_of_its_own_for_each_group(amalgamation, monkeypatch):
@@ -73,7 +78,7 @@ def test_a_teacher_with_huge_weights_does_not_spoil_the_student(amalgamation):
     huge = {key: array * 1e15 for key, array in load_file(teachers[0].path).items()}
     teachers[0] = amalgamator._as_teacher(huge, teachers[0].path)
     assert (
-        evaluate(amalgamator.task, amalgamator.amalgamate(teachers), amalgamator.validation)[0]
+        accuracy_of(amalgamator.task, amalgamator.amalgamate(teachers), amalgamator.validation)
         > 0.85
     )
 
@@ -100,7 +105,7 @@ def test_a_student_trains_under_mixed_precision(amalgamation, monkeypatch):
     mix_precision_on_the_cpu(monkeypatch)
     mixed = amalgamator.amalgamate(teachers)
     assert not np.array_equal(mixed["0.weight"], full["0.weight"])
-    assert evaluate(amalgamator.task, mixed, amalgamator.validation)[0] > 0.85
+    assert accuracy_of(amalgamator.task, mixed, amalgamator.validation) > 0.85
 
 
 def test_a_model_that_cannot_take_mixed_precision_trains_in_float32(amalgamation, monkeypatch):

@@ -1,0 +1,60 @@
+"""Accuracy and balanced accuracy: weighted means of hits, whose weights depend on the labels."""
+
+import numpy as np
+
+from fedtally.common.tasks.metrics.metric import Metric
+from fedtally.common.tasks.targets import Targets
+from fedtally.common.util.arrays import Floats, Integers
+
+# Weights are multiples of this. Their float64 sums are then exact, and the same on any machine.
+_WEIGHT_STEP = 2.0**-30
+
+
+class Accuracy(Metric):
+    """The fraction of examples whose likeliest class is the true one."""
+
+    name = "accuracy"
+    title = "accuracy"
+    is_accuracy = True
+
+    def example_weights(self, labels: Integers) -> Floats:
+        """Return each example's weight, (examples,). Their mean is 1, up to rounding."""
+        return np.ones(len(labels))
+
+    def strata(self, labels: Integers) -> Integers:
+        """Return the stratum that each example is resampled within."""
+        return np.zeros_like(labels)
+
+    def effective_count(self, labels: Integers) -> float:
+        """Return the number of equally weighted examples that would give the same variance."""
+        weights = self.example_weights(labels)
+        return float(weights.sum() ** 2 / np.square(weights).sum())
+
+    def statistics(self, predictions: Floats, targets: Targets) -> Floats:
+        """Return 1 for a hit and 0 for a miss: models x examples."""
+        hits: Floats = (predictions.argmax(axis=2) == targets).astype(np.float64)
+        return hits
+
+    def scores(self, statistics: Floats, targets: Targets, weightings: Floats) -> Floats:
+        """Return the weighted fraction of hits."""
+        weights = weightings * self.example_weights(targets)[:, None]
+        scores: Floats = statistics @ weights / weights.sum(axis=0)
+        return scores
+
+
+class BalancedAccuracy(Accuracy):
+    """The mean of each class's accuracy."""
+
+    name = "balanced-accuracy"
+    title = "balanced accuracy"
+
+    def example_weights(self, labels: Integers) -> Floats:
+        """Give every class that has an example the same weight in total."""
+        counts = np.bincount(labels)
+        weight_per_class = len(labels) / np.count_nonzero(counts)
+        steps: Floats = np.round(weight_per_class / counts[labels] / _WEIGHT_STEP)
+        return steps * _WEIGHT_STEP
+
+    def strata(self, labels: Integers) -> Integers:
+        """Resample each class by itself, since the classes' sizes are taken as given."""
+        return labels

@@ -1,0 +1,62 @@
+"""What a metric provides.
+
+To add one, subclass `Metric` in a file of its own, list it in `registry.py`, and name it in the
+`metrics` of each task type that it can judge.
+
+In the shapes here, a *weighting* says how much each example counts: once each for the data set
+itself, or as often as a bootstrap resample drew it.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from fedtally.common.tasks.targets import Targets
+from fedtally.common.tasks.task_type import TaskType
+from fedtally.common.util.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Metric(ABC):
+    """A way to score a task's predictions. A higher score is always better."""
+
+    name: ClassVar[str]
+    """Its value of `valuation.metric`."""
+    title: ClassVar[str]
+    """What a sentence calls it."""
+    is_accuracy: ClassVar[bool] = False
+    """Whether it is a weighted fraction of hits, which keys that are named for accuracy hold."""
+    is_negated: ClassVar[bool] = False
+    """Whether people know it as an error, so that its score is minus what they expect to read."""
+
+    task: TaskType
+
+    def statistics(self, predictions: Floats, targets: Targets) -> Floats:
+        """Reduce models x examples x outputs to what `scores` needs of each example.
+
+        Statistics of batches, or of members, merge by joining them along the examples.
+        """
+        return predictions
+
+    @abstractmethod
+    def scores(self, statistics: Floats, targets: Targets, weightings: Floats) -> Floats:
+        """Return the scores, models x weightings. `weightings` is examples x weightings."""
+
+    def score(self, predictions: Floats, targets: Targets) -> float:
+        """Return one model's score, from its predictions: examples x outputs."""
+        statistics = self.statistics(predictions[None], targets)
+        return float(self.scores(statistics, targets, np.ones((len(targets), 1)))[0, 0])
+
+    def constant_scores(self, targets: Targets, weightings: Floats) -> Floats:
+        """Return the best score of an answer that ignores the inputs, under each weighting."""
+        statistics = self.statistics(self.task.constant_predictions(targets), targets)
+        best: Floats = self.scores(statistics, targets, weightings).max(axis=0)
+        return best
+
+
+def ratio(numerator: Floats, denominator: Floats, otherwise: float) -> Floats:
+    """Divide, and give `otherwise` where a resample has left nothing to divide by."""
+    is_defined = denominator > 0
+    return np.where(is_defined, numerator / np.where(is_defined, denominator, 1), otherwise)

@@ -1,0 +1,104 @@
+"""Multi-label: each example has a yes or a no for each class, and any of them may be missing.
+
+Targets are 1, 0 or NaN: examples x classes. In a table, each class is a column.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedtally.common.tasks.targets import RawTargets, Targets
+from fedtally.common.tasks.task_type import TaskType
+from fedtally.common.util.arrays import Floats
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class MultiLabel(TaskType):
+    """The task whose model gives a logit for each label, and learns from those that are known."""
+
+    name = "multi-label"
+    metrics = ("auroc", "average-precision", "log-loss")
+    output_words = "a logit for each label"
+    can_weight_classes = True
+
+    def check(self) -> None:
+        """Require a label."""
+        if not self.classes:
+            raise ValueError("classes must list the labels")
+
+    @property
+    def target_columns(self) -> tuple[str, ...]:
+        """One for each label."""
+        return self.classes
+
+    @classmethod
+    def describe(cls, raw: RawTargets) -> dict[str, Any]:
+        """Return the columns' names as the classes."""
+        return {"classes": tuple(column.name for column in raw.columns(None))}
+
+    def encode(self, raw: RawTargets) -> Targets:
+        """Return each example's labels, with NaN for those that weren't measured."""
+        columns = raw.columns(len(self.classes))
+        flags = [column.flags(allow_missing=True) for column in columns]
+        return np.column_stack(flags).astype(np.float32)
+
+    def lack_in_validation(self, targets: Targets) -> str | None:
+        """Require a label that has both a yes and a no. Ranking metrics skip the others."""
+        if ((targets == 1).any(axis=0) & (targets == 0).any(axis=0)).any():
+            return None
+        return "no label with both a yes and a no. Add examples of each."
+
+    @property
+    def summary_size(self) -> int:
+        """Two for each label."""
+        return 2 * len(self.classes)
+
+    def summary(self, targets: Targets, min_examples: int) -> Floats:
+        """Return each label's count of yes, and then each one's count of no."""
+        counts = np.concatenate([(targets == 1).sum(axis=0), (targets == 0).sum(axis=0)])
+        return np.where(counts >= min_examples, counts, 0).astype(np.float64)
+
+    @property
+    def outputs(self) -> int:
+        """One for each label."""
+        return len(self.classes)
+
+    def class_weights(self, targets: Targets) -> Floats:
+        """Return the weight of each label's yes, at which they count as much as its no."""
+        yes = (targets == 1).sum(axis=0)
+        no = (targets == 0).sum(axis=0)
+        return np.where((yes > 0) & (no > 0), no / np.maximum(yes, 1), 1.0)
+
+    def loss(
+        self, outputs: "Tensor", targets: "Tensor", class_weights: "Tensor | None" = None
+    ) -> "Tensor":
+        """Return the binary cross-entropy, as a mean over the labels that are known."""
+        from torch.nn import functional
+
+        is_known = ~targets.isnan()
+        losses = functional.binary_cross_entropy_with_logits(
+            outputs,
+            targets.nan_to_num().to(outputs.dtype),
+            reduction="none",
+            pos_weight=class_weights,
+        )
+        return (losses * is_known).sum() / is_known.sum().clamp(min=1)
+
+    def predictions(self, outputs: "Tensor") -> "Tensor":
+        """Return each label's probability."""
+        return outputs.sigmoid()
+
+    def answers(self, predictions: Floats) -> list[list[str]]:
+        """Return each example's labels that are likelier than not."""
+        return [[self.classes[i] for i in np.flatnonzero(row > 0.5)] for row in predictions]
+
+    def constant_predictions(self, targets: Targets) -> Floats:
+        """Answer with each label's frequency, where it is known."""
+        known = np.maximum((~np.isnan(targets)).sum(axis=0), 1)
+        return np.broadcast_to((targets == 1).sum(axis=0) / known, (1, *targets.shape))
+
+    def flags(self, targets: Targets) -> Floats:
+        """Return the targets as they are."""
+        return targets.astype(np.float64)
