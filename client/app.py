@@ -16,6 +16,7 @@ from fedtally.client.deadline import DeadlinePassed, deadline
 from fedtally.client.site import Site
 from fedtally.common.errors import InputError
 from fedtally.common.model.file import model_file
+from fedtally.common.model.frozen import OtherFrozenWeightsError
 from fedtally.common.protocol.failures import Fault
 from fedtally.common.protocol.messages import (
     TERMS,
@@ -156,6 +157,9 @@ def _guard(kind: type[Request], site_of: SiteFinder) -> Mod:
             return handler(message, context)
         except DeadlinePassed:
             return refusal(message, Fault.LATE)
+        except OtherFrozenWeightsError as error:
+            log.warning("%s refuses. %s", site.name, error)
+            return refusal(message, Fault.OTHER_STUDY)
         except (Exception, SystemExit) as error:
             log.exception("%s could not answer", site.name)
             fault = Fault.BAD_DATA if isinstance(error, InputError) else Fault.RAISED
@@ -181,8 +185,13 @@ def _understands(message: Message, kind: type[Request]) -> bool:
 
 def _train_by_recipe(site: Site, message: Message, _context: Context) -> Arrays:
     from fedtally.client import training
+    from fedtally.common.model.compute import cpu_threads
+    from fedtally.common.model.task import load_task
 
-    return training.train(site, arrays_of(message.content), body_of(message.content, Train))
+    weights = arrays_of(message.content)
+    with cpu_threads(site.threads):
+        site.require_frozen(load_task(site.study).frozen, weights)
+    return training.train(site, weights, body_of(message.content, Train))
 
 
 def _answer(message: Message, arrays: Arrays) -> Message:

@@ -22,5 +22,6 @@ def embed(site: Site, stacked: Arrays, request: Embed) -> Arrays:
         task = load_task(site.study)
         for index in range(request.extractors):
             weights = {name: array[index] for name, array in stacked.items()}
+            site.require_frozen(task.frozen, weights)
             means.append(class_means(task, weights, site.examples))
     return disclosed_prototypes(np.stack(means), site.profile())

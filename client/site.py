@@ -8,8 +8,10 @@ from typing import Self
 from fedtally.client.privacy import profile_of
 from fedtally.common.data.examples import Data, Examples
 from fedtally.common.data.loading import DataCheck
+from fedtally.common.model.frozen import Frozen
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.study import Study
+from fedtally.common.util.arrays import Arrays
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class Site:
     def min_class_size(self) -> int:
         """The fewest examples that a class needs for its count and mean to be disclosed."""
         return max(self.own_min_class_size, self.study.settings.privacy.min_class_size)
+
+    def require_frozen(self, built_here: Frozen, weights: Arrays) -> None:
+        """Refuse the coordinator's weights if they go with other frozen weights than the site's."""
+        fix = "Use the study's own model files, and the versions in its model.packages."
+        built_here.require_same(weights, "The coordinator's model", fix)
 
     def profile(self) -> Profile:
         """Return what the site discloses of its data."""

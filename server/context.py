@@ -34,6 +34,7 @@ class Coordinator:
         self, names: Sequence[str], *models: Arrays, round_number: int = 0
     ) -> MemberRequest:
         """Ask for prototypes under each of these models, whose heads stay here."""
-        extractors = [self.task.without_head(model) for model in models]
+        # With the coordinator's own fingerprint, whatever one teacher brought into an average.
+        extractors = [self.task.frozen.left_out_of(self.task.without_head(m)) for m in models]
         width = self.task.layers.feature_width
         return self.federation.embed_request(names, extractors, width, round_number)

@@ -20,7 +20,7 @@ def build_checked(factory: Callable[[], nn.Module]) -> nn.Module:
     sizes: dict[int, int] = {}
 
     def count(_module: nn.Module, _name: str, weight: Tensor) -> None:
-        sizes[id(weight)] = 0 if is_lazy(weight) else weight.nbytes
+        sizes[id(weight)] = 0 if is_lazy(weight) or weight.is_meta else weight.nbytes
         _check_size(sum(sizes.values()))
 
     with register_module_parameter_registration_hook(count):
@@ -30,6 +30,9 @@ def build_checked(factory: Callable[[], nn.Module]) -> nn.Module:
     for name, weight in model.named_parameters():
         if weight.dtype in (torch.float16, torch.bfloat16, torch.float64):
             raise UnusableModelError(f"{name!r} is {weight.dtype}. Return model.float()")
+    for name, buffer in model.named_buffers():
+        if buffer.dtype == torch.bfloat16 and name in model.state_dict():
+            raise UnusableModelError(f"{name!r} is {buffer.dtype}. Return model.float()")
     if isinstance(model, torch.jit.ScriptModule):
         raise UnusableModelError("TorchScript hides its layers. Return the plain nn.Module")
     return model.cpu()
@@ -48,11 +51,11 @@ def check_weights(model: nn.Module) -> None:
             )
 
 
-def check_training(model: nn.Module, layers: Layers, sample: Tensor) -> None:
+def check_training(model: nn.Module, layers: Layers) -> None:
     """Refuse a model that can't take a forward and a backward pass in training mode."""
     model.train()
     with running_every_hook():
-        logits = logits_in(model(sample.to(layers.input_type)))
+        logits = logits_in(layers.inputs.call(model, layers.inputs.dummy_batch(2)))
     if not isinstance(logits, Tensor):
         raise UnusableModelError("in training mode too, it must return only the logits")
     if not logits.requires_grad:

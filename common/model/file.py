@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 from typing import Final, Literal
 
+import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
 from fedtally.common.data.spec import DataSettings
+from fedtally.common.model.frozen import FINGERPRINT
 from fedtally.common.study.settings import Settings
 from fedtally.common.study.versions import VersionSettings
 from fedtally.common.util.arrays import Arrays
@@ -28,6 +30,8 @@ class ModelCard(StableModel, frozen=True):
     data: DataSettings
     versions: VersionSettings = VersionSettings()
     """Only that of the presets, once it is past 1."""
+    frozen: tuple[tuple[int, int], ...] = ()
+    """The fingerprint of the frozen weights, if the file leaves them out."""
 
 
 _FORMAT: Final = Format(ModelCard, "Name a trained model, which is in a run's models folder.")
@@ -40,12 +44,21 @@ def model_file(weights: Arrays, settings: Settings) -> bytes:
         model=settings.model.name,
         data=settings.data.model_copy(update={"validation": "", "test": ""}),
         versions=VersionSettings(presets=presets if presets > 1 else None),
+        frozen=weights[FINGERPRINT].tolist() if FINGERPRINT in weights else (),
     )
-    return save(weights, {_KEY: card.model_dump_json()})
+    state = {name: array for name, array in weights.items() if name != FINGERPRINT}
+    return save(state, {_KEY: card.model_dump_json()})
+
+
+def has_card(path: Path) -> bool:
+    """Tell whether a safetensors file is a model file, and not a plain state_dict."""
+    with safe_open(path, "numpy") as file:
+        return _KEY in (file.metadata() or {})
 
 
 def read_model_file(path: Path) -> tuple[Arrays, ModelCard]:
     """Return a model file's weights and its card."""
     with _FORMAT.reading(path), safe_open(path, "numpy") as file:
         card = _FORMAT.parse(json.loads(file.metadata()[_KEY]), path)
-        return load_file(path), card
+        fingerprint = {FINGERPRINT: np.array(card.frozen)} if card.frozen else {}
+        return load_file(path) | fingerprint, card

@@ -18,6 +18,7 @@ from fedtally.common.data.examples import Examples
 from fedtally.common.model.compute import seeded, to_device
 from fedtally.common.model.layers import Outputs
 from fedtally.common.model.task import Task
+from fedtally.common.model.weights import load_weights
 from fedtally.common.tasks.metrics.metric import Metric
 from fedtally.common.tasks.metrics.registry import accuracy_beside
 from fedtally.common.util.arrays import Arrays, Floats, Integers
@@ -76,24 +77,41 @@ def forward_pass(
 
 @torch.no_grad()
 def infer(task: Task, model: nn.Module, inputs: Tensor) -> Outputs:
-    """Return one batch's logits, features and taps, in halves if it is too large for the GPU."""
+    """Return one batch's logits, features and taps, in parts if it is too large for memory."""
+    if len(inputs) > task.layers.max_rows:
+        return _joined([infer(task, model, part) for part in inputs.split(task.layers.max_rows)])
     try:
         return task.layers.run(model, inputs)
     except torch.OutOfMemoryError:
         if len(inputs) == 1:
             raise
-    halves = [infer(task, model, half) for half in inputs.chunk(2)]
+    return _joined([infer(task, model, half) for half in inputs.chunk(2)])
+
+
+def _joined(parts: list[Outputs]) -> Outputs:
     return Outputs(
-        logits=torch.cat([half.logits for half in halves]),
-        features=torch.cat([half.features for half in halves]),
-        taps=[torch.cat(tap) for tap in zip(*(half.taps for half in halves), strict=True)],
+        logits=torch.cat([part.logits for part in parts]),
+        features=torch.cat([part.features for part in parts]),
+        taps=[torch.cat(tap) for tap in zip(*(part.taps for part in parts), strict=True)],
     )
+
+
+def _logits(task: Task, model: nn.Module, inputs: Tensor) -> Tensor:
+    if len(inputs) <= task.layers.max_rows:
+        return task.layers.logits(model, inputs)
+    return torch.cat([_logits(task, model, part) for part in inputs.split(task.layers.max_rows)])
 
 
 def predict_logits(task: Task, model: nn.Module, batches: Iterable[Batch]) -> Tensor:
     """Return the logits alone, as examples x classes. This sets no seed and reads no features."""
-    results = forward_pass(partial(task.layers.logits, model), batches, seed_each_batch=False)
+    results = forward_pass(partial(_logits, task, model), batches, seed_each_batch=False)
     return torch.cat([logits for _, logits in results])
+
+
+def predictions_by_batch(task: Task, model: nn.Module, examples: Examples) -> Iterator[Floats]:
+    """Yield the predictions for each batch in turn, such as probabilities."""
+    for batch in batches_of(examples, task.device):
+        yield _predictions(task, predict_logits(task, model, [batch]))
 
 
 def run_inference(task: Task, weights: Arrays, examples: Examples) -> ModelOutputs | None:
@@ -139,7 +157,7 @@ class Evaluator:
 
     def evaluate(self, weights: Arrays) -> Evaluation:
         """Return a model's score, loss and accuracy."""
-        self._load(weights)
+        load_weights(self._model, weights)
         task = self._task
         accuracy = accuracy_beside(self._metric)
         statistics = []
@@ -160,15 +178,12 @@ class Evaluator:
 
     def score(self, weights: Arrays) -> float:
         """Return a model's score alone, which saves most of a small model's time."""
-        self._load(weights)
-        forward = partial(self._task.layers.logits, self._model)
+        load_weights(self._model, weights)
+        forward = partial(_logits, self._task, self._model)
         with seeded(0):
             results = forward_pass(forward, self._batches(), seed_each_batch=False)
             statistics = [self._statistics(self._metric, rows, logits) for rows, logits in results]
         return self._score_of(self._metric, statistics)
-
-    def _load(self, weights: Arrays) -> None:
-        self._model.load_state_dict({key: torch.tensor(array) for key, array in weights.items()})
 
     def _batches(self) -> Iterable[Batch]:
         return self._kept_batches or batches_of(self._examples, self._task.device)

@@ -4,6 +4,7 @@ A default is what a study without that key has always done, so it never changes.
 new studies goes in `drafting.new_study_settings`.
 """
 
+import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any, Final, Literal, Self
@@ -25,10 +26,18 @@ from fedtally.common.util.models import Section
 
 PRESETS: Final = ("linear", "mlp", "cnn", "resnet18", "unet")
 
+# These go into a kit's requirements, where anything else could be an option or an address.
+_PINNED_PACKAGE: Final = re.compile(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?==[0-9][\w.+]*", re.ASCII)
+
 Utility = Literal["logistic", "linear"]
 MethodName = Literal["forecast", "space", "space-avg"]
 Plan = Literal["one", "each", "best"]
 CostRule = Literal["size", "accuracy", "shapley"]
+
+
+def _is_inside(name: str) -> bool:
+    path = PurePosixPath(name)
+    return not path.is_absolute() and ".." not in path.parts
 
 
 class ModelSettings(Section):
@@ -41,7 +50,11 @@ class ModelSettings(Section):
     taps: tuple[str, ...] = ()
     """Layers whose outputs the student learns. Empty: the last with weights before the head."""
     files: tuple[str, ...] = ()
-    """Files in this folder that task.py reads, such as pretrained weights. Kits get a copy."""
+    """Files or folders here that task.py reads, such as pretrained weights. Kits get a copy."""
+    packages: tuple[str, ...] = ()
+    """What task.py imports beyond fedtally's own packages, as name==version. Kits install them."""
+    send: Literal["all", "trainable"] = "all"
+    """Send and store all weights, or leave out the frozen ones, which each party builds itself."""
     start: str = ""
     """A model file in this folder to start from. Empty: the weights that it is built with."""
     loss: str = ""
@@ -57,9 +70,23 @@ class ModelSettings(Section):
     @field_validator("files")
     @classmethod
     def _inside_the_study(cls, files: tuple[str, ...]) -> tuple[str, ...]:
-        if any(p.is_absolute() or ".." in p.parts for p in map(PurePosixPath, files)):
+        if not all(map(_is_inside, files)):
             raise ValueError("give paths inside the study's folder")
         return files
+
+    @field_validator("start")
+    @classmethod
+    def _file_inside_the_study(cls, start: str) -> str:
+        if not _is_inside(start):
+            raise ValueError("copy the file into the study's folder, and give its path from there")
+        return start
+
+    @field_validator("packages")
+    @classmethod
+    def _pinned(cls, packages: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(map(_PINNED_PACKAGE.fullmatch, packages)):
+            raise ValueError("write each as name==version, such as timm==1.0.32")
+        return packages
 
     @field_validator("name")
     @classmethod
