@@ -9,6 +9,8 @@ RUN apt-get update \
     && useradd --uid 10001 --user-group --home-dir /tmp fedtally \
     && python3 -m venv /opt/fedtally
 ENV PATH=/opt/fedtally/bin:$PATH HOME=/tmp USER=fedtally PYTHONUNBUFFERED=1
+# A study brings its pretrained model, so no hub is asked for one.
+ENV HF_HUB_OFFLINE=1 TRANSFORMERS_OFFLINE=1
 WORKDIR /tmp
 
 COPY deploy/requirements.txt /opt/requirements.txt

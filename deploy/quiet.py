@@ -11,7 +11,11 @@ NO_TELEMETRY: Final = {
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+
+NO_DOWNLOADS: Final = {"HF_HUB_OFFLINE": "1", "TRANSFORMERS_OFFLINE": "1"}
+"""Keeps transformers, peft and timm from asking their hub. The Dockerfile repeats these."""
 
 
 def keep_quiet() -> None:
@@ -20,6 +24,7 @@ def keep_quiet() -> None:
     if no_proxy != "*":  # a site's web proxy must not get the calls between our own processes
         os.environ["no_proxy"] = f"{no_proxy},127.0.0.1,localhost".lstrip(",")
     os.environ.update(NO_TELEMETRY)
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # or each build of a model has one
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps a Ray that we start on loopback
 
 

@@ -88,7 +88,15 @@ class Deployment:
         shutil.copyfile(self.coordinator / "public/ca.crt", kit / "ca.crt")
         shutil.copytree(self.coordinator / "source", kit / "source")
         project = f"{registry.project}-{kit.name.lower()}-{secrets.token_hex(2)}"
-        _render("kit", kit, registry=registry, name=name, project=project, own_key=own_key)
+        _render(
+            "kit",
+            kit,
+            registry=registry,
+            name=name,
+            project=project,
+            own_key=own_key,
+            packages=study.settings.model.packages,
+        )
         key = None if own_key else keys.create_member_key(kit / "keys/member.key")
         self._save(members=registry.members | {name: key})
         return kit
@@ -137,7 +145,7 @@ class Deployment:
             project=f"fedtally-{secrets.token_hex(3)}",
             host=host,
             port=port,
-            image=copy_source(root / "source"),
+            image=copy_source(root / "source", study.settings.model.packages),
             study_hash=study.digest,
             members={},
         )

@@ -21,6 +21,7 @@ from fedtally.client.site import Site
 from fedtally.common.data.loading import DataCheck
 from fedtally.common.errors import InputError
 from fedtally.common.model.compute import cpu_threads
+from fedtally.common.model.packages import require_packages
 from fedtally.common.protocol.failures import Fault
 from fedtally.common.util.files import write_atomically
 from fedtally.common.util.progress import log
@@ -29,6 +30,7 @@ from fedtally.deploy.bundle.records import Kit
 from fedtally.deploy.flower_compat.client_task import TRANSFER_ERRORS, open_client_task
 from fedtally.deploy.flower_compat.runtime_api import RuntimeApi, open_task_queue
 from fedtally.deploy.processes import LOOPBACK, command_options, free_port, process_group
+from fedtally.deploy.quiet import NO_DOWNLOADS
 
 _RECONNECT_SECONDS: Final = 10
 # After its deadline, a ClientApp gets this long to stop by itself before its process is ended.
@@ -39,8 +41,10 @@ def serve_member(
     folder: Path, data: Path, threads: int | None, min_class_size: int, local_port: int
 ) -> NoReturn:
     """Answer the coordinator as the member whose kit is in `folder`, reconnecting for ever."""
+    os.environ.update(NO_DOWNLOADS)
     kit = Kit.read(folder)
     study = kit.study(folder)
+    require_packages(study.settings.model.packages)
     records = _writable_folder(folder / "records")
     key = folder / "keys" / "member.key"
     if not key.exists():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +16,15 @@ from fedtally.common.data.images.folders import read_unlabelled
 from fedtally.common.data.loading import check_examples
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
-from fedtally.common.model.file import read_model_file
-from fedtally.common.model.inference import batches_of, predict_logits
+from fedtally.common.model.file import ModelCard, read_model_file
+from fedtally.common.model.frozen import FINGERPRINT, Frozen
+from fedtally.common.model.inference import predictions_by_batch
 from fedtally.common.model.presets import build_preset
 from fedtally.common.model.task import Task, load_task, require_layout
+from fedtally.common.model.weights import weights_of
 from fedtally.common.study.settings import PRESETS, ModelSettings, Settings, ValuationSettings
 from fedtally.common.study.study import InMemoryInputs, Study
+from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.progress import log
 
 
@@ -45,13 +49,26 @@ class TrainedModel:
         return np.asarray(examples.inputs(np.arange(len(examples))), np.float32)
 
     def probabilities(self, data: AnyData) -> NDArray[np.float32]:
-        """Return the probabilities: a row for each example, and a column for each of `classes`."""
-        batches = batches_of(self._read(data), self._task.device)
-        return predict_logits(self._task, self.module, batches).softmax(1).cpu().numpy()
+        """Return the probabilities: a row for each example, and a column for each of `classes`.
 
-    def predict(self, data: AnyData) -> list[str]:
-        """Return the likeliest class of each example."""
-        return [self.classes[index] for index in self.probabilities(data).argmax(axis=1)]
+        In segmentation, the image's sides follow as further axes.
+        """
+        if not self.classes:
+            raise InputError(f"A {self._spec.task} model gives no probabilities. Use predict.")
+        batches = predictions_by_batch(self._task, self.module, self._read(data))
+        return np.concatenate(list(batches), dtype=np.float32)
+
+    def predict(self, data: AnyData) -> Any:
+        """Return each example's answer.
+
+        That is a list of classes, of lists of labels, of quantities or of log hazard ratios, or an
+        array of masks whose pixels are indices into `classes`.
+        """
+        batches = predictions_by_batch(self._task, self.module, self._read(data))
+        answers = [self._task.task_type.answers(predictions) for predictions in batches]
+        if isinstance(answers[0], np.ndarray):
+            return np.concatenate(answers)
+        return [answer for batch in answers for answer in batch]
 
     def _read(self, data: AnyData) -> Examples:
         given = as_data("data", data)
@@ -69,20 +86,49 @@ class TrainedModel:
         return data_check.passed()
 
 
-def load_model(path: Location, model: UserModel | None = None) -> TrainedModel:
-    """Open a trained model's file. It holds no code, so give `model` unless it is a preset."""
+def load_model(
+    path: Location, model: UserModel | None = None, *, study: Location | None = None
+) -> TrainedModel:
+    """Open a trained model's file, which holds no code, and may leave out frozen weights.
+
+    Unless the model is a preset, give the function that builds it as `model`, or the folder of its
+    study as `study`, whose task.py is then run.
+    """
     weights, card = read_model_file(Path(path))
-    if (model is None) != (card.model in PRESETS):
-        fix = "Leave model= out" if card.model in PRESETS else "Give that function as model="
+    if study is not None and model is not None:
+        raise InputError("Give either model=, or study=, which has its own model.")
+    if study is None and (model is None) != (card.model in PRESETS):
+        fix = "Give that function as model=, or the study's folder as study="
+        if card.model in PRESETS:
+            fix = "Leave model= out"
         raise InputError(f"{path}: its model is {card.model}. {fix}.")
+    task = load_task(_study_of(card, model, study))
+    if FINGERPRINT in weights:
+        weights = _with_frozen_weights(task, weights, str(path))
+    require_layout(task, weights, str(path))
+    return TrainedModel(task.model(weights), task, card.data)
+
+
+def _study_of(card: ModelCard, model: UserModel | None, folder: Location | None) -> Study:
+    """Return a study that builds the whole of the card's model, and reads data as the card says."""
     settings = Settings(
         data=card.data,
         model=ModelSettings(name=card.model),
         valuation=ValuationSettings(metric=card.data.task_type.metrics[0]),
         versions=card.versions,
     )
-    task = load_task(
-        Study.in_memory(InMemoryInputs(None if model is None else model_factory(model)), settings)
-    )
-    require_layout(task, weights, str(path))
-    return TrainedModel(task.model(weights), task, card.data)
+    if folder is None:
+        factory = None if model is None else model_factory(model)
+        return Study.in_memory(InMemoryInputs(factory), settings)
+    study = Study.load(Path(folder), validation_digest="")
+    whole = study.settings.model.model_copy(update={"name": card.model, "send": "all"})
+    return study.model_copy(update={"settings": settings.model_copy(update={"model": whole})})
+
+
+def _with_frozen_weights(task: Task, weights: Arrays, source: str) -> Arrays:
+    """Add the weights that a file left out, if the model is built with those that it had."""
+    built = weights_of(task.model({}))
+    left_out = {name: array for name, array in built.items() if name not in weights}
+    fix = "Give the folder of the study that trained it as study=, with its model files unchanged."
+    Frozen.of(left_out).require_same(weights, source, fix)
+    return left_out | {name: array for name, array in weights.items() if name != FINGERPRINT}
