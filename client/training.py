@@ -1,6 +1,7 @@
-"""A member's local training: SGD with momentum, on cross-entropy."""
+"""A member's local training, under the recipe in its request. See docs/recipes.md."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,13 +17,19 @@ from fedtally.common.model.compute import (
     to_device,
 )
 from fedtally.common.model.layers import Layers
+from fedtally.common.model.losses import own_loss_arguments
+from fedtally.common.model.server_optimizers import ADAPTIVE_OPTIMIZERS
 from fedtally.common.model.task import load_task, weights_of
 from fedtally.common.protocol.requests import Train
 from fedtally.common.seeds import derive_seed
+from fedtally.common.study.task_file import TaskFile
 from fedtally.common.util.arrays import Arrays
 
 # The first optimiser imports much of torch, which shouldn't count against a member's deadline.
 torch.optim.SGD([torch.zeros(1)])
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+"""From a batch's outputs and targets to the number to minimise."""
 
 
 def train(site: Site, weights: Arrays, recipe: Train) -> Arrays:
@@ -30,7 +37,8 @@ def train(site: Site, weights: Arrays, recipe: Train) -> Arrays:
     with cpu_threads(site.threads):
         task = load_task(site.study)
         model = task.model(weights)
-        fit(model, task.layers, site.examples, recipe, training_seed(site, recipe))
+        seed = training_seed(site, recipe)
+        fit(model, task.layers, site.examples, recipe, seed, site.study.task_file)
         return weights_of(model)
 
 
@@ -39,41 +47,102 @@ def training_seed(site: Site, recipe: Train) -> int:
 
     A teacher's seed leaves out the member's name, so that equal data earns equal shares.
     """
-    is_teacher = recipe.round == 0
-    return derive_seed(recipe.seed, "train", recipe.round, "" if is_teacher else site.name)
+    return derive_seed(recipe.seed, "train", recipe.round, "" if recipe.is_teacher else site.name)
 
 
-def fit(model: nn.Module, layers: Layers, examples: Examples, recipe: Train, seed: int) -> None:
-    """Train the model in place, on its task's loss."""
-    task_type = examples.spec.task_type
+def fit(
+    model: nn.Module,
+    layers: Layers,
+    examples: Examples,
+    recipe: Train,
+    seed: int,
+    task_file: TaskFile | None = None,
+) -> None:
+    """Train the model in place. `task_file` is needed if the recipe names a loss."""
+    trainable: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
+    loss = recipe_loss(recipe, examples, trainable[0].device, task_file)
 
     def loss_of(inputs: Tensor, labels: Tensor) -> Tensor:
-        return task_type.loss(layers.logits(model, inputs), labels)
+        return loss(layers.logits(model, inputs), labels)
 
     set_training_mode(model, min(recipe.batch_size, len(examples)))
-    trainable: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
-    run_sgd(trainable, loss_of, examples, recipe, seed)
+    minimise(trainable, loss_of, examples, recipe, seed)
 
 
-def run_sgd(
+def recipe_loss(
+    recipe: Train, examples: Examples, device: torch.device, task_file: TaskFile | None
+) -> Loss:
+    """Return the user's own loss, or else the task's, with any weights for a member's classes."""
+    task_type = examples.spec.task_type
+    if recipe.loss:
+        if task_file is None:
+            raise ValueError(f"the loss {recipe.loss} needs its task.py")
+        own_loss = partial(task_file.call, recipe.loss)
+        return lambda outputs, targets: own_loss(*own_loss_arguments(task_type, outputs, targets))
+    if recipe.class_weights == "balanced":
+        class_weights = task_type.class_weights(examples.labels).astype(np.float32)
+        return partial(task_type.loss, class_weights=to_device(class_weights, device))
+    return task_type.loss
+
+
+def minimise(
     weights: list[Tensor],
     loss_of: Callable[[Tensor, Tensor], Tensor],
     examples: Examples,
     recipe: Train,
     seed: int,
 ) -> None:
-    """Minimise `loss_of(inputs, labels)` over `weights`, in place, for the recipe's epochs."""
-    optimiser = torch.optim.SGD(weights, lr=recipe.learning_rate, momentum=recipe.momentum)
+    """Minimise `loss_of(inputs, labels)` over `weights`, in place, for the recipe's rounds.
+
+    Only a teacher has more than one round, and it takes the server's step after each.
+    """
     rng = np.random.default_rng(seed)
     device = weights[0].device
+    takes_server_step = recipe.is_teacher and recipe.server_optimizer in ADAPTIVE_OPTIMIZERS
+    moments: Arrays = {}
     with seeded(seed):
-        for epoch in range(recipe.epochs):
-            if epoch % recipe.restart_every == 0:
-                optimiser.state.clear()  # momentum starts from rest, as in a new round
-            for rows in shuffled_batches(len(examples), recipe.batch_size, rng):
-                inputs = to_device(examples.inputs(rows), device)
-                labels = to_device(examples.labels[rows], device)
-                loss = loss_of(inputs, labels)
-                optimiser.zero_grad()
-                loss.backward()
-                optimiser.step()
+        for local_round in recipe.local_rounds():
+            optimiser = _optimiser(weights, recipe, local_round.learning_rate)
+            needs_start = takes_server_step or recipe.proximal > 0
+            start = [weight.detach().clone() for weight in weights] if needs_start else []
+            for _ in range(local_round.epochs):
+                for rows in shuffled_batches(len(examples), recipe.batch_size, rng):
+                    inputs = to_device(examples.inputs(rows), device)
+                    labels = to_device(examples.labels[rows], device)
+                    loss = loss_of(inputs, labels)
+                    if recipe.proximal > 0:
+                        loss = loss + recipe.proximal / 2 * _squared_distance(weights, start)
+                    optimiser.zero_grad()
+                    loss.backward()
+                    optimiser.step()
+            if takes_server_step:
+                moments = _server_step(weights, start, moments, recipe, local_round.number)
+
+
+def _optimiser(weights: list[Tensor], recipe: Train, learning_rate: float) -> torch.optim.Optimizer:
+    decay = recipe.weight_decay
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(weights, learning_rate, momentum=recipe.momentum, weight_decay=decay)
+    adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[recipe.optimizer]
+    return adam(weights, learning_rate, weight_decay=decay)
+
+
+def _squared_distance(weights: list[Tensor], start: list[Tensor]) -> Tensor:
+    pairs = zip(weights, start, strict=True)
+    return torch.stack([(now - before).square().sum() for now, before in pairs]).sum()
+
+
+def _server_step(
+    weights: list[Tensor], start: list[Tensor], moments: Arrays, recipe: Train, round_number: int
+) -> Arrays:
+    """Move the weights to where a coordinator with no other member would put them.
+
+    Returns the server optimiser's new moments.
+    """
+    before = {str(index): weight.cpu().numpy() for index, weight in enumerate(start)}
+    trained = {str(index): weight.detach().cpu().numpy() for index, weight in enumerate(weights)}
+    server = ADAPTIVE_OPTIMIZERS[recipe.server_optimizer](recipe.server_learning_rate, list(before))
+    after, moments = server.step(before, trained, moments, round_number)
+    for weight, array in zip(weights, after.values(), strict=True):
+        weight.detach().copy_(torch.from_numpy(array))
+    return moments

@@ -1,7 +1,8 @@
 """What the coordinator can ask of a member, and what the member says of itself."""
 
 import math
-from typing import ClassVar, Final, Self
+from dataclasses import dataclass
+from typing import ClassVar, Final, Literal, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field, NonNegativeInt, model_validator
@@ -52,8 +53,21 @@ class ProfileQuery(Request):
     message_type = "query.fedtally_hello"
 
 
+@dataclass(frozen=True)
+class LocalRound:
+    """Training at one learning rate, with a fresh optimiser."""
+
+    number: int
+    """From 1."""
+    epochs: int
+    learning_rate: float
+
+
 class Train(Request):
-    """Asks a member to train the weights that come with it, and to send them back."""
+    """Asks a member to train the weights that come with it, and to send them back.
+
+    It holds the whole recipe, since a member's copy of the study lacks what `--set` has changed.
+    """
 
     message_type = "train.fedtally"
 
@@ -64,10 +78,21 @@ class Train(Request):
     """0 for the teacher."""
     epochs: int
     restart_every: int
-    """Epochs after which momentum starts from rest again."""
+    """The epochs in a round, after which the optimiser starts afresh."""
     batch_size: int
     learning_rate: float
+    """Before the schedule lowers it."""
     momentum: float
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    weight_decay: float = 0.0
+    cosine_rounds: NonNegativeInt = 0
+    """The rounds that a cosine schedule spans, or 0 for a constant learning rate."""
+    class_weights: Literal["none", "balanced"] = "none"
+    proximal: float = 0.0
+    loss: str = ""
+    server_optimizer: Literal["average", "adam", "yogi"] = "average"
+    """Only a teacher takes this step itself."""
+    server_learning_rate: float = 0.01
 
     @classmethod
     def in_round(cls, round_number: int, settings: Settings) -> Self:
@@ -81,15 +106,46 @@ class Train(Request):
             batch_size=recipe.batch_size,
             learning_rate=recipe.learning_rate,
             momentum=recipe.momentum,
+            optimizer=recipe.optimizer,
+            weight_decay=recipe.weight_decay,
+            cosine_rounds=recipe.rounds if recipe.schedule == "cosine" else 0,
+            class_weights=recipe.class_weights,
+            proximal=recipe.proximal,
+            loss=settings.model.loss,
+            server_optimizer=recipe.server_optimizer,
+            server_learning_rate=recipe.server_learning_rate,
         )
 
     @classmethod
     def for_teacher(cls, examples: int, settings: Settings) -> Self:
         """Return the request for a teacher: the member going through all the rounds alone."""
         recipe = settings.training
-        enough = max(_ENOUGH_EPOCHS, _ENOUGH_STEPS // math.ceil(examples / recipe.batch_size))
-        epochs = recipe.teacher_epochs or min(recipe.rounds * recipe.local_epochs, enough)
-        return cls.in_round(0, settings).model_copy(update={"epochs": epochs})
+        epochs = recipe.rounds * recipe.local_epochs
+        # A server optimiser moves a model about as far in any round, however many steps it has.
+        if recipe.server_optimizer == "average":
+            steps_per_epoch = math.ceil(examples / recipe.batch_size)
+            epochs = min(epochs, max(_ENOUGH_EPOCHS, _ENOUGH_STEPS // steps_per_epoch))
+        epochs = recipe.teacher_epochs or epochs
+        # A teacher with more or fewer rounds than the study still goes through the whole schedule.
+        rounds = math.ceil(epochs / recipe.local_epochs) if recipe.schedule == "cosine" else 0
+        request = cls.in_round(0, settings)
+        return request.model_copy(update={"epochs": epochs, "cosine_rounds": rounds})
+
+    @property
+    def is_teacher(self) -> bool:
+        """Whether it asks for a teacher, and not for one of the later rounds."""
+        return self.round == 0
+
+    def local_rounds(self) -> list[LocalRound]:
+        """Return the rounds that it asks for: one, or a teacher's, whose last may be short."""
+        rounds = []
+        first = 1 if self.is_teacher else self.round
+        for number, done in enumerate(range(0, self.epochs, self.restart_every), start=first):
+            rate = self.learning_rate
+            if self.cosine_rounds:
+                rate *= (1 + math.cos(math.pi * (number - 1) / self.cosine_rounds)) / 2
+            rounds.append(LocalRound(number, min(self.restart_every, self.epochs - done), rate))
+        return rounds
 
 
 class Embed(Request):

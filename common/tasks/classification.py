@@ -78,7 +78,10 @@ class Classification(TaskType):
         """Return the cross-entropy."""
         from torch.nn import functional
 
-        return functional.cross_entropy(outputs, targets, weight=class_weights)
+        if class_weights is None:
+            return functional.cross_entropy(outputs, targets)
+        # torch's own mean divides by the batch's weights, which undoes them where it has one class.
+        return functional.cross_entropy(outputs, targets, class_weights, reduction="none").mean()
 
     def predictions(self, outputs: "Tensor") -> "Tensor":
         """Return each class's probability."""

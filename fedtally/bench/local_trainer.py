@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from fedtally.client import training
 from fedtally.client.site import Site
+from fedtally.common.model.server_optimizers import ServerOptimizer, server_optimizer_of
+from fedtally.common.model.task import load_task
 from fedtally.common.protocol.requests import Train
 from fedtally.common.study.settings import Settings
 from fedtally.common.util.arrays import Arrays
@@ -17,6 +20,12 @@ class LocalTrainer:
 
     sites: Mapping[str, Site]
     settings: Settings
+
+    @cached_property
+    def server_optimizer(self) -> ServerOptimizer:
+        """The server optimiser of these settings."""
+        any_site = next(iter(self.sites.values()))
+        return server_optimizer_of(self.settings.training, load_task(any_site.study))
 
     def train(self, coalitions: Sequence[Coalition], round_number: int) -> list[dict[str, Arrays]]:
         """Return each coalition's local models, training one member after another."""

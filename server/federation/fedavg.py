@@ -6,11 +6,12 @@ small ones at once. See docs/method.md, "Later rounds".
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
 
+from fedtally.common.model.server_optimizers import ServerOptimizer
 from fedtally.common.util.arrays import Arrays
 
 
@@ -21,6 +22,8 @@ class Coalition:
     model: Arrays
     weights: Mapping[str, float]
     """Each member's weight in the average, on any scale. These members are asked to train."""
+    moments: Arrays = field(default_factory=dict)
+    """The server optimiser's, from the round before."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,17 @@ class CoalitionRound:
     weights: dict[str, float]
     """Those members' weights in the average, which sum to 1."""
     after: Arrays
-    """The average of the local models, or `before` if nobody answered."""
+    """The average, or the server optimiser's step towards it. `before` if nobody answered."""
+    moments: Arrays = field(default_factory=dict)
+    """The server optimiser's, for the next round."""
 
 
 class Trainer(Protocol):
     """Gets members to train: the live `Federation`, or a benchmark's local sites."""
+
+    @property
+    def server_optimizer(self) -> ServerOptimizer:
+        """The coordinator's half of the recipe that its members follow."""
 
     def train(self, coalitions: Sequence[Coalition], round_number: int) -> list[dict[str, Arrays]]:
         """Return each coalition's local models by member, without the members that failed."""
@@ -53,8 +62,11 @@ def fedavg_round(
         local_models = {name: answers[name] for name in coalition.weights if name in answers}
         total = sum(coalition.weights[name] for name in local_models)
         weights = {name: coalition.weights[name] / total for name in local_models}
-        after = average(local_models, coalition.weights) if local_models else coalition.model
-        results.append(CoalitionRound(coalition.model, local_models, weights, after))
+        after, moments = coalition.model, coalition.moments
+        if local_models:
+            mean = average(local_models, coalition.weights)
+            after, moments = trainer.server_optimizer.step(after, mean, moments, round_number)
+        results.append(CoalitionRound(coalition.model, local_models, weights, after, moments))
     return results
 
 
@@ -65,7 +77,7 @@ def train_coalition(
     for round_number in range(1, rounds + 1):
         [result] = fedavg_round(trainer, [coalition], round_number)
         yield result
-        coalition = replace(coalition, model=result.after)
+        coalition = replace(coalition, model=result.after, moments=result.moments)
 
 
 def average(models: Mapping[str, Arrays], weights: Mapping[str, float]) -> Arrays:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Final
 
 import numpy as np
@@ -12,6 +13,8 @@ from flwr.app import ArrayRecord, ConfigRecord, Error, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedtally.common.data.examples import ColumnAnomaly
+from fedtally.common.model.server_optimizers import ServerOptimizer, server_optimizer_of
+from fedtally.common.model.task import load_task
 from fedtally.common.protocol.failures import Failure, Fault
 from fedtally.common.protocol.messages import (
     TERMS,
@@ -165,6 +168,11 @@ class Federation:
                 )
             except ValueError:
                 self.roster.fail(name, Failure(status="rejected", reason="sent impossible counts"))
+
+    @cached_property
+    def server_optimizer(self) -> ServerOptimizer:
+        """The study's server optimiser."""
+        return server_optimizer_of(self._settings.training, load_task(self._job.study))
 
     def train(self, coalitions: Sequence[Coalition], round_number: int) -> list[dict[str, Arrays]]:
         """Have each coalition's members train its model, and return their local models.

@@ -43,8 +43,9 @@ class Checkpoint:
 def save_checkpoint(folder: Path, state: RunState) -> None:
     """Write the state as one file, so that it is whole or absent, in place of the one before."""
     arrays = {f"update/{name}": update for name, update in state.updates.items()}
-    for label, model in state.models.items():
-        arrays |= {f"model/{label}/{key}": array for key, array in model.items()}
+    for kind, by_group in (("model", state.models), ("moment", state.moments)):
+        for label, of_group in by_group.items():
+            arrays |= {f"{kind}/{label}/{key}": array for key, array in of_group.items()}
     notes = _Notes(round=state.round, history=state.history, sha256=None).model_dump(mode="json")
     notes["sha256"] = _checksum(notes, arrays)
     earlier = _saved_in(folder)
@@ -84,6 +85,7 @@ def _checksum(notes: Table, arrays: Arrays) -> str:
 
 def _state_of(notes: _Notes, arrays: Arrays) -> RunState:
     models: dict[str, Arrays] = {}
+    moments: dict[str, Arrays] = {}
     updates: Arrays = {}
     for stored_name, array in arrays.items():
         kind, name = stored_name.split("/", 1)
@@ -91,5 +93,6 @@ def _state_of(notes: _Notes, arrays: Arrays) -> RunState:
             updates[name] = array
         else:
             label, key = name.split("/", 1)
-            models.setdefault(label, {})[key] = array
-    return RunState(notes.round, models, updates, notes.history)
+            by_group = moments if kind == "moment" else models
+            by_group.setdefault(label, {})[key] = array
+    return RunState(notes.round, models, updates, notes.history, moments)

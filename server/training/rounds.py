@@ -41,16 +41,25 @@ def run_round(
         quorum_among.update(_positive_weights(group, weights))
         rng = generator(settings.seed, "selection", round_number, group.label)
         drawn = select(group, weights, _latest_updates(group, state), settings.training, rng)
-        coalitions.append(Coalition(state.models[group.label], _positive_weights(group, drawn)))
+        coalitions.append(
+            Coalition(
+                state.models[group.label],
+                _positive_weights(group, drawn),
+                state.moments.get(group.label, {}),
+            )
+        )
 
     results = fedavg_round(coordinator.federation, coalitions, round_number)
     coordinator.federation.roster.require_quorum(quorum_among)
 
     models = dict(state.models)
+    moments = dict(state.moments)
     updates = dict(state.updates)
     history = list(state.history)
     for group, coalition, result in zip(groups, coalitions, results, strict=True):
         models[group.label] = result.after
+        if result.moments:
+            moments[group.label] = result.moments
         if settings.training.selection == "clustered-update":
             for name, local_model in result.local_models.items():
                 updates[name] = _sampled_update(coordinator, result.before, local_model)
@@ -60,7 +69,7 @@ def run_round(
                 coordinator, round_number, group.label, result.after, result.weights, asked
             )
         )
-    return RunState(round_number, models, updates, tuple(history))
+    return RunState(round_number, models, updates, tuple(history), moments)
 
 
 def evaluate_round(

@@ -16,3 +16,5 @@ class RunState:
     updates: Arrays = field(default_factory=dict)
     """Each member's latest change to its model, which `clustered-update` clusters by."""
     history: tuple[RoundResult, ...] = ()
+    moments: dict[str, Arrays] = field(default_factory=dict)
+    """Those of each group's server optimiser, by the group's label. FedAvg has none."""

@@ -10,6 +10,7 @@ from torch.nn import functional
 from fedtally.bench.local_trainer import LocalTrainer
 from fedtally.client.site import Site
 from fedtally.common.data.listing import list_sites
+from fedtally.common.model.server_optimizers import ServerOptimizer
 from fedtally.server.federation.fedavg import Coalition, fedavg_round, train_coalition
 from tests.support.consortium import assert_same_weights
 
@@ -45,6 +46,8 @@ def trainer(request, coordinator, local_trainer):
 
 class Answering:
     """A trainer whose members answer with fixed one-number models."""
+
+    server_optimizer = ServerOptimizer()
 
     def __init__(self, *answers):
         self.answers = answers
