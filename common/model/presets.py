@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fedtally.common.data.examples import Examples
 from fedtally.common.errors import InputError
+from fedtally.common.model.unet import UNet
 
 PresetBuilder = Callable[[tuple[int, ...], int], nn.Module]
 """Builds a model from one example's shape and the number of classes."""
@@ -97,8 +98,15 @@ def _resnet18(shape: tuple[int, ...], classes: int) -> nn.Module:
     return model  # type: ignore[no-any-return]
 
 
+def _unet(shape: tuple[int, ...], classes: int) -> nn.Module:
+    """Build a small U-Net, which gives each class a logit at each pixel."""
+    if len(shape) not in (3, 4):
+        raise InputError("The model unet takes images or volumes, and the data is neither.")
+    return nn.Sequential(Standardise(shape), UNet(shape, classes))
+
+
 PRESET_VERSIONS: Final[dict[int, dict[str, PresetBuilder]]] = {
-    1: {"linear": _linear, "mlp": _mlp, "cnn": _cnn, "resnet18": _resnet18},
+    1: {"linear": _linear, "mlp": _mlp, "cnn": _cnn, "resnet18": _resnet18, "unet": _unet},
 }
 """Each version's builders by name. To change a preset's layers, add a version and keep the old."""
 

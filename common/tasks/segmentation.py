@@ -1,13 +1,21 @@
 """Segmentation: each pixel of an image or a volume has a class, and the first is the background.
 
-Targets are masks of class indices, as uint8: examples x the image's sides.
+Targets are masks of class indices, as uint8: examples x the image's sides. The evidence keeps a
+sample of their pixels, as `pixel_sample.py` describes.
 """
 
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fedtally.common.seeds import generator
+from fedtally.common.tasks.pixel_sample import (
+    MAX_MASK_CLASSES,
+    classes_and_weights,
+    sample_pixels,
+    sample_size,
+    with_weights,
+)
 from fedtally.common.tasks.targets import RawTargets, Targets
 from fedtally.common.tasks.task_type import TaskType, balancing_weights
 from fedtally.common.util.arrays import Floats, Integers
@@ -15,7 +23,7 @@ from fedtally.common.util.arrays import Floats, Integers
 if TYPE_CHECKING:
     from torch import Tensor
 
-_KEPT_PIXELS: Final = 2**16
+_PIXELS_FOR_OWN_METRIC: Final = 2**19
 
 
 class Segmentation(TaskType):
@@ -24,12 +32,16 @@ class Segmentation(TaskType):
     name = "segmentation"
     metrics = ("dice",)
     output_words = "a logit for each class at each pixel"
+    has_masks = True
     can_weight_classes = True
+    preset = "unet"
 
     def check(self) -> None:
         """Require a background and another class."""
-        if not 2 <= len(self.classes) <= 256:
-            raise ValueError("classes must list 2 to 256, with the background first")
+        if not 2 <= len(self.classes) <= MAX_MASK_CLASSES:
+            raise ValueError(
+                f"classes must list 2 to {MAX_MASK_CLASSES}, with the background first"
+            )
 
     @classmethod
     def describe(cls, raw: RawTargets) -> dict[str, Any]:
@@ -40,6 +52,10 @@ class Segmentation(TaskType):
         """Return each pixel's class index."""
         return raw.masks(self.classes)
 
+    def lack_in_validation(self, targets: Targets) -> str | None:
+        """Require a pixel that is not background. Dice skips the classes that have none."""
+        return None if targets.any() else "nothing but background. Add masks that mark something."
+
     @property
     def summary_size(self) -> int:
         """One for each class."""
@@ -49,7 +65,7 @@ class Segmentation(TaskType):
         """Return each class's fraction of the pixels."""
         counts = self._pixel_counts(targets)
         is_disclosed = np.count_nonzero(counts, axis=0) >= min_examples
-        return np.where(is_disclosed, counts.sum(axis=0) / targets.size, 0)
+        return np.where(is_disclosed, counts.sum(axis=0) / counts.sum(), 0)
 
     @property
     def outputs(self) -> int:
@@ -69,10 +85,28 @@ class Segmentation(TaskType):
     def loss(
         self, outputs: "Tensor", targets: "Tensor", class_weights: "Tensor | None" = None
     ) -> "Tensor":
-        """Return the cross-entropy, as a mean over the pixels."""
-        from torch.nn import functional
+        """Return the mean cross-entropy of the pixels, plus 1 minus the batch's soft Dice.
 
-        return functional.cross_entropy(outputs, targets.long(), weight=class_weights)
+        Cross-entropy alone teaches a rare foreground slowly, since "background" is nearly right.
+        """
+        import torch
+
+        # Each is examples x classes x pixels.
+        logarithms = outputs.flatten(2).log_softmax(1)
+        probabilities = logarithms.exp()
+        classes = torch.arange(self.outputs, device=outputs.device)
+        is_true = targets.flatten(1)[:, None] == classes[:, None]
+
+        true = is_true.sum((0, 2)).to(outputs.dtype)
+        weights = torch.ones_like(true) if class_weights is None else class_weights
+        by_class = -torch.where(is_true, logarithms, 0).sum((0, 2))
+        cross_entropy = (weights * by_class).sum() / (weights * true).sum()
+
+        overlap = (probabilities * is_true).sum((0, 2))
+        # The 1s give full marks for a class that is rightly absent.
+        soft_dice = (2 * overlap + 1) / (probabilities.sum((0, 2)) + true + 1)
+        loss: Tensor = cross_entropy + 1 - soft_dice[1:].mean()
+        return loss
 
     def predictions(self, outputs: "Tensor") -> "Tensor":
         """Return each class's probability at each pixel."""
@@ -90,19 +124,49 @@ class Segmentation(TaskType):
         return np.broadcast_to(one_class, shape)
 
     def kept_targets(self, targets: Targets) -> Targets:
-        """Keep a sample of each mask's pixels: examples x pixels."""
-        return targets.reshape(len(targets), -1)[:, _kept_pixels(targets)]
+        """Keep small masks whole, and of others a weighted sample, as one column of pixels."""
+        count = sample_size(targets, self.outputs)
+        if count == targets[0].size:
+            return targets
+        kept = np.empty((len(targets), count), np.int64)
+        for row, mask in enumerate(targets):
+            pixels, weights = sample_pixels(mask, count, row)
+            kept[row] = with_weights(mask.ravel()[pixels], weights)
+        return _as_column(kept, targets)
 
     def kept_predictions(self, predictions: Floats, targets: Targets, rows: Integers) -> Floats:
-        """Keep the predictions at those pixels: rows x classes x pixels."""
-        return predictions.reshape(len(rows), self.outputs, -1)[:, :, _kept_pixels(targets)]
+        """Keep the predictions at those pixels: rows x classes x the sides of a kept mask."""
+        count = sample_size(targets, self.outputs)
+        if count == targets[0].size:
+            return predictions
+        kept = np.empty((len(rows), self.outputs, count), predictions.dtype)
+        for index, row in enumerate(rows.tolist()):
+            pixels, _ = sample_pixels(targets[row], count, row)
+            kept[index] = predictions[index].reshape(self.outputs, -1)[:, pixels]
+        return _as_column(kept, targets)
+
+    def for_own_metric(self, predictions: Floats, targets: Targets) -> tuple[Floats, Targets]:
+        """Repeat a sample's pixels in proportion to their weights, so that each counts once."""
+        if targets.max() < MAX_MASK_CLASSES:
+            return predictions, targets.astype(np.uint8, copy=False)
+        classes, weights = classes_and_weights(targets.reshape(len(targets), -1))
+        ends = weights.cumsum(axis=1)
+        total = int(ends[0, -1])
+        count = min(total, max(_PIXELS_FOR_OWN_METRIC // len(targets), ends.shape[1]))
+        evenly_spaced = (np.arange(count) + 0.5) * total / count
+        chosen = np.array([np.searchsorted(each, evenly_spaced, "right") for each in ends])
+        by_pixel = predictions.reshape(len(targets), self.outputs, -1)
+        repeated = np.take_along_axis(by_pixel, chosen[:, None], axis=2)
+        masks = np.take_along_axis(classes, chosen, axis=1).astype(np.uint8)
+        return _as_column(repeated, targets), _as_column(masks, targets)
 
     def _pixel_counts(self, targets: Targets) -> Integers:
         """Return the number of pixels of each class in each mask: examples x classes."""
-        return np.array([np.bincount(mask.ravel(), minlength=self.outputs) for mask in targets])
+        masks = (classes_and_weights(mask.ravel()) for mask in targets)
+        counts = [np.bincount(classes, weights, self.outputs) for classes, weights in masks]
+        return np.array(counts, np.int64)
 
 
-def _kept_pixels(targets: Targets) -> Integers:
-    pixels = targets[0].size
-    count = min(pixels, max(1, _KEPT_PIXELS // len(targets)))
-    return np.sort(generator(0, "kept pixels").choice(pixels, count, replace=False))
+def _as_column(values: NDArray[Any], masks: Targets) -> NDArray[Any]:
+    """Give a last axis of pixels as many sides as the masks have, with the others of length 1."""
+    return values.reshape(*values.shape, *[1] * (masks.ndim - 2))

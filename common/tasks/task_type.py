@@ -29,6 +29,8 @@ class TaskType(ABC):
     """What a model must return for one example, for messages."""
     has_classes: ClassVar[bool] = False
     """Whether each example has one class, which SPACE's prototypes need."""
+    has_masks: ClassVar[bool] = False
+    """Whether each target has the sides of its input, which readers must then keep aligned."""
     can_weight_classes: ClassVar[bool] = False
     """Whether `training.class-weights` means anything for it."""
     preset: ClassVar[str | None] = None
@@ -130,6 +132,10 @@ class TaskType(ABC):
     def kept_predictions(self, predictions: Floats, targets: Targets, rows: Integers) -> Floats:
         """Return as much as the evidence keeps of the predictions for some rows of `targets`."""
         return predictions
+
+    def for_own_metric(self, predictions: Floats, targets: Targets) -> tuple[Floats, Targets]:
+        """Return one model's predictions and the targets, whole or kept, for a user's function."""
+        return predictions, targets
 
 
 def balancing_weights(counts: Integers) -> Floats:

@@ -1,10 +1,15 @@
 """The Dice coefficient, for segmentation."""
 
+from typing import Final
+
 import numpy as np
 
 from fedtally.common.tasks.metrics.metric import Metric, ratio
+from fedtally.common.tasks.pixel_sample import classes_and_weights
 from fedtally.common.tasks.targets import Targets
-from fedtally.common.util.arrays import Floats
+from fedtally.common.util.arrays import Floats, Integers
+
+_VALUES_PER_BLOCK: Final = 2**18
 
 
 class Dice(Metric):
@@ -20,15 +25,18 @@ class Dice(Metric):
     def statistics(self, predictions: Floats, targets: Targets) -> Floats:
         """Count the overlapping, predicted and true pixels: models x examples x 3 x classes."""
         models, examples, classes = predictions.shape[:3]
-        predicted = predictions.argmax(axis=2).reshape(models, examples, -1)
-        true = targets.reshape(examples, -1)
-        counts = np.zeros((models, examples, 3, classes - 1))
-        for index in range(1, classes):
-            is_predicted = predicted == index
-            counts[:, :, 0, index - 1] = (is_predicted & (true == index)).sum(axis=2)
-            counts[:, :, 1, index - 1] = is_predicted.sum(axis=2)
-            counts[:, :, 2, index - 1] = (true == index).sum(axis=1)
-        return counts
+        counts = np.empty((models, examples, 3, classes))
+        # In blocks, since `predictions` may be a broadcast view that would not fit in memory.
+        size = max(1, _VALUES_PER_BLOCK // predictions[0, 0].size)
+        for start in range(0, examples, size):
+            rows = slice(start, start + size)
+            true, weights = classes_and_weights(targets[rows].reshape(-1, targets[0].size))
+            counts[:, rows, 2] = _class_totals(true, weights, classes)
+            for model in range(models):
+                predicted = predictions[model, rows].argmax(axis=1).reshape(true.shape)
+                counts[model, rows, 0] = _class_totals(true, weights * (predicted == true), classes)
+                counts[model, rows, 1] = _class_totals(predicted, weights, classes)
+        return counts[..., 1:]
 
     def scores(self, statistics: Floats, targets: Targets, weightings: Floats) -> Floats:
         """Return the mean over the classes."""
@@ -36,3 +44,10 @@ class Dice(Metric):
         overlap, predicted, true = np.moveaxis(np.tensordot(statistics, weightings, (1, 0)), 1, 0)
         by_class = ratio(2 * overlap, predicted + true, 0)
         return ratio(by_class.sum(axis=1), (true > 0).sum(axis=1), 0)
+
+
+def _class_totals(classes: Integers, weights: Integers, count: int) -> Floats:
+    """Sum the weights of each class's pixels: from examples x pixels to examples x `count`."""
+    bins = classes + count * np.arange(len(classes))[:, None]
+    totals = np.bincount(bins.ravel(), weights.ravel(), len(classes) * count)
+    return totals.astype(np.float64, copy=False).reshape(-1, count)
