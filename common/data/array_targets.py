@@ -1,6 +1,6 @@
 """An array of targets, as a task type reads it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -9,11 +9,16 @@ from numpy.typing import NDArray
 
 from fedtally.common.data.diagnostics import Diagnostics, class_indices, rows_in_words
 from fedtally.common.data.labels import class_names
+from fedtally.common.data.masks import mask_classes, mask_indices
 from fedtally.common.errors import InputError
 from fedtally.common.util.arrays import Booleans, Floats, Integers
 from fedtally.common.util.wording import counted
 
 FROM_0: Final = "(counting from 0)"
+
+
+def _numbered(rows: Integers) -> str:
+    return f"{rows_in_words(rows)} {FROM_0}"
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class ArrayColumn:
         spellings, codes = self._distinct()
 
         def where(spelling: int) -> str:
-            return f"{rows_in_words(np.flatnonzero(codes == spelling))} {FROM_0}"
+            return _numbered(np.flatnonzero(codes == spelling))
 
         return class_indices(spellings, classes, self.source, where, self.diagnostics)[codes]
 
@@ -60,7 +65,7 @@ class ArrayColumn:
     def refuse(self, rows: Booleans, problem: str, fix: str) -> None:
         """Record a fault if any of `rows` is true."""
         if rows.any():
-            where = f"{rows_in_words(np.flatnonzero(rows))} {FROM_0}"
+            where = _numbered(np.flatnonzero(rows))
             self.diagnostics.faults.append(f"{self.source}: {problem} in {where}. {fix}")
 
     def _as_floats(self) -> Floats:
@@ -101,27 +106,31 @@ class ArrayTargets:
     source: object
     values: NDArray[Any]
     diagnostics: Diagnostics
+    where: Callable[[Integers], str] = _numbered
+    """Names some of the masks in a fault."""
+    names: Sequence[str] = ()
+    """Of the columns, if they came with any."""
 
     def columns(self, count: int | None) -> list[ArrayColumn]:
         """Return the array's columns, of which there must be `count`."""
         table = self.values[:, None] if self.values.ndim == 1 else self.values
         if table.ndim != 2 or count not in (None, table.shape[1]):
             wanted = "one label" if count == 1 else counted(count, "value") if count else "a row"
+            task = "--task segmentation" if table.ndim > 2 else "another --task"
             raise InputError(
                 f"{self.source}: its labels have the shape {list(self.values.shape)}. Give "
-                f"{wanted} an example, or start the study with another --task."
+                f"{wanted} an example, or start the study with {task}."
             )
+        names = self.names or [str(index) for index in range(table.shape[1])]
         return [
-            ArrayColumn(self.source, str(index), column, self.diagnostics)
-            for index, column in enumerate(table.T)
+            ArrayColumn(self.source, name, column, self.diagnostics)
+            for name, column in zip(names, table.T, strict=True)
         ]
 
     def mask_classes(self) -> tuple[str, ...]:
         """Return the distinct classes that the pixels of the masks name."""
-        return ArrayColumn(self.source, "", np.unique(self.values), self.diagnostics).classes()
+        return mask_classes(self.source, self.values)
 
     def masks(self, classes: Sequence[str]) -> Integers:
         """Return each pixel's index among `classes`."""
-        distinct = np.unique(self.values)
-        indices = ArrayColumn(self.source, "", distinct, self.diagnostics).class_indices(classes)
-        return indices.astype(np.uint8)[np.searchsorted(distinct, self.values)]
+        return mask_indices(self.source, self.values, classes, self.where, self.diagnostics)

@@ -1,7 +1,8 @@
 """Reading examples from an array of inputs and an array of labels."""
 
-from collections.abc import Iterator
-from typing import Any, Final, Protocol
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,58 +14,67 @@ from fedtally.common.data.diagnostics import (
     rows_in_words,
 )
 from fedtally.common.data.examples import NO_LABEL, Description, Examples, Hints
-from fedtally.common.data.spec import DataSettings, InputKind
+from fedtally.common.data.fields import JoinedFields, fields_of, fields_setting, require_numbers
+from fedtally.common.data.masks import shape_under_masks, with_channels_first, without_channel
+from fedtally.common.data.rows import Rows
+from fedtally.common.data.spec import DataSettings, InputField, InputKind
 from fedtally.common.errors import InputError
 from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.util.arrays import Floats, Integers
+from fedtally.common.util.wording import listing
+
+Inputs = Rows | Mapping[str, Rows]
+"""One array, or several by their names."""
 
 _VALUES_PER_CHUNK: Final = 2**22
 
 
-class Rows(Protocol):
-    """The parts of an array that this reader needs, so that the rows can stay on disk."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The number of rows, and then the shape of one."""
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The type of the values."""
-
-    def __getitem__(self, rows: Integers, /) -> NDArray[Any]: ...
-
-
 def describe(
-    source: object, inputs: Rows, labels: NDArray[Any] | None, as_images: bool, hints: Hints
+    source: object, inputs: Inputs, targets: ArrayTargets | None, as_images: bool, hints: Hints
 ) -> Description:
-    """Return the shape and classes that a study of these arrays would have."""
+    """Return the shape and targets that a study of these arrays would have."""
+    task = TASK_TYPES[hints.task]
+    fields: tuple[InputField, ...] = ()
+    if isinstance(inputs, Mapping):
+        require_numbers(source, inputs)
+        fields = fields_of(inputs)
+        inputs = JoinedFields(source, inputs, fields)
     _require_rows(source, inputs)
-    shape = _channels_first(inputs[np.arange(1)], source).shape if as_images else inputs.shape
-    kind: InputKind = "images" if as_images else "features"
-    if labels is None:
-        return Description(kind, shape[1:], ())
-    # A target's faults are found again, with all the others, when the data is read.
-    targets = ArrayTargets(source, labels, Diagnostics())
-    return Description.of_targets(kind, shape[1:], TASK_TYPES[hints.task].describe(targets))
+    shape = inputs.shape[1:]
+    if task.has_masks and targets is not None:
+        shape = shape_under_masks(source, shape, targets.values.shape[1:])
+    elif as_images:
+        shape = _channels_first(inputs[np.arange(1)], source).shape[1:]
+    # A volume has no white: its values, such as a CT's, reach the model as they are.
+    kind: InputKind = "images" if as_images and len(shape) == 3 else "features"
+    found = {"classes": ()} if targets is None else task.describe(targets)
+    return Description.of_targets(kind, shape, found | fields_setting(fields))
 
 
 def read(
     source: object,
-    inputs: Rows,
-    labels: NDArray[Any] | None,
+    given_inputs: Inputs,
+    targets: ArrayTargets | None,
     spec: DataSettings,
     diagnostics: Diagnostics,
 ) -> Examples:
     """Return the arrays as examples. Images are scaled to [0, 1], with their channels first."""
     if spec.input == "table":
         raise InputError(f"{source}: it holds arrays, and the study takes a table. Export one.")
+    inputs = _as_one_array(source, given_inputs, spec)
     _require_rows(source, inputs)
     count = inputs.shape[0]
+    task = spec.task_type
     is_image = spec.input == "images"
-    needs_channels_first = is_image and inputs.shape[1:] != spec.shape
-    first = inputs[np.arange(1)]
-    shape = (_channels_first(first, source) if needs_channels_first else first).shape[1:]
+
+    def arranged(rows: Integers) -> NDArray[Any]:
+        if task.has_masks:
+            return with_channels_first(inputs[rows], spec.shape)
+        if is_image and inputs.shape[1:] != spec.shape:
+            return _channels_first(inputs[rows], source)
+        return inputs[rows]
+
+    shape = arranged(np.arange(1)).shape[1:]
     if shape != spec.shape:
         diagnostics.faults.append(
             f"{source}: its examples have the shape {list(shape)}, and the study's have "
@@ -74,18 +84,29 @@ def read(
     diagnostics.faults += _faults_in_values(source, inputs, white)
 
     def batch(rows: Integers) -> Floats:
-        values = _channels_first(inputs[rows], source) if needs_channels_first else inputs[rows]
         with np.errstate(over="ignore"):  # already a fault
-            return values.astype(np.float32, order="C") / np.float32(white or 1)
+            return arranged(rows).astype(np.float32, order="C") / np.float32(white or 1)
 
-    if labels is None:
+    if targets is None:
         return Examples(str(source), spec, np.full(count, NO_LABEL), batch)
-    targets = spec.task_type.encode(ArrayTargets(source, labels, diagnostics))
-    if len(targets) != count:
+    if task.has_masks:
+        targets = replace(targets, values=without_channel(source, targets.values, spec.shape[1:]))
+    encoded = task.encode(targets)
+    if len(encoded) != count:
         raise InputError(
-            f"{source}: {count:,} examples and {len(targets):,} labels. The two must match."
+            f"{source}: {count:,} examples and {len(encoded):,} labels. The two must match."
         )
-    return Examples(str(source), spec, targets, batch)
+    return Examples(str(source), spec, encoded, batch)
+
+
+def _as_one_array(source: object, inputs: Inputs, spec: DataSettings) -> Rows:
+    """Return the inputs as one array, which joins the study's fields if it has any."""
+    if spec.fields:
+        return JoinedFields(source, inputs if isinstance(inputs, Mapping) else {}, spec.fields)
+    if isinstance(inputs, Mapping):
+        names = listing(list(map(repr, inputs)))
+        raise InputError(f"{source}: it holds {names}, and the study takes one input.")
+    return inputs
 
 
 def _require_rows(source: object, inputs: Rows) -> None:

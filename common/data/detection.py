@@ -1,23 +1,25 @@
 """Choosing the reader for some data. pandas and torch are imported only where they are needed."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from fedtally.common.data import arrays, npz
+from fedtally.common.data import in_memory_arrays, npz
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import Data, Description, Examples, Hints, InMemoryData, Split
-from fedtally.common.data.images import folders
+from fedtally.common.data.images import folders, mask_folders
 from fedtally.common.data.images.decoding import IMAGE_SUFFIXES
 from fedtally.common.data.listing import PARQUET_PARTS, entries, files_below
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.data.tabular.site_file import SiteFile
 from fedtally.common.errors import InputError
+from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.util.wording import listing
 
 _TABLE_SUFFIXES: Final = (".csv", ".tsv", ".xlsx", ".parquet")
@@ -62,13 +64,14 @@ def _folder_reader(folder: Path) -> Reader:
     below = files_below(folder) if tables or texts else ()
     images = [file for file in below if file.lower().endswith(IMAGE_SUFFIXES)]
     if tables and images:
-        return _label_table_reader(folder, tables, images)
+        return _or_with_masks(folder, _label_table_reader(folder, tables, images))
     tables = tables or texts
     if images or not tables:
-        return Reader(
-            lambda _hints, _diagnostics: folders.describe(folder),
+        class_folders = Reader(
+            lambda hints, _diagnostics: folders.describe(folder, hints.task),
             lambda spec, labelled, diagnostics: folders.read(folder, spec, labelled, diagnostics),
         )
+        return _or_with_masks(folder, class_folders)
     if all(table.match(PARQUET_PARTS) for table in tables):
         return _table_reader(folder, SiteFile.read(folder))
     if len(tables) > 1:
@@ -77,6 +80,27 @@ def _folder_reader(folder: Path) -> Reader:
             "site is one table. Join them, or keep one."
         )
     return _table_reader(tables[0], SiteFile.read(folder))
+
+
+def _or_with_masks(folder: Path, without_masks: Reader) -> Reader:
+    """Return the reader for a folder of images, which looks for masks if the task has them."""
+
+    def describe(hints: Hints, diagnostics: Diagnostics) -> Description:
+        if TASK_TYPES[hints.task].has_masks:
+            return mask_folders.describe(folder, hints, diagnostics)
+        if mask_folders.is_laid_out(folder):
+            diagnostics.notes.append(
+                f"{folder} holds images/ and masks/. To predict the masks, start the study with "
+                "--task segmentation."
+            )
+        return without_masks.describe(hints, diagnostics)
+
+    def read(spec: DataSettings, labelled: bool, diagnostics: Diagnostics) -> Examples:
+        if spec.task_type.has_masks:
+            return mask_folders.read(folder, spec, labelled, diagnostics)
+        return without_masks.read(spec, labelled, diagnostics)
+
+    return Reader(describe, read)
 
 
 def _label_table_reader(folder: Path, tables: list[Path], images: list[str]) -> Reader:
@@ -140,13 +164,16 @@ def _in_memory_reader(data: InMemoryData) -> Reader:
     inputs, labels = data.content if _is_pair(data.content) else (data.content, None)
     if "pandas" in sys.modules and isinstance(inputs, sys.modules["pandas"].DataFrame):
         return _frame_reader(data, inputs, labels)
-    if labels is not None or hasattr(inputs, "__array__") or _is_rows_of_numbers(inputs):
-        return _array_reader(data, inputs, labels)
+    if labels is not None or _is_arrays(inputs):
+        return Reader(
+            lambda hints, _diagnostics: in_memory_arrays.describe(data, inputs, labels, hints),
+            partial(in_memory_arrays.read, data, inputs, labels),
+        )
 
     from fedtally.common.data import torch_datasets
 
     return Reader(
-        lambda _hints, _diagnostics: torch_datasets.describe(data),
+        lambda hints, _diagnostics: torch_datasets.describe(data, hints),
         lambda spec, labelled, diagnostics: torch_datasets.read(data, spec, labelled, diagnostics),
     )
 
@@ -158,27 +185,10 @@ def _is_pair(content: object) -> bool:
     return isinstance(content, tuple) and len(content) == 2
 
 
-def _is_rows_of_numbers(content: object) -> bool:
+def _is_arrays(content: object) -> bool:
+    """Tell whether this is an array, a list of rows of numbers, or a dict of named arrays."""
+    if isinstance(content, Mapping):
+        return bool(content) and all(isinstance(name, str) for name in content)
     first = content[0] if isinstance(content, list) and content else None
-    return isinstance(first, (list, tuple)) and all(isinstance(x, Real) for x in first)
-
-
-def _array_reader(data: InMemoryData, given_inputs: object, given_labels: object) -> Reader:
-    if hasattr(given_inputs, "columns"):  # as bare numbers, columns in another order would pass
-        raise InputError(f"{data}: give this table as a pandas DataFrame, or as a file.")
-    try:
-        inputs = np.asarray(given_inputs)
-        labels = None if given_labels is None else np.asarray(given_labels)
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"{data}: can't make arrays of its inputs and labels: {error}") from error
-
-    def describe(hints: Hints, _diagnostics: Diagnostics) -> Description:
-        is_pixels = inputs.dtype in (np.uint8, np.uint16) or not hints.keep_floats
-        return arrays.describe(data, inputs, labels, inputs.ndim > 2 and is_pixels, hints)
-
-    def read(spec: DataSettings, labelled: bool, diagnostics: Diagnostics) -> Examples:
-        if labelled and labels is None:
-            raise InputError(f"{data}: it has no labels. Give the pair (inputs, labels).")
-        return arrays.read(data, inputs, labels if labelled else None, spec, diagnostics)
-
-    return Reader(describe, read)
+    is_row = isinstance(first, (list, tuple)) and all(isinstance(x, Real) for x in first)
+    return is_row or hasattr(content, "__array__")

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import weakref
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Final
@@ -15,15 +15,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedtally.common.data import arrays
+from fedtally.common.data.array_targets import ArrayTargets
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import Description, Examples, Hints, Split
+from fedtally.common.data.fields import PAD
+from fedtally.common.data.rows import Rows
 from fedtally.common.data.spec import DataSettings
+from fedtally.common.data.target_names import joined_targets, target_names
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_UNPACKED_BYTES
+from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.util.arrays import Integers
 
 _INPUT_NAMES: Final = ("images", "features", "x", "{split}_images", "x_{split}")
 _LABEL_NAMES: Final = ("labels", "y", "{split}_labels", "y_{split}")
+_TOKEN_NAMES: Final = ("input_ids", "attention_mask", "token_type_ids")
 _BYTES_IN_MEMORY: Final = 2**26
 
 
@@ -49,20 +55,31 @@ class _RowsOnDisk:
 
 
 def describe(path: Path, split: Split, hints: Hints) -> Description:
-    """Return the shape and classes that a study of this archive would have."""
-    with _opened(path) as archive:
-        labelled = len(archive.namelist()) > 1
-    name, inputs, labels = _load(path, split, labelled)
-    as_images = name.endswith("images") or (name != "features" and len(inputs.shape) > 2)
-    return arrays.describe(path, inputs, labels, as_images, hints)
+    """Return the shape and targets that a study of this archive would have."""
+    with _opened(path) as opened:
+        archive = _Archive(path, opened, split)
+        fields = archive.token_names()
+        input_names = archive.input_names(fields)
+        labelled = len(archive.entries) > len(input_names)
+        inputs, labels = archive.load(fields, labelled, TASK_TYPES[hints.task].has_masks)
+    name = input_names[0].lower()
+    has_sides = not isinstance(inputs, dict) and len(inputs.shape) > 2
+    as_images = name.endswith("images") or (name != "features" and has_sides)
+    # A target's faults are found again, with all the others, when the data is read.
+    targets = None if labels is None else ArrayTargets(path, labels, Diagnostics())
+    return arrays.describe(path, inputs, targets, as_images, hints)
 
 
 def read(
     path: Path, spec: DataSettings, split: Split, labelled: bool, diagnostics: Diagnostics
 ) -> Examples:
     """Return the archive's arrays for `split` as examples."""
-    _, inputs, labels = _load(path, split, labelled)
-    return arrays.read(path, inputs, labels, spec, diagnostics)
+    fields = [field.name for field in spec.fields]
+    with _opened(path) as opened:
+        archive = _Archive(path, opened, split)
+        inputs, labels = archive.load(fields, labelled, spec.task_type.has_masks)
+    targets = None if labels is None else ArrayTargets(path, labels, diagnostics)
+    return arrays.read(path, inputs, targets, spec, diagnostics)
 
 
 @contextmanager
@@ -80,26 +97,95 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         ) from error
 
 
-def _load(path: Path, split: str, labelled: bool) -> tuple[str, arrays.Rows, NDArray[Any] | None]:
-    """Return the name of the input array, the inputs, and their labels."""
-    with _opened(path) as archive:
-        stored = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
-        input_name = _choose_array(list(stored), _INPUT_NAMES, split, path)
-        size = stored[input_name].file_size
-        label_entry = None
-        if labelled:
-            label_entry = stored[_choose_array(list(stored), _LABEL_NAMES, split, path)]
-            size += label_entry.file_size
-        if size > MAX_UNPACKED_BYTES:
+class _Archive:
+    """An open archive, whose arrays for one split are chosen by their names."""
+
+    def __init__(self, path: Path, opened: zipfile.ZipFile, split: Split) -> None:
+        self._path = path
+        self._opened = opened
+        self._split = split
+        self.entries = {info.filename.removesuffix(".npy"): info for info in opened.infolist()}
+
+    def token_names(self) -> list[str]:
+        """Return the fields that a tokenizer made, if they are the archive's only inputs."""
+        if self._matching(_INPUT_NAMES) or not self._matching(_spellings(_TOKEN_NAMES[0])):
+            return []
+        return [name for name in _TOKEN_NAMES if self._matching(_spellings(name))]
+
+    def input_names(self, fields: Sequence[str]) -> list[str]:
+        """Return the stored name of each field or, without any, that of the one input."""
+        return [self._choose(_spellings(name)) for name in fields] or [self._choose(_INPUT_NAMES)]
+
+    def load(
+        self, fields: Sequence[str], labelled: bool, has_masks: bool
+    ) -> tuple[Rows | dict[str, Rows], NDArray[Any] | None]:
+        """Return the inputs, by name if there are `fields`, and their targets."""
+        inputs = [self.entries[name] for name in self.input_names(fields)]
+        targets = [self.entries[name] for name in self._target_names(has_masks)] if labelled else []
+        if sum(entry.file_size for entry in inputs + targets) > MAX_UNPACKED_BYTES:
             raise InputError(
-                f"{path}: it unpacks to more than {MAX_UNPACKED_BYTES // 2**30} GiB. "
+                f"{self._path}: it unpacks to more than {MAX_UNPACKED_BYTES // 2**30} GiB. "
                 "Store the images in class folders, which have no limit."
             )
-        labels = None if label_entry is None else _whole(archive.open(label_entry))
-        return input_name.lower(), _open_inputs(archive, stored[input_name]), labels
+        parts = [_whole(self._opened.open(entry)) for entry in targets]
+        labels = joined_targets(self._path, parts) if parts else None
+        if not fields:
+            return _open_inputs(self._opened, inputs[0]), labels
+        return dict(zip(fields, map(self._open_field, inputs), strict=True)), labels
+
+    def _open_field(self, entry: zipfile.ZipInfo) -> Rows:
+        try:
+            return _open_inputs(self._opened, entry)
+        except ValueError as error:  # NumPy pickles rows of different lengths
+            raise InputError(
+                f"{self._path}: can't read {entry.filename} ({error}). {PAD}"
+            ) from error
+
+    def _target_names(self, has_masks: bool) -> list[str]:
+        """Return the stored name of the targets, or those of the times and the events."""
+        stored = {
+            name.strip()
+            .lower()
+            .removeprefix(f"{self._split}_")
+            .removesuffix(f"_{self._split}"): name
+            for name in self.entries
+        }
+        names = [stored[name] for name in target_names(stored, has_masks)]
+        masks = [name for name in names if "mask" in name.lower()]
+        if masks or (names and not self._matching(_LABEL_NAMES)):
+            return names
+        if not names and target_names(stored, has_masks=True):
+            raise InputError(
+                f"{self._path}: it holds masks, and no labels. To predict masks, start the study "
+                "with --task segmentation."
+            )
+        return [self._choose(_LABEL_NAMES, " (or targets, masks, or both time and event)")]
+
+    def _matching(self, patterns: Sequence[str]) -> list[str]:
+        wanted = self._for_split(patterns)
+        return [name for name in self.entries if name.strip().lower() in wanted]
+
+    def _for_split(self, patterns: Sequence[str]) -> list[str]:
+        return [pattern.replace("{split}", self._split) for pattern in patterns]
+
+    def _choose(self, patterns: Sequence[str], or_else: str = "") -> str:
+        """Return the one stored name that matches a pattern."""
+        found = self._matching(patterns)
+        if len(found) != 1:
+            raise InputError(
+                f"{self._path}: it needs exactly one array named "
+                f"{' or '.join(self._for_split(patterns))}{or_else}, and it has "
+                f"{', '.join(map(repr, self.entries)) or 'none'}. Save it as numpy.savez(path, "
+                "images=..., labels=...), or with features=... for rows of numbers."
+            )
+        return found[0]
 
 
-def _open_inputs(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> arrays.Rows:
+def _spellings(field: str) -> tuple[str, str]:
+    return field.lower(), "{split}_" + field.lower()
+
+
+def _open_inputs(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Rows:
     """Return an array in memory or, if it is large, in a temporary file."""
     if entry.file_size > _BYTES_IN_MEMORY:
         packed = archive.open(entry)
@@ -114,16 +200,3 @@ def _open_inputs(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> arrays.Row
 def _whole(packed: IO[bytes]) -> NDArray[Any]:
     """Read a whole array into memory."""
     return np.lib.format.read_array(packed, allow_pickle=False)
-
-
-def _choose_array(stored: list[str], patterns: tuple[str, ...], split: str, path: Path) -> str:
-    """Return the one stored name that matches a pattern."""
-    wanted = [pattern.format(split=split) for pattern in patterns]
-    found = [name for name in stored if name.strip().lower() in wanted]
-    if len(found) != 1:
-        raise InputError(
-            f"{path}: it needs exactly one array named {' or '.join(wanted)}, and it has "
-            f"{', '.join(map(repr, stored)) or 'none'}. Save it as numpy.savez(path, images=..., "
-            "labels=...), or with features=... for rows of numbers."
-        )
-    return found[0]

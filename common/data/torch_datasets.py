@@ -2,73 +2,178 @@
 
 import random
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Final, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
+from fedtally.common.data.array_targets import FROM_0, ArrayTargets
+from fedtally.common.data.dataset_items import Item, split_item
 from fedtally.common.data.diagnostics import (
     Diagnostics,
     class_indices,
     no_examples_error,
     rows_in_words,
 )
-from fedtally.common.data.examples import NO_LABEL, Description, Examples, InMemoryData, read_batch
+from fedtally.common.data.examples import (
+    NO_LABEL,
+    Description,
+    Examples,
+    Hints,
+    InMemoryData,
+    read_batch,
+)
+from fedtally.common.data.fields import JoinedFields, fields_of, fields_setting, require_numbers
 from fedtally.common.data.labels import class_names, indices_among, label_text
-from fedtally.common.data.spec import DataSettings
+from fedtally.common.data.masks import shape_under_masks, with_channels_first, without_channel
+from fedtally.common.data.spec import DataSettings, InputField
 from fedtally.common.errors import InputError
+from fedtally.common.tasks.registry import TASK_TYPES
+from fedtally.common.tasks.task_type import TaskType
 from fedtally.common.util.arrays import Floats, Integers
+from fedtally.common.util.wording import listing
 
-_LABEL_KEYS: Final = ("label", "labels", "target", "y")
-
-
-class _Item(NamedTuple):
-    inputs: Floats
-    label: str
-    """Empty if it has none."""
+_GetItem = Callable[[int], Item]
 
 
-def describe(data: InMemoryData) -> Description:
-    """Return the shape and classes that a study of this Dataset would have."""
-    diagnostics = Diagnostics()
-    labels = _labels(data, diagnostics)
-    if diagnostics.faults:
-        raise InputError(*diagnostics.faults)
+def describe(data: InMemoryData, hints: Hints) -> Description:
+    """Return the shape and targets that a study of this Dataset would have."""
+    task = TASK_TYPES[hints.task]
+    get_item = partial(_item, data, task, False)
+    _length(data)
     with _seeded(0):
-        shape = _item(data, 0).inputs.shape
-    # A dataset that names its classes numbers them for the model's outputs.
-    classes = tuple(map(label_text, _dataset_classes(data))) or class_names(filter(None, labels))
-    return Description("features", shape, classes if any(labels) else ())
+        inputs, target = get_item(0)
+    fields: tuple[InputField, ...] = ()
+    if isinstance(inputs, dict):
+        one_row = {name: array[None] for name, array in inputs.items()}
+        require_numbers(data, one_row)
+        fields = fields_of(one_row)
+        shape = JoinedFields(data, one_row, fields).shape[1:]
+    else:
+        shape = inputs.shape
+
+    found: dict[str, Any] = {"classes": ()}
+    if task.has_classes:
+        found = {"classes": _classes(data, get_item)}
+    elif target is not None:
+        targets = _stacked_targets(data, get_item)
+        if task.has_masks:
+            shape = shape_under_masks(data, shape, targets.shape[1:])
+        # A target's faults are found again, with all the others, when the data is read.
+        found = task.describe(ArrayTargets(data, targets, Diagnostics()))
+    return Description.of_targets("features", shape, found | fields_setting(fields))
 
 
 def read(
     data: InMemoryData, spec: DataSettings, labelled: bool, diagnostics: Diagnostics
 ) -> Examples:
-    """Return the Dataset as examples. Its labels are read now, and its inputs on demand."""
+    """Return the Dataset as examples. Its targets are read now, and its inputs on demand."""
     if spec.input == "table":
         raise InputError(f"{data}: the study takes a table. Give a DataFrame or a path.")
+    task = spec.task_type
+    get_item = partial(_item, data, type(task), bool(spec.fields))
+    if spec.fields:  # ragged examples get one fault, and not one each
+        with _seeded(0):
+            for row in range(_length(data)):
+                _inputs_of(data, row, get_item(row), spec)
+
+    mask_checksums = []
+    if not labelled:
+        targets: NDArray[Any] = np.full(_length(data), NO_LABEL)
+    elif task.has_classes:
+        targets = _class_indices(data, get_item, spec, diagnostics)
+    else:
+        given = _stacked_targets(data, get_item)
+        if task.has_masks:
+            given = without_channel(data, given, spec.shape[1:])
+            mask_checksums = list(map(_checksum, given))
+        targets = task.encode(ArrayTargets(data, given, diagnostics))
 
     def read_one(row: int) -> Floats:
-        inputs = _item(data, row).inputs
-        if inputs.shape != spec.shape:
-            fault = f"has the shape {list(inputs.shape)}, and the study's have {list(spec.shape)}"
-        elif not np.isfinite(inputs).all():
-            fault = "has a value that is NaN or infinite"
-        else:
-            return inputs
-        raise InputError(f"{data}: example {row} (counting from 0) {fault}. Change or remove it.")
+        item = get_item(row)
+        if mask_checksums and _checksum(item.target) != mask_checksums[row]:
+            raise InputError(
+                f"{data}: its masks change from one reading to the next, and fedtally reads them "
+                "once. Take random flips, crops and rotations out of its transform."
+            )
+        return _inputs_of(data, row, item, spec)
 
     def batch(rows: Integers) -> Floats:
         # Rows are shuffled anew in each epoch, so augmentation still varies.
         with _seeded(zlib.crc32(rows.tobytes())):
             return read_batch(read_one, rows)
 
-    if not labelled:
-        return Examples(str(data), spec, np.full(_length(data), NO_LABEL), batch)
-    labels = _labels(data, diagnostics)
+    return Examples(str(data), spec, targets, batch)
+
+
+def _inputs_of(data: InMemoryData, row: int, item: Item, spec: DataSettings) -> Floats:
+    """Return one example's inputs in the study's shape."""
+    example = f"{data}: example {row} {FROM_0}"
+    inputs = item.inputs
+    if spec.fields:
+        named = inputs if isinstance(inputs, dict) else {}
+        one_row = {name: array[None] for name, array in named.items()}
+        inputs = JoinedFields(example, one_row, spec.fields)[np.arange(1)][0]
+    elif isinstance(inputs, dict):
+        names = listing(list(map(repr, inputs)))
+        raise InputError(f"{data}: its examples hold {names}, and the study takes one input.")
+    elif spec.task_type.has_masks:
+        inputs = with_channels_first(inputs[None], spec.shape)[0]
+    values = np.asarray(inputs)
+    if values.shape != spec.shape:
+        fault = f"has the shape {list(values.shape)}, and the study's have {list(spec.shape)}"
+    elif not np.isfinite(values).all():
+        fault = "has a value that is NaN or infinite"
+    else:
+        return values
+    raise InputError(f"{example} {fault}. Change or remove it.")
+
+
+def _checksum(mask: Any) -> int:
+    return zlib.crc32(np.asarray(mask, np.float32).tobytes())
+
+
+def _stacked_targets(data: InMemoryData, get_item: _GetItem) -> NDArray[Any]:
+    """Return the targets of a task without classes, with a row for each example."""
+    shapes = []
+
+    def target_of(row: int) -> NDArray[Any]:
+        target = get_item(row).target
+        if target is None:
+            raise InputError(f"{data}: it lacks targets. Give each example as (inputs, target).")
+        shapes.append(np.shape(target))
+        if shapes[-1] != shapes[0]:
+            raise InputError(
+                f"{data}: example {row} {FROM_0} has a target of shape {list(shapes[-1])}, and "
+                f"the first has {list(shapes[0])}. Give them all one shape."
+            )
+        return np.asarray(target)
+
+    with _seeded(0):
+        return np.array([target_of(row) for row in range(_length(data))])
+
+
+def _classes(data: InMemoryData, get_item: _GetItem) -> tuple[str, ...]:
+    """Return the classes that the Dataset's labels name, or none if it has no labels."""
+    diagnostics = Diagnostics()
+    labels = _labels(data, get_item, diagnostics)
+    if diagnostics.faults:
+        raise InputError(*diagnostics.faults)
+    # A dataset that names its classes numbers them for the model's outputs.
+    classes = tuple(map(label_text, _dataset_classes(data))) or class_names(filter(None, labels))
+    return classes if any(labels) else ()
+
+
+def _class_indices(
+    data: InMemoryData, get_item: _GetItem, spec: DataSettings, diagnostics: Diagnostics
+) -> Integers:
+    """Return the index of each example's class."""
+    labels = _labels(data, get_item, diagnostics)
     readable = np.flatnonzero([label is not None for label in labels])
     distinct, codes = np.unique([labels[row] or "" for row in readable], return_inverse=True)
     spellings = distinct.tolist()
@@ -78,11 +183,11 @@ def read(
         spellings = [names.get(label, label) for label in spellings]
 
     def where(spelling: int) -> str:
-        return f"{rows_in_words(readable[codes == spelling])} (counting from 0)"
+        return f"{rows_in_words(readable[codes == spelling])} {FROM_0}"
 
     indices = np.full(len(labels), NO_LABEL)
     indices[readable] = class_indices(spellings, spec.classes, data, where, diagnostics)[codes]
-    return Examples(str(data), spec, indices, batch)
+    return indices
 
 
 def _length(data: InMemoryData) -> int:
@@ -99,14 +204,14 @@ def _length(data: InMemoryData) -> int:
     return len(dataset)
 
 
-def _labels(data: InMemoryData, diagnostics: Diagnostics) -> list[str | None]:
+def _labels(data: InMemoryData, get_item: _GetItem, diagnostics: Diagnostics) -> list[str | None]:
     """Return each example's label: "" where it has none, and None where it can't be read."""
     names = {str(index): name for index, name in enumerate(_dataset_classes(data))}
     labels: list[str | None] = []
     with _seeded(0):
         for row in range(_length(data)):
             try:
-                label = _item(data, row).label
+                label = label_text(str(get_item(row).target or ""))
                 labels.append(names.get(label, label))
             except InputError as error:
                 diagnostics.faults += error.faults
@@ -135,18 +240,10 @@ def _dataset_classes(data: InMemoryData) -> list[str]:
     return list(map(str, getattr(dataset, "classes", ())))
 
 
-def _item(data: InMemoryData, row: int) -> _Item:
-    """Return one example, which the Dataset may give as a pair, a dict or a bare tensor."""
+def _item(data: InMemoryData, task: type[TaskType], by_name: bool, row: int) -> Item:
+    """Return one example, or raise an `InputError` that names it."""
     try:
-        item = data.content[row]
-        if isinstance(item, Mapping):  # its values, with the label last
-            item = [item[key] for key in sorted(item, key=lambda key: key in _LABEL_KEYS)]
-        inputs, *rest = item if isinstance(item, (tuple, list)) else [item]
-        if len(rest) > 1:
-            raise TypeError(f"it has {len(rest) + 1} parts")
-        label: Any = rest[0] if rest else ""
-        label = label.item() if hasattr(label, "item") else label
-        return _Item(torch.as_tensor(inputs).detach().float().cpu().numpy(), label_text(str(label)))
+        return split_item(data.content[row], task, by_name)
     except Exception as error:  # the user's own code
         raise InputError(
             f"{data}: can't get a tensor and one label from example {row} (counting from 0): "

@@ -1,11 +1,13 @@
-"""Decoding one image file into the study's shape."""
+"""Decoding one image file, or one mask, into the study's shape."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
 from fedtally.common.errors import InputError
@@ -69,3 +71,30 @@ def decode_image(path: Path, shape: tuple[int, ...]) -> Floats:
     if not (pixels.min() >= 0 and pixels.max() <= 1 + 1e-5):
         raise InputError(f"{path}: its values lie outside 0 to {white}. Save it with 8 or 16 bits.")
     return np.broadcast_to(pixels.transpose(2, 0, 1), shape)
+
+
+def decode_mask(path: Path, image_size: tuple[int, ...], size: tuple[int, ...]) -> NDArray[Any]:
+    """Return a mask's values upright, resized by the nearest neighbour to `size` (height, width).
+
+    A palette's values are its indices. The file must have the size of its image.
+    """
+    with _opened(path) as mask:
+        if mask.format in ("JPEG", "MPO"):
+            raise InputError(f"{path}: JPEG blurs a mask's values. Save it as PNG.")
+        if getattr(mask, "n_frames", 1) > 1:
+            raise InputError(f"{path}: it holds several slices. Save volumes in an .npz file.")
+        ImageOps.exif_transpose(mask, in_place=True)
+        if (mask.height, mask.width) != image_size:
+            raise InputError(
+                f"{path}: it is {mask.width} x {mask.height} pixels, and its image is "
+                f"{image_size[1]} x {image_size[0]}. Save the mask at its image's size."
+            )
+        bands = mask.getbands()
+        values = np.atleast_3d(np.asarray(mask.resize(size[::-1], Image.Resampling.NEAREST)))
+    colours = values[:, :, [band != "A" for band in bands]]
+    if (colours != colours[:, :, :1]).any():
+        raise InputError(
+            f"{path}: it is in colour. Save it in grey or with a palette, with each pixel's value "
+            "its class's number."
+        )
+    return colours[:, :, 0]

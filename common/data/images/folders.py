@@ -14,15 +14,18 @@ from fedtally.common.data.labels import class_names, indices_among
 from fedtally.common.data.listing import files_below
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
-from fedtally.common.util.arrays import Floats, Integers
+from fedtally.common.tasks.registry import TASK_TYPES
+from fedtally.common.tasks.targets import Targets
+from fedtally.common.util.arrays import Floats
 from fedtally.common.util.wording import counted, listing
 
 _LONGEST_SIDE: Final = 224
 
 
-def describe(path: Path) -> Description:
+def describe(path: Path, task: str) -> Description:
     """Return the shape and classes that a study of these class folders would have."""
     files = _all_files(path)
+    _require_classes(path, task)
     in_classes = [file for file in files if "/" in file]
     class_folders = {_top_folder(file) for file in in_classes}
     return describe_images(path, in_classes or files, class_folders)
@@ -33,6 +36,7 @@ def read(path: Path, spec: DataSettings, labelled: bool, diagnostics: Diagnostic
     files = _all_files(path)
     if not labelled:
         return read_unlabelled(path, files, spec)
+    _require_classes(path, spec.task)
     if loose := [file for file in files if "/" not in file]:
         diagnostics.faults.append(
             f"{path}: no class folder holds {listing(loose)}. Lay images out as "
@@ -72,10 +76,10 @@ def describe_images(path: Path, files: Sequence[str], labels: Iterable[str]) -> 
     return Description("images", (channels, height, width), class_names(labels))
 
 
-def read_images(path: Path, files: Sequence[str], labels: Integers, spec: DataSettings) -> Examples:
+def read_images(path: Path, files: Sequence[str], labels: Targets, spec: DataSettings) -> Examples:
     """Return image files as examples, which are decoded on demand.
 
-    `files` are relative to `path` and sorted by name. `labels` has the class index of each.
+    `files` are relative to `path` and sorted by name. `labels` has the target of each.
     """
     if spec.input != "images" or spec.shape[0] not in (1, 3):
         needed = "a table" if spec.input == "table" else f"arrays of shape {list(spec.shape)}"
@@ -83,13 +87,23 @@ def read_images(path: Path, files: Sequence[str], labels: Integers, spec: DataSe
             f"{path}: this is read as a folder of grey or colour images, and the study takes "
             f"{needed}. Name the file that holds the data."
         )
-    # Sorted by class, so that how a label is spelled or stored doesn't change the result.
-    order = np.argsort(labels, kind="stable")
+    order = np.arange(len(files))
+    if spec.task_type.has_classes:
+        # Sorted by class, so that how a label is spelled or stored doesn't change the result.
+        order = np.argsort(labels, kind="stable")
 
     def decode(row: int) -> Floats:
         return decode_image(path / files[order[row]], spec.shape)
 
     return Examples(str(path), spec, labels[order], lambda rows: read_batch(decode, rows))
+
+
+def _require_classes(path: Path, task: str) -> None:
+    if not TASK_TYPES[task].has_classes:
+        raise InputError(
+            f"{path}: its folders can only give each image one class, and the task is {task}. Put "
+            "a table of the images' names and their targets beside them, or use an .npz file."
+        )
 
 
 def _refuse_deeper_classes(path: Path, files: Sequence[str], classes: Sequence[str]) -> None:
