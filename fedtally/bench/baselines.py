@@ -14,7 +14,7 @@ from fedtally.server.valuation.game import Game, cached, empty_and_grand_values
 
 # The fraction of everyone's gain within which TMC takes a coalition to be as good as everyone.
 TMC_TOLERANCE: Final = 0.01
-# GTG skips a round, or the rest of a permutation, that has less accuracy than this to share out.
+# GTG skips a round, or the rest of a permutation, that has less score than this to share out.
 GTG_TOLERANCE: Final = 0.001
 # GTG stops once its means drift by less than this fraction over a window of permutations.
 _GTG_SETTLED: Final = 0.05

@@ -7,6 +7,7 @@ from typing import Any
 
 from fedtally.common.data.listing import list_sites
 from fedtally.common.errors import InputError
+from fedtally.common.study.settings import Settings
 from fedtally.common.study.study import Study
 
 
@@ -24,6 +25,10 @@ class Case:
     overrides: Mapping[str, Any]
     is_stackable: bool = False
     """Whether its model is small and plain enough to train many copies as one."""
+
+    def settings(self) -> Settings:
+        """Read its study's settings."""
+        return Study.load(self.study, self.overrides).settings
 
 
 def refuse_settings(overrides: Mapping[str, Any], *prefixes: str) -> None:

@@ -32,7 +32,14 @@ from fedtally.server.federation.fedavg import Coalition, CoalitionRound, train_c
 from fedtally.server.federation.federation import Federation
 from fedtally.server.valuation.registry import method_of
 
-_SECTIONS_BEHIND_EVIDENCE: Final = ("training", "amalgamation", "model", "privacy")
+_RULES_BEHIND_EVIDENCE: Final = (
+    "training",
+    "amalgamation",
+    "model",
+    "privacy",
+    "valuation.baseline",
+    "versions",
+)
 
 
 class Experiment:
@@ -65,11 +72,15 @@ class Experiment:
 
     @cached_property
     def recipe_key(self) -> str:
-        """A hash of everything that a training's accuracy depends on, except its members."""
+        """A hash of everything that a training's score depends on, except its members."""
         settings = self.settings
         model: list[object] = [settings.model.name, self.study.task_digest]
         if (presets := settings.versions.of("presets")) > 1:  # earlier keys had no version
             model.append(presets)
+        for section in (settings.data, settings.model, settings.training):
+            # Settings that came after the first release, and are not at their defaults.
+            if later := section.model_dump(mode="json", exclude=set(section.first_fields.split())):
+                model.append(later)
         return key_of(
             Train.in_round(1, settings).model_dump(),
             [settings.training.rounds, settings.valuation.metric],
@@ -103,9 +114,7 @@ class Experiment:
         study = self.study_with(overrides)
         method = method_of(study.settings)
         rules = {
-            key: rule
-            for key, rule in study.rules.items()
-            if key.startswith(_SECTIONS_BEHIND_EVIDENCE)
+            key: rule for key, rule in study.rules.items() if key.startswith(_RULES_BEHIND_EVIDENCE)
         }
         key = self.key("round one", rules, not method.has_teachers, vars(validation_limits))
         job = Job(
@@ -123,14 +132,24 @@ class Experiment:
         [seconds] = cache.get(key)
         if seconds is None or not store.exists():
             store.discard_teachers()  # or their time would not be counted
-            validation = validation_limits.apply(self.validation, self.settings.seed)
-            collect_evidence(replace(coordinator, validation=validation), method.evidence)
+            collect_evidence(_within(validation_limits, coordinator), method.evidence)
             seconds = time.process_time() - started
             cache.put({key: seconds})
         if failures := store.load().metadata.failures:
             reasons = " ".join(f"{name} {failure.reason}." for name, failure in failures.items())
             raise RunError(f"Every member must be scored for a comparison. {reasons}")
         return coordinator, seconds
+
+
+def _within(limits: ValidationLimits, coordinator: Coordinator) -> Coordinator:
+    """Return the coordinator with only as much of its validation set as the limits allow."""
+    settings = coordinator.settings
+    validation = limits.apply(coordinator.validation, settings.seed)
+    initial = coordinator.initial
+    if limits.examples and settings.valuation.baseline == "no-data":
+        # Round one draws other starts only if its own follows from its validation set.
+        initial = coordinator.task.initial_weights(settings.seed, validation)
+    return replace(coordinator, validation=validation, initial=initial)
 
 
 def load_evidence(coordinator: Coordinator) -> Evidence:
@@ -140,4 +159,4 @@ def load_evidence(coordinator: Coordinator) -> Evidence:
     """
     evidence = EvidenceStore(coordinator.out).load()
     metadata = evidence.metadata.model_copy(update={"rules": coordinator.study.rules})
-    return replace(evidence, metadata=metadata)
+    return replace(evidence, metadata=metadata, own_metric=coordinator.study.metric)

@@ -9,24 +9,21 @@ from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
-import torch
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 from scipy.special import expit
-from torch.nn import functional
 
 from fedtally.bench import baselines
 from fedtally.bench.cache import ResultCache
 from fedtally.bench.case import Case
 from fedtally.bench.experiment import Experiment, load_evidence
+from fedtally.bench.no_member import NoMember, no_member
 from fedtally.bench.retraining import retrained
+from fedtally.bench.validation_gradient import validation_gradient
 from fedtally.bench.validation_limits import ValidationLimits
-from fedtally.common.model.compute import to_device
-from fedtally.common.model.inference import batches_of
 from fedtally.common.protocol.requests import Train
 from fedtally.common.seeds import generator
-from fedtally.common.tasks.metrics.registry import accuracy_beside
 from fedtally.common.util.arrays import Arrays, Booleans, Floats
-from fedtally.server.evidence.schema import Evidence, with_classes
+from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.federation.fedavg import CoalitionRound, average
 from fedtally.server.valuation import registry
 from fedtally.server.valuation.forecast.method import ForecastMethod
@@ -63,8 +60,10 @@ class Outcome(BaseModel, frozen=True):
     rounds: float
     bytes_sent: float
     """The arrays that go to and from all members."""
-    accuracies: list[float] | None = None
-    """Of every coalition, if the method predicts them."""
+    scores: list[float] | None = Field(
+        default=None, validation_alias=AliasChoices("scores", "accuracies")
+    )
+    """Of every coalition, if the method predicts them. Release 0.1.0 stored them as accuracies."""
     intervals: list[tuple[float, float]] | None = None
 
 
@@ -77,15 +76,16 @@ class MethodRunner:
         self._repeats = repeats
         self._is_logistic = is_logistic
         self._out = out
+        self.metric = self._experiment.settings.metric
         self.tables = retrained(self._experiment, repeats, out)
-        """The retrained accuracies: repeats x coalitions."""
+        """The retrained scores: repeats x coalitions."""
 
-    def utility(self, accuracies: Floats) -> Floats:
-        """Return what the Shapley values are of: the accuracies, or their logistic."""
+    def utility(self, scores: Floats) -> Floats:
+        """Return what the Shapley values are of: the scores, or their logistic."""
         if not self._is_logistic:
-            return accuracies
+            return scores
         rules = self._experiment.settings.valuation
-        logistic: Floats = expit(rules.steepness * (accuracies - rules.threshold))
+        logistic: Floats = expit(rules.steepness * (scores - rules.threshold))
         return logistic
 
     def outcome(self, variant: MethodVariant) -> Outcome:
@@ -145,17 +145,18 @@ class MethodRunner:
     def _gtg(self, _: MethodVariant) -> Outcome:
         experiment = self._experiment
         evaluator = experiment.evaluator(experiment.validation)
+        baseline = self._no_member()
 
         def game_of(result: CoalitionRound) -> Game:
             """Score a coalition by the average of its members' local models in this round."""
 
-            def accuracy(coalition: Booleans) -> float:
+            def score(coalition: Booleans) -> float:
                 names = compress(experiment.names, coalition)
                 models = {name: result.local_models[name] for name in names}
                 model = average(models, experiment.sizes) if models else result.before
                 return evaluator.score(model)
 
-            return lambda coalitions: np.array([accuracy(coalition) for coalition in coalitions])
+            return lambda coalitions: baseline.counted(np.array(list(map(score, coalitions))))
 
         rng = self._rng("gtg")
         return self._by_one_training(
@@ -194,15 +195,20 @@ class MethodRunner:
         return Outcome(values=self._experiment.examples.tolist(), seconds=0, rounds=0, bytes_sent=0)
 
     def _alone(self, variant: MethodVariant) -> Outcome:
-        """Value members by their teachers' accuracy, and charge only for training those."""
+        """Value members by their teachers' scores, and charge only for training those."""
         evidence, _ = self._evidence(variant, ForecastMethod())
         settings = self._experiment.settings
         examples = self._experiment.examples
         teacher_epochs = [Train.for_teacher(size, settings).epochs for size in examples.tolist()]
         study_epochs = settings.training.rounds * settings.training.local_epochs
         fraction_of_a_training = np.average(teacher_epochs, weights=examples) / study_epochs
+        values = np.array([evidence.metadata.teacher_score[name] for name in evidence.names])
+        # Only an accuracy under `chance` is taken whole. A log loss, for one, has no natural zero.
+        if not (settings.metric.is_accuracy and settings.valuation.baseline == "chance"):
+            baseline = self._no_member()
+            values = baseline.counted(values) - baseline.score
         return Outcome(
-            values=list(evidence.metadata.teacher_accuracy.values()),
+            values=values.tolist(),
             seconds=self._seconds_to_train * fraction_of_a_training,
             rounds=1,
             bytes_sent=2 * self._members * self._model_bytes,
@@ -227,11 +233,11 @@ class MethodRunner:
         return cost.model_copy(update={**fields, "seconds": seconds})
 
     def _values_and_predictions(self, valuations: Valuations) -> dict[str, Any]:
-        """Return the fields of the outcome of a method that predicts accuracies."""
+        """Return the fields of the outcome of a method that predicts scores."""
         intervals = valuations.intervals()
         return {
             "values": valuations.paid.valuation.values.tolist(),
-            "accuracies": valuations.paid.scores(all_coalitions(self._members)).tolist(),
+            "scores": valuations.paid.scores(all_coalitions(self._members)).tolist(),
             "intervals": None if intervals is None else list(map(tuple, intervals.tolist())),
         }
 
@@ -247,13 +253,16 @@ class MethodRunner:
         )
         evidence = load_evidence(coordinator)
         rounds = 1 if method.has_teachers else experiment.settings.training.rounds
-        extractor_bytes = _bytes_in(experiment.task.without_head(coordinator.initial))
-        # Twice: for the student and for the probe.
-        embedding_bytes = 2 * (
-            self._members * extractor_bytes + with_classes(evidence).prototypes.means.nbytes
-        )
-        bytes_sent = 2 * rounds * self._members * self._model_bytes + embedding_bytes
+        bytes_sent = 2 * rounds * self._members * self._model_bytes
+        if isinstance(evidence, ClassEvidence):
+            extractor_bytes = _bytes_in(experiment.task.without_head(coordinator.initial))
+            # Twice: for the student and for the probe.
+            bytes_sent += 2 * (self._members * extractor_bytes + evidence.prototypes.means.nbytes)
         return evidence, Outcome(values=[], seconds=seconds, rounds=rounds, bytes_sent=bytes_sent)
+
+    def _no_member(self) -> NoMember:
+        """Return the baseline on the validation set, which is all that a method may see."""
+        return no_member(self._experiment, self._experiment.validation, self._out)
 
     def _train_everyone(self) -> Iterator[CoalitionRound]:
         return self._experiment.fedavg(self._experiment.names, self._experiment.settings.seed)
@@ -289,29 +298,6 @@ METHODS: Final[dict[str, Callable[[MethodRunner, MethodVariant], Outcome]]] = {
     # The tables' rows are in this order, which ends with the default method.
     **dict.fromkeys(reversed(registry.METHODS), MethodRunner._by_valuation_method),
 }
-
-
-def validation_gradient(experiment: Experiment, weights: Arrays) -> Floats:
-    """Return the gradient of the validation loss, as one vector over the trainable parameters.
-
-    The loss is the mean cross-entropy, with examples weighted as the study's metric weights them.
-    """
-    task = experiment.task
-    validation = experiment.validation
-    model = task.model(weights)
-    metric = accuracy_beside(experiment.settings.metric)
-    assert metric
-    fractions = metric.example_weights(validation.labels) / len(validation)
-    # cuDNN's recurrent layers have no gradient in evaluation mode.
-    with torch.backends.cudnn.flags(enabled=False):
-        for batch in batches_of(validation, task.device):
-            logits = task.layers.logits(model, batch.inputs)
-            labels = to_device(validation.labels[batch.rows], task.device)
-            losses = functional.cross_entropy(logits, labels, reduction="none")
-            (losses * to_device(fractions[batch.rows], task.device)).sum().backward()
-    trainable = [model.get_parameter(key) for key in task.trainable]
-    gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in trainable]
-    return torch.cat([gradient.ravel() for gradient in gradients]).double().cpu().numpy()
 
 
 def _bytes_in(model: Arrays) -> int:

@@ -1,6 +1,6 @@
 """`bench methods`: each way of valuing members, compared with retraining every coalition."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
 from functools import partial
 from itertools import groupby
@@ -13,11 +13,13 @@ import numpy as np
 from fedtally.bench.case import Case
 from fedtally.bench.experiment import Experiment
 from fedtally.bench.method_runner import METHODS, MethodRunner, MethodVariant, Outcome
+from fedtally.bench.no_member import no_member
 from fedtally.bench.plots import error_against_cost, estimates_against_truth
 from fedtally.bench.retraining import retrain
-from fedtally.bench.validation_limits import ValidationLimits
+from fedtally.bench.variants import TRUTH
 from fedtally.bench.workers import Workers
-from fedtally.common.errors import InputError, suggest
+from fedtally.common.errors import InputError
+from fedtally.common.tasks.metrics.metric import Metric
 from fedtally.common.util.arrays import Floats
 from fedtally.common.util.files import write_atomically
 from fedtally.server.report.tables import as_csv
@@ -25,35 +27,8 @@ from fedtally.server.valuation.game import all_coalitions
 from fedtally.server.valuation.shapley.exact import shapley_from_table, shares_from_values
 
 MAX_MEMBERS: Final = 12
-TRUTH: Final = "retraining"
-
-
-@dataclass(frozen=True)
-class Ablations:
-    """The departures from the study that were asked for. Each adds rows to the results."""
-
-    group_sizes: Sequence[int] = ()
-    validation_sizes: Sequence[int] = ()
-    without_labels: bool = False
-    linear: bool = False
-    prunings: Sequence[float] = ()
-
-    def variants(self) -> Iterator[MethodVariant]:
-        """Yield a variant for each ablation and each method that it applies to."""
-        for size in self.group_sizes:  # the forecast doesn't use the student
-            yield MethodVariant("space", f"groups of {size}", {"amalgamation.group-size": size})
-        if self.linear:
-            yield MethodVariant("space", "linear", {"valuation.utility": "linear"})
-        for method in ("space", "forecast"):
-            for size in self.validation_sizes:
-                limits = ValidationLimits(examples=size)
-                yield MethodVariant(method, f"{size:,} to validate", validation_limits=limits)
-            if self.without_labels:
-                limits = ValidationLimits(labelled=False)
-                yield MethodVariant(method, "no labels", validation_limits=limits)
-            for floor in self.prunings:
-                overrides = {"valuation.prune-below": floor}
-                yield MethodVariant(method, f"pruned at {floor:g}", overrides)
+EVEN_SPLIT: Final = "even split"
+"""The row that every table has, since a method that doesn't beat it is of no use."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +36,9 @@ class CaseResults:
     """Every method's outcome on one case."""
 
     case: Case
-    accuracies: Floats
-    """Of every coalition, retrained."""
+    metric: Metric
+    scores: Floats
+    """Of every coalition, retrained. The first is the baseline."""
     outcomes: dict[str, Outcome]
 
     def values(self, method: str) -> Floats:
@@ -91,21 +67,11 @@ class Result:
     rounds: float
     megabytes: float
     forecast_error: float | None
-    """The mean absolute error of the coalitions' accuracies."""
+    """The mean absolute error of the coalitions' scores."""
     covered: float | None
     """The fraction of the true shares that lie in their intervals."""
     width: float | None
     """The sum of the intervals' widths."""
-
-
-def variants_named(methods: Sequence[str], ablations: Ablations) -> list[MethodVariant]:
-    """Return the variants to run: the truth, these methods or else all, and the ablations."""
-    for method in methods:
-        if method not in METHODS:
-            hint = suggest(method, METHODS) or f" Use {', '.join(METHODS)}."
-            raise InputError(f"--method {method}: there is no such method.{hint}")
-    chosen = [method for method in METHODS if method in (TRUTH, *(methods or METHODS))]
-    return [*map(MethodVariant, chosen), *ablations.variants()]
 
 
 def compare_methods(
@@ -130,6 +96,7 @@ def compare_methods(
     for variant in variants:  # a bad option is refused before hours of training
         first.study_with(variant.overrides)
         variant.validation_limits.apply(first.validation, first.settings.seed)
+    no_member(first, first.eval_set, out)  # and so is a metric of the user's that fails
     retrain(cases, repeats, out, workers)
     jobs = [partial(_run_case, case, variants, repeats, is_logistic, out) for case in cases]
     case_results = workers.run(jobs, "Running the methods")
@@ -172,7 +139,8 @@ def _run_case(
     if repeats > 1:  # one retraining against the mean of all understates the noise in the truth
         first = shapley_from_table(runner.utility(runner.tables[0])).tolist()
         outcomes["one retraining"] = outcomes[TRUTH].model_copy(update={"values": first})
-    return CaseResults(case, runner.tables.mean(axis=0), outcomes)
+    outcomes[EVEN_SPLIT] = Outcome(values=[1] * len(case.sites), seconds=0, rounds=0, bytes_sent=0)
+    return CaseResults(case, runner.metric, runner.tables.mean(axis=0), outcomes)
 
 
 def _summarise(case_results: Sequence[CaseResults], method: str, is_logistic: bool) -> Result:
@@ -211,16 +179,17 @@ def _summarise(case_results: Sequence[CaseResults], method: str, is_logistic: bo
 
 
 def _forecast_errors(case_result: CaseResults, method: str) -> tuple[float, float, float]:
-    """Return the accuracies' mean error, the fraction of true shares covered, and the width."""
+    """Return the scores' mean error, the fraction of true shares covered, and the width."""
     outcome = case_result.outcomes[method]
     true = case_result.shares(TRUTH)
     low, high = np.transpose(np.asarray(outcome.intervals))
-    error = np.abs(np.asarray(outcome.accuracies) - case_result.accuracies)[1:].mean()
+    error = np.abs(np.asarray(outcome.scores) - case_result.scores)[1:].mean()
     return float(error), float(np.mean((low <= true) & (true <= high))), float((high - low).sum())
 
 
 def _save_tables(case_results: Sequence[CaseResults], results: Sequence[Result], out: Path) -> None:
-    methods = list(case_results[0].outcomes)
+    methods = [method for method in case_results[0].outcomes if method != EVEN_SPLIT]
+    is_accuracy = case_results[0].metric.is_accuracy
     share_rows = []
     coalition_rows = []
     for each in case_results:
@@ -230,15 +199,17 @@ def _save_tables(case_results: Sequence[CaseResults], results: Sequence[Result],
         shares = [each.shares(method).tolist() for method in methods]
         share_rows += [(*case_cells, *row) for row in zip(names, *shares, strict=True)]
         coalitions = all_coalitions(len(names))
-        for coalition, accuracy in zip(coalitions, each.accuracies.tolist(), strict=True):
+        for coalition, score in zip(coalitions, each.scores.tolist(), strict=True):
             members = "".join("y" if is_member else "n" for is_member in coalition)
-            coalition_rows.append((*case_cells, members, accuracy))
+            score_cells = [score] if is_accuracy else [None, score]
+            coalition_rows.append((*case_cells, members, *score_cells))
     case_columns = ["setting", "seed", "federation"]
+    score_columns = ["accuracy"] if is_accuracy else ["accuracy", "score"]
     result_columns = [field.name for field in fields(Result)]
     write_atomically(out / "methods.csv", as_csv(result_columns, map(astuple, results)))
     write_atomically(out / "shares.csv", as_csv([*case_columns, "name", *methods], share_rows))
     write_atomically(
-        out / "retrained.csv", as_csv([*case_columns, "members", "accuracy"], coalition_rows)
+        out / "retrained.csv", as_csv([*case_columns, "members", *score_columns], coalition_rows)
     )
 
 
@@ -248,7 +219,7 @@ def _save_plots(case_results: Sequence[CaseResults], results: Sequence[Result], 
     costs = {
         (result.setting, result.method): (result.misallocated, result.seconds, result.megabytes)
         for result in results
-        if result.method in methods
+        if result.method in (*methods, EVEN_SPLIT)
     }
     shares = {
         method: np.concatenate([each.shares(method) for each in case_results]) for method in methods

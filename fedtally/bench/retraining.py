@@ -1,5 +1,6 @@
-"""The truth that every method estimates: each coalition's accuracy after really training it."""
+"""The truth that every method estimates: each coalition's score after really training it."""
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -11,6 +12,7 @@ import numpy as np
 from fedtally.bench.cache import ResultCache, key_of
 from fedtally.bench.case import Case
 from fedtally.bench.experiment import Experiment
+from fedtally.bench.no_member import no_member
 from fedtally.bench.stacks import COALITIONS_PER_STACK, train_stacked
 from fedtally.bench.workers import Workers
 from fedtally.common.errors import RunError
@@ -32,7 +34,7 @@ def retrain(cases: Sequence[Case], repeats: int, out: Path, workers: Workers) ->
         for repeat in range(1, repeats + 1):
             keys = _cache_keys(experiment, coalitions, repeat)
             cached = zip(keys, ResultCache(out).get(*keys), strict=True)
-            is_missing = [accuracy is None and key not in planned for key, accuracy in cached]
+            is_missing = [score is None and key not in planned for key, score in cached]
             missing = coalitions[is_missing]
             planned.update(keys)
             for start in range(0, len(missing), job_size):
@@ -42,19 +44,18 @@ def retrain(cases: Sequence[Case], repeats: int, out: Path, workers: Workers) ->
 
 
 def retrained(experiment: Experiment, repeats: int, out: Path) -> Floats:
-    """Return the cached accuracies, as repeats x coalitions in the order of `all_coalitions`.
+    """Return the true scores, as repeats x coalitions in the order of `all_coalitions`.
 
-    The empty coalition scores chance.
+    The cache has the models' own scores, so that every baseline shares one training.
     """
     coalitions = all_coalitions(len(experiment.sites))[1:]
-    chance = 1 / len(experiment.settings.data.classes)
+    baseline = no_member(experiment, experiment.eval_set, out)
     cache = ResultCache(out)
-    return np.array(
-        [
-            [chance, *cache.get(*_cache_keys(experiment, coalitions, repeat))]
-            for repeat in range(1, repeats + 1)
-        ]
-    )
+    tables = [
+        [baseline.score, *cache.get(*_cache_keys(experiment, coalitions, repeat))]
+        for repeat in range(1, repeats + 1)
+    ]
+    return baseline.counted(np.array(tables))
 
 
 def train_each(experiment: Experiment, coalitions: Booleans, seed: int) -> Iterator[Arrays]:
@@ -79,13 +80,16 @@ def _train_and_cache(case: Case, coalitions: Booleans, repeat: int, out: Path) -
     train = train_stacked if case.is_stackable else train_each
     models = train(experiment, coalitions, seed)
     evaluator = experiment.evaluator(experiment.eval_set)
-    accuracies = []
+    scores = []
     for coalition, model in zip(coalitions, models, strict=True):
-        if coalition.all() and not all(np.isfinite(array).all() for array in model.values()):
+        is_finite = all(np.isfinite(array).all() for array in model.values())
+        if coalition.all() and not is_finite:
             raise RunError(
                 "Training with every member diverged, so there is no truth to compare with. "
                 "Lower training.learning-rate."
             )
-        accuracies.append(evaluator.score(model))
+        # A model that diverged still names a class, but has nothing for another metric to judge.
+        can_be_scored = is_finite or experiment.settings.metric.is_accuracy
+        scores.append(evaluator.score(model) if can_be_scored else math.nan)
     keys = _cache_keys(experiment, coalitions, repeat)
-    ResultCache(out).put(dict(zip(keys, accuracies, strict=True)))
+    ResultCache(out).put(dict(zip(keys, scores, strict=True)))

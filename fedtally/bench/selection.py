@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import numpy as np
 
@@ -149,7 +149,7 @@ def _train(coordinator: Coordinator) -> list[float]:
     state = RunState(0, {group.label: coordinator.initial})
     while state.round < coordinator.settings.training.rounds:
         state = run_round(coordinator, [group], state)
-    return [result.score for result in state.history]
+    return [cast(float, result.accuracy) for result in state.history]  # its data has classes
 
 
 def _training_group(coordinator: Coordinator) -> TrainingGroup:

@@ -21,10 +21,24 @@ class ValidationLimits:
         """Return the validation set with only so many examples, and perhaps without labels."""
         if self.examples is None:
             rows: Integers = np.arange(len(validation))
-        else:
+        elif validation.spec.task_type.has_classes:
             rows = _stratified_sample(validation, self.examples, seed)
+        else:
+            rows = _random_sample(validation, self.examples, seed)
         labels = validation.labels[rows] if self.labelled else np.full(len(rows), NO_LABEL)
         return replace(validation, labels=labels, inputs=lambda some: validation.inputs(rows[some]))
+
+
+def _random_sample(validation: Examples, size: int, seed: int) -> Integers:
+    """Return sorted rows, which must be able to judge a model."""
+    if not 1 <= size <= len(validation):
+        raise InputError(
+            f"--validation-size: give 1 to {len(validation):,}, the study's validation examples."
+        )
+    rows = np.sort(generator(seed, "validation size").permutation(len(validation))[:size])
+    if lack := validation.spec.task_type.lack_in_validation(validation.labels[rows]):
+        raise InputError(f"--validation-size {size}: that sample has {lack}")
+    return rows
 
 
 def _stratified_sample(validation: Examples, size: int, seed: int) -> Integers:

@@ -37,8 +37,9 @@ class Preset(StrEnum):
 
 
 class Truth(StrEnum):
-    """The choices of `--truth`."""
+    """The choices of `--truth`. The first two both mean the study's metric."""
 
+    score = "score"
     accuracy = "accuracy"
     logistic = "logistic"
 
@@ -89,7 +90,9 @@ def methods(
         list[str] | None,
         typer.Option("--method", metavar="NAME", help="May be repeated.", show_default="all"),
     ] = None,
-    truth: Annotated[Truth, typer.Option(help="What the Shapley values are of.")] = Truth.accuracy,
+    truth: Annotated[
+        Truth, typer.Option(help="Value the study's metric (score or accuracy), or its logistic.")
+    ] = Truth.score,
     seeds: Seeds = 1,
     retrainings: Annotated[int, typer.Option(min=1, help="To average the truth over.")] = 1,
     worker_count: WorkerCount = None,
@@ -141,8 +144,9 @@ def methods(
             raise InputError("Give either STUDY and --sites, or --paper and --data.")
 
         from fedtally.bench.case import cases_of_study
-        from fedtally.bench.methods import Ablations, compare_methods, variants_named
+        from fedtally.bench.methods import compare_methods
         from fedtally.bench.paper import FRACTIONS, Source, paper_cases
+        from fedtally.bench.variants import Ablations, require_known, variants_for
         from fedtally.bench.workers import workers
         from fedtally.cli.bench_tables import show_methods
         from fedtally.common.study.file import parse_overrides
@@ -151,7 +155,7 @@ def methods(
         ablations = Ablations(
             group_sizes or (), validation_sizes or (), no_labels, linear, prunings or ()
         )
-        variants = variants_named(chosen or [], ablations)
+        require_known(chosen or [])
         is_logistic = truth is Truth.logistic
         with showing_progress(), workers(worker_count) as pool:
             if study and sites:
@@ -161,6 +165,7 @@ def methods(
                 cases = paper_cases(
                     source, paper or [], sorted(set(faulty or FRACTIONS)), overrides
                 )
+            variants = variants_for(cases[0].settings().data.task_type, chosen or [], ablations)
             case_results, results = compare_methods(
                 cases, variants, retrainings, is_logistic, out, pool
             )

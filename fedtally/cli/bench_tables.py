@@ -22,6 +22,7 @@ def show_methods(
     """Print each method's errors and costs by setting, and the shares if there is one case."""
     if len(case_results) == 1:
         _show_shares(case_results[0])
+    metric = case_results[0].metric
     for setting, group in groupby(results, lambda result: result.setting):
         table = numbers_table("Method", "Pearson", "Misallocated", "CPU s", "Rounds", "MB")
         table.title = setting
@@ -38,8 +39,13 @@ def show_methods(
         stdout.print(table)
         for result in same_setting:
             if result.method == "forecast" and result.forecast_error is not None:
+                error = (
+                    f"{100 * result.forecast_error:.1f} points of accuracy"
+                    if metric.is_accuracy
+                    else f"{result.forecast_error:.3g} in {metric.title}"
+                )
                 show(
-                    f"The forecast is off by {100 * result.forecast_error:.1f} points of accuracy. "
+                    f"The forecast is off by {error}. "
                     f"Its intervals hold {result.covered:.0%} of the true shares, at a width of "
                     f"{result.width:.2f}."
                 )
@@ -105,11 +111,20 @@ def show_partitions(trials: Sequence[coalitions.Trial], seeds: int) -> None:
 
 
 def _show_shares(case_result: methods.CaseResults) -> None:
-    shown = [m for m in ("retraining", "forecast", "space", "size") if m in case_result.outcomes]
+    wanted = ("retraining", "forecast", "space", "size", "even split")
+    shown = [method for method in wanted if method in case_result.outcomes]
     table = numbers_table("Share", *shown)
     for row, (name, _) in enumerate(case_result.case.sites):
         table.add_row(name, *(f"{case_result.shares(method)[row]:.1%}" for method in shown))
     stdout.print(table)
+    metric = case_result.metric
+    nobody, everybody = case_result.scores[[0, -1]] * (-1 if metric.is_negated else 1)
+    show(
+        f"By retraining, the {metric.title} is {nobody:z,.3f} with no member, and {everybody:z,.3f} "
+        "with all."
+    )
+    if not case_result.shares("retraining").any():
+        show("No member has a positive value, so there are no true shares to compare with.")
 
 
 def _with_deviation(mean: float | None, deviation: float | None, form: str) -> str:
