@@ -1,0 +1,58 @@
+"""Whole runs under a recipe that `--set` gives, and that has state to resume."""
+
+import pytest
+import torch
+
+from fedtally.common.model.task import load_task
+from fedtally.common.study.study import Study
+from fedtally.server.run.folder import RunFolder
+from tests.support.consortium import TASK, assert_same_weights, fedtally
+from tests.support.plain_torch import SMOOTHED_LOSS, PlainRecipe
+
+RECIPE = PlainRecipe(
+    optimizer="adamw",
+    learning_rate=0.01,
+    weight_decay=0.1,
+    schedule="cosine",
+    proximal=0.5,
+    server_optimizer="yogi",
+    server_learning_rate=0.05,
+    loss="task:smoothed",
+)
+
+
+@pytest.fixture
+def made(consortium):
+    consortium.write_task(TASK + SMOOTHED_LOSS)
+    return consortium
+
+
+def plain_model(made):
+    study = Study.load(made.study)
+    initial = load_task(study).initial_weights(0, study.validation_set())
+    return RECIPE.train(made, ["ash", "beech", "cherry"], initial)
+
+
+def test_an_interrupted_run_resumes_to_the_model_of_plain_torch(made, monkeypatch):
+    save = RunFolder.save_checkpoint
+
+    def save_and_stop(folder, state):
+        save(folder, state)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "save_checkpoint", save_and_stop)
+        assert made.attempt(settings=RECIPE.settings).exit_code != 0
+    assert RunFolder(made.root / "run").checkpoint().state.round == 1
+
+    resumed = made.run("--resume", settings=RECIPE.settings)
+    assert_same_weights(resumed.model(), made.run(out="whole", settings=RECIPE.settings).model())
+    torch.testing.assert_close(resumed.model(), plain_model(made), atol=1e-5, rtol=0)
+    verified = fedtally("verify", resumed.path, "--study", made.study)
+    assert verified.exit_code == 0, verified.output
+
+
+def test_space_avg_embeds_with_the_model_of_the_recipe(made):
+    run = made.run("--report-only", settings=RECIPE.settings | {"valuation.method": "space-avg"})
+    student = RunFolder(run.path).evidence.extractor("student")
+    torch.testing.assert_close(student, plain_model(made), atol=1e-5, rtol=0)
