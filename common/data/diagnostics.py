@@ -8,7 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from fedtally.common.data.examples import NO_LABEL
-from fedtally.common.data.labels import indices_among, nearest
+from fedtally.common.data.labels import indices_among, is_number, looks_like_quantity, nearest
 from fedtally.common.errors import InputError
 from fedtally.common.util.arrays import Integers
 from fedtally.common.util.wording import counted, listing
@@ -55,6 +55,15 @@ def class_indices(
     """
     indices = np.array(indices_among(spellings, classes), dtype=np.int64)
     unknown = np.flatnonzero(indices == NO_LABEL).tolist()
+    numbers = [spelling for spelling in unknown if is_number(spellings[spelling])]
+    if numbers and looks_like_quantity(classes):
+        named = listing([repr(spellings[spelling].strip()) for spelling in numbers])
+        diagnostics.faults.append(
+            f"{source}: the study's classes ({listing(classes, most=12)}) don't include {named}, "
+            f"first in {where(numbers[0])}. The labels look like a quantity. To predict the "
+            "number, the study must be started with --task regression."
+        )
+        unknown = sorted(set(unknown) - set(numbers))
     for spelling in unknown[:_MAX_LABELS_NAMED]:
         if label := spellings[spelling].strip():
             diagnostics.faults.append(

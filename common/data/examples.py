@@ -12,7 +12,9 @@ import numpy as np
 
 from fedtally.common.data.spec import Column, DataSettings, InputKind
 from fedtally.common.errors import InputError
+from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.tasks.targets import Targets
+from fedtally.common.tasks.task_type import TaskType
 from fedtally.common.util.arrays import Floats, Integers
 
 NO_LABEL: Final = -1
@@ -50,6 +52,28 @@ class Hints:
     keep_floats: bool = False
     """Don't take float arrays in memory for images: they were made for the user's own model."""
     task: str = "classification"
+    label_columns: tuple[str, ...] = ()
+    """In multi-label, the column of each label, in place of `label_column`."""
+    time_column: str = ""
+    text_column: str = ""
+    positive: str = ""
+    """The value that means yes in a target column, if the user names one."""
+    tokenizer: Path | None = None
+    max_tokens: int | None = None
+
+    @property
+    def task_type(self) -> TaskType:
+        """The task, with the target columns that the user named. One that is unnamed is ""."""
+        return TASK_TYPES[self.task](
+            classes=self.label_columns,
+            label_column=self.label_column,
+            time_column=self.time_column,
+        )
+
+    @property
+    def takes_times(self) -> bool:
+        """Whether one of the task's target columns is the time column."""
+        return "time" in TASK_TYPES[self.task](time_column="time").target_columns
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The `[data]` section of a study: what every member's data must look like."""
 
 import math
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, Final, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
@@ -11,7 +12,9 @@ from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.tasks.task_type import TaskType
 from fedtally.common.util.models import Section
 
-InputKind = Literal["images", "features", "table"]
+InputKind = Literal["images", "features", "table", "text"]
+
+TOKENIZER_FILE: Final = "tokenizer.json"
 
 
 ClassName = Annotated[
@@ -69,6 +72,17 @@ class InputField(Section):
         return math.prod(self.shape)
 
 
+def token_fields(max_tokens: int) -> tuple[InputField, ...]:
+    """Return the inputs that a tokenizer makes of a text."""
+    names = ("input_ids", "attention_mask")
+    return tuple(InputField(name=name, shape=(max_tokens,), integer=True) for name in names)
+
+
+def tokenizer_file(path: Path) -> Path:
+    """Return the file that a tokenizer's path stands for: itself, or the one in that folder."""
+    return path / TOKENIZER_FILE if path.is_dir() else path
+
+
 class DataSettings(Section):
     """What every member's data must look like, and where the coordinator's own data is."""
 
@@ -81,7 +95,8 @@ class DataSettings(Section):
     classes: tuple[ClassName, ...] = Field(max_length=MAX_CLASSES)
     """The class names, in the order of the model's outputs. Regression and survival have none."""
     positive: ClassName | None = None
-    """Of two classes, the one to detect, such as the disease. Unset: the second."""
+    """Of two classes, the one to detect, such as the disease. Unset: the second. In a table's
+    column of events or of one label, the value that means yes. Unset: 1, yes or true."""
     target_mean: float = 0.0
     """In regression, the model's output is (target - target-mean) / target-deviation."""
     target_deviation: float = Field(default=1.0, gt=0)
@@ -102,6 +117,12 @@ class DataSettings(Section):
     """The column with the labels, in a table or in the label table beside images."""
     time_column: str = ""
     """In survival, the column with the times. label-column says whether each ended in the event."""
+    text_column: str = ""
+    """For input = text, the table's column that the model reads."""
+    tokenizer: str = ""
+    """A tokenizer.json in this folder, or a folder with one. Empty: the text's words are hashed."""
+    max_tokens: PositiveInt | None = None
+    """With a tokenizer, the length that each text is cut or padded to."""
     header: tuple[str, ...] = ()
     """The names of all columns in order, for tables with no header row. Empty: they need one."""
     columns: tuple[Column, ...] = ()
@@ -120,6 +141,10 @@ class DataSettings(Section):
             target_mean=self.target_mean,
             target_deviation=self.target_deviation,
         )
+
+    def with_tokenizer(self, path: Path) -> Self:
+        """Return these settings for reading data, with the tokenizer that is at `path`."""
+        return self.model_copy(update={"tokenizer": str(path)})
 
     @field_validator("task")
     @classmethod
@@ -169,7 +194,34 @@ class DataSettings(Section):
         width = sum(column.width for column in self.columns)
         if self.columns and self.shape != (width,):
             raise ValueError(f"these columns make {width} inputs, so set shape = [{width}]")
-        names = [self.label_column, *(column.name for column in self.columns)]
+        return self
+
+    @model_validator(mode="after")
+    def _each_column_has_one_job(self) -> Self:
+        task = self.task_type
+        inputs = [column.name for column in self.columns] or [self.text_column]
+        if not any(inputs):
+            return self
+        if not (task.has_classes or all(task.target_columns)):
+            raise ValueError("name the table's targets: label-column, and time-column for survival")
+        names = [*task.target_columns, *inputs]
         if len(set(map(column_key, names))) < len(names):
             raise ValueError("a column is listed twice, or is the label-column as well")
+        return self
+
+    @model_validator(mode="after")
+    def _text_makes_the_input(self) -> Self:
+        if (self.input == "text") != bool(self.text_column):
+            raise ValueError("text, and nothing else, has a text-column")
+        if self.tokenizer and not self.text_column:
+            raise ValueError("a tokenizer needs a text-column")
+        if bool(self.tokenizer) != (self.max_tokens is not None):
+            raise ValueError("a tokenizer, and nothing else, has max-tokens")
+        if self.max_tokens and self.fields != token_fields(self.max_tokens):
+            raise ValueError(
+                "a tokenizer makes the integer fields input_ids and attention_mask, each of shape "
+                f"[{self.max_tokens}], and so shape = [{2 * self.max_tokens}]"
+            )
+        if self.text_column and not self.tokenizer and (self.fields or len(self.shape) != 1):
+            raise ValueError("without a tokenizer, text has no fields, and its shape is one number")
         return self

@@ -1,19 +1,17 @@
 """Working a study's settings out from its validation set."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Final
+from typing import Any
 
-from fedtally.common.data.examples import Data, Examples, Hints
-from fedtally.common.data.labels import class_names
+from fedtally.common.data.examples import Data, Description, Hints
+from fedtally.common.data.labels import class_names, indices_among, looks_like_quantity
 from fedtally.common.data.loading import describe_examples
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_CLASSES
-from fedtally.common.study.settings import Settings
+from fedtally.common.study.settings import PRESETS, Settings
 from fedtally.common.study.versions import LATEST_VERSIONS
 from fedtally.common.tasks.registry import TASK_TYPES
-
-_LOPSIDED: Final = 3
 
 
 @dataclass(frozen=True)
@@ -23,8 +21,16 @@ class Draft:
     data: dict[str, Any]
     """The data section of study.toml, without the paths."""
     preset: str
-    metric: str
+    settings: dict[str, Any]
+    """Any other settings, such as the metric, by their dotted keys."""
     notes: list[str]
+
+    def settings_with(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """Return `settings` under the user's, with the positive class as the study spells it."""
+        settings = {**self.settings, **chosen}
+        if "positive" in self.data:
+            settings["data.positive"] = self.data["positive"]
+        return settings
 
 
 def new_study_settings() -> dict[str, Any]:
@@ -40,12 +46,16 @@ def draft_study(
 
     `classes`, or else the test set's, stand in for those of a validation set without labels.
     """
-    hints = replace(hints, unlabelled=classes is not None or test is not None)
-    found, notes = describe_examples(validation, hints)
-    source = str(validation)
-    names = found.classes
-    labelled = bool(found.classes) or found.has_other_targets
     task_type = TASK_TYPES[hints.task]
+    may_lack_labels = task_type.has_classes and (classes is not None or test is not None)
+    hints = replace(hints, unlabelled=may_lack_labels)
+    found, notes = describe_examples(validation, hints)
+    _refuse_unused_options(validation, found, hints)
+    source = str(validation)
+    names = _label_names(validation, found, hints)
+    labelled = bool(found.classes) or found.has_other_targets
+    if not (labelled or task_type.has_classes):
+        raise InputError(f"{validation}: it has no labels, and {hints.task} needs them.")
     if labelled and classes is not None:
         raise InputError(f"{validation}: its labels give the classes. Leave out --classes.")
     if classes is not None:
@@ -61,9 +71,12 @@ def draft_study(
             "class. To do without, at a cost in trust, name the classes with --classes A,B,C."
         )
     if task_type.has_classes and not 2 <= len(names) <= MAX_CLASSES:
+        fix = "Give a validation set with examples of every class."
+        if looks_like_quantity(names, is_uneven=True):
+            fix = "To predict a quantity, give --task regression."
         raise InputError(
             f"{source}: a study needs 2 to {MAX_CLASSES:,} classes, and its labels make "
-            f"{len(names):,}. Give a validation set with examples of every class."
+            f"{len(names):,}. {fix}"
         )
     for name in names:
         bare = name.rstrip(".,;:")
@@ -81,19 +94,42 @@ def draft_study(
         "header": hints.header,
         "columns": [column.model_dump() for column in found.columns],
     }
+    if hints.positive:
+        [index] = indices_among([hints.positive], names if task_type.has_classes else ())
+        data["positive"] = names[index] if index >= 0 else hints.positive
     preset = task_type.preset or ("cnn" if len(found.shape) == 3 else "mlp")
-    return Draft(data | found.more_settings, preset, task_type.metrics[0], notes)
+    settings = {"valuation.metric": task_type.metrics[0]}
+    return Draft(data | found.more_settings, preset, settings, notes)
 
 
-def advice_on_metric(validation: Examples, settings: Settings) -> list[str]:
-    """Return a note that suggests balanced accuracy, if the classes are lopsided."""
-    counts = validation.class_counts()
-    if settings.valuation.metric != "accuracy" or counts.max() <= _LOPSIDED * counts.min():
-        return []
-    most = settings.data.classes[counts.argmax()]
-    least = settings.data.classes[counts.argmin()]
-    return [
-        f"The classes are lopsided: {counts.max():,} validation examples of {most}, and "
-        f"{counts.min():,} of {least}. Accuracy says little about the small ones, so consider "
-        'valuation.metric = "balanced-accuracy".'
-    ]
+def require_own_model_for_tokens(settings: Settings) -> None:
+    """Refuse a preset with a tokenizer, since it would take the tokens' ids for quantities."""
+    if settings.data.tokenizer and settings.model.name in PRESETS:
+        raise InputError(
+            "data.tokenizer: a preset takes hashed words, and not tokens. Give a model of your "
+            "own, or leave the tokenizer out."
+        )
+
+
+def _refuse_unused_options(validation: Data, found: Description, hints: Hints) -> None:
+    """Refuse an option that only a table's reader heeds, if another read the data."""
+    options = {"time-column": hints.time_column, "text-column": hints.text_column}
+    for key, column in options.items():
+        if column and key not in found.more_settings:
+            raise InputError(f"{validation}: it is no table with {column!r}. Leave out --{key}.")
+    has_named_columns = bool(found.label_column or hints.label_columns)
+    if hints.positive and not (hints.task_type.has_classes or has_named_columns):
+        raise InputError(f"{validation}: its labels must be 1 or 0. Leave out data.positive.")
+
+
+def _label_names(validation: Data, found: Description, hints: Hints) -> tuple[str, ...]:
+    """Return the classes. The label columns that the user gave name those of an array."""
+    given = hints.label_columns
+    if not (given and found.classes) or found.input in ("table", "text"):
+        return found.classes
+    if len(given) != len(found.classes):
+        raise InputError(
+            f"{validation}: it has {len(found.classes):,} labels for each example, and "
+            f"--label-column names {len(given):,}. Name each in order, or none."
+        )
+    return given

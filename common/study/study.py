@@ -1,6 +1,5 @@
 """A study: what the consortium agreed, as a folder with study.toml and task.py."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,10 @@ from pydantic import BaseModel, Field, InstanceOf
 from fedtally.common.data.examples import Data, Examples, Split
 from fedtally.common.data.listing import hash_of_files
 from fedtally.common.data.loading import DataCheck, check_examples, read_examples
+from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
 from fedtally.common.study.file import read_settings
+from fedtally.common.study.model_files import files_of, hash_with_files
 from fedtally.common.study.rules import Change, Rules, changes_between, hash_of, rules_of
 from fedtally.common.study.settings import Settings
 from fedtally.common.study.task_file import TASK_FILE, TaskFile
@@ -20,7 +21,6 @@ from fedtally.common.tasks.metrics.metric import Metric
 from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Floats
-from fedtally.common.util.files import hash_of_file
 
 SETTINGS_FILE: Final = "study.toml"
 
@@ -44,7 +44,7 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
     settings: Settings
     task_source: bytes
     task_digest: str
-    """Of task.py and the files that it reads."""
+    """Of task.py and the model's `files`."""
     validation_digest: str
     agreed: Rules
     """As the files have them, whatever `--set` has done to the settings."""
@@ -69,7 +69,10 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         settings = read_settings(path, overrides or {})
         is_same_set = settings.data.validation == study.settings.data.validation
         digest = study.validation_digest if is_same_set else _hash_of_validation(folder, settings)
-        return study.model_copy(update={"settings": settings, "validation_digest": digest})
+        update: dict[str, Any] = {"settings": settings, "validation_digest": digest}
+        if _start_and_tokenizer(settings) != _start_and_tokenizer(study.settings):
+            update["task_digest"] = hash_with_files(study.task_source, folder, settings)
+        return study.model_copy(update=update)
 
     @classmethod
     def with_settings(
@@ -77,7 +80,7 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
     ) -> "Study":
         """Return the study that a folder would be with these settings."""
         task = TaskFile.read(folder)
-        task_digest = _hash_of_task(task, settings)
+        task_digest = hash_with_files(task.source, task.path.parent, settings)
         if validation_digest is None:
             validation_digest = _hash_of_validation(folder, settings)
         return cls(
@@ -114,6 +117,11 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         return TaskFile(self.folder / TASK_FILE, self.task_source)
 
     @property
+    def files(self) -> tuple[str, ...]:
+        """Every file that a kit needs beside study.toml and task.py, relative to the folder."""
+        return files_of(self.folder, self.settings)
+
+    @property
     def metric(self) -> Metric:
         """The study's metric, which may call task.py."""
         metric = self.settings.metric
@@ -143,7 +151,7 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
 
     def read(self, data: Data, split: Split = "train") -> Examples:
         """Read some data as the study defines it."""
-        spec = self.settings.data
+        spec = self._spec()
         labelled = split != "val" or spec.validation_labels
         return read_examples(self.task_file.loaded(spec.loader, data), spec, split, labelled)
 
@@ -153,7 +161,7 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
             loaded = self.task_file.loaded(self.settings.data.loader, data)
         except InputError as error:
             return DataCheck(error.faults, [])
-        return check_examples(loaded, self.settings.data, "train")
+        return check_examples(loaded, self._spec(), "train")
 
     def validation_set(self) -> Examples:
         """Read the validation set, which must be able to judge a model."""
@@ -175,18 +183,17 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         data = inputs.test if inputs else self._at(self.settings.data.test)
         return None if data is None else self.read(data, "test")
 
+    def _spec(self) -> DataSettings:
+        """Return the data settings as a reader needs them, with the tokenizer's whole path."""
+        spec = self.settings.data
+        return spec.with_tokenizer(self.folder / spec.tokenizer) if spec.tokenizer else spec
+
     def _at(self, path: str) -> Path | None:
         return (self.folder / path).resolve() if path else None
 
 
-def _hash_of_task(task: TaskFile, settings: Settings) -> str:
-    content = hashlib.sha256(task.source)
-    for name in settings.model.files:
-        path = task.path.parent / name
-        if not path.is_file():
-            raise InputError(f"{path}: model.files lists this file, and it is not there.")
-        content.update(hash_of_file(path).encode())
-    return content.hexdigest()
+def _start_and_tokenizer(settings: Settings) -> tuple[str, str]:
+    return settings.model.start, settings.data.tokenizer
 
 
 def _hash_of_validation(folder: Path, settings: Settings) -> str:

@@ -1,7 +1,6 @@
 """A study that is made in Python, from data and a model that are in memory."""
 
 import copy
-import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -17,10 +16,13 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler, Subset
 
 from fedtally.common.data.examples import ColumnKind, Data, Hints, InMemoryData
 from fedtally.common.errors import InputError
+from fedtally.common.model.encoding import require_encoding_of, with_encoding_of
 from fedtally.common.model.task import load_task, weights_of
 from fedtally.common.protocol.receipts import hash_of_arrays
-from fedtally.common.study.drafting import advice_on_metric, draft_study
+from fedtally.common.study.class_choices import choose_for_classes
+from fedtally.common.study.drafting import draft_study, require_own_model_for_tokens
 from fedtally.common.study.file import validate_settings
+from fedtally.common.study.model_files import hash_with_files
 from fedtally.common.study.settings import PRESETS, with_dotted_keys
 from fedtally.common.study.study import InMemoryInputs, Study
 from fedtally.common.util.progress import log
@@ -76,8 +78,14 @@ def in_memory_study(
     settings: Mapping[str, Any],
     hints: Hints,
     classes: Sequence[str] | None = None,
+    *,
+    chooses_for_classes: bool = False,
 ) -> Study:
-    """Work a study out from data and a model in memory, as `init` does from files."""
+    """Work a study out from data and a model in memory, as `init` does from files.
+
+    Only with `chooses_for_classes` does it pick AUROC or name a positive class. A user's own Flower
+    app sends its members the settings, and those with fedtally 0.1.0 can read neither.
+    """
     if isinstance(model, str) and model not in PRESETS:
         raise InputError(f"model: use {', '.join(PRESETS)}, an nn.Module or a function for one.")
     factory = None if model is None or isinstance(model, str) else model_factory(model)
@@ -86,27 +94,40 @@ def in_memory_study(
             raise InputError(f"columns: {name!r} must be one of {', '.join(get_args(ColumnKind))}.")
     validation_data = as_data("validation", validation)
     test_data = None if test is None else as_data("test", test)
-    draft = draft_study(
-        validation_data, test_data, replace(hints, keep_floats=bool(factory)), classes
-    )
-    table = {
-        "data": draft.data,
-        "model": {"name": _USER_MODEL if factory else model or draft.preset},
-    }
-    checked = validate_settings(
-        with_dotted_keys(table, with_python_numbers(settings)), "settings", {}
-    )
+    tokenizer = settings.get("data.tokenizer")
+    start = settings.get("model.start")
+    hints = replace(hints, keep_floats=bool(factory), tokenizer=_path_or_none(tokenizer))
+    draft = draft_study(validation_data, test_data, hints, classes)
+    if start:
+        draft = with_encoding_of(Path(str(start)), draft)
+    name = _USER_MODEL if factory else model or draft.preset
+    by_key = draft.settings_with(with_python_numbers(settings))
+    table = with_dotted_keys({"data": draft.data, "model": {"name": name}}, by_key)
+    checked = validate_settings(table, "settings", {})
+    require_own_model_for_tokens(checked)
+    if start:
+        require_encoding_of(Path(str(start)), checked.data)
 
     inputs = InMemoryInputs(factory, validation_data, test_data)
     study = Study.in_memory(inputs, checked)
     examples = study.validation_set()
-    for note in (*draft.notes, *advice_on_metric(examples, checked)):
+    chosen, class_notes = choose_for_classes(examples, checked, settings, chooses_for_classes)
+    for note in (*draft.notes, *class_notes):
         log.warning("%s", note)
+    checked = validate_settings(with_dotted_keys(table, chosen), "settings", {})
     return Study.in_memory(inputs, checked, _hash_of_model(study), examples.digest())
+
+
+def _path_or_none(setting: object) -> Path | None:
+    return Path(str(setting)) if setting else None
 
 
 def _hash_of_model(study: Study) -> str:
     """Hash the model's layers and first weights, which stand in for a file of its code."""
     model = load_task(study).model({})
     layers = re.sub(r" at 0x[0-9a-f]+", "", repr(model))
-    return hashlib.sha256(f"{layers}{hash_of_arrays(weights_of(model))}".encode()).hexdigest()
+    content = f"{layers}{hash_of_arrays(weights_of(model))}".encode()
+    # A model in memory has already read its own files.
+    without_files = study.settings.model.model_copy(update={"files": ()})
+    settings = study.settings.model_copy(update={"model": without_files})
+    return hash_with_files(content, study.folder, settings)

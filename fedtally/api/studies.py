@@ -1,15 +1,17 @@
 """Running a study from a program or a notebook."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from fedtally.api.data import AnyData, Location
 from fedtally.api.in_memory import UserModel, as_data, in_memory_study, with_python_numbers
 from fedtally.api.report import Report
-from fedtally.common.data.examples import ColumnKind, Hints
+from fedtally.common.data.examples import ColumnKind
 from fedtally.common.errors import InputError
+from fedtally.common.study.class_choices import METRIC, POSITIVE
 from fedtally.common.study.drafting import new_study_settings
+from fedtally.common.study.options import hints_of
 from fedtally.common.study.study import Study
 from fedtally.common.util.console import showing_progress
 from fedtally.common.util.files import unused_path
@@ -26,7 +28,10 @@ def simulate(
     validation: AnyData | None = None,
     test: AnyData | None = None,
     model: str | UserModel | None = None,
-    label_column: str | int | None = None,
+    task: str | None = None,
+    label_column: str | int | Sequence[str | int] | None = None,
+    time_column: str | int | None = None,
+    text_column: str | int | None = None,
     columns: Mapping[str, ColumnKind] | None = None,
     classes: Sequence[str] | None = None,
     study: Location | None = None,
@@ -43,7 +48,12 @@ def simulate(
         validation: The coordinator's data, from which the study is worked out as `init` would.
         test: Data for the training curve.
         model: A preset's name, an `nn.Module` to start from, or a function that returns one.
-        label_column: The column with a table's labels.
+        task: `"classification"`, which is the default, `"regression"`, `"multi-label"`,
+            `"survival"` or `"segmentation"`.
+        label_column: The column with a table's classes, quantities or events. For multi-label, a
+            list with each label's.
+        time_column: For survival, the column with the times.
+        text_column: A column of free text, as the model's only input.
         columns: `"number"`, `"category"` or `"ignore"` for a column, in place of our own choice.
         classes: The classes, if the validation set has no labels.
         study: A folder that `fedtally init` wrote, in place of all the above but `sites`.
@@ -65,7 +75,8 @@ def simulate(
     names = member_names(list(map(str, sites)), "sites")
     data = {name: as_data(name, site) for name, site in zip(names, sites.values(), strict=True)}
     folder = unused_path(Path("fedtally-run")) if out is None else Path(out)
-    described = (validation, test, model, label_column, columns, classes)
+    named_columns = (label_column, time_column, text_column, columns)
+    described = (validation, test, model, task, classes, *named_columns)
     paths = {name: site for name, site in sorted(data.items()) if isinstance(site, Path)}
     if ray_address is not None and (study is None or len(paths) < len(data)):
         raise InputError(
@@ -78,10 +89,18 @@ def simulate(
             agreed = Path(study)
             overrides = with_python_numbers(settings or {})
         elif study is None and validation is not None:
-            kinds = {str(name): kind for name, kind in (columns or {}).items()}
-            hints = Hints("" if label_column is None else str(label_column), kinds=kinds)
-            chosen = _starting_settings(folder, resume) | dict(settings or {})
-            agreed = in_memory_study(validation, test, model, chosen, hints, classes)
+            chosen = _starting_settings(folder, resume) | with_python_numbers(settings or {})
+            hints = hints_of(
+                task=task,
+                label_columns=_column_names(label_column),
+                time_column="" if time_column is None else str(time_column),
+                text_column="" if text_column is None else str(text_column),
+                kinds={str(name): kind for name, kind in (columns or {}).items()},
+                settings=chosen,
+            )
+            agreed = in_memory_study(
+                validation, test, model, chosen, hints, classes, chooses_for_classes=True
+            )
             overrides = {}
         else:
             raise InputError(
@@ -103,9 +122,18 @@ def read_report(run: Location) -> Report:
     return Report.of(folder.report())
 
 
+def _column_names(given: object) -> list[str]:
+    """Return the names in one column's name, in several, or in None."""
+    if given is None:
+        return []
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    return [str(name) for name in (cast(Iterable[object], given) if is_several else [given])]
+
+
 def _starting_settings(folder: Path, resume: bool) -> dict[str, Any]:
     """Return what a new study gets or, on resuming, what this one got when it was new."""
     if not resume:
         return new_study_settings()
     earlier = RunFolder(folder).manifest().settings.by_key()
-    return {key: earlier[key] for key in new_study_settings() if key in earlier}
+    drafted = {key: earlier[key] for key in new_study_settings() if key in earlier}
+    return drafted | {key: earlier.get(key) for key in (METRIC, POSITIVE)}

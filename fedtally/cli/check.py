@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
+
+import numpy as np
 
 from fedtally.cli.terminal import numbers_table
 from fedtally.client.privacy import profile_of
@@ -17,9 +19,15 @@ from fedtally.common.util.wording import counted, listing
 if TYPE_CHECKING:
     from fedtally.common.model.task import Task
 
+# What a task's summary says of each class, where `TaskType.summary_names` has no names.
+_CLASS_SUMMARIES: Final = {
+    "multi-label": ("yes", "no"),
+    "segmentation": ("fraction of the pixels",),
+}
+
 
 def check_site(folder: Path, data: Path, min_class_size: int) -> bool:
-    """Show the site's faults, its class counts and what it would send. True if it has no fault."""
+    """Show the site's faults, its targets and what it would send. True if it has no fault."""
     if not (folder / SETTINGS_FILE).exists() and (folder / "study").is_dir():  # a kit
         folder = folder / "study"
     study = Study.load(folder, validation_digest="")
@@ -35,10 +43,14 @@ def check_site(folder: Path, data: Path, min_class_size: int) -> bool:
 
     _show_problems("fault", faults, "red")
     _show_problems("note", data_check.notes, "yellow")
-    if examples is not None and examples.class_counts().any():
+    # Classes can be counted in spite of a fault, and other targets may then hold anything.
+    if examples is not None and (examples.class_counts().any() or not data_check.faults):
         site = Site(data.stem, study, study.digest, data, own_min_class_size=min_class_size)
         profile = profile_of(examples, site.min_class_size)
-        _show_counts(examples, profile)
+        if examples.spec.task_type.has_classes:
+            _show_counts(examples, profile)
+        else:
+            _show_summary(examples, profile)
         show("What would leave this site:", style="bold")
         _show_bullets(_disclosures(study, profile, site.min_class_size, task))
     if faults:
@@ -76,17 +88,35 @@ def _show_counts(examples: Examples, profile: Profile) -> None:
     stdout.print(table)
 
 
+def _show_summary(examples: Examples, profile: Profile) -> None:
+    task = examples.spec.task_type
+    kinds = _CLASS_SUMMARIES.get(task.name, ())
+    names = task.summary_names or [f"{name}: {kind}" for kind in kinds for name in task.classes]
+    table = numbers_table("Targets", "Here", "Sent as")
+    values = task.summary(examples.labels, min_examples=1).tolist()
+    for name, value, sent in zip(names, values, profile.summary, strict=True):
+        text = np.format_float_positional(value, precision=6, fractional=False, trim="-")
+        table.add_row(name, text, text if sent == value else "0 (withheld)")
+    stdout.print(table)
+
+
 def _disclosures(
     study: Study, profile: Profile, min_class_size: int, task: "Task | None"
 ) -> Iterator[str]:
     """Yield a sentence for each kind of thing that would leave the site."""
     settings = study.settings
-    class_counts = zip(settings.data.classes, profile.counts, strict=True)
-    sent_classes = [name for name, count in class_counts if count]
-    yield (
-        f"Its total of {counted(profile.examples, 'example')}, and the class counts as above. A "
-        f"class with fewer than {min_class_size} is withheld."
-    )
+    has_classes = settings.data.task_type.has_classes
+    total = f"Its total of {counted(profile.examples, 'example')}"
+    if has_classes:
+        yield (
+            f"{total}, and the class counts as above. A class with fewer than {min_class_size} is "
+            "withheld."
+        )
+    else:
+        yield (
+            f"{total}, and the summary of its targets as above. A number that rests on fewer than "
+            f"{min_class_size} examples is withheld."
+        )
     if settings.data.columns:
         anomalies = zip(settings.data.columns, profile.oddities, strict=True)
         anomalous = [column.name for column, anomaly in anomalies if anomaly]
@@ -101,12 +131,19 @@ def _disclosures(
         f"then in each of {counted(settings.training.rounds, 'round')} that it is chosen for. A "
         "trained model can reveal things about its data."
     )
+    if has_classes:
+        yield _prototype_disclosure(study, profile, task)
+    yield "If something fails, the type of the error. Never its text, a file's name or an example."
+
+
+def _prototype_disclosure(study: Study, profile: Profile, task: "Task | None") -> str:
+    class_counts = zip(study.settings.data.classes, profile.counts, strict=True)
+    sent_classes = [name for name, count in class_counts if count]
     width = f"{task.layers.feature_width:,} " if task else ""
     again = ""
-    if settings.training.weights == "dynamic":
+    if study.settings.training.weights == "dynamic":
         again = " Under dynamic weights, one more in each later round."
-    yield (
+    return (
         f"Two averages of the model's {width}features for each class that isn't withheld: "
         f"{listing(sent_classes, most=12) or 'none'}.{again}"
     )
-    yield "If something fails, the type of the error. Never its text, a file's name or an example."

@@ -1,23 +1,31 @@
 """Starting a study from its validation set."""
 
 import os
-import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final, cast, get_args
 
+from fedtally.cli.init_files import NamedFile, find_named_file, tokenizer_in, weights_named_in
 from fedtally.common.data.examples import ColumnKind, Hints
 from fedtally.common.errors import InputError
-from fedtally.common.study.drafting import advice_on_metric, draft_study, new_study_settings
+from fedtally.common.model.encoding import require_encoding_of, with_encoding_of
+from fedtally.common.study.class_choices import choose_for_classes
+from fedtally.common.study.drafting import (
+    draft_study,
+    new_study_settings,
+    require_own_model_for_tokens,
+)
 from fedtally.common.study.file import render_settings, validate_settings
 from fedtally.common.study.settings import PRESETS, Settings, with_dotted_keys
 from fedtally.common.study.study import SETTINGS_FILE, Study
 from fedtally.common.study.task_file import TASK_FILE, TaskFile
 from fedtally.common.util.files import write_atomically
-from fedtally.common.util.wording import listing
 
-_WEIGHTS: Final = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+_START: Final = "model.start"
+_TOKENIZER: Final = "data.tokenizer"
 _STARTER = '''\
 """The study's own code. Every member runs this file, so keep it self-contained.
 
@@ -66,70 +74,96 @@ def create_study(
     if folder.is_file():
         raise InputError(f"{folder}: this is a file, and a study is a folder. Choose another name.")
     task = TaskFile.read(folder)
+    files, notes = _named_files(folder, choices)
+    table, drafting_notes = _draft_table(task, validation, test, choices, files)
+    flags = {"model.name": "--model", "data.loader": "--loader"}
+    flags |= dict.fromkeys(choices.settings, "--set")
+    settings = validate_settings(table, str(validation), flags)
+    require_own_model_for_tokens(settings)
+    if _START in files:
+        require_encoding_of(files[_START].source, settings.data)
+
+    from fedtally.server.run.setup import check_study  # late, so that a refusal needs no torch
+
+    with _copied_in(files.values(), folder):
+        study = Study.with_settings(folder, settings)
+        check_study(study)
+        chosen, class_notes = choose_for_classes(study.validation_set(), settings, choices.settings)
+        settings = validate_settings(with_dotted_keys(table, chosen), str(validation), flags)
+    name = settings.model.name
+    if name in PRESETS and not task.path.exists():
+        data = settings.data
+        starter = _STARTER.format(name=name, shape=data.shape, classes=data.task_type.outputs)
+        write_atomically(folder / TASK_FILE, starter)
+    write_atomically(folder / SETTINGS_FILE, render_settings(settings))
+    return settings, drafting_notes + class_notes + notes
+
+
+def _named_files(folder: Path, choices: Choices) -> tuple[dict[str, NamedFile], list[str]]:
+    """Return the starting model and the tokenizer, if any, by their keys, and notes on them."""
+    given = choices.settings
+    files = {
+        key: find_named_file(folder, key, str(given[key]))
+        for key in (_START, _TOKENIZER)
+        if given.get(key)
+    }
+    notes = [
+        f"{file.source} is copied into the study as {file.name}, for its hash and its kits."
+        for file in files.values()
+        if file.is_outside
+    ]
+    if choices.hints.text_column and _TOKENIZER not in given and (found := tokenizer_in(folder)):
+        if given.get("model.name", choices.model) in (None, *PRESETS):
+            notes.append(
+                f"The tokenizer in {found.name} isn't used, since a preset takes hashed words. For "
+                "a model of your own, give --model task:FUNCTION."
+            )
+        else:
+            files[_TOKENIZER] = found
+    return files, notes
+
+
+def _draft_table(
+    task: TaskFile,
+    validation: Path,
+    test: Path | None,
+    choices: Choices,
+    files: dict[str, NamedFile],
+) -> tuple[dict[str, Any], list[str]]:
+    """Return the study's settings as an unchecked table, and notes on them."""
     loader = choices.loader
     validation_data = task.loaded(loader, validation)
     test_data = task.loaded(loader, test) if test else None
-    draft = draft_study(validation_data, test_data, choices.hints, choices.classes)
+    hints = choices.hints
+    if _TOKENIZER in files:
+        hints = replace(hints, tokenizer=files[_TOKENIZER].source)
+    draft = draft_study(validation_data, test_data, hints, choices.classes)
+    if _START in files:
+        draft = with_encoding_of(files[_START].source, draft)
 
     data = draft.data | {"loader": loader}
     for key, path in (("validation", validation), ("test", test)):
         if path:
-            data[key] = os.path.relpath(path.resolve(), folder.resolve())
-    name = choices.model or draft.preset
-    table = {"data": data, "model": {"name": name, "files": _weights_named_in(task)}}
-    drafted = new_study_settings() | {"valuation.metric": draft.metric}
-    table = with_dotted_keys(table, drafted | choices.settings)
-    flags = {"model.name": "--model", "data.loader": "--loader"}
-    flags |= dict.fromkeys(choices.settings, "--set")
-    settings = validate_settings(table, str(validation), flags)
-
-    from fedtally.server.run.setup import check_study  # late, so that a refusal needs no torch
-
-    study = Study.with_settings(folder, settings)
-    check_study(study)
-    if name in PRESETS and not task.path.exists():
-        data_settings = settings.data
-        starter = _STARTER.format(
-            name=name, shape=data_settings.shape, classes=data_settings.task_type.outputs
-        )
-        write_atomically(folder / TASK_FILE, starter)
-    write_atomically(folder / SETTINGS_FILE, render_settings(settings))
-    return settings, draft.notes + advice_on_metric(study.validation_set(), settings)
+            data[key] = os.path.relpath(path.resolve(), task.path.parent)
+    model = {"name": choices.model or draft.preset, "files": weights_named_in(task)}
+    by_key = new_study_settings() | draft.settings_with(choices.settings)
+    by_key |= {key: file.name for key, file in files.items()}
+    return with_dotted_keys({"data": data, "model": model}, by_key), draft.notes
 
 
-def describe_study(folder: Path, settings: Settings, notes: Sequence[str]) -> str:
-    """Return what `init` prints about a new study."""
-    data = settings.data
-    model = settings.model
-    unlabelled = "" if data.validation_labels else " (the validation set has no labels)"
-    shape = " x ".join(map(str, data.shape))
-    form = f"a table, as {shape} numbers" if data.columns else f"{data.input} of shape {shape}"
-    preset_note = " (a preset, whatever task.py holds)" if model.name in PRESETS else ""
-    rows = {
-        "classes": listing(data.classes, most=12) + unlabelled,
-        "input": form,
-        "labels": data.label_column,
-        "numbers": listing([c.name for c in data.columns if not c.categories], most=30),
-        "categories": listing([f"{c.name} ({c.width})" for c in data.columns if c.categories], 30),
-        "model": model.name + preset_note,
-        "its files": listing(model.files),
-    }
-    return "\n".join(
-        [
-            f"Wrote {folder / SETTINGS_FILE}",
-            *(f"  {heading + ':':12}{text}" for heading, text in rows.items() if text),
-            *(f"Note: {note}" for note in notes),
-            f"Next: fedtally simulate {shlex.quote(str(folder))} --sites SITES --out RUN",
-        ]
-    )
-
-
-def _weights_named_in(task: TaskFile) -> list[str]:
-    """Return the files of weights that task.py names.
-
-    Only weights: these files go to every member, and a validation set must not.
-    """
-    folder = task.path.parent
-    found = (path for suffix in _WEIGHTS for path in folder.rglob(f"*{suffix}") if task.source)
-    named = (path for path in found if path.is_file() and os.fsencode(path.name) in task.source)
-    return sorted(path.relative_to(folder).as_posix() for path in named)
+@contextmanager
+def _copied_in(files: Iterable[NamedFile], folder: Path) -> Iterator[None]:
+    """Copy the files that lie elsewhere into the folder, and take them out if the block fails."""
+    outside = [file for file in files if file.is_outside]
+    is_new = not folder.exists()
+    try:
+        for file in outside:
+            folder.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file.source, folder / file.name)
+        yield
+    except BaseException:
+        for file in outside:
+            (folder / file.name).unlink(missing_ok=True)
+        if is_new and folder.is_dir():
+            folder.rmdir()
+        raise

@@ -87,7 +87,7 @@ def init(
         str | None,
         typer.Option(
             metavar="PRESET|task:function",
-            help="mlp, cnn, resnet18, or a function in the study's task.py.",
+            help="linear, mlp, cnn, resnet18, unet, or a function in the study's task.py.",
             show_default="cnn for images, mlp for features",
         ),
     ] = None,
@@ -100,15 +100,28 @@ def init(
         ),
     ] = None,
     task: Annotated[
-        str,
+        str | None,
         typer.Option(
             "--task",
             metavar="TASK",
             help="classification, regression, multi-label, survival or segmentation.",
+            show_default="classification",
         ),
-    ] = "classification",
-    label_column: Annotated[
-        str, typer.Option(metavar="NAME", help="The column with a table's labels.")
+    ] = None,
+    label_columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--label-column",
+            metavar="NAME",
+            help="The column with a table's classes, quantities or events. For multi-label, "
+            "repeat it for each label.",
+        ),
+    ] = None,
+    time_column: Annotated[
+        str, typer.Option(metavar="NAME", help="For survival, the column with the times.")
+    ] = "",
+    text_column: Annotated[
+        str, typer.Option(metavar="NAME", help="A column of free text, as the model's only input.")
     ] = "",
     columns: Annotated[
         list[str] | None,
@@ -129,15 +142,25 @@ def init(
     ] = "",
     assignments: Assignments = None,
 ) -> None:
-    """Start a study, with its classes and input worked out from the validation set."""
+    """Start a study, with its targets and input worked out from the validation set."""
     with command():
-        from fedtally.cli.init import Choices, column_kinds, create_study, describe_study
-        from fedtally.common.data.examples import Hints
+        from fedtally.cli.init import Choices, column_kinds, create_study
+        from fedtally.cli.init_summary import describe_study
         from fedtally.common.study.file import parse_overrides
+        from fedtally.common.study.options import hints_of
 
-        hints = Hints(label_column, tuple(names_in(header)), column_kinds(columns or []), task=task)
+        settings = parse_overrides(assignments or [])
+        hints = hints_of(
+            task=task,
+            label_columns=label_columns or [],
+            time_column=time_column,
+            text_column=text_column,
+            kinds=column_kinds(columns or []),
+            settings=settings,
+            header=names_in(header),
+        )
         named = None if classes is None else names_in(classes)
-        choices = Choices(model, loader, named, hints, parse_overrides(assignments or []))
+        choices = Choices(model, loader, named, hints, settings)
         created = create_study(study, validation, test, choices)
         show(describe_study(study, *created))
 
@@ -148,7 +171,7 @@ def check(
     data: Annotated[Path, typer.Argument(help="One site's file or folder.")],
     min_class_size: MinClassSize = 1,
 ) -> None:
-    """List a site's faults, its class counts and what would leave it. Nothing is sent."""
+    """List a site's faults, a summary of its targets and what would leave it. Nothing is sent."""
     with command():
         from fedtally.cli.check import check_site
 

@@ -56,7 +56,8 @@ def federation(root, task, validation, sites, shape=(6,)):
     for seed, (name, counts) in enumerate(sites.items(), start=2):
         made.add(name, **with_counts(counts, seed, shape))
     data = ("--validation", root / "validation.npz", "--model", "task:net")
-    return made, fedtally("init", made.study, *data).output
+    assert fedtally("init", made.study, *data, "--set=valuation.metric=accuracy").exit_code == 0
+    return made
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -78,17 +79,10 @@ def test_a_small_class_makes_a_balanced_score_unsteady():
     )
 
 
-def test_init_suggests_balanced_accuracy_only_for_lopsided_classes(tmp_path):
-    for name, counts in (("even", [30, 20, 25]), ("lopsided", [60, 5, 30])):
-        (tmp_path / name).mkdir()
-        _, said = federation(tmp_path / name, TASK, counts, {})
-        assert ('valuation.metric = "balanced-accuracy"' in said) == (name == "lopsided")
-
-
 @pytest.mark.slow
 def test_at_95_to_5_the_metric_holds_for_scores_groups_and_history(tmp_path):
     sites = {"has cases": [150, 150], "typical": [285, 15], "has none": [300, 0]}
-    made, _ = federation(tmp_path, TASK.replace("16, 3", "16, 2"), [380, 20], sites)
+    made = federation(tmp_path, TASK.replace("16, 3", "16, 2"), [380, 20], sites)
     run = made.run(settings=BALANCED | {"training.rounds": 6, "training.teacher-epochs": 6})
     study = Study.load(made.study)
     task, validation = load_task(study), study.validation_set()
@@ -129,7 +123,7 @@ def numbers_in(value):
 def test_the_class_counts_of_fed_isic2019_under_batch_norm(tmp_path):
     sites = {f"hospital {number}": counts for number, counts in enumerate(FED_ISIC)}
     validation = np.sum(FED_ISIC, axis=0) // 20
-    made, _ = federation(tmp_path, BATCH_NORM, validation, sites, shape=(1, 4, 4))
+    made = federation(tmp_path, BATCH_NORM, validation, sites, shape=(1, 4, 4))
     run = made.run(settings=BALANCED | {"training.teacher-epochs": 2, "training.weights": "static"})
     for member, counts in zip(run.members.values(), FED_ISIC, strict=True):
         assert (member["status"], member["examples"]) == ("scored", sum(counts))

@@ -15,11 +15,12 @@ def cases(count, seed, ill=0.5, flipped=0.0, apart=0.5):
 
 
 def clinics(root, validation, **members):
-    """Make a consortium of these members, with no test set."""
+    """Make a consortium of these members, judged by accuracy and with no test set."""
     made = Consortium(root)
     made.sites.mkdir()
     np.savez(root / "validation.npz", **validation)
     for name, data in members.items():
         made.add(name, **data)
-    assert fedtally("init", made.study, "--validation", root / "validation.npz").exit_code == 0
+    options = ("--validation", root / "validation.npz", "--set=valuation.metric=accuracy")
+    assert fedtally("init", made.study, *options).exit_code == 0
     return made

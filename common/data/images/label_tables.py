@@ -10,14 +10,20 @@ import numpy as np
 
 from fedtally.common.data.diagnostics import Diagnostics, rows_in_words
 from fedtally.common.data.examples import Description, Examples, Hints
-from fedtally.common.data.images.folders import describe_images, read_images
+from fedtally.common.data.images.folders import describe_images, read_images, read_unlabelled
 from fedtally.common.data.labels import indices_among, label_key
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.data.tabular.header import ExpectedColumns
 from fedtally.common.data.tabular.sheet import Cells, Sheet
 from fedtally.common.data.tabular.site_file import SiteFile
 from fedtally.common.data.tabular.table_files import read_sheet
-from fedtally.common.data.tabular.tables import LABEL_NAMES, LABEL_WORDS, labels_in, spellings_in
+from fedtally.common.data.tabular.tables import (
+    LABEL_NAMES,
+    LABEL_WORDS,
+    read_targets,
+    require_target_names,
+    with_targets,
+)
 from fedtally.common.errors import InputError
 from fedtally.common.util.arrays import Booleans
 from fedtally.common.util.wording import counted, listing
@@ -62,24 +68,24 @@ class _ImageFinder:
 
 @dataclass(frozen=True)
 class _Labelling:
-    """A label table's column of file names and its labels, with what reading it found."""
+    """A label table's column of file names and its target columns, with what reading it found."""
 
-    source: str
+    sheet: Sheet
     files: Cells
-    labels: Cells
+    targets: Sequence[Cells]
     diagnostics: Diagnostics
 
 
 def describe(
     folder: Path, tables: Sequence[Path], images: Sequence[str], hints: Hints
 ) -> Description:
-    """Return the shape, classes and label column that a study of these images would have."""
+    """Return the shape, targets and label column that a study of these images would have."""
     finder = _ImageFinder(images)
     found = _find_labelling(folder, tables, finder, hints, ())
     indices = {finder.find(name) for name in found.files.texts}
     listed = [images[index] for index in sorted(indices) if index >= 0]
-    description = describe_images(folder, listed or images, spellings_in(found.labels))
-    return replace(description, label_column=found.labels.name)
+    inputs = describe_images(folder, listed or images, ())
+    return with_targets(inputs, found.sheet, found.targets, hints)
 
 
 def read(
@@ -92,11 +98,11 @@ def read(
     """Return the images that the label table names, as examples."""
     finder = _ImageFinder(images)
     found = _find_labelling(folder, tables, finder, spec, spec.classes)
-    source = found.source
+    source = found.sheet.source
     files = found.files
     diagnostics.faults += found.diagnostics.faults
     diagnostics.notes += found.diagnostics.notes
-    labels = labels_in(source, found.labels, spec, diagnostics)
+    targets = read_targets(found.sheet, found.targets, spec, diagnostics)
 
     # An image's index: for each distinct name in the table, and for each row.
     by_name = np.array([finder.find(name) for name in files.texts])
@@ -120,7 +126,10 @@ def read(
         )
     # The rows that have an image, in the order of the images.
     order = np.argsort(by_row, kind="stable")[np.count_nonzero(by_row < 0) :]
-    return read_images(folder, [images[index] for index in by_row[order]], labels[order], spec)
+    listed = [images[index] for index in by_row[order]]
+    if spec.task_type.has_classes:  # sorted by class, as class folders are
+        return read_images(folder, listed, targets[order], spec)
+    return replace(read_unlabelled(folder, listed, spec), labels=targets[order])
 
 
 def _find_labelling(
@@ -131,9 +140,8 @@ def _find_labelling(
     classes: Sequence[str],
 ) -> _Labelling:
     """Find the one table that labels the images. The folder may hold tables of other things."""
-    expected = ExpectedColumns(
-        [study.label_column, *LABEL_WORDS, *_FILE_COLUMN_NAMES], study.header
-    )
+    names = [*study.task_type.target_columns, *LABEL_WORDS, *_FILE_COLUMN_NAMES]
+    expected = ExpectedColumns(names, study.header)
     site = SiteFile.read(folder)
     found = []
     faults = []
@@ -148,7 +156,7 @@ def _find_labelling(
     if not found:
         raise InputError(*faults)
     if len(found) > 1:
-        sources = listing([each.source for each in found])
+        sources = listing([each.sheet.source for each in found])
         raise InputError(f"{sources}: each could label the images. Keep one in the folder.")
     return found[0]
 
@@ -195,23 +203,44 @@ def _labelling_of(
 ) -> _Labelling:
     """Find a table's labels: in a named column, in one-hot columns, or in its only other column."""
     files = sheet.cells(file_column)
+    if isinstance(study, Hints):
+        require_target_names(sheet, study)
+    task = study.task_type
+    if task.target_columns != (study.label_column,):
+        return _Labelling(sheet, files, _named_columns(sheet, task.target_columns), diagnostics)
     others = [column for column, name in enumerate(sheet.names) if name and column != file_column]
     given = sheet.find_all([study.label_column])
     if study.label_column and not given and isinstance(study, Hints):
         fault = sheet.missing_column_fault(study.label_column)
         raise InputError(f"{fault} It has {sheet.names_in_words}.")
     named = given or sheet.find_all(LABEL_NAMES)
-    if len(named) != 1 and (flags := _one_hot_columns(sheet, others, classes)):
-        return _one_hot_labelling(sheet.source, files, flags, diagnostics)
+    may_be_one_hot = task.has_classes and len(named) != 1
+    if may_be_one_hot and (flags := _one_hot_columns(sheet, others, classes)):
+        return _one_hot_labelling(sheet, files, flags, diagnostics)
+    if study.label_column and not given and not task.has_classes:
+        # Any column of numbers would pass for the target, so only its name can tell.
+        raise InputError(sheet.missing_column_fault(study.label_column))
     candidates = named or others
     if len(candidates) != 1:
         fix = f"Name it {study.label_column or 'label'!r}" if classes else "Give --label-column"
+        if task.has_classes:
+            fix += (
+                ", or have a 0/1 column for each class. If class folders give the labels, move "
+                "this table away"
+            )
         raise InputError(
-            f"{sheet.source}: can't tell which of {sheet.names_in_words} has the labels. {fix}, or "
-            "have a 0/1 column for each class. If class folders give the labels, move this table "
-            "away."
+            f"{sheet.source}: can't tell which of {sheet.names_in_words} has the labels. {fix}."
         )
-    return _Labelling(sheet.source, files, sheet.cells(candidates[0]), diagnostics)
+    return _Labelling(sheet, files, [sheet.cells(candidates[0])], diagnostics)
+
+
+def _named_columns(sheet: Sheet, names: Sequence[str]) -> list[Cells]:
+    """Return the cells of a task's several target columns, which must all be named and there."""
+    if not all(names):
+        raise InputError(f"{sheet.source}: give --label-column. It has {sheet.names_in_words}.")
+    if lacking := [name for name in names if sheet.find(name) is None]:
+        raise InputError(*map(sheet.missing_column_fault, lacking))
+    return [sheet.cells(index) for index in sheet.find_all(names)]
 
 
 def _one_hot_columns(
@@ -236,7 +265,7 @@ def _one_hot_columns(
 
 
 def _one_hot_labelling(
-    source: str, files: Cells, flags: dict[str, Booleans], diagnostics: Diagnostics
+    sheet: Sheet, files: Cells, flags: dict[str, Booleans], diagnostics: Diagnostics
 ) -> _Labelling:
     """Label each row by its one marked column. A row with none, or several, is a fault."""
     names = list(flags)
@@ -244,15 +273,16 @@ def _one_hot_labelling(
     is_valid = marked.sum(axis=0) == 1
     if not is_valid.all():
         diagnostics.faults.append(
-            f"{source}: exactly one of {listing(names, most=10)} must be 1, and that is not so in "
-            f"{rows_in_words(files.row_numbers[~is_valid])}. Give each image one class."
+            f"{sheet.source}: exactly one of {listing(names, most=10)} must be 1, and that is not "
+            f"so in {rows_in_words(files.row_numbers[~is_valid])}. Give each image one class. If "
+            "an image can have several, start the study with --task multi-label."
         )
     if not is_valid.any():
         raise InputError(*diagnostics.faults)
     used, codes = np.unique(marked.argmax(axis=0)[is_valid], return_inverse=True)
     files = replace(files, codes=files.codes[is_valid], row_numbers=files.row_numbers[is_valid])
     labels = Cells("", [names[index] for index in used], codes, files.row_numbers)
-    return _Labelling(source, files, labels, diagnostics)
+    return _Labelling(sheet, files, [labels], diagnostics)
 
 
 def _path_suffixes(path: str) -> list[str]:

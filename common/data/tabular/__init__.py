@@ -2,4 +2,5 @@
 
 table_files.py turns a file of any of these kinds into a `Sheet`, and tables.py turns a sheet into
 examples. columns.py chooses a study's columns, and encoding.py makes a site's inputs of them.
+text.py makes inputs of a text column, and targets.py reads the target columns.
 """

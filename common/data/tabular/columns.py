@@ -11,7 +11,12 @@ from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import ColumnKind
 from fedtally.common.data.labels import class_names, indices_among
 from fedtally.common.data.spec import Column
-from fedtally.common.data.tabular.numbers import MISSING_WORDS, Numbers, read_numbers
+from fedtally.common.data.tabular.numbers import (
+    MISSING_WORDS,
+    NUMBER_OR_BLANK,
+    Numbers,
+    read_numbers,
+)
 from fedtally.common.data.tabular.sheet import Cells, Sheet
 from fedtally.common.limits import MAX_CATEGORIES
 from fedtally.common.util.arrays import Floats
@@ -58,7 +63,7 @@ def choose_columns(
                 diagnostics.notes.append(f"Column {index + 1} is left out: it {reason}.")
         elif kind == "number":
             columns[index] = _numeric_column(cells, values)
-            advice = ". If these are categories, say so: --column NAME=category"
+            advice = f"{NUMBER_OR_BLANK}. If these are categories, say so: --column NAME=category"
             diagnostics.faults += numbers.faults(sheet.source, advice)
             if index not in kinds and _never_repeats(values) and _is_whole(values):
                 diagnostics.notes.append(

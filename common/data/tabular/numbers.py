@@ -16,7 +16,8 @@ from fedtally.common.util.arrays import Floats
 
 MISSING_WORDS: Final = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 # Missing in a column of numbers. The extra ones may also name a category.
-_BLANK_WORDS: Final = MISSING_WORDS | {"none", "-", "\N{EN DASH}", "\N{EM DASH}", "."}
+BLANK_WORDS: Final = MISSING_WORDS | {"none", "-", "\N{EN DASH}", "\N{EM DASH}", "."}
+NUMBER_OR_BLANK: Final = "Write a plain number, or leave the cell blank"
 _BOOLEANS: Final = {"false": 0, "true": 1}
 _MARKS: Final = ".,"
 _THOUSANDS_SEPARATORS: Final = " '\u2019\u00a0\u202f\u2009"
@@ -39,7 +40,7 @@ class Numbers:
         for code in np.flatnonzero(~self._is_number):
             word = cells.texts[code].lower()
             self._readings[:, code] = _BOOLEANS.get(word, np.nan)
-            self._is_text[code] = word not in _BLANK_WORDS and word not in _BOOLEANS
+            self._is_text[code] = word not in BLANK_WORDS and word not in _BOOLEANS
         is_read_by_both = is_read.all(axis=0)
         with_point, with_comma = self._readings
         self._is_ambiguous = is_read_by_both & (with_point != with_comma)
@@ -82,14 +83,13 @@ class Numbers:
         """Whether any cell could still be read two ways."""
         return bool(self._is_ambiguous.any())
 
-    def faults(self, source: str, extra_advice: str = "") -> Iterator[str]:
+    def faults(self, source: str, fix_for_text: str = NUMBER_OR_BLANK) -> Iterator[str]:
         """Yield a fault for the cells with text, and one for those that are ambiguous."""
         column = f"the column {self._cells.name!r}"
         if self._is_text.any():
             yield (
                 f"{source}: {column} takes numbers, and has text in "
-                f"{self._cells.rows_with(self._is_text)}. Write a plain number, or leave the cell "
-                f"blank{extra_advice}."
+                f"{self._cells.rows_with(self._is_text)}. {fix_for_text}."
             )
         if self.is_ambiguous:
             yield (
@@ -120,6 +120,17 @@ def read_numbers(sheet: Sheet, columns: Iterable[int]) -> Iterator[tuple[int, Ce
     for column, cells, numbers in waiting:
         numbers.resolve(table_marks, sheet.likely_decimal)
         yield column, cells, numbers
+
+
+def numbers_in(sheet: Sheet, cells: Cells) -> Numbers:
+    """Read one column as `read_numbers` would, turning to the others only if it needs them."""
+    numbers = Numbers(cells, sheet.decimal)
+    marks = numbers.marks
+    if numbers.is_ambiguous and not marks:
+        others = (Numbers(sheet.cells(index), sheet.decimal) for index in range(len(sheet.names)))
+        marks = {mark for other in others if other.is_mostly_numbers for mark in other.marks}
+    numbers.resolve(marks, sheet.likely_decimal)
+    return numbers
 
 
 class _Notation:

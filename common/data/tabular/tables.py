@@ -1,20 +1,22 @@
 """Reading examples from the rows of a table."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Final
 
 import numpy as np
 
-from fedtally.common.data.diagnostics import Diagnostics, class_indices, rows_in_words
-from fedtally.common.data.examples import NO_LABEL, Description, Examples, Hints
-from fedtally.common.data.labels import class_names
+from fedtally.common.data.diagnostics import Diagnostics
+from fedtally.common.data.examples import NO_LABEL, ColumnAnomaly, Description, Examples, Hints
 from fedtally.common.data.spec import DataSettings
+from fedtally.common.data.tabular import text
 from fedtally.common.data.tabular.columns import choose_columns
 from fedtally.common.data.tabular.encoding import encode
 from fedtally.common.data.tabular.header import ExpectedColumns
 from fedtally.common.data.tabular.sheet import Cells, Sheet
+from fedtally.common.data.tabular.targets import SheetTargets
 from fedtally.common.errors import InputError
-from fedtally.common.util.arrays import Integers
+from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.wording import listing
 
 # A cell that says y is more likely a yes, so that name is no sign of the header row.
@@ -28,37 +30,66 @@ _MAX_LACKING_NAMED: Final = 100
 def expected_columns(study: DataSettings | Hints) -> ExpectedColumns:
     """Return the names to look for in a table's header, from a study or the user's hints."""
     columns = study.kinds if isinstance(study, Hints) else [c.name for c in study.columns]
-    labels = [study.label_column] if study.label_column else LABEL_WORDS
-    return ExpectedColumns([*labels, *columns], study.header)
+    names = [*study.task_type.target_columns, study.text_column, *columns]
+    if not study.label_column:
+        names += LABEL_WORDS
+    return ExpectedColumns([name for name in names if name], study.header)
 
 
 def describe(sheet: Sheet, hints: Hints, diagnostics: Diagnostics) -> Description:
-    """Return the columns and classes that a study of this table would have."""
-    label = _label_column(sheet, hints)
+    """Return the inputs and targets that a study of this table would have."""
+    require_target_names(sheet, hints)
+    found = [_target_column(sheet, name, hints) for name in hints.task_type.target_columns]
+    targets = [index for index in found if index is not None]
     if unknown := [name for name in hints.kinds if sheet.find(name) is None]:
         raise InputError(*map(sheet.missing_column_fault, unknown))
-    kinds = dict(zip(sheet.find_all(hints.kinds), hints.kinds.values(), strict=True))
-    others = (index for index in range(len(sheet.names)) if index != label)
-    if not (columns := choose_columns(sheet, others, kinds, diagnostics)):
-        reasons = "".join(f"{note} " for note in diagnostics.notes)
-        raise InputError(f"{sheet.source}: it has no column to learn from. {reasons}{_OR_IMAGES}")
-    shape = (sum(column.width for column in columns),)
-    if label is None:
-        return Description("table", shape, (), hints.label_column, columns)
-    classes = class_names(spellings_in(sheet.cells(label)))
-    return Description("table", shape, classes, sheet.names[label], columns)
+    describe_inputs = _describe_text if hints.text_column else _describe_columns
+    inputs = describe_inputs(sheet, targets, hints, diagnostics)
+    if not targets:
+        return replace(inputs, label_column=hints.label_column)
+    return with_targets(inputs, sheet, [sheet.cells(index) for index in targets], hints)
+
+
+def require_target_names(sheet: Sheet, hints: Hints) -> None:
+    """Refuse a table unless the user has named the target columns that have no usual name."""
+    if not hints.task_type.target_columns:
+        raise InputError(
+            f"{sheet.source}: for {hints.task}, name each label's column with a --label-column of "
+            f"its own. It has {sheet.names_in_words}."
+        )
+    if hints.takes_times and not hints.time_column:
+        raise InputError(
+            f"{sheet.source}: for {hints.task}, name the column of times with --time-column, and "
+            f"the column of events with --label-column. It has {sheet.names_in_words}."
+        )
+
+
+def with_targets(
+    inputs: Description, sheet: Sheet, targets: Sequence[Cells], hints: Hints
+) -> Description:
+    """Add to a description of inputs what a table's target columns fix."""
+    task = hints.task_type
+    # A target's faults are found again, with all the others, when the data is read.
+    found = task.describe(SheetTargets(sheet, targets, hints.positive, Diagnostics()))
+    spelled = {name: cells.name for name, cells in zip(task.target_columns, targets, strict=True)}
+    if hints.time_column:
+        found["time-column"] = spelled[hints.time_column]
+    described = Description.of_targets(inputs.input, inputs.shape, inputs.more_settings | found)
+    return replace(
+        described, label_column=spelled.get(hints.label_column, ""), columns=inputs.columns
+    )
 
 
 def read(sheet: Sheet, spec: DataSettings, labelled: bool, diagnostics: Diagnostics) -> Examples:
     """Return the table's rows as examples, encoded by the study's columns."""
-    if spec.input != "table":
+    if not (spec.columns or spec.text_column):
         raise InputError(
             f"{sheet.source}: this is a table, and the study takes {spec.input}. {_OR_IMAGES}"
         )
-    names = [column.name for column in spec.columns]
+    target_names = spec.task_type.target_columns
+    names = [column.name for column in spec.columns] or [spec.text_column]
     if labelled:
-        names.append(spec.label_column)
-    label = sheet.find(spec.label_column)
+        names += target_names
     used = set(sheet.find_all(names))
     if not used:
         raise _no_header_error(sheet, f"the study's columns, such as {names[0]!r}", "data.header")
@@ -72,43 +103,74 @@ def read(sheet: Sheet, spec: DataSettings, labelled: bool, diagnostics: Diagnost
         unused_names = listing([repr(name) for name in unused])
         diagnostics.notes.append(f"{sheet.source}: the study doesn't use {unused_names}.")
 
-    inputs, anomalies = encode(sheet, spec.columns, diagnostics)
-    labels: Integers = np.full(len(sheet.row_numbers), NO_LABEL)
-    if labelled and label is not None:
-        labels = labels_in(sheet.source, sheet.cells(label), spec, diagnostics)
-    return Examples(sheet.source, spec, labels, inputs, anomalies)
+    anomalies: tuple[ColumnAnomaly, ...] = ()
+    if spec.text_column:
+        inputs = text.encode(sheet, spec, diagnostics)
+    else:
+        inputs, anomalies = encode(sheet, spec.columns, diagnostics)
+    targets: Targets = np.full(len(sheet.row_numbers), NO_LABEL)
+    cells = [sheet.cells(index) for index in sheet.find_all(target_names)]
+    if labelled and len(cells) == len(target_names):
+        targets = read_targets(sheet, cells, spec, diagnostics)
+    return Examples(sheet.source, spec, targets, inputs, anomalies)
 
 
-def spellings_in(labels: Cells) -> Iterator[str]:
-    """Yield the distinct labels in a column. A blank or a question mark is none, but NA is."""
-    return (label for label in labels.texts if label not in ("", "?"))
+def read_targets(
+    sheet: Sheet, targets: Sequence[Cells], spec: DataSettings, diagnostics: Diagnostics
+) -> Targets:
+    """Return each row's targets, as the study's task encodes these columns."""
+    return spec.task_type.encode(SheetTargets(sheet, targets, spec.positive or "", diagnostics))
 
 
-def labels_in(source: str, cells: Cells, spec: DataSettings, diagnostics: Diagnostics) -> Integers:
-    """Return each row's class index, or NO_LABEL, with a fault, if the study lacks its label."""
+def _describe_columns(
+    sheet: Sheet, targets: Sequence[int], hints: Hints, diagnostics: Diagnostics
+) -> Description:
+    """Describe the inputs of a study that learns from all the columns but the targets."""
+    kinds = dict(zip(sheet.find_all(hints.kinds), hints.kinds.values(), strict=True))
+    others = (index for index in range(len(sheet.names)) if index not in targets)
+    if not (columns := choose_columns(sheet, others, kinds, diagnostics)):
+        reasons = "".join(f"{note} " for note in diagnostics.notes)
+        raise InputError(
+            f"{sheet.source}: it has no column to learn from. {reasons}To learn from free text, "
+            f"give --text-column NAME. {_OR_IMAGES}"
+        )
+    return Description("table", (sum(column.width for column in columns),), (), columns=columns)
 
-    def where(spelling: int) -> str:
-        return rows_in_words(cells.row_numbers[cells.codes == spelling])
 
-    return class_indices(cells.texts, spec.classes, source, where, diagnostics)[cells.codes]
+def _describe_text(
+    sheet: Sheet, targets: Sequence[int], hints: Hints, diagnostics: Diagnostics
+) -> Description:
+    """Describe the inputs of a study that learns from one column of text."""
+    index = sheet.find(hints.text_column)
+    if index is None:
+        fault = sheet.missing_column_fault(hints.text_column)
+        raise InputError(f"{fault} It has {sheet.names_in_words}.")
+    if index in targets:
+        raise InputError(f"{sheet.source}: {hints.text_column!r} can't be both text and label.")
+    accounted_for = {index, *targets, *sheet.find_all(hints.kinds)}
+    if others := [repr(n) for i, n in enumerate(sheet.names) if n and i not in accounted_for]:
+        diagnostics.notes.append(f"The model reads only the text, and not {listing(others)}.")
+    return text.describe(sheet.cells(index), hints, diagnostics)
 
 
-def _label_column(sheet: Sheet, hints: Hints) -> int | None:
-    """Return the index of the label column, or None if the table may lack it and does."""
-    found = sheet.find_all([hints.label_column] if hints.label_column else LABEL_NAMES)
+def _target_column(sheet: Sheet, name: str, hints: Hints) -> int | None:
+    """Return the index of a target column, or None if the table may lack it and does.
+
+    With no name, it is the one that has a usual name for labels.
+    """
+    found = sheet.find_all([name] if name else LABEL_NAMES)
     if len(found) == 1:
         return found[0]
     numeric_names = sum(name.lstrip("-.")[:1].isdigit() for name in sheet.names)
     if 2 * numeric_names > len(sheet.names):
         raise _no_header_error(sheet, "its columns", "--header")
-    if hints.unlabelled and hints.label_column:
+    if hints.unlabelled and name:
         return None
-    if hints.label_column:
-        fault = sheet.missing_column_fault(hints.label_column)
-        raise InputError(f"{fault} It has {sheet.names_in_words}.")
+    if name:
+        raise InputError(f"{sheet.missing_column_fault(name)} It has {sheet.names_in_words}.")
     raise InputError(
-        f"{sheet.source}: say which column has the labels, with --label-column. It has "
-        f"{sheet.names_in_words}."
+        f"{sheet.source}: say which column has the {'events' if hints.takes_times else 'labels'}, "
+        f"with --label-column. It has {sheet.names_in_words}."
     )
 
 

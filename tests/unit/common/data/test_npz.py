@@ -76,7 +76,7 @@ def test_the_validation_set_decides_the_input(archive, arrays, kind, shape):
         ({"images": PIXELS, "labels": LABELS[:3]}, "4 examples and 3 labels"),
         (
             {"images": PIXELS, "labels": [0, 1, 2, 100]},
-            "'100', in row 3 .* is not one .* Did you mean '10'",
+            r"'100', in row 3 .* is not one .* and 10\)\. Relabel",
         ),
         ({"images": PIXELS, "labels": [0, 1, 2, np.nan]}, "NaN or fractions"),
         ({"images": PIXELS, "labels": ["0", "1", "2", " "]}, "blank"),
