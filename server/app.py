@@ -32,6 +32,7 @@ from fedtally.server.results.settlement import STALE
 from fedtally.server.run.build_report import build_report
 from fedtally.server.run.checkpoints import Checkpoint
 from fedtally.server.run.folder import RunFolder
+from fedtally.server.training.curves import final_curves
 from fedtally.server.training.plan import TrainingGroup, training_groups
 from fedtally.server.training.rounds import run_round
 from fedtally.server.training.state import RunState
@@ -150,11 +151,12 @@ def _require_recorded_loss(coordinator: Coordinator, checkpoint: Checkpoint) -> 
 
 
 def publish_training(coordinator: Coordinator, report: Report, state: RunState) -> None:
-    """Write the trained models, and add their history to the report."""
+    """Write the trained models, and add their history and their curves to the report."""
     folder = RunFolder(coordinator.out)
     settings = coordinator.settings
     recipe = settings.training
     changes = changes_between(report.rules, coordinator.study.rules)
+    models = {result.group: state.models[result.group] for result in state.history}
     training = Training(
         weights=recipe.weights,
         selection=recipe.selection,
@@ -164,9 +166,10 @@ def publish_training(coordinator: Coordinator, report: Report, state: RunState) 
         measured_on="test" if coordinator.test else "validation",
         history=state.history,
         models={
-            label: folder.save_model(label, model_file(state.models[label], settings))
-            for label in dict.fromkeys(result.group for result in state.history)
+            label: folder.save_model(label, model_file(model, settings))
+            for label, model in models.items()
         },
+        curves=final_curves(coordinator, models),
     )
     settlement = folder.settlement()
     folder.publish(report.model_copy(update={"training": training}), settlement)

@@ -46,6 +46,12 @@ def number(value: float, decimals: int = 2) -> str:
     return f"{value:z,.{decimals}f}"
 
 
+def significant(value: float, digits: int = 4) -> str:
+    """Format a number of any size to at least this many significant digits, with no exponent."""
+    magnitude = Decimal(value).adjusted()
+    return number(value, max(0, digits - 1 - magnitude))
+
+
 def signed(number: float) -> str:
     """Format a number with its sign, and zero as a dash."""
     return f"{number:+z,.2f}" if number else percent(None)

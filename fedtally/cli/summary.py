@@ -11,11 +11,11 @@ from rich.text import Text
 from fedtally.common.errors import RunError
 from fedtally.common.util.console import show, showing_progress, stdout
 from fedtally.common.util.wording import percent, span
+from fedtally.server.report.scores import ScoreWords
+from fedtally.server.report.task_words import TaskWords
 from fedtally.server.report.verdict import verdict
 from fedtally.server.results.schema import Report
 from fedtally.server.run.folder import RunFolder
-
-_NUMBER_COLUMNS = ("Share", "Range", "Examples", "Alone", "Group")
 
 
 @contextmanager
@@ -32,30 +32,37 @@ def showing_run(out: Path) -> Iterator[None]:
     stdout.print()
     for answer in verdict(report, folder.settlement()):
         stdout.print(Text.assemble((answer.question, "bold"), " ", answer.text))
-    stdout.print(_members_table(report))
+    scores = ScoreWords.of(report.settings)
+    if report.metric != "accuracy":
+        stdout.print(Text(scores.definition))
+    stdout.print(_members_table(report, scores))
     show(f"Report:     {folder.page}\nStatements: {out / 'statements'}")
     if report.training:
         for model in report.training.models.values():
             show(f"Model:      {out / model}")
 
 
-def _members_table(report: Report) -> Table:
+def _members_table(report: Report, scores: ScoreWords) -> Table:
+    alone = "Alone" if scores.metric.is_accuracy else "\n".join([*scores.heading.split(), "alone"])
+    number_columns = ("Share", "Range", "Examples", alone, "Group")
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     table.add_column("Member", overflow="fold")
-    for heading in _NUMBER_COLUMNS:
+    for heading in number_columns:
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("Notes", no_wrap=True)
+    findings = TaskWords.of(report.settings).findings
+    notes = {kind: words.title.lower().replace(" ", "-") for kind, words in findings.items()}
     for member in report.ranked:
         table.add_row(
             member.name,
             percent(member.share),
             span(member.interval),
             f"{member.examples:,}",
-            percent(member.teacher_accuracy),
+            scores.show(member.teacher_score),
             str(member.group).removeprefix("group-"),
-            "\n".join(finding.kind for finding in member.findings),
+            "\n".join(notes[finding.kind] for finding in member.findings),
         )
-    no_values = [percent(None)] * len(_NUMBER_COLUMNS)
+    no_values = [percent(None)] * len(number_columns)
     for member in report.unscored:
         table.add_row(member.name, *no_values, member.status)
     return table

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from fedtally.common.util.wording import listing, percent
+from fedtally.server.report.scores import ScoreWords
 from fedtally.server.results.schema import Member, Report
 from fedtally.server.valuation.registry import METHODS
 
@@ -15,6 +16,10 @@ _FEW_CLASSES: Final = 5
 _IMBALANCE: Final = 1.25
 # A model that closes less of the gap from guessing to perfect has learned nothing.
 _MIN_SKILL: Final = 0.1
+# A model that is within this many standard errors of the baseline may have learned nothing.
+_STANDARD_ERRORS: Final = 2
+# Under log loss, the validation set's luck moves the baseline nearly as much as it moves the model.
+_STANDARD_ERRORS_OF_A_LOSS: Final = 1
 # More validation examples are worth getting if they narrow the intervals by this fraction.
 _USEFUL_NARROWING: Final = 0.15
 # Two methods disagree on a member when they are this fraction of an even split apart.
@@ -22,6 +27,8 @@ _WIDE_GAP: Final = 0.25
 # A member this many times larger or smaller than the median has an unusual size.
 _UNUSUAL_SIZE: Final = 1.5
 _STOPPED_EARLY: Final = "Sampling stopped before it reached the precision that the study asks for."
+_CHECK_THE_STUDY: Final = "Check the model, the learning rate and the validation set."
+_CONSIDER_AUROC: Final = "Consider valuation.metric=auroc, which judges how examples are ranked."
 
 
 def caveats(report: Report) -> Iterator[str]:
@@ -38,7 +45,7 @@ def warnings(report: Report) -> Iterator[str]:
         yield (
             "The validation set has no labels, so the members' own models supplied them. A share "
             "then measures agreement with the others: a mistake that most members make is "
-            "rewarded, accuracies are overstated, and nobody's labels were checked. Don't pay by "
+            "rewarded, scores are overstated, and nobody's labels were checked. Don't pay by "
             "these shares."
         )
     if not scores_accuracy:
@@ -46,27 +53,9 @@ def warnings(report: Report) -> Iterator[str]:
     elif scoring.utility == "logistic":
         yield "Take care: the ranges were not tested under the logistic utility."
     if scores_accuracy and not report.settings.metric.is_accuracy:
-        return
-    guessing = _majority_class_accuracy(report)
-    if scores_accuracy:
-        accuracy = max(scoring.score_together, *(m.score_alone or 0 for m in report.ranked))
+        yield from _no_gain_in_score(report)
     else:
-        accuracy = scoring.extractor_accuracy or 0
-    if accuracy <= guessing + _MIN_SKILL * (1 - guessing):
-        yield (
-            f"Don't rely on these shares: the model behind them is right {percent(accuracy)} of "
-            "the time, which is little or no better than guessing. Check the model, the learning "
-            "rate and the validation set."
-        )
-    pays_for_guessing = 2 * guessing > accuracy + scoring.chance_score
-    is_imbalanced = not report.is_balanced and guessing > _IMBALANCE * scoring.chance_score
-    if scores_accuracy and pays_for_guessing and is_imbalanced:
-        commonest = report.classes[report.validation_counts.index(max(report.validation_counts))]
-        yield (
-            f"Take care: always answering {commonest} is right {percent(guessing)} of the time. "
-            "Most of each share pays for that, so the shares say little about the other classes. "
-            "Consider valuation.metric=balanced-accuracy."
-        )
+        yield from _no_gain_in_accuracy(report)
     if not scoring.converged and not scores_accuracy:
         yield _STOPPED_EARLY
     if scoring.pruned:
@@ -95,11 +84,78 @@ def disagreements(report: Report) -> Iterator[str]:
             f"SPACE gives {member.name} {percent(member.space_share)} and the forecast "
             f"{percent(member.forecast_share)}{_likely_cause(member, median_examples)}."
         )
-    yield "In trials, the forecast has usually been the closer to real retraining."
+    if report.settings.metric.is_accuracy:
+        yield "In trials, the forecast has usually been the closer to real retraining."
+    else:
+        yield f"Only the forecast goes by {ScoreWords.of(report.settings).name}."
+
+
+def _best_forecast(report: Report) -> float:
+    """Return the best score of everyone together and of each member alone."""
+    alone = [member.score_alone for member in report.ranked if member.score_alone is not None]
+    return max([report.scoring.score_together, *alone])
+
+
+def _no_gain_in_score(report: Report) -> Iterator[str]:
+    """Yield a warning if no model can be told from the baseline by the study's metric."""
+    scores = ScoreWords.of(report.settings)
+    best = _best_forecast(report)
+    baseline = report.scoring.chance_score
+    errors = _STANDARD_ERRORS_OF_A_LOSS if scores.metric.is_negated else _STANDARD_ERRORS
+    if best - baseline <= errors * (report.formation.score_error or 0):
+        yield (
+            f"Don't rely on these shares: the model behind them reaches {scores.named(best)}, and "
+            f"{scores.baseline} gives {scores.show(baseline)}. With this validation set, so small "
+            f"a gain can be chance. {_CHECK_THE_STUDY}"
+        )
+
+
+def _no_gain_in_accuracy(report: Report) -> Iterator[str]:
+    """Yield a warning if the model is hardly more accurate than an answer that needs no data."""
+    scoring = report.scoring
+    scores = ScoreWords.of(report.settings)
+    counts = report.validation_counts
+    is_forecast = METHODS[report.method].scores_accuracy
+    accuracy = _best_forecast(report) if is_forecast else scoring.extractor_accuracy or 0
+    guessing = _majority_class_accuracy(report)
+    commonest = report.classes[counts.index(max(counts))]
+    is_imbalanced = not report.is_balanced and guessing > _IMBALANCE / len(counts)
+    opening = (
+        f"Don't rely on these shares: the model behind them is right {percent(accuracy)} of the "
+        "time, which is little or no better than"
+    )
+    # With no data, a starting model may already be far better than guessing.
+    has_better_start = is_forecast and scoring.chance_score > guessing + _MIN_SKILL * (1 - guessing)
+    if has_better_start:
+        yield from _no_gain_in_score(report)
+    elif accuracy <= guessing + _MIN_SKILL * (1 - guessing):
+        if not is_imbalanced:
+            yield f"{opening} guessing. {_CHECK_THE_STUDY}"
+        elif scores.metric.is_accuracy:
+            yield (
+                f"{opening} always answering {commonest}. With classes so uneven, that can be true "
+                "of a good model."
+            )
+            if not _pays_for_guessing(report):
+                yield _CONSIDER_AUROC
+    if is_imbalanced and _pays_for_guessing(report):
+        yield (
+            f"Take care: always answering {commonest} is right {percent(guessing)} of the time. "
+            "Most of each share pays for that, so the shares say little about the other classes. "
+            f"{_CONSIDER_AUROC}"
+        )
+
+
+def _pays_for_guessing(report: Report) -> bool:
+    """Tell whether most of the gain over chance is what the commonest class alone would give."""
+    if not METHODS[report.method].scores_accuracy or report.settings.valuation.baseline != "chance":
+        return False
+    guessing = _majority_class_accuracy(report)
+    return 2 * guessing > _best_forecast(report) + report.scoring.chance_score
 
 
 def _majority_class_accuracy(report: Report) -> float:
-    """Return the score, by the study's metric, of always answering the commonest class."""
+    """Return the accuracy, plain or balanced, of always answering the commonest class."""
     counts = report.validation_counts
     if report.is_balanced:
         return 1 / len([count for count in counts if count])
@@ -165,6 +221,9 @@ def _ties(report: Report) -> list[list[Member]]:
 
 def _limits_of_space(report: Report) -> Iterator[str]:
     """Yield a warning for each way in which this study is one that SPACE misjudges."""
+    scores = ScoreWords.of(report.settings)
+    if not scores.metric.is_accuracy:
+        yield f"Take care: these shares are SPACE's, which doesn't go by {scores.name}."
     sizes = [member.examples or 1 for member in report.ranked]
     if max(sizes) > _UNEVEN_SIZES * min(sizes):
         yield (

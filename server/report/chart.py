@@ -1,50 +1,142 @@
-"""Draws the training curve, as SVG to put inside the page."""
+"""Draws the charts of the later rounds, as SVG to put inside the page.
+
+`verify` can't check what is inside a chart, so the page gives every figure outside it as well.
+"""
 
 import io
-from typing import Final
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Final
 
 from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fedtally.common.util.wording import group_title
-from fedtally.server.results.schema import Training
+from fedtally.server.report.scores import ScoreWords
+from fedtally.server.results.schema import Curve, Curves, Training
 
 _COLOURS: Final = ("#1f5fa8", "#b45309", "#17795e", "#7c3a96", "#555555", "#b3264f")
 _MARKERS: Final = "osD^vP"
+# Text stays text, and a fixed salt makes equal runs give equal pages.
+_STYLE: Final[dict[Any, Any]] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fedtally",
+    "text.parse_math": False,
+    "font.size": 11,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#e3e6ea",
+    "lines.markersize": 4,
+}
+_DIAGONAL: Final = Curve(x=(0, 1), y=(0, 1))
 
 
-def training_curve(training: Training, metric: str) -> str:
-    """Return an SVG chart of the first six groups' accuracy by round.
+@dataclass(frozen=True)
+class TwoClassCharts:
+    """The SVG of each chart of the final models' probabilities."""
 
-    Markers tell the groups apart without colour.
-    """
-    # Text stays text, and a fixed salt makes equal runs give equal pages.
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "fedtally", "font.size": 11}):
-        figure = Figure(figsize=(7.5, 3.2), layout="constrained")
-        axes = figure.subplots()
-        for label, colour, marker in zip(training.models, _COLOURS, _MARKERS, strict=False):
-            results = [result for result in training.history if result.group == label]
-            axes.plot(
-                [result.round for result in results],
-                [result.score for result in results],
-                label=group_title(label),
-                color=colour,
-                marker=marker,
-                markersize=4,
-                markevery=max(1, len(results) // 25),
-                clip_on=False,
-            )
-        y_label = f"{metric.replace('-', ' ').capitalize()}, {training.measured_on} set"
-        axes.set(xlabel="Round", ylabel=y_label, ylim=(0, 1))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    roc: str
+    precision_recall: str
+    calibration: str
+
+
+@rc_context(_STYLE)
+def training_curve(training: Training, scores: ScoreWords) -> str:
+    """Return a chart of the first six groups' scores by round."""
+    figure = Figure(figsize=(7.5, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for label, style in _line_styles(training):
+        results = [result for result in training.history if result.group == label]
+        axes.plot(
+            [result.round for result in results],
+            [scores.as_known(result.score) for result in results],
+            markevery=max(1, len(results) // 25),
+            **style,
+        )
+    axes.set(xlabel="Round", ylabel=f"{scores.axis_title}, {training.measured_on} set")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if scores.metric.is_accuracy:
+        axes.set_ylim(0, 1)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis="y", color="#e3e6ea")
-        if len(training.models) > 1:
-            figure.legend(loc="outside right upper", frameon=False)
-        buffer = io.StringIO()
-        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(buffer, format="svg", metadata=no_metadata)
+    else:
+        axes.ticklabel_format(axis="y", useOffset=False)
+    axes.grid(axis="y")
+    if len(training.models) > 1:
+        figure.legend(loc="outside right upper", frameon=False)
+    return _as_svg(figure)
+
+
+@rc_context(_STYLE)
+def two_class_charts(training: Training) -> TwoClassCharts | None:
+    """Return the first six groups' ROC, precision-recall and calibration charts, if any."""
+    if not training.curves:
+        return None
+    first = next(iter(training.curves.values()))
+    prevalence = first.positives / first.examples
+    chance = Curve(x=(0, 1), y=(prevalence, prevalence))
+    return TwoClassCharts(
+        roc=_square_chart(
+            _draw(training, "roc"), _DIAGONAL, "False positive rate", "True positive rate"
+        ),
+        precision_recall=_square_chart(
+            _draw(training, "precision_recall", drawstyle="steps-pre"),
+            chance,
+            "Recall",
+            "Precision",
+        ),
+        calibration=_square_chart(
+            _draw(training, "calibration", markevery=1),
+            _DIAGONAL,
+            "Predicted probability",
+            "Really positive",
+            limit=_calibration_limit(training.curves),
+        ),
+    )
+
+
+def _line_styles(training: Training) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the first six groups' labels and styles. Markers tell them apart without colour."""
+    for label, colour, marker in zip(training.models, _COLOURS, _MARKERS, strict=False):
+        yield (
+            label,
+            {"label": group_title(label), "color": colour, "marker": marker, "clip_on": False},
+        )
+
+
+def _draw(training: Training, kind: str, **options: Any) -> Axes:
+    """Return square axes with each group's curve of one kind, which is a field of `Curves`."""
+    axes = Figure(figsize=(3.2, 3.1)).add_axes((0.22, 0.17, 0.71, 0.79))
+    # A single curve needs no markers along it.
+    defaults = {"markevery": 0.2 if len(training.curves) > 1 else []}
+    for label, style in _line_styles(training):
+        if label in training.curves:
+            curve = getattr(training.curves[label], kind)
+            axes.plot(curve.x, curve.y, **(style | defaults | options))
+    return axes
+
+
+def _square_chart(axes: Axes, reference: Curve, x: str, y: str, limit: float = 1) -> str:
+    """Add the dashed line and the axes' titles, and return the SVG."""
+    axes.plot(reference.x, reference.y, color="#566170", linestyle="--", linewidth=1, zorder=1.9)
+    axes.set(xlabel=x, ylabel=y, xlim=(0, limit), ylim=(0, limit))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.grid()
+    return _as_svg(axes.figure)
+
+
+def _calibration_limit(curves: Mapping[str, Curves]) -> float:
+    """Return where both axes end. A rare class's points would otherwise crowd one corner."""
+    highest = max(max(*each.calibration.x, *each.calibration.y) for each in curves.values())
+    return next(limit for limit in (0.04, 0.2, 0.4, 1) if highest <= limit)
+
+
+def _as_svg(figure: Any) -> str:
+    buffer = io.StringIO()
+    no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    figure.savefig(buffer, format="svg", metadata=no_metadata)
     document = buffer.getvalue()
     return document[document.index("<svg") :]  # without the XML prolog

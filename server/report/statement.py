@@ -13,6 +13,8 @@ from fedtally.common.util.wording import (
     span,
 )
 from fedtally.server.report.caveats import warnings
+from fedtally.server.report.scores import ScoreWords
+from fedtally.server.report.task_words import TaskWords
 from fedtally.server.report.verdict import Answer, collect_answers
 from fedtally.server.results.schema import Member, Report
 from fedtally.server.results.settlement import STALE, Settlement
@@ -21,11 +23,6 @@ from fedtally.server.valuation.registry import METHODS
 _MAX_WEAK_CLASSES: Final = 3
 # Above this accuracy, a class has little left to gain.
 _LEARNED_ACCURACY: Final = 0.98
-_REMEDIES: Final = {
-    "swapped-classes": "Correct the swapped classes. They teach the model to be wrong.",
-    "label-noise": "Correct the wrong labels. They cancel what your right ones teach.",
-    "shift": "Prepare your data as the validation set was, or have data like yours added to it.",
-}
 
 
 def answers_for(member: Member, report: Report, settlement: Settlement | None) -> list[Answer]:
@@ -43,7 +40,10 @@ def advice_for(member: Member, report: Report) -> Iterator[str]:
     """Yield the steps that would raise a member's share."""
     kinds = {finding.kind for finding in member.findings}
     counts = member.class_counts or ()
-    yield from (remedy for kind, remedy in _REMEDIES.items() if kind in kinds)
+    task = TaskWords.of(report.settings)
+    for kind, words in task.findings.items():
+        if kind in kinds and words.remedy:
+            yield words.remedy
     if lacking := [name for name, count in zip(report.classes, counts, strict=False) if not count]:
         yield f"Add examples of {listing(lacking)}. You show none, so you earn little for them."
     by_accuracy = sorted(zip(report.scoring.class_accuracy or (), report.classes, strict=False))
@@ -55,7 +55,8 @@ def advice_for(member: Member, report: Report) -> Iterator[str]:
     if weakest:
         yield f"Add sound examples where the model of all members is weakest: {listing(weakest)}."
     if METHODS[report.method].scores_accuracy:
-        yield "More sound examples of any class help, though each adds less than the last."
+        of_any_class = " of any class" if task.has_classes else ""
+        yield f"More sound examples{of_any_class} help, though each adds less than the last."
     else:
         yield "Hold a mix of examples like the validation set's. This method barely counts size."
 
@@ -69,8 +70,12 @@ def _share(member: Member, report: Report) -> Iterator[str]:
     yield f"{percent(member.share)}{within}, for {counted(member.examples or 0, 'example')}."
     value = member.value or 0
     if METHODS[report.method].scores_accuracy and report.scoring.utility == "linear":
-        verb = "adds" if value >= 0 else "takes away"
-        yield f"On average your data {verb} {abs(100 * value):.2f} points of accuracy."
+        scores = ScoreWords.of(report.settings)
+        yield f"On average your data {scores.effect(value)}."
+        if not scores.metric.is_accuracy:
+            yield scores.point
+        if not scores.counts_from_chance:
+            yield f"Values count from {scores.baseline}."
     if value < 0:
         yield "A negative value earns nothing, and is never a debt."
     if any(warnings(report)):
@@ -100,7 +105,7 @@ def _money(member: Member, report: Report, settlement: Settlement | None) -> Ite
         yield f"The payout is {listing(sources)}."
     if account.cost:
         total_cost = money(settlement.cost, currency)
-        rule = rules.cost_rule.replace("shapley", "Shapley")
+        rule = ScoreWords.of(report.settings).cost_rule(rules.cost_rule)
         yield f"You bear {account.cost_part:.4%} of a cost of {total_cost}, by the {rule} rule."
     if settlement.is_stale_under(report.plan):
         yield STALE

@@ -33,6 +33,7 @@ def contributions(report: Report) -> bytes:
             *(member.interval or (None, None)),
             *(getattr(member, column) for column in _FIELDS_AFTER_INTERVAL),
             " ".join(finding.kind for finding in member.findings),
+            member.teacher_score,
         ]
         for member in report.members
     )
@@ -42,6 +43,7 @@ def contributions(report: Report) -> bytes:
         "share_high",
         *_FIELDS_AFTER_INTERVAL,
         "findings",
+        "teacher_score",
     ]
     return as_csv(header, rows)
 
@@ -77,8 +79,11 @@ def coalitions(names: Sequence[str], scores: Game) -> bytes:
 
 def history(results: Iterable[RoundResult]) -> bytes:
     """Return history.csv, with a row for each round of each group."""
-    rows = ([r.round, r.group, r.accuracy, r.loss, len(r.weights), len(r.missed)] for r in results)
-    return as_csv(["round", "group", "accuracy", "loss", "members", "missed"], rows)
+    rows = (
+        [r.round, r.group, r.accuracy, r.loss, len(r.weights), len(r.missed), r.score]
+        for r in results
+    )
+    return as_csv(["round", "group", "accuracy", "loss", "members", "missed", "score"], rows)
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:

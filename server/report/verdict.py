@@ -6,18 +6,12 @@ from typing import Final
 
 from fedtally.common.util.wording import counted, group_title, listing, percent, span
 from fedtally.server.report.caveats import caveats, disagreements, warnings
+from fedtally.server.report.scores import ScoreWords
+from fedtally.server.report.task_words import TaskWords
 from fedtally.server.results.schema import Report
 from fedtally.server.results.settlement import Settlement
+from fedtally.server.valuation.registry import METHODS
 
-_FINDING_SUMMARIES: Final = {
-    "label-noise": "Many labels look wrong at {}.",
-    "swapped-classes": "Classes look swapped at {}.",
-    "duplicate": "The same records seem to be at more than one of {}.",
-    "inconsistent": "What was sent by {} doesn't fit the data declared.",
-    "shift": "The data at {} differs from the validation set's.",
-    "missing-classes": "Some classes are missing at {}.",
-    "few-examples": "There is too little to check in full at {}. Being small is no fault.",
-}
 # The kinds of finding that leave a member nothing to repair.
 _NOT_FAULTS: Final = ("missing-classes", "few-examples")
 
@@ -56,7 +50,10 @@ def collect_answers(questions: Mapping[str, Iterator[str]]) -> list[Answer]:
 def _top_contributors(report: Report) -> Iterator[str]:
     best, *others = report.ranked
     if not best.share:
-        if any(any(member.class_counts or ()) for member in report.ranked):
+        if METHODS[report.method].scores_accuracy:
+            baseline = ScoreWords.of(report.settings).baseline
+            yield f"No member's data improves on {baseline}, so nobody has a share."
+        elif any(any(member.class_counts or ()) for member in report.ranked):
             yield "No member's data scored better than chance, so nobody has a share."
         else:
             yield "Every class was too small to disclose at every member, so nobody has a share."
@@ -75,19 +72,22 @@ def _top_contributors(report: Report) -> Iterator[str]:
 
 def _data_problems(report: Report) -> Iterator[str]:
     members = report.ranked
-    for kind, sentence in _FINDING_SUMMARIES.items():
+    task = TaskWords.of(report.settings)
+    for kind, words in task.findings.items():
         if names := report.found_with(kind):
-            yield sentence.format(listing(names))
+            yield words.summary.format(listing(names))
     if unexplained := [m.name for m in members if (m.value or 0) < 0 and not m.findings]:
+        harm = "worsens" if report.settings.metric.is_negated else "lowers"
         yield (
-            f"Data from {listing(unexplained)} lowers the score and earns no share, with no fault "
+            f"Data from {listing(unexplained)} {harm} the score and earns no share, with no fault "
             "found. That can be chance."
         )
     if report.labels_checked and not unexplained and not any(m.findings for m in members):
         yield "Nobody's stands out."
     if not report.labels_checked:
         needed = "more" if report.validation_labelled else "labelled"
-        yield f"Labels could not be checked: that takes {needed} validation examples."
+        targets = task.targets.capitalize()
+        yield f"{targets} could not be checked: that takes {needed} validation examples."
 
 
 def _next_steps(report: Report, settlement: Settlement | None) -> Iterator[str]:
@@ -138,15 +138,16 @@ def _groups(report: Report) -> Iterator[str]:
             yield f"The report lists {counted(len(more), 'more group')}."
         if alone:
             yield f"No group takes in {listing(alone)}."
-        best = report.groups[0].accuracy
-        prospects = report.ranked[0].prospects  # any member's has the accuracy with everyone
-        together = prospects.with_everyone.accuracy if prospects else None
-        if best and together:
+        best = report.groups[0].forecast_score
+        prospects = report.ranked[0].prospects  # any member's has the score with everyone
+        together = prospects.with_everyone.score if prospects else None
+        if best is not None and together is not None:
+            scores = ScoreWords.of(report.settings)
             yield (
-                f"The best group is forecast to reach {percent(best)}, and everyone together "
-                f"{percent(together)}."
+                f"The best group is forecast to reach {scores.named(best)}, and everyone together "
+                f"{scores.show(together)}."
             )
-            if abs(best - together) < (report.formation.accuracy_error or 0):
+            if abs(best - together) < (report.formation.score_error or 0):
                 yield "That difference can be chance."
 
 
@@ -167,17 +168,19 @@ def _training(report: Report) -> Iterator[str]:
     model = (
         "the model" if training.groups == "one" else f"{group_title(first.group).lower()}'s model"
     )
-    averaging = ", as a mean over its classes" if report.is_balanced else ""
-    yield (
-        f"After {counted(first.round, 'round')}, {model} is right on {percent(first.accuracy)} of "
-        f"the {training.measured_on} set{averaging}."
-    )
+    scores = ScoreWords.of(report.settings)
+    if scores.metric.is_accuracy:
+        averaging = ", as a mean over its classes" if report.is_balanced else ""
+        outcome = f"is right on {percent(first.score)} of the {training.measured_on} set{averaging}"
+    else:
+        outcome = f"reaches {scores.named(first.score)} on the {training.measured_on} set"
+    yield f"After {counted(first.round, 'round')}, {model} {outcome}."
     if training.measured_on == "validation" and not report.validation_labelled:
         yield "That is against guessed labels. Give the study a test set to measure it."
     if training.groups == "one" and training.weights == "size":
         yield "All scored members trained it, weighted by size and not by these shares."
     if others:
-        reached = [f"{group_title(r.group).lower()} {percent(r.accuracy)}" for r in others]
+        reached = [f"{group_title(r.group).lower()} {scores.show(r.score)}" for r in others]
         yield f"For comparison: {listing(reached)}."
     if missed := sorted({name for result in training.history for name in result.missed}):
         yield f"{listing(missed)} missed at least one round."

@@ -6,11 +6,11 @@ report from before it reads as.
 
 from typing import Final, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, model_validator
 
 from fedtally.common.protocol.failures import Failure
 from fedtally.common.protocol.receipts import AnswerKind, RequestsSent
-from fedtally.common.study.rules import Change, Rules, hash_of, settings_of
+from fedtally.common.study.rules import Change, Rules, hash_of, settings_of, used_values
 from fedtally.common.study.settings import CostRule, Plan, Settings, ValuationSettings
 from fedtally.common.study.versions import Formula
 from fedtally.common.util.build import Build
@@ -18,7 +18,7 @@ from fedtally.common.util.models import same_as
 
 Names = tuple[str, ...]
 
-PAGE_LAYOUT: Final = 1
+PAGE_LAYOUT: Final = 2
 """Which figures today's pages show. Rewording or restyling them leaves it as it is."""
 
 
@@ -223,6 +223,29 @@ class RoundResult(ResultModel):
     missed: dict[str, Failure]
 
 
+class Curve(ResultModel):
+    """The points of a line on a chart, in the order in which it is drawn."""
+
+    x: tuple[float, ...]
+    y: tuple[float, ...]
+
+
+class Curves(ResultModel):
+    """How well a final model of two classes finds the positive one."""
+
+    examples: PositiveInt
+    positives: PositiveInt
+    auroc: float
+    average_precision: float
+    """Both areas are from every example, and not from the points that are kept."""
+    roc: Curve
+    """The true positive rate, y, by the false positive rate."""
+    precision_recall: Curve
+    """The precision, y, by the recall."""
+    calibration: Curve
+    """For each tenth of the examples: the fraction that is positive, y, by its mean probability."""
+
+
 class Training(ResultModel):
     """The plan, the history and the models of the later rounds."""
 
@@ -236,6 +259,8 @@ class Training(ResultModel):
     history: tuple[RoundResult, ...]
     models: dict[str, str]
     """Each trained group's file, within the run folder."""
+    curves: dict[str, Curves] = {}
+    """Each trained group's, on the set that it was measured on. Empty unless it has two classes."""
 
     @property
     def last_round(self) -> list[RoundResult]:
@@ -323,6 +348,12 @@ class Report(ResultModel):
     def settings(self) -> Settings:
         """The settings in force in round one."""
         return settings_of(self.rules)
+
+    @property
+    def final_settings(self) -> Settings:
+        """The settings in force in the later rounds."""
+        rules = self.rules | used_values(self.training.changes if self.training else ())
+        return settings_of({key: value for key, value in rules.items() if value is not None})
 
     @property
     def plan(self) -> Plan:

@@ -1,7 +1,7 @@
 """Checking a run's pages and tables against report.json and the settlement."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Final
 
 from fedtally.common.errors import NewerFormatError, RunError
@@ -11,19 +11,18 @@ from fedtally.server.results.schema import Report
 from fedtally.server.results.settlement import Settlement
 from fedtally.server.results.usage import Usage
 from fedtally.server.run.folder import RunFolder
-from fedtally.server.verify import layout_1
-from fedtally.server.verify.figures import PageFigures
+from fedtally.server.verify.layout_1 import Layout1
+from fedtally.server.verify.layout_2 import Layout2
 from fedtally.server.verify.receipts import usage_in_statement
 from fedtally.server.verify.tables import has_the_same_cells
 from fedtally.server.verify.writers import Writers
 
-LAYOUTS: Final[dict[int, Callable[[Report, Settlement | None], dict[str, PageFigures]]]] = {
-    1: layout_1.figures_by_page,
-}
+LAYOUTS: Final[dict[int, type[Layout1]]] = {1: Layout1, 2: Layout2}
 """For each layout that pages have had, the figures that they show."""
 
-# How matplotlib lays a chart out depends on its version and the machine's fonts.
-_CURVE: Final = re.compile(rb"<svg [^>]*xmlns.*?</svg>", re.DOTALL)
+# How matplotlib lays a chart out depends on its version and the machine's fonts. Each chart is
+# matched by itself, so their number and all the text between them are still compared.
+_CHART: Final = re.compile(rb"<svg [^>]*xmlns.*?</svg>", re.DOTALL)
 _DIFFERS: Final = "it is not what report.json and the settlement give"
 
 
@@ -48,7 +47,7 @@ def check_pages(folder: RunFolder, report: Report, writers: Writers) -> Iterator
 
     if writers.can_check_pages_text:
         for name, content in stated.items():
-            if _without_curve(name, content) != _without_curve(name, rendered[name]):
+            if _without_charts(name, content) != _without_charts(name, rendered[name]):
                 yield f"{name}: {_DIFFERS}."
         return
     for name, content in stated.items():
@@ -64,7 +63,7 @@ def _check_figures(
     if layout not in LAYOUTS:
         raise NewerFormatError("report.html: a newer fedtally laid it out. Upgrade fedtally.")
     pages = {name: content.decode(errors="replace") for name, content in stated.items()}
-    for name, figures in LAYOUTS[layout](report, settlement).items():
+    for name, figures in LAYOUTS[layout](report).figures_by_page(settlement).items():
         fault = figures.fault_in(pages[name]) if name in pages else None
         if fault:
             yield f"{name}: {_DIFFERS}: {fault}."
@@ -90,5 +89,5 @@ def _history_so_far(folder: RunFolder, finished: bytes) -> bytes:
     return longer if longer.startswith(finished) else finished
 
 
-def _without_curve(name: str, content: bytes) -> bytes:
-    return _CURVE.sub(b"<svg/>", content) if name == "report.html" else content
+def _without_charts(name: str, content: bytes) -> bytes:
+    return _CHART.sub(b"<svg/>", content) if name == "report.html" else content

@@ -108,7 +108,7 @@ def test_at_95_to_5_the_metric_holds_for_scores_groups_and_history(tmp_path):
     # Plain accuracy pays a member that has never seen a case, and the report warns of that.
     plain = made.run("--report-only", out="plain")
     assert plain.shares["has none"] > 0.25
-    assert "Consider valuation.metric=balanced-accuracy" in (plain.path / "report.html").read_text()
+    assert "Consider valuation.metric=auroc" in (plain.path / "report.html").read_text()
 
 
 def numbers_in(value):

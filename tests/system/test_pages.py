@@ -3,16 +3,19 @@
 import re
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.support.consortium import Consortium, blobs, fedtally, read_csv
 from tests.support.machine import program
 from tests.support.odd import CLASSES, ODD_NAMES, odd_consortium, odd_tables
+from tests.support.two_classes import cases, clinics
 
 pytestmark = pytest.mark.slow
 
 LONG = "Universitätsklinikum_der_Freien_und_Hansestadt_Abteilung_für_Radiologie_und_Nuklearmedizin"
+POSITIVE = "<b>$ill^$</b></svg>"
 # Paper is A4 less its margins.
 VIEWS = {"desk": (1280, 720), "phone": (375, 667), "paper": (680, 1009)}
 CLIPPED = """() => [...document.querySelectorAll('main *:not(svg *)')].filter(element => {
@@ -54,6 +57,18 @@ def hundred(tmp_path_factory):
         made.add(f"General Hospital {seed}", **blobs(30 + seed, seed, wrong=0.9 * (seed % 9 == 0)))
     made.add(LONG, **blobs(60, 6, wrong=0.9))
     return settled(made, "--report-only", **{"valuation.max-coalitions": 1})
+
+
+@pytest.fixture(scope="module")
+def two_classes(tmp_path_factory):
+    def draw(count, seed, **options):
+        data = cases(count, seed, ill=0.2, **options)
+        return data | {"labels": np.where(data["labels"] == "ill", POSITIVE, "well")}
+
+    members = {"a": draw(200, 1), "b": draw(200, 2), "flipped": draw(200, 3, flipped=1)}
+    made = clinics(tmp_path_factory.mktemp("two"), draw(300, 0), **members)
+    settings = {"valuation.metric": "auroc", "data.positive": POSITIVE, "training.groups": "each"}
+    return settled(made, **settings)
 
 
 @pytest.fixture(params=["three", "odd", "hundred"])
@@ -147,6 +162,18 @@ def test_odd_classes_and_columns_stay_text(tables, tab, view):
         with opened(tab, tables.path / tables.members[name]["statement"], view) as page:
             assert page.locator("h1").inner_text() == name
             assert f"column {name!r} is 0 throughout" in page.locator("main").inner_text()
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_the_curves_of_two_classes_fit_and_their_class_stays_text(two_classes, tab, view):
+    with opened(tab, two_classes.path / "report.html", view) as page:
+        assert page.locator("#training h3").inner_text() == f"How well it finds {POSITIVE}"
+        widths = [chart.bounding_box()["width"] for chart in page.locator(".curves svg").all()]
+        assert (len(widths), min(widths) > 200) == (3, True)
+    with opened(tab, two_classes.path / "statements/flipped.html", view) as page:
+        assert f"The positive class is {POSITIVE}." in page.locator("header").inner_text()
+        if view == "paper":
+            assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
 
 
 def test_odd_names_match_between_the_sites_the_report_and_its_cells(tables):

@@ -107,6 +107,26 @@ def test_the_verdict_warns_when_the_model_learned_nothing(run):
     assert "Don't rely on these shares" in answers(report)["How sure is this?"]
 
 
+def test_a_model_of_a_rare_class_is_not_called_guessing_for_its_accuracy(run):
+    report = run.report
+    report["validation_counts"] = [93, 4, 3]
+    report["scoring"]["score_together"] = 0.93
+    for member in report["members"]:
+        member["score_alone"] = 0.93
+    said = answers(report)["How sure is this?"]
+    assert f"no better than always answering {report['classes'][0]}" in said
+    assert (said.count("valuation.metric=auroc"), "guessing" in said) == (1, False)
+
+
+def test_a_starting_model_that_nobody_improves_on_is_warned_of(run):
+    report = run.report
+    report["rules"]["valuation.baseline"] = "no-data"
+    best = max(member["score_alone"] or 0 for member in report["members"])
+    report["scoring"] |= {"chance_score": best - 0.001, "score_together": best}
+    said = answers(report)["How sure is this?"]
+    assert f"the starting model gives {best - 0.001:.1%}" in said
+
+
 def test_when_every_class_is_withheld_only_the_forecast_gives_shares(consortium):
     secretive = {"privacy.min-class-size": 1000, "training.weights": "static"}
     assert all(consortium.run(out="forecast", settings=secretive).shares.values())

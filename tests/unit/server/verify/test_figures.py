@@ -52,7 +52,7 @@ def test_todays_pages_show_the_figures_of_the_layout_that_they_name(tmp_path, na
     report = RunFolder(stored_report(name, tmp_path, settings).path).report()
     for settlement in (None, settle(report, Decimal(100_000), Decimal(900), report.plan)):
         files = render_files(report, settlement)
-        pages = LAYOUTS[PAGE_LAYOUT](report, settlement)
+        pages = LAYOUTS[PAGE_LAYOUT](report).figures_by_page(settlement)
         assert set(pages) == {name for name in files if name.endswith(".html")}
         faults = {name: page.fault_in(files[name].decode()) for name, page in pages.items()}
         assert faults == dict.fromkeys(pages)
@@ -70,7 +70,7 @@ def test_todays_pages_show_the_figures_of_the_layout_that_they_name(tmp_path, na
 )
 def test_no_decimal_figure_of_an_old_page_can_be_changed(run, name):
     folder = RunFolder(RELEASE / "runs" / run)
-    figures = LAYOUTS[1](folder.report(), folder.settlement())[name]
+    figures = LAYOUTS[1](folder.report()).figures_by_page(folder.settlement())[name]
     page = re.sub(r"(?s)<(svg|style).*?</\1>", "", (folder.path / name).read_text("utf-8"))
     assert figures.fault_in(page) is None
     in_text = [found.end() for found in re.finditer(r"\d\.\d+(?=[^<>]*<)", page)]

@@ -1,0 +1,65 @@
+"""How the pages name, sum up and advise on each kind of finding. docs/findings.md has the kinds."""
+
+from dataclasses import dataclass
+from typing import Final
+
+
+@dataclass(frozen=True)
+class FindingWords:
+    """The words for one kind of finding."""
+
+    title: str
+    summary: str
+    """A sentence for the verdict, with `{}` for the members that have it."""
+    remedy: str = ""
+    """What a member's statement advises, if anything."""
+
+
+_WORDS: Final = {
+    "label-noise": FindingWords(
+        "Label noise",
+        "Many labels look wrong at {}.",
+        "Correct the wrong labels. They cancel what your right ones teach.",
+    ),
+    "swapped-classes": FindingWords(
+        "Swapped classes",
+        "Classes look swapped at {}.",
+        "Correct the swapped classes. They teach the model to be wrong.",
+    ),
+    "other-unit": FindingWords(
+        "Other unit",
+        "The unit at {} seems not to be the validation set's.",
+        "Convert your data to the validation set's unit.",
+    ),
+    "duplicate": FindingWords("Duplicate", "The same records seem to be at more than one of {}."),
+    "inconsistent": FindingWords(
+        "Inconsistent", "What was sent by {} doesn't fit the data declared."
+    ),
+    "shift": FindingWords(
+        "Shift",
+        "The data at {} differs from the validation set's.",
+        "Prepare your data as the validation set was, or have data like yours added to it.",
+    ),
+    "missing-classes": FindingWords("Missing classes", "Some classes are missing at {}."),
+    "few-examples": FindingWords(
+        "Few examples", "There is too little to check in full at {}. Being small is no fault."
+    ),
+}
+
+
+def finding_words(targets: str, has_classes: bool) -> dict[str, FindingWords]:
+    """Return each kind's words, the gravest first, for a task whose targets have this name."""
+    if has_classes:
+        return _WORDS
+    return _WORDS | {
+        "label-noise": FindingWords(
+            f"Noisy {targets}",
+            f"Many {targets} look wrong at {{}}.",
+            f"Check that your {targets} belong to their examples. Wrong ones teach nothing.",
+        ),
+        "swapped-classes": FindingWords(
+            f"Inverted {targets}",
+            f"The {targets} look inverted at {{}}.",
+            f"Correct the inverted {targets}. They teach the model to be wrong.",
+        ),
+    }
