@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from fedtally.common.data.labels import column_key, label_key
-from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
-from fedtally.common.model.file import ModelCard, read_model_file
+from fedtally.common.model.file import has_card, read_model_file
 from fedtally.common.study.drafting import Draft
 from fedtally.common.study.settings import PRESETS
 from fedtally.common.util.wording import listing
@@ -25,21 +24,14 @@ _ENCODING: Final = (
 )
 
 
-def card_of(path: Path) -> ModelCard | None:
-    """Return the card of a file that fedtally wrote, or None for any other file."""
-    try:
-        with safe_open(path, "numpy") as file:
-            has_card = "fedtally" in (file.metadata() or {})
-    except (OSError, SafetensorError):  # whoever loads the weights says what is wrong with them
-        return None
-    return read_model_file(path)[1] if has_card else None
-
-
 def with_encoding_of(start: Path, draft: Draft) -> Draft:
     """Return the draft with the encoding and the preset of the model file that it starts from."""
-    card = card_of(start)
-    if card is None:
+    try:
+        if not (start.is_file() and has_card(start)):
+            return draft
+    except SafetensorError:  # `read_start` says what is wrong with it
         return draft
+    _, card = read_model_file(start)
     theirs = card.data
     ours = draft.data
     if theirs.task != ours["task"]:
@@ -71,32 +63,6 @@ def with_encoding_of(start: Path, draft: Draft) -> Draft:
         return draft
     version = {"versions.presets": card.versions.of("presets")}
     return replace(draft, preset=card.model, settings=draft.settings | version)
-
-
-def require_encoding_of(start: Path, data: DataSettings) -> None:
-    """Refuse a study whose data would reach the starting model otherwise than in its training."""
-    card = card_of(start)
-    if card is None:
-        return
-    ours = _encoding(data)
-    differing = [key for key, value in _encoding(card.data).items() if ours[key] != value]
-    if differing:
-        raise InputError(
-            f"{start}: this model was trained with other values of {listing(differing)}, so it "
-            "would misread the study's data. Make the study with `fedtally init --set "
-            "model.start=FILE`, which takes them from the file."
-        )
-
-
-def _encoding(data: DataSettings) -> dict[str, Any]:
-    """Return all that decides what a model's inputs and outputs mean, by dotted key."""
-    values = {name: getattr(data, name) for name in ("task", *_ENCODING)}
-    values["classes"] = [label_key(name) for name in data.classes]
-    values["columns"] = [
-        (column_key(c.name), [*map(label_key, c.categories)], c.mean, c.deviation, c.fill)
-        for c in data.columns
-    ]
-    return {f"data.{name.replace('_', '-')}": value for name, value in values.items()}
 
 
 def _input_words(kind: str, fields: object) -> str:

@@ -99,10 +99,11 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         settings: Settings,
         task_digest: str = "",
         validation_digest: str = "",
+        folder: Path = Path(),
     ) -> "Study":
-        """Return a study that has no folder."""
+        """Return a study that has no files of its own. Any `model.start` is in `folder`."""
         return cls(
-            folder=Path(),
+            folder=folder,
             settings=settings,
             task_source=b"",
             task_digest=task_digest,

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler, Subset
 
 from fedtally.common.data.examples import ColumnKind, Data, Hints, InMemoryData
 from fedtally.common.errors import InputError
-from fedtally.common.model.encoding import require_encoding_of, with_encoding_of
+from fedtally.common.model.encoding import with_encoding_of
 from fedtally.common.model.task import load_task, weights_of
 from fedtally.common.protocol.receipts import hash_of_arrays
 from fedtally.common.study.class_choices import choose_for_classes
@@ -94,32 +94,35 @@ def in_memory_study(
             raise InputError(f"columns: {name!r} must be one of {', '.join(get_args(ColumnKind))}.")
     validation_data = as_data("validation", validation)
     test_data = None if test is None else as_data("test", test)
-    tokenizer = settings.get("data.tokenizer")
-    start = settings.get("model.start")
-    hints = replace(hints, keep_floats=bool(factory), tokenizer=_path_or_none(tokenizer))
+    tokenizer = _path_or_none(settings.get("data.tokenizer"))
+    start = _path_or_none(settings.get("model.start"))
+    hints = replace(hints, keep_floats=bool(factory), tokenizer=tokenizer)
     draft = draft_study(validation_data, test_data, hints, classes)
     if start:
-        draft = with_encoding_of(Path(str(start)), draft)
+        draft = with_encoding_of(start, draft)
     name = _USER_MODEL if factory else model or draft.preset
     by_key = draft.settings_with(with_python_numbers(settings))
+    if start:
+        by_key["model.start"] = start.name
+    if tokenizer:
+        by_key["data.tokenizer"] = str(tokenizer)
     table = with_dotted_keys({"data": draft.data, "model": {"name": name}}, by_key)
     checked = validate_settings(table, "settings", {})
     require_own_model_for_tokens(checked)
-    if start:
-        require_encoding_of(Path(str(start)), checked.data)
 
     inputs = InMemoryInputs(factory, validation_data, test_data)
-    study = Study.in_memory(inputs, checked)
+    folder = start.parent if start else Path()
+    study = Study.in_memory(inputs, checked, folder=folder)
     examples = study.validation_set()
     chosen, class_notes = choose_for_classes(examples, checked, settings, chooses_for_classes)
     for note in (*draft.notes, *class_notes):
         log.warning("%s", note)
     checked = validate_settings(with_dotted_keys(table, chosen), "settings", {})
-    return Study.in_memory(inputs, checked, _hash_of_model(study), examples.digest())
+    return Study.in_memory(inputs, checked, _hash_of_model(study), examples.digest(), folder)
 
 
 def _path_or_none(setting: object) -> Path | None:
-    return Path(str(setting)) if setting else None
+    return Path(str(setting)).expanduser().absolute() if setting else None
 
 
 def _hash_of_model(study: Study) -> str:

@@ -11,7 +11,8 @@ from typing import Any, Final, cast, get_args
 from fedtally.cli.init_files import NamedFile, find_named_file, tokenizer_in, weights_named_in
 from fedtally.common.data.examples import ColumnKind, Hints
 from fedtally.common.errors import InputError
-from fedtally.common.model.encoding import require_encoding_of, with_encoding_of
+from fedtally.common.model.encoding import with_encoding_of
+from fedtally.common.model.packages import packages_imported_by
 from fedtally.common.study.class_choices import choose_for_classes
 from fedtally.common.study.drafting import (
     draft_study,
@@ -80,8 +81,6 @@ def create_study(
     flags |= dict.fromkeys(choices.settings, "--set")
     settings = validate_settings(table, str(validation), flags)
     require_own_model_for_tokens(settings)
-    if _START in files:
-        require_encoding_of(files[_START].source, settings.data)
 
     from fedtally.server.run.setup import check_study  # late, so that a refusal needs no torch
 
@@ -145,7 +144,12 @@ def _draft_table(
     for key, path in (("validation", validation), ("test", test)):
         if path:
             data[key] = os.path.relpath(path.resolve(), task.path.parent)
-    model = {"name": choices.model or draft.preset, "files": weights_named_in(task)}
+    for_text = ["tokenizers"] if _TOKENIZER in files else []
+    model = {
+        "name": choices.model or draft.preset,
+        "files": weights_named_in(task),
+        "packages": packages_imported_by(task.source, also=for_text),
+    }
     by_key = new_study_settings() | draft.settings_with(choices.settings)
     by_key |= {key: file.name for key, file in files.items()}
     return with_dotted_keys({"data": data, "model": model}, by_key), draft.notes

@@ -24,6 +24,7 @@ def describe_study(folder: Path, settings: Settings, notes: Sequence[str]) -> st
         "categories": listing([f"{c.name} ({c.width})" for c in data.columns if c.categories], 30),
         "model": model.name + preset_note,
         "its files": listing(model.files),
+        "packages": listing(model.packages, most=12),
         "its start": model.start,
     }
     return "\n".join(

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedtally.common.errors import InputError
-from fedtally.common.model.encoding import require_encoding_of
+from fedtally.api.in_memory import in_memory_study
+from fedtally.common.data.examples import Hints
 from fedtally.common.model.file import model_file
 from fedtally.common.model.task import load_task
 from fedtally.common.study.study import Study
@@ -46,10 +46,10 @@ def test_a_starting_model_is_copied_in_and_fixes_the_encoding(tmp_path, start):
     assert Study.load(new.folder).digest != new.digest
 
 
-def test_a_study_that_scales_otherwise_cannot_start_from_the_model(tmp_path, start):
-    init(tmp_path, "new", OLD.assign(age=OLD.age + 1), *REGRESSION)
-    with pytest.raises(InputError, match=r"other values of data\.columns,"):
-        require_encoding_of(start, Study.load(tmp_path / "new").settings.data)
+def test_a_study_in_memory_starts_from_a_file_anywhere(tmp_path, start):
+    study = in_memory_study(NEW, None, None, {"model.start": start}, Hints(task="regression"))
+    assert study.settings.data.columns == Study.load(tmp_path / "old").settings.data.columns
+    assert load_task(study).start
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_a_study_that_scales_otherwise_cannot_start_from_the_model(tmp_path, sta
     [
         (NEW, (), "Give --task regression"),
         (NEW.drop(columns="age"), REGRESSION, "no column 'age'"),
-        (NEW, (*REGRESSION, "--set=data.target-mean=1"), "other values of data.target-mean"),
+        (NEW, (*REGRESSION, "--model=mlp"), "doesn't fit the model"),
         (NEW, (*REGRESSION, "--set=model.start=nowhere"), "no such file"),
     ],
 )

@@ -82,6 +82,7 @@ def test_a_tokenizer_from_elsewhere_is_copied_in_and_hashed(init, tmp_path):
     assert "is copied into the study" in init(*OWN, f"--set=data.tokenizer={tmp_path}/bert").output
     study = Study.load(tmp_path / "study")
     assert (study.files, study.settings.data.max_tokens) == (("tokenizer.json",), 8)
+    assert [name.partition("=")[0] for name in study.settings.model.packages] == ["tokenizers"]
     path = study.folder / "tokenizer.json"
     path.write_text(path.read_text().replace("good", "fine"))
     assert Study.load(study.folder).digest != study.digest
