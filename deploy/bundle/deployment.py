@@ -229,7 +229,7 @@ def _write_kits_study(study: Study, folder: Path) -> None:
 
 def _write_code(study: Study, folder: Path) -> None:
     write_atomically(folder / TASK_FILE, study.task_source)
-    for name in study.settings.model.files:
+    for name in study.files:
         write_atomically(folder / name, (study.folder / name).read_bytes())
 
 

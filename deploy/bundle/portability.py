@@ -38,7 +38,8 @@ def check_portable(study: Study) -> None:
 
 def _warn_of_unlisted_packages(study: Study) -> None:
     listed = {package_name(each) for each in study.settings.model.packages}
-    for requirement in packages_imported_by(study.task_source):
+    for_text = ["tokenizers"] if study.settings.data.tokenizer else []
+    for requirement in packages_imported_by(study.task_source, also=for_text):
         if package_name(requirement) not in listed:
             log.warning("Kits won't install %s, unless model.packages lists it.", requirement)
 

@@ -14,7 +14,6 @@ from fedtally.common.data.examples import Examples
 from fedtally.common.data.images.decoding import IMAGE_SUFFIXES
 from fedtally.common.data.images.folders import read_unlabelled
 from fedtally.common.data.loading import check_examples
-from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
 from fedtally.common.model.file import ModelCard, read_model_file
 from fedtally.common.model.frozen import FINGERPRINT, Frozen
@@ -29,19 +28,19 @@ from fedtally.common.util.progress import log
 
 
 def preset(name: str, shape: Sequence[int], classes: int) -> nn.Module:
-    """Build the untrained model `mlp`, `cnn` or `resnet18` for inputs of `shape`."""
+    """Build the untrained `linear`, `mlp`, `cnn`, `resnet18` or `unet` for inputs of `shape`."""
     return build_preset(name, tuple(shape), classes)
 
 
 class TrainedModel:
     """A trained model that reads data as its study did. `load_model` returns one."""
 
-    def __init__(self, module: nn.Module, task: Task, spec: DataSettings) -> None:
+    def __init__(self, module: nn.Module, task: Task, study: Study) -> None:
         self.module = module
         """The torch model, in evaluation mode."""
-        self.classes = spec.classes
+        self.classes = study.settings.data.classes
         self._task = task
-        self._spec = spec
+        self._study = study
 
     def inputs(self, data: AnyData) -> NDArray[np.float32]:
         """Return the data as `module` takes it: filled, scaled and encoded as in training."""
@@ -54,7 +53,9 @@ class TrainedModel:
         In segmentation, the image's sides follow as further axes.
         """
         if not self.classes:
-            raise InputError(f"A {self._spec.task} model gives no probabilities. Use predict.")
+            raise InputError(
+                f"A {self._task.task_type.name} model gives no probabilities. Use predict."
+            )
         batches = predictions_by_batch(self._task, self.module, self._read(data))
         return np.concatenate(list(batches), dtype=np.float32)
 
@@ -72,12 +73,16 @@ class TrainedModel:
 
     def _read(self, data: AnyData) -> Examples:
         given = as_data("data", data)
-        spec = self._spec
-        if isinstance(given, Path) and spec.loader:
+        study = self._study
+        spec = study.settings.data
+        if spec.tokenizer:
+            spec = spec.with_tokenizer(study.folder / spec.tokenizer)
+        if isinstance(given, Path) and spec.loader and study.in_memory_inputs:
             raise InputError(
                 f"{given}: the study reads paths with {spec.loader}, which the model's file "
-                "doesn't hold. Give the Dataset that it returns."
+                "doesn't hold. Give the Dataset that it returns, or load the model with study=."
             )
+        given = study.task_file.loaded(spec.loader, given)
         if isinstance(given, Path) and given.suffix.lower() in IMAGE_SUFFIXES and given.is_file():
             return read_unlabelled(given.parent, [given.name], spec)
         data_check = check_examples(given, spec, "test", labelled=False)
@@ -102,11 +107,17 @@ def load_model(
         if card.model in PRESETS:
             fix = "Leave model= out"
         raise InputError(f"{path}: its model is {card.model}. {fix}.")
-    task = load_task(_study_of(card, model, study))
+    if study is None and card.data.tokenizer and not Path(card.data.tokenizer).exists():
+        raise InputError(
+            f"{path}: it needs the tokenizer {card.data.tokenizer}. Give the study's folder as "
+            "study=, in place of model=."
+        )
+    whole_study = _study_of(card, model, study)
+    task = load_task(whole_study)
     if FINGERPRINT in weights:
         weights = _with_frozen_weights(task, weights, str(path))
     require_layout(task, weights, str(path))
-    return TrainedModel(task.model(weights), task, card.data)
+    return TrainedModel(task.model(weights), task, whole_study)
 
 
 def _study_of(card: ModelCard, model: UserModel | None, folder: Location | None) -> Study:

@@ -11,6 +11,7 @@ from fedtally.common.study.file import render_settings
 from fedtally.common.study.study import Study
 from fedtally.deploy.bundle import portability
 from fedtally.deploy.bundle.deployment import Deployment
+from fedtally.deploy.bundle.records import Kit
 from fedtally.deploy.quiet import NO_DOWNLOADS
 from fedtally.deploy.services.member import serve_member
 from tests.support.consortium import TASK
@@ -59,6 +60,19 @@ def test_a_bundle_and_every_kit_install_the_packages(consortium):
     assert f"`{TIMM}`" in (later / "README.md").read_text()
     dockerfile = (later / "source/deploy/Dockerfile").read_text()
     assert all(f" {name}={value}" in dockerfile for name, value in NO_DOWNLOADS.items())
+
+
+def test_a_kit_gets_a_models_folder_and_the_starting_model(consortium):
+    (consortium.study / "encoder/deep").mkdir(parents=True)
+    names = ("encoder/config.json", "encoder/deep/weights", "start.safetensors")
+    for name in names:
+        (consortium.study / name).write_text(name)
+    named = {"model.files": ["encoder"], "model.start": "start.safetensors"}
+    settings = Study.load(consortium.study, named).settings
+    (consortium.study / "study.toml").write_text(render_settings(settings))
+    kit = deploy(consortium).add_member("beech", False)
+    assert tuple((kit / "study" / name).read_text() for name in names) == names
+    assert Kit.read(kit).study(kit).digest == Study.load(consortium.study).digest
 
 
 def test_a_package_cannot_replace_one_of_the_kits_own(consortium):
