@@ -11,7 +11,7 @@ from typing import Any, Final
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LinearLocator, MaxNLocator, PercentFormatter
 
 from fedtally.common.util.wording import group_title
 from fedtally.server.report.scores import ScoreWords
@@ -107,9 +107,9 @@ def _line_styles(training: Training) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _draw(training: Training, kind: str, **options: Any) -> Axes:
     """Return square axes with each group's curve of one kind, which is a field of `Curves`."""
-    axes = Figure(figsize=(3.2, 3.1)).add_axes((0.22, 0.17, 0.71, 0.79))
+    axes = Figure(figsize=(3.3, 3)).add_axes((0.25, 0.18, 0.67, 0.77))
     # A single curve needs no markers along it.
-    defaults = {"markevery": 0.2 if len(training.curves) > 1 else []}
+    defaults = {"markevery": (0.1, 0.25) if len(training.curves) > 1 else []}
     for label, style in _line_styles(training):
         if label in training.curves:
             curve = getattr(training.curves[label], kind)
@@ -122,8 +122,8 @@ def _square_chart(axes: Axes, reference: Curve, x: str, y: str, limit: float = 1
     axes.plot(reference.x, reference.y, color="#566170", linestyle="--", linewidth=1, zorder=1.9)
     axes.set(xlabel=x, ylabel=y, xlim=(0, limit), ylim=(0, limit))
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_locator(LinearLocator(5))
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid()
     return _as_svg(axes.figure)
 

@@ -180,7 +180,7 @@ def _training(report: Report) -> Iterator[str]:
     if training.groups == "one" and training.weights == "size":
         yield "All scored members trained it, weighted by size and not by these shares."
     if others:
-        reached = [f"{group_title(r.group).lower()} {scores.show(r.score)}" for r in others]
+        reached = [f"{group_title(r.group).lower()} at {scores.show(r.score)}" for r in others]
         yield f"For comparison: {listing(reached)}."
     if missed := sorted({name for result in training.history for name in result.missed}):
         yield f"{listing(missed)} missed at least one round."

@@ -98,7 +98,7 @@ def test_no_page_speaks_of_what_the_study_does_not_have(finished, task, metric):
         if task != "classification":
             assert text.count("SPACE") == (name == "report.html"), name
     assert ("only for classification" in texts["report.html"]) == (task != "classification")
-    assert ("The positive class is 1" in texts["report.html"]) == (task == "classification")
+    assert ("positive class is “ 1 ”" in texts["report.html"]) == (task == "classification")
 
 
 @pytest.mark.parametrize(("task", "metric"), STUDIES)

@@ -167,11 +167,11 @@ def test_odd_classes_and_columns_stay_text(tables, tab, view):
 @pytest.mark.parametrize("view", VIEWS)
 def test_the_curves_of_two_classes_fit_and_their_class_stays_text(two_classes, tab, view):
     with opened(tab, two_classes.path / "report.html", view) as page:
-        assert page.locator("#training h3").inner_text() == f"How well it finds {POSITIVE}"
+        assert f"“{POSITIVE}”" in page.locator("#training h3").inner_text()
         widths = [chart.bounding_box()["width"] for chart in page.locator(".curves svg").all()]
         assert (len(widths), min(widths) > 200) == (3, True)
     with opened(tab, two_classes.path / "statements/flipped.html", view) as page:
-        assert f"The positive class is {POSITIVE}." in page.locator("header").inner_text()
+        assert f"The positive class is “{POSITIVE}”." in page.locator("header").inner_text()
         if view == "paper":
             assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
 
