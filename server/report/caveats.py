@@ -84,9 +84,9 @@ def disagreements(report: Report) -> Iterator[str]:
             f"SPACE gives {member.name} {percent(member.space_share)} and the forecast "
             f"{percent(member.forecast_share)}{_likely_cause(member, median_examples)}."
         )
-    if report.settings.metric.is_accuracy:
+    if report.scoring.used_surrogate:  # which those trials were of
         yield "In trials, the forecast has usually been the closer to real retraining."
-    else:
+    elif not report.settings.metric.is_accuracy:
         yield f"Only the forecast goes by {ScoreWords.of(report.settings).name}."
 
 

@@ -19,14 +19,14 @@ def recipe_in_words(recipe: TrainingSettings) -> str:
 
 
 def model_in_words(settings: Settings) -> str:
-    """Return a sentence that names the model, its start and its loss."""
+    """Name the model, its start and its loss."""
     model = settings.model
     parts = [model.name]
     if model.start:
         parts.append(f"starting from {model.start}")
     if model.loss:
         parts.append(f"with the loss {model.loss}")
-    return f"{', '.join(parts)}."
+    return ", ".join(parts)
 
 
 def _options(recipe: TrainingSettings) -> Iterator[str]:

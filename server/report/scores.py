@@ -94,8 +94,8 @@ class ScoreWords:
         if self.metric.is_accuracy:
             return "A point is one more example right in a hundred."
         if self.metric.is_negated:
-            return f"A point is a fall of 0.01 in {self.name}."
-        return f"A point is a rise of 0.01 in {self.name}."
+            return f"A point is 0.01 of {self.name}, which a positive value lowers."
+        return f"A point is 0.01 of {self.name}."
 
     @property
     def baseline(self) -> str:

@@ -207,6 +207,11 @@ class Scoring(ResultModel):
     class_accuracy: tuple[float, ...] | None
     """The forecast for each class, with everybody in."""
 
+    @property
+    def used_surrogate(self) -> bool:
+        """Whether the forecast drew on members' prototypes, and not only on their teachers."""
+        return self.class_accuracy is not None  # which no other forecast gives
+
 
 class RoundResult(ResultModel):
     """How one group's model did after one of the later rounds."""

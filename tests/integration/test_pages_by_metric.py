@@ -172,7 +172,7 @@ def test_each_groups_curves_are_of_its_model_on_the_test_set(finished):
     ("study", "name", "pattern", "new"),
     [
         (AUROC, "report.html", r'(AUROC alone">0\.)', r"\g<1>9"),
-        (AUROC, "report.html", r'(\(AUROC\)">0\.)', r"\g<1>9"),
+        (AUROC, "report.html", r'("Average precision">0\.)', r"\g<1>9"),
         (AUROC, "report.html", r"(?s)(ROC curve.*?)</svg>", r"\1"),
         (AUROC, "report.html", r"the dashed line is chance", "the dashed line is the best"),
         (AUROC, "report.html", r"<figcaption>", '<figcaption><svg xmlns=""><text>1</text></svg>'),
