@@ -1,6 +1,6 @@
 """The check for two members that hold the same records: docs/findings.md, "Duplicates"."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import Final
 
@@ -40,3 +40,10 @@ def duplicate_findings(
                     "same-records", classes=alike, other_member=names[other], identical=identical
                 )
                 yield member, finding_of("duplicate", alike, [seen])
+
+
+def same_teacher_findings(name: str, teacher_hashes: Mapping[str, str]) -> Iterator[Finding]:
+    """Yield a finding for each other member that trained the very same teacher."""
+    for other, sha256 in teacher_hashes.items():
+        if other != name and sha256 == teacher_hashes[name]:
+            yield finding_of("duplicate", (), [observe("same-teacher", other_member=other)])

@@ -21,6 +21,24 @@ _SMALL_IS_NO_FAULT: Final = (
 _TRAIN_AGAIN: Final = (
     "Run again with an unchanged kit, or with a lower learning rate if its training diverged."
 )
+_INVERSIONS: Final = {
+    "regression": (
+        "Its targets seem to run the opposite way to the validation set's. Check their sign, and "
+        "which end of their scale is high."
+    ),
+    "multi-label": (
+        "On the validation set, the model that it trained ranks {} backwards. Check which of the "
+        "site's codes means yes."
+    ),
+    "survival": (
+        "Its outcomes seem to run the opposite way to the validation set's. Check which of the "
+        "site's codes means an event and which means censored, and how its times are counted."
+    ),
+    "segmentation": (
+        "On the validation set, the model that it trained marks the opposite of the masks. Check "
+        "which value in the site's masks is the background."
+    ),
+}
 
 
 def message_of(observations: Sequence[Observation]) -> str:
@@ -59,6 +77,72 @@ def _noisy_labels(classes: list[str]) -> str:
         f"Have a second person label a sample of {listing(classes, most=_MAX_CLASSES_NAMED)}, "
         "and check that labels were joined to the right rows."
     )
+
+
+def _labels_not_apart(classes: list[str], fraction: float) -> str:
+    amount = f"only {about(fraction)}" if fraction else "none"
+    return (
+        f"Its examples of {listing(classes, most=_MAX_CLASSES_NAMED)} show {amount} of the "
+        "difference that those classes have in the validation set."
+    )
+
+
+def _labels_reversed(classes: list[str]) -> str:
+    return (
+        f"Its examples of {listing(classes)} differ from each other the opposite way to those of "
+        "the validation set."
+    )
+
+
+def _weak_teacher(classes: list[str], fraction: float) -> str:
+    how = f"follows {_targets(classes)} only {about(fraction)} as strongly as those of members"
+    if not fraction:
+        how = f"doesn't follow {_targets(classes)} at all, unlike those of members"
+    return (
+        f"On the validation set, the model that it trained {how} with as much to learn from. "
+        "Check that targets were joined to the right examples, and that its inputs and targets "
+        "mean what the validation set's do."
+    )
+
+
+def _inverted_targets(task: str, classes: list[str]) -> str:
+    return _INVERSIONS[task].format(_targets(classes))
+
+
+def _targets(classes: list[str]) -> str:
+    return listing(classes, most=_MAX_CLASSES_NAMED) if classes else "the targets"
+
+
+def _target_scale(factor: float, is_larger: bool) -> str:
+    return (
+        f"Its targets are {_times(factor, is_larger)} than the validation set's. Check their "
+        "unit. If the difference is real, add such examples to the validation set."
+    )
+
+
+def _target_offset(mean: float, validation_mean: float) -> str:
+    return (
+        f"Its targets average about {_rough(mean)}, far from the validation set's "
+        f"{_rough(validation_mean)}. Check their unit, their sign and where their scale starts. "
+        "If the difference is real, add such examples to the validation set."
+    )
+
+
+def _time_scale(factor: float, is_larger: bool) -> str:
+    return (
+        f"Its times are {_times(factor, is_larger)} than the validation set's. That doesn't harm "
+        "training, which uses only their order within a site. If they are in another unit, check "
+        "that any of its records in the validation set were converted."
+    )
+
+
+def _times(factor: float, is_larger: bool) -> str:
+    return f"about {_rough(factor)} times {'larger' if is_larger else 'smaller'}"
+
+
+def _rough(value: float) -> str:
+    """Format a number of two significant digits."""
+    return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.4g}"
 
 
 def _odd_column(column: str, anomaly: str, validation_mean: float = 0, value: int = 0) -> str:
@@ -103,6 +187,13 @@ def _same_records(classes: list[str], other_member: str, identical: bool) -> str
     return (
         f"Its summaries of {listing(classes)} are {how} those of {other_member}, so the two hold "
         "the same records and are paid for them twice. Keep each record at one site, and run again."
+    )
+
+
+def _same_teacher(other_member: str) -> str:
+    return (
+        f"The model that it trained is the same as that of {other_member}, so the two hold the "
+        "same records and are paid for them twice. Keep each record at one site, and run again."
     )
 
 
@@ -152,6 +243,15 @@ def _small_sample(classes: list[str], examples: int) -> str:
     )
 
 
+def _small_site(examples: int) -> str:
+    return f"It has only {counted(examples, 'example')}, so errors in its targets may not show."
+
+
+def _few_events(events: int) -> str:
+    amount = f"only {counted(events, 'event')}" if events else "too few events to disclose"
+    return f"It has {amount}, so errors in its times and events may not show."
+
+
 def _some_classes(classes: list[str], total_classes: int) -> str:
     names = listing(classes, most=_MAX_CLASSES_NAMED)
     return f"{len(classes)} of the {total_classes} classes ({names})"
@@ -174,6 +274,16 @@ WORDINGS: Final[dict[str, Callable[..., str]]] = {
     "raised-min-class-size": _raised_min_class_size,
     "undisclosed-classes": _undisclosed_classes,
     "small-sample": _small_sample,
+    "labels-not-apart": _labels_not_apart,
+    "labels-reversed": _labels_reversed,
+    "weak-teacher": _weak_teacher,
+    "inverted-targets": _inverted_targets,
+    "target-scale": _target_scale,
+    "target-offset": _target_offset,
+    "time-scale": _time_scale,
+    "same-teacher": _same_teacher,
+    "small-site": _small_site,
+    "few-events": _few_events,
 }
 """For each code, the function that takes its parameters by name and returns its sentences."""
 
@@ -185,4 +295,6 @@ _CLOSING_ADVICE: Final = {
     "scarce-classes": _CHECK_THE_EXPORT,
     "undisclosed-classes": _SMALL_IS_NO_FAULT,
     "small-sample": _SMALL_IS_NO_FAULT,
+    "small-site": _SMALL_IS_NO_FAULT,
+    "few-events": _SMALL_IS_NO_FAULT,
 }

@@ -7,6 +7,8 @@ from fedtally.server.findings.messages import message_of
 from fedtally.server.results.schema import Finding, Observation
 
 _NEARLY_ALL: Final = 0.925
+# Rounding a larger number could overflow.
+_LARGEST: Final = 1e308
 
 
 def observe(code: str, **parameters: Any) -> Observation:
@@ -34,3 +36,8 @@ def to_nearest_percent(fraction: float) -> float:
 def to_nearest_five_percent(fraction: float) -> float:
     """Round an estimated fraction to a multiple of 0.05, or to 1 if it is nearly all."""
     return 1.0 if fraction >= _NEARLY_ALL else round(20 * fraction) / 20
+
+
+def to_two_digits(value: float) -> float:
+    """Round to two significant digits."""
+    return float(f"{min(max(value, -_LARGEST), _LARGEST):.2g}")

@@ -12,13 +12,16 @@ from fedtally.server.findings.columns import column_observations
 from fedtally.server.findings.confusion import Confusion
 from fedtally.server.findings.consistency import prototype_findings
 from fedtally.server.findings.counts import count_findings, rare_class_mask
-from fedtally.server.findings.duplicates import duplicate_findings
+from fedtally.server.findings.duplicates import duplicate_findings, same_teacher_findings
 from fedtally.server.findings.feature_shift import FeatureShift
 from fedtally.server.findings.geometry import Geometry
 from fedtally.server.findings.labels import label_findings, label_summary
-from fedtally.server.findings.observations import finding_of
+from fedtally.server.findings.observations import finding_of, observe
 from fedtally.server.findings.overdispersion import Overdispersion
+from fedtally.server.findings.separation import separated_label_findings
+from fedtally.server.findings.targets import TargetCheck, meter_of
 from fedtally.server.findings.teachers import teacher_findings, teacher_skills
+from fedtally.server.findings.units import unit_findings
 from fedtally.server.results.schema import Finding, Labels, Names, Observation
 
 # With fewer examples a class's spread is underrated, and sound members would be accused.
@@ -26,6 +29,9 @@ _MIN_VALIDATION: Final = 30
 _MIN_VALIDATION_PER_CLASS: Final = 5
 # With a larger standard error, labels that raised no finding may still be far from sound.
 _MAX_ERROR_OF_SOUND_LABELS: Final = 0.15
+
+_LabelCheck = Callable[[Geometry, int, Confusion, float, Names], list[Finding]]
+"""From the geometry, a member, its confusion and variance inflation, and the classes."""
 
 
 @dataclass
@@ -46,7 +52,15 @@ def review_members(evidence: Evidence, settings: Settings) -> list[DataReview]:
 
 
 def can_check_labels(evidence: Evidence) -> bool:
-    """Return whether the validation set has enough real labels to check the members' against."""
+    """Return whether the validation set has enough real targets to check the members' against."""
+    if isinstance(evidence, ClassEvidence):
+        return _can_check_classes(evidence)
+    if evidence.metadata.settings.versions.of("findings") == 1:
+        return False
+    return len(evidence.targets) >= meter_of(evidence).min_validation
+
+
+def _can_check_classes(evidence: ClassEvidence) -> bool:
     return evidence.metadata.labelled and _has_enough_validation(evidence)
 
 
@@ -58,6 +72,50 @@ def _has_enough_validation(evidence: Evidence) -> bool:
 def _review_members_v1(evidence: Evidence, settings: Settings) -> list[DataReview]:
     if not isinstance(evidence, ClassEvidence):
         return [DataReview() for _ in evidence.names]
+    return _review_classes(evidence, settings, _label_findings_v1)
+
+
+def _review_members_v2(evidence: Evidence, settings: Settings) -> list[DataReview]:
+    if isinstance(evidence, ClassEvidence):
+        return _review_classes(evidence, settings, separated_label_findings)
+    return _review_targets(evidence, settings)
+
+
+def _label_findings_v1(
+    _geometry: Geometry, _member: int, confusion: Confusion, _inflation: float, classes: Names
+) -> list[Finding]:
+    return list(label_findings(confusion, classes))
+
+
+def _review_targets(evidence: Evidence, settings: Settings) -> list[DataReview]:
+    """Review the members of a task without classes, from their teachers and their profiles."""
+    meter = meter_of(evidence)
+    check = TargetCheck.of(evidence)
+    reviews = []
+    for member, (name, profile) in enumerate(evidence.metadata.profiles.items()):
+        # With nothing to learn from, such as no event, a sound teacher stays where it started.
+        can_learn = meter.information(profile).any()
+        is_untrained = evidence.metadata.teacher_travel.get(name) == 0
+        findings = []
+        if can_learn and not is_untrained:
+            findings += same_teacher_findings(name, evidence.metadata.teacher_hashes)
+        if check and not is_untrained:
+            findings += check.findings(member)
+        findings += unit_findings(profile, evidence)
+        if can_learn and is_untrained:
+            findings.append(finding_of("inconsistent", (), [observe("untrained-teacher")]))
+        if columns := column_observations(profile, settings):
+            findings.append(finding_of("shift", (), columns))
+        if shortage := meter.shortage(profile):
+            findings.append(finding_of("few-examples", (), [shortage]))
+        reviews.append(DataReview(findings))
+    return reviews
+
+
+def _review_classes(
+    evidence: ClassEvidence, settings: Settings, check_labels: _LabelCheck
+) -> list[DataReview]:
+    """Review the members of a task with classes. Every version shares this, so it can't change."""
     classes = settings.data.classes
     names = evidence.prototypes.names
     geometry = Geometry.of(evidence.probe)
@@ -66,13 +124,14 @@ def _review_members_v1(evidence: Evidence, settings: Settings) -> list[DataRevie
         for member, finding in duplicate_findings(geometry, names, classes):
             reviews[member].findings.append(finding)
 
-    if can_check_labels(evidence):
+    if _can_check_classes(evidence):
         overdispersions = [Overdispersion.of(geometry, member) for member in range(len(names))]
         for member, review in enumerate(reviews):
             shift = FeatureShift.of(geometry, member)
-            confusion = Confusion.of(geometry, member, variance_inflation=max(1, shift.ratio))
+            inflation = max(1, shift.ratio)
+            confusion = Confusion.of(geometry, member, inflation)
             review.labels = label_summary(confusion, classes)
-            review.findings += label_findings(confusion, classes)
+            review.findings += check_labels(geometry, member, confusion, inflation, classes)
             review.findings += prototype_findings(member, shift, overdispersions, classes)
 
     skills = teacher_skills(evidence)
@@ -103,5 +162,6 @@ def _add_to_shift(columns: list[Observation], findings: list[Finding]) -> None:
 
 FINDINGS_VERSIONS: Final[dict[int, Callable[[Evidence, Settings], list[DataReview]]]] = {
     1: _review_members_v1,
+    2: _review_members_v2,
 }
 """The checks of each `versions.findings`. Old versions stay as they are, for `verify`."""

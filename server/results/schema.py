@@ -46,6 +46,7 @@ class Finding(ResultModel):
         "few-examples",
         "inconsistent",
         "duplicate",
+        "other-unit",
     ]
     classes: Names
     message: str

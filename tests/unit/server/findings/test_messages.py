@@ -105,6 +105,35 @@ EXAMPLES = [
         "once it has at least 5, so these could not be checked. Being small is no fault",
     ),
     ([observe("small-sample", classes=PETS, examples=14)], "only 14 examples, over cat and dog"),
+    (
+        [observe("labels-not-apart", classes=PETS, fraction=0.15)],
+        "cat and dog show only about 15% of the difference",
+    ),
+    ([observe("labels-not-apart", classes=PETS, fraction=0.0)], "show none of the difference"),
+    ([observe("labels-reversed", classes=PETS)], "differ from each other the opposite way"),
+    (
+        [observe("weak-teacher", classes=[], fraction=0.1)],
+        "follows the targets only about 10% as strongly",
+    ),
+    ([observe("weak-teacher", classes=PETS, fraction=0.0)], "doesn't follow cat and dog at all"),
+    ([observe("inverted-targets", task="regression", classes=[])], "Check their sign"),
+    (
+        [observe("inverted-targets", task="multi-label", classes=PETS)],
+        "ranks cat and dog backwards",
+    ),
+    ([observe("inverted-targets", task="survival", classes=[])], "which means censored"),
+    ([observe("inverted-targets", task="segmentation", classes=[])], "is the background"),
+    ([observe("target-scale", factor=1000.0, is_larger=True)], "about 1,000 times larger"),
+    ([observe("target-scale", factor=6.5, is_larger=False)], "about 6.5 times smaller"),
+    (
+        [observe("target-offset", mean=310.0, validation_mean=37.0)],
+        "average about 310, far from the validation set's 37.",
+    ),
+    ([observe("time-scale", factor=30.0, is_larger=False)], "That doesn't harm training"),
+    ([observe("same-teacher", other_member="ash")], "the same as that of ash"),
+    ([observe("small-site", examples=14)], "only 14 examples, so"),
+    ([observe("few-events", events=7)], "only 7 events"),
+    ([observe("few-events", events=0)], "too few events to disclose"),
 ]
 each_example = pytest.mark.parametrize(
     ("observations", "phrase"), EXAMPLES, ids=[seen[-1].code for seen, _ in EXAMPLES]

@@ -21,7 +21,6 @@ def test_every_version_up_to_the_latest_is_kept():
 
 
 def test_the_study_chooses_the_version(evidence, monkeypatch):
-    monkeypatch.setitem(LATEST_VERSIONS, "findings", 2)
     monkeypatch.setitem(FINDINGS_VERSIONS, 2, lambda evidence, settings: [])
     settings = evidence.metadata.settings
     later = settings.model_copy(update={"versions": VersionSettings(findings=2)})

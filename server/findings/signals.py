@@ -1,0 +1,196 @@
+"""Measures how strongly a model's predictions follow the targets: docs/findings.md, "Targets".
+
+A teacher that learned from shuffled targets is a random function of the inputs, so it can rank well
+by luck. Its covariance with the true targets is near 0 however it ranks, and overfitting leaves
+that covariance unbiased. So the checks read the covariance, which they call the *signal*.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Final
+
+import numpy as np
+from scipy.special import logit
+
+from fedtally.common.protocol.requests import Profile
+from fedtally.common.seeds import generator
+from fedtally.common.tasks.metrics.dice import Dice
+from fedtally.common.tasks.metrics.metric import ratio
+from fedtally.common.tasks.multi_label import MultiLabel
+from fedtally.common.tasks.regression import Regression
+from fedtally.common.tasks.segmentation import Segmentation
+from fedtally.common.tasks.survival import Survival
+from fedtally.common.tasks.targets import Targets
+from fedtally.common.tasks.task_type import TaskType
+from fedtally.common.util.arrays import Floats
+from fedtally.server.findings.observations import observe
+from fedtally.server.results.schema import Observation
+
+_MIN_EXAMPLES: Final = 20
+_MIN_EVENTS: Final = 10
+_MIN_PROBABILITY: Final = 1e-6
+_RESAMPLES: Final = 50
+# Fractions of events that are nearer to a half than this look the same either way round.
+_MIN_FROM_HALF: Final = 0.1
+_MIN_MIRRORED: Final = 0.7
+
+
+@dataclass(frozen=True)
+class Signals:
+    """Some models' signals. Each array is models x targets: one target, or one for each label."""
+
+    values: Floats
+    errors: Floats
+    """The standard errors that are due to the validation set."""
+    strengths: Floats
+    """The squared z-score that a unit of information would give, for what each model has found."""
+
+
+@dataclass(frozen=True)
+class SignalMeter(ABC):
+    """Reads one task's signals, on the validation set's targets."""
+
+    min_validation: ClassVar[int] = 30
+    """The fewest validation examples that its standard errors hold for."""
+    max_peer_size: ClassVar[float] = 2.0
+    """Members with over this many times another's information are no guide to what it can learn."""
+
+    task: TaskType
+    targets: Targets
+
+    @abstractmethod
+    def signals(self, predictions: Floats) -> Signals:
+        """Measure models x examples x outputs."""
+
+    @abstractmethod
+    def information(self, profile: Profile) -> Floats:
+        """Return how much a member has to learn each target from. It grows as its examples do."""
+
+    def label_names(self, indices: list[int]) -> list[str]:
+        """Return the names of some of the targets, or nothing if a task has only one."""
+        return []
+
+    def shortage(self, profile: Profile) -> Observation | None:
+        """Say what a member has too few of, if only gross errors in its targets would show."""
+        if profile.examples < _MIN_EXAMPLES:
+            return observe("small-site", examples=profile.examples)
+        return None
+
+    def is_mirrored(self, profile: Profile) -> bool:
+        """Tell whether a member's summary is what inverting the validation set's would give."""
+        return False
+
+
+class _RegressionMeter(SignalMeter):
+    def signals(self, predictions: Floats) -> Signals:
+        deviation = self.targets.std()
+        residuals = (self.targets - self.targets.mean()) / deviation
+        return _covariances(predictions.astype(np.float64) / deviation, residuals[:, None])
+
+    def information(self, profile: Profile) -> Floats:
+        """Count examples, and for less if their targets hardly vary."""
+        _, deviation = profile.summary
+        return np.array([profile.examples * np.clip(deviation / self.targets.std(), 0, 1) ** 2])
+
+    def is_mirrored(self, profile: Profile) -> bool:
+        mean, own_deviation = profile.summary
+        usual = self.targets.mean()
+        is_opposite = abs(mean + usual) < self.targets.std() < abs(mean - usual) / 3
+        return bool(own_deviation > 0 and is_opposite)
+
+
+class _MultiLabelMeter(SignalMeter):
+    def signals(self, predictions: Floats) -> Signals:
+        flags = self.task.flags(self.targets)
+        is_known = ~np.isnan(flags)
+        frequencies = ratio(np.nansum(flags, axis=0), is_known.sum(axis=0).astype(np.float64), 0)
+        logits = logit(predictions.astype(np.float64).clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY))
+        return _covariances(logits, np.where(is_known, flags - frequencies, 0))
+
+    def information(self, profile: Profile) -> Floats:
+        """Count about as many as the rarer of a label's two answers."""
+        yes, no = np.reshape(profile.summary, (2, -1)).clip(0, profile.examples)
+        return ratio(yes * no, yes + no, 0)
+
+    def label_names(self, indices: list[int]) -> list[str]:
+        return [self.task.classes[index] for index in indices]
+
+
+class _SurvivalMeter(SignalMeter):
+    def signals(self, predictions: Floats) -> Signals:
+        """Set risks against the martingale residuals, which gives the score of Cox's model."""
+        times, events = self.targets.T
+        ordered = np.sort(times)
+        event_times = np.sort(times[events == 1])
+        at_risk = len(times) - np.searchsorted(ordered, event_times, "left")
+        hazards = np.concatenate([[0], np.cumsum(1 / at_risk)])  # Nelson and Aalen's
+        residuals = events - hazards[np.searchsorted(event_times, times, "right")]
+        return _covariances(predictions.astype(np.float64), residuals[:, None])
+
+    def information(self, profile: Profile) -> Floats:
+        """Count events."""
+        events, _ = profile.summary
+        return np.clip([events], 0, profile.examples)
+
+    def shortage(self, profile: Profile) -> Observation | None:
+        [events] = self.information(profile)
+        return observe("few-events", events=round(events)) if events < _MIN_EVENTS else None
+
+    def is_mirrored(self, profile: Profile) -> bool:
+        events, _ = profile.summary
+        usual = self.targets[:, 1].mean() - 0.5
+        own = events / profile.examples - 0.5
+        is_telling = events >= _MIN_EVENTS and abs(usual) > _MIN_FROM_HALF
+        return bool(is_telling and own / usual < -_MIN_MIRRORED)
+
+
+class _SegmentationMeter(SignalMeter):
+    """Takes Dice's gain over a constant answer, less the gain of the least likely classes."""
+
+    min_validation = 10
+    # Dice stays at nothing until training is well under way, and then rises fast.
+    max_peer_size = 1.25
+
+    def signals(self, predictions: Floats) -> Signals:
+        examples = len(self.targets)
+        rng = generator(0, "findings resamples")
+        draws = rng.integers(examples, size=(_RESAMPLES, examples))
+        resamples = [np.bincount(rows, minlength=examples) for rows in draws]
+        weightings = np.column_stack([np.ones(examples), *resamples])
+        dice = Dice(self.task)
+        constant = dice.constant_scores(self.targets, weightings)
+
+        def gains(answers: Floats) -> Floats:
+            scores = dice.scores(dice.statistics(answers, self.targets), self.targets, weightings)
+            return np.maximum(scores - constant, 0)
+
+        signals = gains(predictions) - gains(-predictions)  # models x weightings
+        values = signals[:, :1]
+        return Signals(values, signals[:, 1:].std(axis=1, keepdims=True), 4 * np.abs(values))
+
+    def information(self, profile: Profile) -> Floats:
+        """Count images, unless their masks show nothing but the background."""
+        return np.array([profile.examples if any(profile.summary[1:]) else 0.0])
+
+
+def _covariances(outputs: Floats, residuals: Floats) -> Signals:
+    """Measure outputs, models x examples x targets, against centred residuals, examples x targets.
+
+    A signal is the covariance over the residuals' variance. For a yes or a no, that is how much
+    higher the mean logit of the examples with a yes is.
+    """
+    centred = outputs - outputs.mean(axis=1, keepdims=True)
+    total = np.square(residuals).sum(axis=0)
+    values = ratio((centred * residuals).sum(axis=1), total, 0)
+    unexplained = centred - values[:, None] * residuals
+    errors = ratio(np.sqrt(np.square(unexplained * residuals).sum(axis=1)), total, np.inf)
+    return Signals(values, errors, ratio(np.square(values), np.square(centred).mean(axis=1), 0))
+
+
+SIGNAL_METERS: Final[dict[type[TaskType], type[SignalMeter]]] = {
+    Regression: _RegressionMeter,
+    MultiLabel: _MultiLabelMeter,
+    Survival: _SurvivalMeter,
+    Segmentation: _SegmentationMeter,
+}
+"""The meter of each task whose examples have no class. Those that have one have prototypes."""
