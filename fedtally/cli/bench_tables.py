@@ -120,8 +120,8 @@ def _show_shares(case_result: methods.CaseResults) -> None:
     metric = case_result.metric
     nobody, everybody = case_result.scores[[0, -1]] * (-1 if metric.is_negated else 1)
     show(
-        f"By retraining, the {metric.title} is {nobody:z,.3f} with no member, and {everybody:z,.3f} "
-        "with all."
+        f"By retraining, the {metric.title} is {nobody:z,.3f} with no member, and "
+        f"{everybody:z,.3f} with all."
     )
     if not case_result.shares("retraining").any():
         show("No member has a positive value, so there are no true shares to compare with.")

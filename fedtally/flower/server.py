@@ -11,22 +11,21 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedtally.api.data import AnyData, Location
-from fedtally.api.in_memory import UserModel, in_memory_study
+from fedtally.api.in_memory import UserModel
 from fedtally.api.report import Report
-from fedtally.common.data.examples import Hints
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_WAIT_SECONDS
 from fedtally.common.model.task import load_task, require_layout
 from fedtally.common.protocol.failures import Failure
 from fedtally.common.protocol.messages import from_record
 from fedtally.common.study.study import Study
-from fedtally.common.study.versions import LATEST_VERSIONS
 from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.files import unused_path
 from fedtally.common.util.names import member_names
 from fedtally.common.util.progress import Event, EventWriter, logging_to
 from fedtally.flower.envelope import StudyEnvelope
 from fedtally.flower.steering import SteeringGrid
+from fedtally.flower.study import own_apps_study
 from fedtally.server.app import connect, publish_training, round_one
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.store import EvidenceStore
@@ -37,21 +36,11 @@ from fedtally.server.run.setup import RunOptions, open_job
 from fedtally.server.training.plan import member_weights, training_groups
 from fedtally.server.training.rounds import evaluate_round
 from fedtally.server.training.state import RunState
-from fedtally.server.valuation.registry import METHODS
 
 __all__ = ["Tally"]
 
 Evaluate = Callable[[int, ArrayRecord], MetricRecord | None]
 
-# The other choices are about how rounds are run, which is the strategy's own business.
-_CHOICES: Final = {
-    "training.weights": ("size", "static", "fitted"),
-    "training.groups": ("one", "best"),
-    "training.selection": ("all",),
-    "training.start": ("initial",),
-    "valuation.method": tuple(name for name, method in METHODS.items() if method.has_teachers),
-    "data.input": ("images", "features"),
-}
 _SECONDS_TO_SETTLE: Final = 1
 _MISSED: Final = Failure(status="absent", reason="sent no model")
 
@@ -64,7 +53,7 @@ class Tally:
         model: The app's model, or a function that returns one.
         validation: The coordinator's data, just as the model takes it, with every class in it.
         test: Data for the training curve.
-        settings: Settings by dotted key. State the app's recipe here, for the forecast.
+        settings: Settings by dotted key. State the task, the metric and the app's recipe here.
         members: How many nodes to wait for. By default the strategy's `min_available_nodes`.
         out: The run folder. By default `fedtally-run`, or the next free `fedtally-run-N`.
         report_only: Stop after round one.
@@ -144,22 +133,8 @@ class Tally:
     def _study(self, rounds: int, timeout: float) -> Study:
         # A teacher plays all the rounds at once.
         deadline = min(timeout * rounds, MAX_WAIT_SECONDS)
-        # A version 1 is left unset, so that members with fedtally 0.1.0 can read the settings.
-        versions = {f"versions.{name}": v for name, v in LATEST_VERSIONS.items() if v > 1}
-        settings = {
-            **versions,
-            "federation.deadline": deadline,
-            **self._settings,
-            "training.rounds": rounds,
-        }
-        study = in_memory_study(self._validation, self._test, self._model, settings, Hints())
-        chosen = study.settings.by_key()
-        for key, choices in _CHOICES.items():
-            if chosen[key] not in choices:
-                raise InputError(
-                    f"{key} can't be {chosen[key]} with your own app. Use {' or '.join(choices)}."
-                )
-        return study
+        settings = {"federation.deadline": deadline, **self._settings, "training.rounds": rounds}
+        return own_apps_study(self._validation, self._test, self._model, settings)
 
 
 class _StrategyRounds:
@@ -266,7 +241,10 @@ def _external_nodes(grid: Grid, envelope_records: RecordDict, timeout: float) ->
     """Name each node: as it is registered, or else as it calls itself."""
     reported = query_node_names(grid, timeout, envelope_records)
     if not reported:
-        raise InputError("No node answered. Call fedtally.flower.client.join on the ClientApp.")
+        raise InputError(
+            "No node answered. Call fedtally.flower.client.join on the ClientApp. If it does, "
+            "upgrade the members' fedtally, which may not know one of the study's settings."
+        )
     registered = {node.node_id: node.name for node in grid.get_nodes()}
     nodes = list(grid.get_node_ids())
     written = [registered.get(node) or reported.get(node) or f"node {node}" for node in nodes]

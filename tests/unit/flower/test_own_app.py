@@ -10,9 +10,11 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAdam, FedAvg, FedProx
 from safetensors.numpy import load_file
+from sklearn.metrics import r2_score, roc_auc_score
 from torch import nn
 
 from fedtally import InputError
+from fedtally.common.study.versions import LATEST_VERSIONS
 from fedtally.deploy.simulation.inline import InlineGrid
 from fedtally.flower import server
 from fedtally.flower.client import join
@@ -20,6 +22,7 @@ from fedtally.flower.server import Tally
 from fedtally.server.evidence.stages import Stage
 from fedtally.server.run.folder import RunFolder
 from tests.support.consortium import QUICK, Run, assert_same_weights, blobs, fedtally
+from tests.support.task_studies import quantities, rare_outcomes, shuffled
 
 PARTS = [blobs(60, 3), blobs(90, 4), blobs(60, 5, wrong=1)]
 ROUNDS = 4
@@ -135,6 +138,71 @@ def test_flowers_log_names_each_stage_once(tmp_path, monkeypatch):
     monkeypatch.setattr(logging.getLogger("flwr"), "handle", lambda line: lines.append(line.msg))
     start(tally(FedAvg(), tmp_path, report_only=True), own_app([]))
     assert [line for line in lines if line in list(Stage)] == list(Stage)
+
+
+def run_an_app_of_one_output(draw, loss, out, settings):
+    """Return the run, and the last model's outputs for the validation set, with its targets."""
+    parts, validation = [draw(200, 3), draw(200, 4), shuffled(draw(200, 5))], draw(300, 1)
+    app = ClientApp()
+
+    def line(state=None):
+        model = nn.Linear(6, 1)
+        model.load_state_dict(state or {"weight": torch.zeros(1, 6), "bias": torch.zeros(1)})
+        return model
+
+    def data_of(context):
+        return tuple(parts[context.node_config["partition-id"]].values())
+
+    @app.train()
+    def train(message, context):
+        model = line(message.content["arrays"].to_torch_state_dict())
+        inputs, targets = map(torch.tensor, data_of(context))
+        loss(model(inputs)[:, 0], targets.float()).backward()
+        torch.optim.SGD(model.parameters(), lr=0.4).step()
+        records = {"own": ArrayRecord(model.state_dict()), "m": MetricRecord({"num-examples": 200})}
+        return Message(RecordDict(records), reply_to=message)
+
+    join(app, line, data_of)
+    pair = tuple(validation.values())
+    tallied = Tally(FedAvg(fraction_evaluate=0), line, pair, settings=QUICK | settings, out=out)
+    model = line(start(tallied, app, line().state_dict()).arrays.to_torch_state_dict())
+    return Run(out), model(torch.tensor(pair[0]))[:, 0].detach().numpy(), pair[1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "draw", "loss", "oracle"),
+    [
+        ({"data.task": "regression"}, quantities, nn.MSELoss(), r2_score),
+        ({"valuation.metric": "auroc"}, rare_outcomes, nn.BCEWithLogitsLoss(), roc_auc_score),
+    ],
+    ids=["regression", "auroc"],
+)
+def test_another_task_or_metric_judges_the_apps_own_outputs(tmp_path, settings, draw, loss, oracle):
+    run, outputs, targets = run_an_app_of_one_output(draw, loss, tmp_path, settings)
+    # Two logits can round to one probability, and such a tie moves this AUROC by 5e-5.
+    assert run.history[-1]["score"] == pytest.approx(oracle(targets, outputs), abs=1e-4)
+    assert run.shares["partition 2"] < 0.15
+    assert run.report["rules"]["valuation.baseline"] == "no-data"
+    assert run.report["versions"] == LATEST_VERSIONS
+    assert fedtally("verify", tmp_path).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("training.optimizer", "adam", "where its training function decides"),
+        ("training.weight_decay", 0.1, "where its training function decides"),
+        ("training.server-optimizer", "yogi", "where its strategy decides"),
+        ("model.send", "trainable", "where its strategy decides"),
+        ("model.start", "model.safetensors", "where initial_arrays decides"),
+        ("valuation.metric", "task:mine", "Use accuracy or balanced-accuracy or auroc"),
+        ("valuation.metric", "r2", "Use accuracy or balanced-accuracy or auroc"),
+        ("data.task", "ranking", "Use classification or regression"),
+    ],
+)
+def test_a_setting_that_the_app_would_ignore_is_refused(tmp_path, key, value, message):
+    with pytest.raises(InputError, match=message):
+        start(tally(FedAvg(), tmp_path, **{key: value}), own_app([]))
 
 
 def test_what_cannot_work_says_why(tmp_path):
