@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fedtally.common.util.wording import listing
+from fedtally.server.report.page import render_page
 from fedtally.server.report.verdict import verdict
 from fedtally.server.results.schema import Report
 from fedtally.server.valuation.shapley.exact import exact_shapley
@@ -125,6 +126,18 @@ def test_a_starting_model_that_nobody_improves_on_is_warned_of(run):
     report["scoring"] |= {"chance_score": best - 0.001, "score_together": best}
     said = answers(report)["How sure is this?"]
     assert f"the starting model gives {best - 0.001:.1%}" in said
+
+
+def test_the_pages_describe_and_vouch_for_only_the_forecast_that_ran(run):
+    report = run.report
+    report["members"][0] |= {"space_share": 0.9, "forecast_share": 0.1}
+    of_surrogate = ("summed up each of its classes", "In trials, the forecast")
+    page = render_page(Report.model_validate(report), None)
+    assert all(phrase in page for phrase in of_surrogate)
+    report["scoring"]["class_accuracy"] = None
+    page = render_page(Report.model_validate(report), None)
+    assert not any(phrase in page for phrase in of_surrogate)
+    assert "models' predictions for the validation set" in page
 
 
 def test_when_every_class_is_withheld_only_the_forecast_gives_shares(consortium):

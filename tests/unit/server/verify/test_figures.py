@@ -45,6 +45,10 @@ def test_figures_are_read_as_a_browser_shows_them(page, fault):
         ("narrow-and-wrong", {"valuation.utility": "logistic", "valuation.prune-below": 0.1}),
         ("narrow-and-wrong", {"groups.exact-up-to": 0, "groups.pair-cost": 3.0}),
         ("rare-class", {"settlement.base-fee": 2.5, "settlement.currency": "H2O"}),
+        ("rare-class", {"valuation.method": "space", "valuation.metric": "log-loss"}),
+        ("rare-class", {"training.optimizer": "adamw", "training.learning-rate": 1e-5}),
+        ("rare-class", {"training.proximal": 0.3, "training.server-optimizer": "yogi"}),
+        ("rare-class", {"training.weight-decay": 0.02, "model.start": "v2.5.safetensors"}),
     ],
 )
 def test_todays_pages_show_the_figures_of_the_layout_that_they_name(tmp_path, name, settings):
