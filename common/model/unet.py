@@ -10,6 +10,8 @@ from torch import Tensor, nn
 _FIRST_WIDTH: Final = 8
 _MAX_HALVINGS: Final = 4
 _SMALLEST_SIDE: Final = 8
+_WEIGHT_SCALE: Final = 0.4
+_BACKGROUND_LOGIT: Final = 3.0
 
 
 class UNet(nn.Module):
@@ -29,7 +31,7 @@ class UNet(nn.Module):
         def block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
             return nn.Sequential(
                 convolution(inputs, outputs, 3, stride, padding=1),
-                nn.GroupNorm(1, outputs),
+                nn.GroupNorm(outputs // 2, outputs),
                 nn.ReLU(),
             )
 
@@ -43,6 +45,13 @@ class UNet(nn.Module):
         self.up = nn.ModuleList(transposed(coarse, fine, 2, 2) for fine, coarse in levels[::-1])
         self.merge = nn.ModuleList(block(2 * fine, fine) for fine, _ in levels[::-1])
         self.head = convolution(widths[0], classes, 1)
+
+        with torch.no_grad():
+            for layer in self.modules():
+                if isinstance(layer, (nn.Conv2d, nn.Conv3d)):
+                    layer.weight *= _WEIGHT_SCALE  # before a norm, smaller weights turn faster
+            # Most pixels are background, and a member's few steps shouldn't go on learning that.
+            self.get_parameter("head.bias")[0] += _BACKGROUND_LOGIT
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Return each class's logit at each pixel."""
