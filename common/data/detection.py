@@ -2,15 +2,12 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-import numpy as np
-
-from fedtally.common.data import in_memory_arrays, npz
+from fedtally.common.data import frame_labels, in_memory_arrays, npz
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import Data, Description, Examples, Hints, InMemoryData, Split
 from fedtally.common.data.images import folders, mask_folders
@@ -134,27 +131,19 @@ def _frame_reader(data: InMemoryData, frame: Any, labels: Any = None) -> Reader:
     from fedtally.common.data.tabular import tables
     from fedtally.common.data.tabular.frames import sheet_of_frame
 
-    def with_labels(label_column: str) -> Any:
-        if labels is None:
-            return frame
-        column = np.asarray(labels, object)
-        if column.shape not in ((len(frame),), (len(frame), 1)):
-            raise InputError(
-                f"{data}: {len(frame):,} examples, and labels of shape {list(column.shape)}. "
-                "Give one label an example."
-            )
-        return frame.assign(**{label_column: column.ravel()})
-
     def describe(hints: Hints, diagnostics: Diagnostics) -> Description:
-        if labels is not None and not hints.label_column:
-            hints = replace(hints, label_column=str(getattr(labels, "name", None) or "label"))
-        return tables.describe(
-            sheet_of_frame(data, with_labels(hints.label_column)), hints, diagnostics
-        )
+        whole = frame
+        if labels is not None:
+            hints = frame_labels.with_target_names(hints, labels)
+            whole = frame_labels.joined(data, frame, labels, hints.task_type.target_columns)
+        return tables.describe(sheet_of_frame(data, whole), hints, diagnostics)
 
     def read(spec: DataSettings, labelled: bool, diagnostics: Diagnostics) -> Examples:
+        whole = frame
+        if labels is not None:
+            whole = frame_labels.joined(data, frame, labels, spec.task_type.target_columns)
         # Predictions must line up with the frame's rows.
-        sheet = sheet_of_frame(data, with_labels(spec.label_column), keep_empty_rows=not labelled)
+        sheet = sheet_of_frame(data, whole, keep_empty_rows=not labelled)
         return tables.read(sheet, spec, labelled, diagnostics)
 
     return Reader(describe, read)

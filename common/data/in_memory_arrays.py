@@ -1,7 +1,6 @@
 """Reading arrays that a program gives: a pair (inputs, labels), or a dict of named arrays."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,17 @@ from fedtally.common.data.array_targets import ArrayTargets
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import Description, Examples, Hints
 from fedtally.common.data.fields import PAD
-from fedtally.common.data.labels import column_key
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.data.target_names import (
+    column_names,
     input_names,
     joined_targets,
+    ordered_columns,
     target_names,
-    time_and_event,
 )
 from fedtally.common.errors import InputError
 from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.util.arrays import Arrays
-from fedtally.common.util.wording import listing
 
 
 def describe(source: object, given: Any, labels: Any, hints: Hints) -> Description:
@@ -53,7 +51,7 @@ def read(
         return arrays.read(source, inputs, None, spec, diagnostics)
     if labels is None:
         raise InputError(f"{source}: it has no labels. Give the pair (inputs, labels).")
-    targets = _in_order(_targets(source, labels, diagnostics), task.target_columns)
+    targets = _targets(source, labels, diagnostics, task.target_columns)
     return arrays.read(source, inputs, targets, spec, diagnostics)
 
 
@@ -93,24 +91,9 @@ def _as_array(source: object, given: Any) -> NDArray[Any]:
         ) from error
 
 
-def _targets(source: object, labels: Any, diagnostics: Diagnostics) -> ArrayTargets:
-    """Return the labels as targets. A DataFrame's or a record array's columns keep their names."""
-    values = _as_array(source, labels)
-    names = [str(name) for name in getattr(labels, "columns", ())]
-    if values.dtype.names:
-        names = list(values.dtype.names)
-        values = np.column_stack([values[name] for name in names])
-    targets = ArrayTargets(source, values, diagnostics, names=names)
-    return _in_order(targets, time_and_event(names) if len(names) == 2 else ())
-
-
-def _in_order(targets: ArrayTargets, wanted: Sequence[str]) -> ArrayTargets:
-    """Return the `wanted` columns, if both they and the targets' columns have names."""
-    has_names = len(wanted) > 1 and all(wanted) and not all(map(str.isdecimal, wanted))
-    if not (has_names and targets.names):
-        return targets
-    indices = {column_key(name): index for index, name in enumerate(targets.names)}
-    if lacking := [repr(name) for name in wanted if column_key(name) not in indices]:
-        raise InputError(f"{targets.source}: its labels have no column {listing(lacking)}.")
-    order = [indices[column_key(name)] for name in wanted]
-    return replace(targets, values=targets.values[:, order], names=wanted)
+def _targets(
+    source: object, labels: Any, diagnostics: Diagnostics, wanted: Sequence[str] = ()
+) -> ArrayTargets:
+    """Return the labels as targets. Columns that have names are put in the `wanted` order."""
+    values, names = ordered_columns(source, _as_array(source, labels), column_names(labels), wanted)
+    return ArrayTargets(source, values, diagnostics, names=names)

@@ -101,13 +101,36 @@ def test_times_and_events_apart(given, content):
     assert_reads_as(given(content), "survival", X, TARGETS["survival"])
 
 
-def test_named_labels_are_matched_by_name(given):
+FRAME = pd.DataFrame(X, columns=["age", "dose", "weight"])
+
+
+@pytest.mark.parametrize(
+    ("task", "labels"),
+    [
+        *TARGETS.items(),
+        ("multi-label", pd.DataFrame(FLAGS)),
+        ("survival", pd.DataFrame({"Event": EVENTS, "Time": TIMES}, index=[9, 8, 7, 6])),
+        ("survival", pd.DataFrame({"days": TIMES, "died": EVENTS})),
+        ("survival", np.rec.fromarrays([EVENTS, TIMES], names="event,time")),
+    ],
+)
+def test_targets_beside_a_dataframe(given, task, labels):
+    spec = study_of(given((FRAME, labels)), task)
+    assert [column.name for column in spec.columns] == list(FRAME)
+    for each in (labels, TARGETS[task]):
+        np.testing.assert_array_equal(contents(given((FRAME, each)), spec)[1], TARGETS[task])
+    with pytest.raises(InputError, match=r"4 examples, and labels of shape \[4, 3\]"):
+        contents(given((FRAME, X)), spec)
+
+
+@pytest.mark.parametrize("inputs", [X, FRAME])
+def test_named_labels_are_matched_by_name(given, inputs):
     labels = pd.DataFrame(FLAGS, columns=["toxic", "soluble"])
-    spec = assert_reads_as(given((X, labels)), "multi-label", X, FLAGS)
+    spec = study_of(given((inputs, labels)), "multi-label")
     assert spec.classes == ("toxic", "soluble")
-    np.testing.assert_array_equal(contents(given((X, labels.iloc[:, ::-1])), spec)[1], FLAGS)
+    np.testing.assert_array_equal(contents(given((inputs, labels.iloc[:, ::-1])), spec)[1], FLAGS)
     with pytest.raises(InputError, match="no column 'soluble'"):
-        contents(given((X, labels.rename(columns={"soluble": "stable"}))), spec)
+        contents(given((inputs, labels.rename(columns={"soluble": "stable"}))), spec)
 
 
 @pytest.mark.parametrize(
