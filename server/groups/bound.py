@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.optimize import LinearConstraint, milp
 
 from fedtally.common.util.arrays import Booleans, Floats, Integers
-from fedtally.server.groups.game import AccuracyBenefit, ExampleBenefit, GroupGame
+from fedtally.server.groups.game import ExampleBenefit, GroupGame, ScoreBenefit
 
 # More of either makes the bound tighter, and slower to find.
 _TANGENTS: Final = 32
@@ -27,12 +27,12 @@ def upper_bound(game: GroupGame, found: Booleans) -> float:
 
     `found` is a good partition (groups x members), near which the bound is made tight.
     """
-    if isinstance(game.benefit, AccuracyBenefit):
+    if isinstance(game.benefit, ScoreBenefit):
         return _perfect_models_bound(game, game.benefit, found.shape[1])
     return _movable_examples_bound(game, game.benefit, found)
 
 
-def _perfect_models_bound(game: GroupGame, benefit: AccuracyBenefit, members: int) -> float:
+def _perfect_models_bound(game: GroupGame, benefit: ScoreBenefit, members: int) -> float:
     """Return the total if every group of two or more had a perfect model.
 
     A forecast has no known shape, such as concavity, so this is loose.

@@ -44,27 +44,36 @@ class ExampleBenefit:
 
 
 @dataclass(frozen=True)
-class AccuracyBenefit:
-    """The `forecast` benefit: a model is worth its points of accuracy, at `point_value` each."""
+class ScoreBenefit:
+    """The `forecast` benefit: a model is worth `point_value` for each hundredth of its score."""
 
-    accuracies: Game
+    scores: Game
     point_value: float
+    lowest: float = 0.0
+    """The score of a model that is worth nothing."""
+    highest: float = 1.0
+    """No score counts as higher than this."""
 
     def __call__(self, coalitions: Booleans) -> Floats:
         """Return what each coalition's model is worth."""
-        return self.perfect * self.accuracies(coalitions)
+        return self.per_unit * (np.minimum(self.scores(coalitions), self.highest) - self.lowest)
+
+    @property
+    def per_unit(self) -> float:
+        """The worth of a score that is higher by 1."""
+        return 100 * self.point_value
 
     @property
     def perfect(self) -> float:
-        """The worth of a model that is always right."""
-        return 100 * self.point_value
+        """The worth of the best model that there can be."""
+        return self.per_unit * (self.highest - self.lowest)
 
 
 @dataclass(frozen=True)
 class GroupGame:
     """The game in which a group's utility is its members' benefit, less its cost."""
 
-    benefit: ExampleBenefit | AccuracyBenefit
+    benefit: ExampleBenefit | ScoreBenefit
     settings: GroupSettings
 
     def __call__(self, coalitions: Booleans) -> Floats:

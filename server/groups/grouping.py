@@ -5,18 +5,23 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.common.study.settings import CostRule
+from fedtally.common.study.settings import CostRule, GroupSettings
+from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.findings.review import DataReview
 from fedtally.server.groups.costs import cost_fractions
-from fedtally.server.groups.game import AccuracyBenefit, ExampleBenefit, GroupGame
+from fedtally.server.groups.game import ExampleBenefit, GroupGame, ScoreBenefit
 from fedtally.server.groups.merge_split import everyone_alone, merge_and_split
 from fedtally.server.groups.optimum import optimum_of
 from fedtally.server.results import schema
-from fedtally.server.valuation.game import subgame
+from fedtally.server.valuation.forecast.method import ForecastMethod
+from fedtally.server.valuation.game import empty_and_grand_values, subgame
 from fedtally.server.valuation.registry import method_of
 from fedtally.server.valuation.valuations import Valuations
+
+# Under the study's own metric, a gain counts up to this many times that of everyone or of any one.
+_OWN_METRIC_HEADROOM: Final = 4
 
 
 class Grouping:
@@ -32,7 +37,7 @@ class Grouping:
         self._valuations = valuations
         self._names = evidence.names
         self._settings = evidence.metadata.settings
-        self._accuracies = valuations.forecast.scores if valuations.forecast else None
+        self._scores = valuations.forecast.scores if valuations.forecast else None
         self._score_error = valuations.forecast.score_error if valuations.forecast else None
         self._alone = everyone_alone(len(self._names))
         self._everyone = np.ones((1, len(self._names)), dtype=bool)
@@ -40,7 +45,7 @@ class Grouping:
         is_mislabelled = np.array(
             [any(finding.is_about_labels for finding in review.findings) for review in reviews]
         )
-        self._game = GroupGame(self._benefit(is_mislabelled), self._settings.groups)
+        self._game = GroupGame(self._benefit(is_mislabelled), self._game_settings())
         # The harm that wrong labels do is not chance, so such a member gets no tolerance.
         tolerances = np.where(is_mislabelled, 0, self._benefit_error())
         self._partition = merge_and_split(
@@ -137,11 +142,13 @@ class Grouping:
     def _contributions(self, group: Booleans) -> dict[CostRule, Floats]:
         """Return the contributions of one group's members, under each cost rule."""
         examples = self._evidence.examples
-        # Without teachers, the paper's logarithm stands in for a member's accuracy alone.
-        accuracies = self._accuracies or ExampleBenefit.of(examples, self._settings.groups)
+        if self._scores:
+            alone = self._scores(self._alone[group]) - self._score_range[0]
+        else:  # without teachers, the paper's logarithm stands in for a member's score alone
+            alone = ExampleBenefit.of(examples, self._settings.groups)(self._alone[group])
         return {
             "size": examples[group].astype(np.float64),
-            "accuracy": accuracies(self._alone[group]),
+            "accuracy": alone,
             "shapley": self._values_within(group),
         }
 
@@ -160,11 +167,11 @@ class Grouping:
         default = "forecast" if method_of(self._settings).has_teachers else "quality"
         return self._settings.groups.benefit or default
 
-    def _benefit(self, is_mislabelled: Booleans) -> AccuracyBenefit | ExampleBenefit:
+    def _benefit(self, is_mislabelled: Booleans) -> ScoreBenefit | ExampleBenefit:
         """Return the benefit that `groups.benefit` names."""
         settings = self._settings.groups
-        if self._benefit_kind == "forecast" and self._accuracies:
-            return AccuracyBenefit(self._accuracies, settings.point_value)
+        if self._benefit_kind == "forecast" and self._scores:
+            return ScoreBenefit(self._scores, settings.point_value, *self._score_range)
         if self._benefit_kind == "size" or self._valuations.space is None:
             return ExampleBenefit.of(self._evidence.examples, settings)
         values = self._valuations.space.valuation.values
@@ -176,11 +183,33 @@ class Grouping:
             values = np.where(is_suspect, values, full_value)
         return ExampleBenefit.of(self._evidence.examples, settings, values)
 
+    @cached_property
+    def _score_range(self) -> tuple[float, float]:
+        """The score of a model that is worth nothing, and the highest that counts."""
+        metric = self._settings.metric
+        if metric.is_accuracy or not self._scores:
+            return 0, 1
+        # Other scores have no natural zero, and may be negative.
+        baseline, together = empty_and_grand_values(self._scores, len(self._names))
+        if isinstance(metric, UserFunction):
+            # Its best score is unknown, and a bound on the optimum needs one.
+            best_seen = max(together, self._scores(self._alone).max())
+            return baseline, baseline + _OWN_METRIC_HEADROOM * (best_seen - baseline)
+        return baseline, 0 if metric.is_negated else 1
+
+    def _game_settings(self) -> GroupSettings:
+        """Return the settings, with no exact optimum where it would take too long to score."""
+        settings = self._settings.groups
+        if self._settings.metric.is_accuracy or self._benefit_kind != "forecast":
+            return settings
+        affordable = ForecastMethod().with_defaults(self._settings.valuation).exact_up_to or 0
+        return settings.model_copy(update={"exact_up_to": min(settings.exact_up_to, affordable)})
+
     def _benefit_error(self) -> float:
         """Return the difference within which two models' benefits can't be told apart."""
         benefit = self._game.benefit
         error = self._score_error
-        return benefit.perfect * error if error and isinstance(benefit, AccuracyBenefit) else 0
+        return benefit.per_unit * error if error and isinstance(benefit, ScoreBenefit) else 0
 
     def _best_model_first(self, groups: Booleans) -> Booleans:
         """Sort groups by their models' benefit, and equal ones by their size."""
@@ -192,7 +221,7 @@ class Grouping:
         return value if self._settings.metric.is_accuracy else None
 
     def _forecast(self, group: Booleans) -> float | None:
-        return self._accuracies(group[None])[0] if self._accuracies else None
+        return self._scores(group[None])[0] if self._scores else None
 
     def _names_in(self, group: Booleans) -> schema.Names:
         return tuple(self._names[member] for member in np.flatnonzero(group))

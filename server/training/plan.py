@@ -10,14 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedtally.common.study.settings import Settings, TrainingSettings
-from fedtally.common.tasks.metrics.accuracy import Accuracy
 from fedtally.common.util.arrays import Floats, Integers, unit_vectors
 from fedtally.server.evidence.prototypes import Prototypes
 from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.results.schema import Member, Report
 from fedtally.server.training import selection
 from fedtally.server.valuation.forecast.fitted_weights import fitted_weights
-from fedtally.server.valuation.forecast.game import Forecast
+from fedtally.server.valuation.forecast.method import forecast_of
 
 EVERYONE = "all"
 
@@ -39,10 +38,7 @@ class TrainingGroup:
 def training_groups(report: Report, evidence: Evidence, settings: Settings) -> list[TrainingGroup]:
     """Return the groups that train under `training.groups`: everyone, each group, or the best."""
     prototypes = evidence.prototypes if isinstance(evidence, ClassEvidence) else None
-    metric = settings.metric
-    forecast = None
-    if settings.training.weights == "fitted" and isinstance(metric, Accuracy):
-        forecast = Forecast(evidence, settings.seed)
+    forecast = forecast_of(evidence) if settings.training.weights == "fitted" else None
     members = {member.name: member for member in report.members}
     label_noise = np.array([_wrong_label_fraction(members[name]) for name in evidence.names])
 
@@ -67,8 +63,10 @@ def training_groups(report: Report, evidence: Evidence, settings: Settings) -> l
 
 def _wrong_label_fraction(member: Member) -> float:
     """Return the estimated fraction of wrong labels, or 0 unless a finding reports them."""
-    is_found = any(finding.is_about_labels for finding in member.findings)
-    return member.labels.wrong if member.labels and is_found else 0
+    if not any(finding.is_about_labels for finding in member.findings):
+        return 0
+    # Only classes have an estimate. Other targets are found wrong as a whole.
+    return member.labels.wrong if member.labels else 1
 
 
 def member_weights(group: TrainingGroup, settings: TrainingSettings) -> Floats:

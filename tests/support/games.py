@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from fedtally.common.study.settings import GroupSettings
-from fedtally.server.groups.game import AccuracyBenefit, ExampleBenefit, GroupGame
+from fedtally.server.groups.game import ExampleBenefit, GroupGame, ScoreBenefit
 from fedtally.server.valuation.game import all_coalitions
 
 FAMILIES = ["size", "quality", "accuracy", "table"]
@@ -30,7 +30,7 @@ def random_game(family, members, rng):
         def accuracies(inside):
             return -np.expm1(-(inside @ counts).clip(min=0) / 100).mean(axis=1)
 
-        return GroupGame(AccuracyBenefit(accuracies, 1), rules)
+        return GroupGame(ScoreBenefit(accuracies, 1), rules)
     values = rng.normal(1, 1, members) if family == "quality" else None
     return GroupGame(ExampleBenefit.of(rng.integers(10, 5000, members), rules, values), rules)
 

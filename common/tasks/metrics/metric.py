@@ -9,9 +9,10 @@ itself, or as often as a bootstrap resample drew it.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.tasks.task_type import TaskType
@@ -60,3 +61,10 @@ def ratio(numerator: Floats, denominator: Floats, otherwise: float) -> Floats:
     """Divide, and give `otherwise` where a resample has left nothing to divide by."""
     is_defined = denominator > 0
     return np.where(is_defined, numerator / np.where(is_defined, denominator, 1), otherwise)
+
+
+def running_sums(values: NDArray[Any]) -> NDArray[Any]:
+    """Return the sums of the first 0, 1, ... and all of the rows."""
+    sums = np.zeros((len(values) + 1, *values.shape[1:]), values.dtype)
+    values.cumsum(axis=0, out=sums[1:])
+    return sums

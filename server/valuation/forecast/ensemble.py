@@ -1,42 +1,81 @@
-"""The forecast for any task and metric, from the teachers' predictions alone."""
+"""The forecast for any task, metric and recipe, from the teachers' predictions alone.
+
+docs/forecast.md, "The ensemble forecast", has the formulas. A *weighting* is the validation set
+itself, which comes first, or one of its bootstrap resamples.
+"""
 
 import numpy as np
 
-from fedtally.common.seeds import generator
-from fedtally.common.tasks.metrics.metric import Metric
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.server.evidence.schema import Evidence
+from fedtally.server.valuation.forecast.estimates import Estimates
+from fedtally.server.valuation.forecast.learning_curve import LearningCurve
+from fedtally.server.valuation.forecast.scorer import EnsembleScorer
+from fedtally.server.valuation.forecast.versions import forecast_constants
+from fedtally.server.valuation.game import cached
 
 
 class EnsembleForecast:
-    """The game that scores each coalition by its teachers' ensemble."""
+    """The game that gives each coalition the validation score that FedAvg should reach.
 
-    def __init__(self, evidence: Evidence, metric: Metric) -> None:
-        if evidence.predictions is None:
-            raise ValueError("a forecast needs teachers")
-        self._evidence = evidence
-        self._predictions = evidence.predictions.astype(np.float64)
-        self._metric = metric
-        self._once_each = np.ones((len(evidence.targets), 1))
-        self._baseline = metric.constant_scores(evidence.targets, self._once_each)[0]
+    That is the score of its teachers' ensemble, drawn towards a learning curve where the two differ
+    by no more than noise. No coalition scores below the baseline.
+    """
+
+    def __init__(self, evidence: Evidence, scorer: EnsembleScorer | None = None) -> None:
+        settings = evidence.metadata.settings
+        self.constants = forecast_constants(settings)
+        """Those of the version of the forecast that the study agreed to."""
+        self.examples = evidence.examples
+        """The number of training examples of each member."""
+        self.members = len(self.examples)
+        self.classes = len(evidence.metadata.validation_counts)
+        """0 unless each example has one class."""
+        self._scorer = scorer or EnsembleScorer(evidence, self.constants.ensemble.resamples)
+        self._ensemble_scores = cached(self._score_ensembles)
+
+        # Only nobody, each member alone and everyone are resampled.
+        ends = np.vstack([np.zeros(self.members), np.eye(self.members), self.examples])
+        scores = self.scores_of_weights(ends, resample=True)
+        self._baselines = scores[0]
+        gains = (scores[1:] - self._baselines).clip(min=0)
+        self._curve = LearningCurve(gains[:-1], gains[-1])
+        self.gain_error = float(gains[-1, 1:].std())
+        """The standard error that the validation set puts on everyone's gain over the baseline."""
+        self.score_error = float((self._baselines + gains[-1])[1:].std())
+        """The same for everyone's score."""
 
     def __call__(self, coalitions: Booleans) -> Floats:
-        """Return each coalition's score."""
-        scores = np.full(len(coalitions), self._baseline)
-        for row in np.flatnonzero(coalitions.any(axis=1)):
-            scores[row] = self._scores(coalitions[row], self._once_each)[0]
-        return scores.clip(min=self._baseline)
+        """Return each coalition's `Estimates`, stacked for the Shapley routines.
 
-    def score_error(self) -> float:
-        """Return the bootstrap's standard error of everyone's score."""
-        count = len(self._once_each)
-        rng = generator(self._evidence.metadata.settings.seed, "bootstrap")
-        weightings = rng.multinomial(count, np.full(count, 1 / count), 100).T.astype(np.float64)
-        return float(self._scores(np.ones(len(self._predictions), bool), weightings).std())
+        A resample moves a coalition's forecast as far as it moves the learning curve.
+        """
+        curves = self._baselines + self._curve.gains(coalitions)
+        scores = self.scores(coalitions)
+        return Estimates(
+            score=scores,
+            ensemble=self._ensemble_scores(coalitions),
+            surrogate=curves[:, 0],
+            resamples=curves[:, 1:] + (scores - curves[:, 0])[:, None],
+        ).stacked()
 
-    def _scores(self, coalition: Booleans, weightings: Floats) -> Floats:
-        weights = coalition * self._evidence.examples
-        ensemble = np.tensordot(weights / weights.sum(), self._predictions, 1)
-        statistics = self._metric.statistics(ensemble[None], self._evidence.targets)
-        scores: Floats = self._metric.scores(statistics, self._evidence.targets, weightings)[0]
+    def scores(self, coalitions: Booleans) -> Floats:
+        """Return only each coalition's forecast score."""
+        constants = self.constants.ensemble
+        ensemble = self._ensemble_scores(coalitions)
+        noise = constants.noise_errors * self.gain_error
+        if not noise:
+            return ensemble
+        curve = self._baselines[0] + self._curve.gains(coalitions, slice(1))[:, 0]
+        # A gap well within the noise mostly closes, and one far beyond it mostly stays.
+        scores: Floats = ensemble + constants.shrinkage * noise * np.tanh((curve - ensemble) / noise)
         return scores
+
+    def scores_of_weights(self, weights: Floats, *, resample: bool) -> Floats:
+        """Score the ensemble for each row of FedAvg weights (rows x members): rows x weightings."""
+        # A member with more examples also takes more steps in a round, and so pulls harder.
+        return self._scorer.scores(weights * self.examples, resample=resample)
+
+    def _score_ensembles(self, coalitions: Booleans) -> Floats:
+        weights = np.where(coalitions, self.examples, 0.0)
+        return self.scores_of_weights(weights, resample=False)[:, 0].clip(min=self._baselines[0])

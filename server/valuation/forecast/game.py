@@ -10,12 +10,12 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.common.seeds import generator
-from fedtally.common.tasks.metrics.accuracy import Accuracy
 from fedtally.common.tasks.metrics.registry import accuracy_beside
-from fedtally.common.util.arrays import Booleans, Floats, Integers
+from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.common.util.backend import HOST, Backend, DeviceArray
 from fedtally.server.evidence.schema import Evidence, with_classes
+from fedtally.server.valuation.forecast.baseline import baseline_scores
+from fedtally.server.valuation.forecast.bootstrap import bootstrap_weightings
 from fedtally.server.valuation.forecast.estimates import Estimates
 from fedtally.server.valuation.forecast.surrogate import LinearSurrogate
 from fedtally.server.valuation.forecast.teacher_noise import teacher_noise
@@ -60,8 +60,12 @@ class Forecast:
         )
         metric = accuracy_beside(settings.metric)
         assert metric  # examples have classes
-        rng = generator(seed, "bootstrap")
-        weightings = _bootstrap_weightings(self._labels, metric, self.constants.resamples, rng)
+        counts = bootstrap_weightings(self._labels, metric, self.constants.resamples, seed)
+        self._baselines = baseline_scores(evidence, metric, counts)
+        self._has_floor = settings.valuation.baseline == "no-data"
+        weightings = counts * metric.example_weights(self._labels)[:, None]
+        if metric.name == "accuracy":
+            weightings = weightings.astype(np.float32)  # faster, and still exact for whole numbers
         self._weightings = backend.put(weightings)
         self._weighting_totals = weightings.sum(axis=0, dtype=np.float64)
         self._teacher_noise, self._offsets = self._calibrate()
@@ -72,7 +76,12 @@ class Forecast:
 
     def accuracies(self, coalitions: Booleans) -> Floats:
         """Return only each coalition's forecast accuracy, which is quicker without resamples."""
-        return self.of_weights(self._weights_by_size(coalitions), resample=False).accuracy
+        return self.of_weights(self._weights_by_size(coalitions), resample=False).score
+
+    def scores_of_weights(self, weights: Floats, *, resample: bool) -> Floats:
+        """Return the forecast, and its resamples if asked for: rows x weightings."""
+        estimates = self.of_weights(weights, resample=resample)
+        return np.column_stack([estimates.score, estimates.resamples])
 
     def class_accuracies(self) -> Floats:
         """Return each class's accuracy with every member in, before any correction.
@@ -91,8 +100,8 @@ class Forecast:
     def of_weights(self, weights: Floats, *, resample: bool = True) -> Estimates:
         """Forecast FedAvg under each row of `weights`, which is rows x members, at any scale.
 
-        A row of zeros is the empty coalition, and scores chance. Without `resample`, the result's
-        `resamples` has no columns.
+        A row of zeros is the empty coalition, and scores the baseline. Without `resample`, the
+        result's `resamples` has no columns.
         """
         sizes = np.count_nonzero(weights, axis=1)
         totals = weights.sum(axis=1, keepdims=True)
@@ -111,9 +120,11 @@ class Forecast:
         forecast = (denoised_ensemble + surrogate) / 2
 
         for estimate in (forecast, ensemble, surrogate):
-            estimate[sizes == 0] = 1 / self.classes
+            estimate[sizes == 0] = self._baselines[used]
+            if self._has_floor:
+                np.maximum(estimate, self._baselines[used], out=estimate)
         return Estimates(
-            accuracy=forecast[:, 0],
+            score=forecast[:, 0],
             ensemble=ensemble[:, 0],
             surrogate=surrogate[:, 0],
             resamples=forecast[:, 1:],
@@ -174,19 +185,3 @@ class Forecast:
         outputs[self._true_class] = -xp.inf
         is_hit = true_outputs > xp.amax(outputs, 1) + _TIE
         return xp.asarray(is_hit, dtype=weightings.dtype) @ weightings
-
-
-def _bootstrap_weightings(
-    labels: Integers, metric: Accuracy, resamples: int, rng: np.random.Generator
-) -> Floats:
-    """Return each example's weight in the set, then in each resample: examples x weightings."""
-    strata = metric.strata(labels)
-    counts = np.ones((len(labels), 1 + resamples))
-    for stratum in np.unique(strata):
-        size = np.count_nonzero(strata == stratum)
-        uniform = np.full(size, 1 / size)
-        counts[strata == stratum, 1:] = rng.multinomial(size, uniform, resamples).T
-    weights = metric.example_weights(labels)
-    if metric.name == "accuracy":
-        return counts.astype(np.float32)  # faster, and still exact for whole numbers
-    return counts * weights[:, None]

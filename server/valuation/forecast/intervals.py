@@ -59,7 +59,7 @@ class ShareVariance:
     ) -> Self:
         """Estimate the variances from the members' values in the forecast and in its variants.
 
-        The columns of `valuation` are stacked `Estimates`. `gain` is the accuracy above chance
+        The columns of `valuation` are stacked `Estimates`. `gain` is the gain over the baseline
         that the positive values add up to. `validation_size` is the effective number of validation
         examples, and `labelled` is false if their labels were guessed.
         """

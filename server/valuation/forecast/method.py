@@ -1,22 +1,48 @@
 """The `forecast` valuation method."""
 
 import math
+from dataclasses import replace
+from typing import Final
 
-import numpy as np
-
+from fedtally.common.data.spec import names_a_function
+from fedtally.common.study.settings import Settings, ValuationSettings
 from fedtally.common.tasks.metrics.accuracy import Accuracy
 from fedtally.common.util.backend import HOST, Backend
 from fedtally.server.evidence.schema import Evidence
+from fedtally.server.valuation.forecast.baseline import starts_trained
 from fedtally.server.valuation.forecast.ensemble import EnsembleForecast
 from fedtally.server.valuation.forecast.game import Forecast
 from fedtally.server.valuation.forecast.intervals import ShareVariance
-from fedtally.server.valuation.forecast.versions import forecast_constants
-from fedtally.server.valuation.game import cached, empty_and_grand_values
+from fedtally.server.valuation.game import Game, cached, empty_and_grand_values
 from fedtally.server.valuation.method import MethodResult, ValuationMethod
+from fedtally.server.valuation.shapley.exact import Valuation
+
+# The study's own metric takes a Python call for each coalition, so fewer are scored.
+_OWN_METRIC_EXACT_UP_TO: Final = 12
+_OWN_METRIC_COST: Final = 10
+
+
+def forecast_of(evidence: Evidence, backend: Backend = HOST) -> Forecast | EnsembleForecast:
+    """Return the forecast with the linear surrogate where that holds, and else the ensemble's."""
+    settings = evidence.metadata.settings
+    if _surrogate_holds(settings) and not starts_trained(evidence):
+        return Forecast(evidence, settings.seed, backend)
+    return EnsembleForecast(evidence)
+
+
+def _surrogate_holds(settings: Settings) -> bool:
+    """Tell whether the study is one that the surrogate models: accuracy, by plain SGD."""
+    recipe = settings.training
+    return (
+        settings.metric.is_accuracy
+        and recipe.optimizer == "sgd"
+        and recipe.class_weights == "none"
+        and not settings.model.start
+    )
 
 
 class ForecastMethod(ValuationMethod):
-    """The method that values members by the accuracy that each coalition is forecast to reach."""
+    """The method that values members by the score that each coalition is forecast to reach."""
 
     name = "forecast"
     evidence = "teachers"
@@ -25,40 +51,63 @@ class ForecastMethod(ValuationMethod):
     default_exact_up_to = 15
 
     def value(self, evidence: Evidence, backend: Backend = HOST) -> MethodResult:
-        """Forecast the coalitions' accuracies, value the members, and give each an interval."""
-        settings = evidence.metadata.settings
-        members = len(evidence.examples)
-        metric = evidence.metric
-        if not isinstance(metric, Accuracy):
-            ensemble = EnsembleForecast(evidence, metric)
-            scores = cached(ensemble)
-            valuation = self.shapley_values(scores, members, settings)
-            unexplained = np.full(members, (0.25 / members) ** 2)
-            spread = ShareVariance(
-                valuation.shares,
-                np.zeros(members),
-                unexplained,
-                forecast_constants(settings).intervals,
-            )
-            return MethodResult(scores, valuation, spread, score_error=ensemble.score_error())
-        forecast = Forecast(evidence, settings.seed, backend)
-        count = metric.effective_count(evidence.targets)
-        valuation = self.shapley_values(forecast, members, settings)
+        """Forecast the coalitions' scores, value the members, and give each an interval."""
+        forecast = forecast_of(evidence, backend)
+        valuation = self.shapley_values(forecast, forecast.members, evidence.metadata.settings)
+        if isinstance(forecast, Forecast):
+            return self._result_with_surrogate(evidence, forecast, valuation)
+        return self._result_of_ensemble(evidence, forecast, valuation)
 
+    def with_defaults(self, settings: ValuationSettings) -> ValuationSettings:
+        """Fill in the defaults, and score fewer coalitions under the study's own metric."""
+        if names_a_function(settings.metric):
+            exact_up_to = settings.exact_up_to
+            fewer = {
+                "exact_up_to": _OWN_METRIC_EXACT_UP_TO if exact_up_to is None else exact_up_to,
+                "max_coalitions": math.ceil(settings.max_coalitions / _OWN_METRIC_COST),
+            }
+            settings = settings.model_copy(update=fewer)
+        return super().with_defaults(settings)
+
+    def _result_with_surrogate(
+        self, evidence: Evidence, forecast: Forecast, valuation: Valuation
+    ) -> MethodResult:
+        metric = evidence.metric
+        assert isinstance(metric, Accuracy)
+        count = metric.effective_count(evidence.targets)
         accuracies = cached(forecast.accuracies)
-        chance, together = empty_and_grand_values(accuracies, members)
-        if self.with_defaults(settings.valuation).utility == "linear":
-            gain = valuation.values.clip(min=0).sum()
-        else:  # the values are not in units of accuracy
-            gain = together - chance
         variance = ShareVariance.of(
             valuation,
-            gain,
+            self._gain(accuracies, valuation, evidence.metadata.settings),
             count,
             evidence.metadata.labelled,
             forecast.constants.intervals,
         )
+        _, together = empty_and_grand_values(accuracies, forecast.members)
         # Two more hits and two more misses, so that a set without a miss still has an error.
         smoothed = (together * count + 2) / (count + 4)
         error = math.sqrt(smoothed * (1 - smoothed) / count)
         return MethodResult(accuracies, valuation, variance, forecast.class_accuracies(), error)
+
+    def _result_of_ensemble(
+        self, evidence: Evidence, forecast: EnsembleForecast, valuation: Valuation
+    ) -> MethodResult:
+        gain = self._gain(forecast.scores, valuation, evidence.metadata.settings)
+        # A score may have any unit, so the intervals measure it in units of the gain.
+        constants = forecast.constants.ensemble.intervals
+        relative_error = forecast.gain_error / gain if gain > 0 else 0
+        variance = ShareVariance.of(
+            valuation,
+            float(gain > 0),
+            len(evidence.targets),
+            evidence.metadata.labelled,
+            replace(constants, training_noise=constants.training_noise * relative_error),
+        )
+        return MethodResult(forecast.scores, valuation, variance, score_error=forecast.score_error)
+
+    def _gain(self, scores: Game, valuation: Valuation, settings: Settings) -> float:
+        """Return the gain over the baseline that the shares divide, in the unit of the scores."""
+        if self.with_defaults(settings.valuation).utility == "linear":
+            return float(valuation.values.clip(min=0).sum())
+        baseline, together = empty_and_grand_values(scores, len(valuation.values))
+        return float(together - baseline)

@@ -24,9 +24,28 @@ class WeightSearchConstants:
 
 
 @dataclass(frozen=True)
+class EnsembleConstants:
+    """The constants of the ensemble forecast. The defaults are version 1's."""
+
+    noise_errors: float = 2.0
+    """A gap to the learning curve of this many standard errors of everyone's gain may be noise."""
+    shrinkage: float = 0.7
+    """The fraction that is closed of a gap well within that noise."""
+    resamples: int = 100
+    """The number of bootstrap resamples of the validation set."""
+    intervals: IntervalConstants = field(
+        default_factory=lambda: IntervalConstants(
+            reach=1.8, disagreement=0.5, training_noise=1.0, residual=0.06
+        )
+    )
+    """Here `training_noise` is in standard errors of everyone's gain."""
+
+
+@dataclass(frozen=True)
 class ForecastConstants:
     """All the tunable constants of one version of the forecast. The defaults are version 1's."""
 
+    ensemble: EnsembleConstants = field(default_factory=EnsembleConstants)
     intervals: IntervalConstants = field(default_factory=IntervalConstants)
     surrogate: SurrogateConstants = field(default_factory=SurrogateConstants)
     teacher_noise: NoiseBandwidths = field(default_factory=NoiseBandwidths)

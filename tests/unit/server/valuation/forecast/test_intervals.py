@@ -10,7 +10,7 @@ def test_intervals_grow_with_each_source_of_error():
     def width(disagreement=0.0, resampling=0.0, sampling=0.0, labelled=True, larger=1):
         values, signs = np.array([0.5, 0.3]), np.array([1, -1])
         estimates = Estimates(
-            accuracy=values,
+            score=values,
             ensemble=values + signs * disagreement,
             surrogate=values - signs * disagreement,
             resamples=values[:, None] + np.outer(signs, [resampling, -resampling]),

@@ -1,0 +1,47 @@
+"""What the consortium has without any member: docs/forecast.md, "The baseline"."""
+
+from typing import Final
+
+import numpy as np
+
+from fedtally.common.tasks.metrics.metric import Metric
+from fedtally.common.util.arrays import Floats
+from fedtally.server.evidence.schema import Evidence
+
+# The mean of a few random starts still has luck. It counts only this many standard errors ahead.
+_STANDARD_ERRORS: Final = 4
+# A start is trained once it has this fraction of the best teacher's gain over a constant answer.
+_TRAINED: Final = 0.25
+
+
+def baseline_scores(evidence: Evidence, metric: Metric, weightings: Floats) -> Floats:
+    """Return the empty coalition's score under each weighting (examples x weightings).
+
+    The first weighting must be the validation set itself.
+    """
+    settings = evidence.metadata.settings
+    targets = evidence.targets
+    if settings.valuation.baseline == "chance" and metric.is_accuracy:
+        return np.full(weightings.shape[1], 1 / len(settings.data.classes))
+    constant = metric.constant_scores(targets, weightings)
+    if evidence.start_predictions is None:
+        return constant
+    statistics = metric.statistics(evidence.start_predictions, targets)
+    starts = metric.scores(statistics, targets, weightings)  # draws x weightings
+    error = starts[:, 0].std() / np.sqrt(max(1, len(starts) - 1))
+    if starts[:, 0].mean() <= constant[0] + _STANDARD_ERRORS * error:
+        return constant
+    best: Floats = np.maximum(constant, starts.mean(axis=0))
+    return best
+
+
+def starts_trained(evidence: Evidence) -> bool:
+    """Tell whether the starting model is known to have learned, however task.py came by it."""
+    if evidence.start_predictions is None:
+        return False
+    metric = evidence.metric
+    once_each = np.ones((len(evidence.targets), 1))
+    [constant] = metric.constant_scores(evidence.targets, once_each)
+    [baseline] = baseline_scores(evidence, metric, once_each)
+    best_teacher = max(evidence.metadata.teacher_score.values())
+    return bool(baseline - constant > _TRAINED * max(0, best_teacher - constant))
