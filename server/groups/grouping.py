@@ -49,7 +49,13 @@ class Grouping:
         # The harm that wrong labels do is not chance, so such a member gets no tolerance.
         tolerances = np.where(is_mislabelled, 0, self._benefit_error())
         self._partition = merge_and_split(
-            self._game, self._alone, self._settings.groups.order, self._game.benefit, tolerances
+            self._game,
+            self._alone,
+            self._settings.groups.order,
+            self._game.benefit,
+            tolerances,
+            # Under these metrics, large groups' scores differ mostly by noise.
+            tolerates_losses=not self._settings.metric.is_accuracy,
         )
         self._groups = self._best_model_first(self._partition.groups)
 

@@ -72,17 +72,20 @@ def merge_and_split(
     order: Order,
     benefit: Game | None = None,
     tolerances: Floats | float = 0.0,
+    *,
+    tolerates_losses: bool = False,
 ) -> Partition:
     """Move from the partition `start` until no move that `order` allows raises total utility.
 
     Under Pareto's order a harmful member, once in, can't be made to leave. So, if `benefit` is
     given, a merge must give a model whose benefit is near that of the merge with the highest
-    payoff: within the least of its members' `tolerances`.
+    payoff: within the least of its members' `tolerances`. With `tolerates_losses`, a loss within
+    that tolerance doesn't block a merge either.
     """
     members = start.shape[1]
     rounded_game = rounded(game, members)
     rounded_benefit = None if benefit is None else rounded(benefit, members)
-    search = _Search(rounded_game, order, rounded_benefit, tolerances)
+    search = _Search(rounded_game, order, rounded_benefit, tolerances, tolerates_losses)
     groups = start
     moves = []
     while move := search.split(groups) or search.merge(groups) or search.regroup(groups):
@@ -109,12 +112,18 @@ class _Search:
     """The search for the best move of each kind that the order allows."""
 
     def __init__(
-        self, game: Game, order: Order, benefit: Game | None, tolerances: Floats | float
+        self,
+        game: Game,
+        order: Order,
+        benefit: Game | None,
+        tolerances: Floats | float,
+        tolerates_losses: bool,
     ) -> None:
         self._game = game
         self._is_pareto = order == "pareto"
         self._benefit = benefit
         self._tolerances = tolerances
+        self._tolerates_losses = tolerates_losses
         self._unsplittable: set[bytes] = set()
 
     def merge(self, groups: Booleans) -> Move | None:
@@ -125,13 +134,16 @@ class _Search:
         gains = utilities - candidates @ self._game(groups)
         payoffs = utilities / merged.sum(axis=1)
         floors = np.where(candidates, self._payoff_floors(groups), -np.inf).max(axis=1)
+        tolerances = np.where(merged, self._tolerances, np.inf).min(axis=1)
+        if self._tolerates_losses:
+            floors -= tolerances
         allowed = (gains > _MARGIN * np.abs(utilities)) & (payoffs >= floors)
         if not allowed.any():
             return None
         if self._is_pareto and self._benefit:
             benefits = self._benefit(merged[allowed])
-            tolerances = np.where(merged[allowed], self._tolerances, np.inf).min(axis=1)
-            allowed[allowed] = benefits >= benefits[payoffs[allowed].argmax()] - tolerances
+            best_benefit = benefits[payoffs[allowed].argmax()]
+            allowed[allowed] = benefits >= best_benefit - tolerances[allowed]
         best = np.argmax(np.where(allowed, gains, -np.inf))
         return Move(groups[candidates[best]], merged[best, None], gains[best])
 

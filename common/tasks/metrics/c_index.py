@@ -21,9 +21,7 @@ class CIndex(Metric):
         # In this order, all that outlasted an event come before it and before its ties.
         order = np.lexsort((targets[:, 1], -targets[:, 0]))
         weightings = weightings[order]
-        _, firsts, ties = np.unique(
-            targets[order], axis=0, return_index=True, return_inverse=True
-        )
+        _, firsts, ties = np.unique(targets[order], axis=0, return_index=True, return_inverse=True)
         with_event = np.flatnonzero(targets[order, 1])
         outlasting = firsts[ties[with_event]]
 

@@ -7,8 +7,9 @@ itself, which comes first, or one of its bootstrap resamples.
 import numpy as np
 
 from fedtally.common.util.arrays import Booleans, Floats
-from fedtally.server.evidence.schema import Evidence
+from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.valuation.forecast.estimates import Estimates
+from fedtally.server.valuation.forecast.label_signal import lacks_signal
 from fedtally.server.valuation.forecast.learning_curve import LearningCurve
 from fedtally.server.valuation.forecast.scorer import EnsembleScorer
 from fedtally.server.valuation.forecast.versions import forecast_constants
@@ -32,17 +33,17 @@ class EnsembleForecast:
         self.classes = len(evidence.metadata.validation_counts)
         """0 unless each example has one class."""
         self._scorer = scorer or EnsembleScorer(evidence, self.constants.ensemble.resamples)
-        self._ensemble_scores = cached(self._score_ensembles)
+        self._floored_scores = cached(self._score_ensembles)
 
         # Only nobody, each member alone and everyone are resampled.
-        ends = np.vstack([np.zeros(self.members), np.eye(self.members), self.examples])
-        scores = self.scores_of_weights(ends, resample=True)
-        self._baselines = scores[0]
-        gains = (scores[1:] - self._baselines).clip(min=0)
-        self._curve = LearningCurve(gains[:-1], gains[-1])
-        self.gain_error = float(gains[-1, 1:].std())
+        [self._baselines] = self.scores_of_weights(np.zeros((1, self.members)), resample=True)
+        alone = self._resampled_gains(np.eye(self.members, dtype=bool))
+        self._has_signal = self._find_signal(evidence, alone[:, 0])
+        [together] = self._resampled_gains(self._has_signal[None])
+        self._curve = LearningCurve(alone * self._has_signal[:, None], together)
+        self.gain_error = float(together[1:].std())
         """The standard error that the validation set puts on everyone's gain over the baseline."""
-        self.score_error = float((self._baselines + gains[-1])[1:].std())
+        self.score_error = float((self._baselines + together)[1:].std())
         """The same for everyone's score."""
 
     def __call__(self, coalitions: Booleans) -> Floats:
@@ -68,13 +69,32 @@ class EnsembleForecast:
             return ensemble
         curve = self._baselines[0] + self._curve.gains(coalitions, slice(1))[:, 0]
         # A gap well within the noise mostly closes, and one far beyond it mostly stays.
-        scores: Floats = ensemble + constants.shrinkage * noise * np.tanh((curve - ensemble) / noise)
-        return scores
+        gaps: Floats = noise * np.tanh((curve - ensemble) / noise)
+        return ensemble + constants.shrinkage * gaps
 
     def scores_of_weights(self, weights: Floats, *, resample: bool) -> Floats:
         """Score the ensemble for each row of FedAvg weights (rows x members): rows x weightings."""
         # A member with more examples also takes more steps in a round, and so pulls harder.
         return self._scorer.scores(weights * self.examples, resample=resample)
+
+    def _find_signal(self, evidence: Evidence, gains_alone: Floats) -> Booleans:
+        """Tell whose labels may have signal: all but those that prototypes and teacher deny it."""
+        if not isinstance(evidence, ClassEvidence):
+            return np.ones(self.members, dtype=bool)
+        constants = self.constants.ensemble.signal
+        is_weak = gains_alone < constants.max_gain * gains_alone.max()
+        return ~(is_weak & lacks_signal(evidence.probe, constants))
+
+    def _resampled_gains(self, coalitions: Booleans) -> Floats:
+        weights = np.where(coalitions, self.examples, 0.0)
+        return (self.scores_of_weights(weights, resample=True) - self._baselines).clip(min=0)
+
+    def _ensemble_scores(self, coalitions: Booleans) -> Floats:
+        """Return the ensembles' scores, which labels without signal can lower but not raise."""
+        scores = self._floored_scores(coalitions)
+        if self._has_signal.all():
+            return scores
+        return np.minimum(scores, self._floored_scores(coalitions & self._has_signal))
 
     def _score_ensembles(self, coalitions: Booleans) -> Floats:
         weights = np.where(coalitions, self.examples, 0.0)

@@ -3,7 +3,7 @@
 from typing import Final
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit
 
 from fedtally.common.util.arrays import Floats
 from fedtally.server.evidence.schema import Evidence
@@ -27,10 +27,11 @@ class EnsembleScorer:
         self._evidence = evidence
         self._metric = evidence.metric
         outputs = evidence.predictions.astype(np.float64)
-        # Averaging weights is nearer to averaging logits than to averaging probabilities.
-        self._has_logits = self._metric.task.has_classes
-        if self._has_logits:  # with the examples last, since sums over a short last axis are slow
-            outputs = np.log(outputs.clip(min=_MIN_PROBABILITY)).mT.copy()
+        # Two classes are averaged as log odds. Among more, a member that lacks one would veto it.
+        self._has_log_odds = len(evidence.metadata.validation_counts) == 2
+        if self._has_log_odds:
+            logarithms = np.log(outputs.clip(min=_MIN_PROBABILITY))
+            outputs = logarithms[:, :, 1] - logarithms[:, :, 0]
         self._outputs = _on_a_grid(outputs)
         seed = evidence.metadata.settings.seed
         self._weightings = bootstrap_weightings(evidence.targets, self._metric, resamples, seed)
@@ -61,8 +62,9 @@ class EnsembleScorer:
         parts = np.round(2**_WEIGHT_BITS * weights / weights.sum(axis=1, keepdims=True))
         ensembles = parts @ self._outputs.reshape(len(self._outputs), -1)
         ensembles /= parts.sum(axis=1, keepdims=True)
-        ensembles = ensembles.reshape(len(weights), *self._outputs.shape[1:])
-        return softmax(ensembles, axis=1).mT if self._has_logits else ensembles
+        if self._has_log_odds:
+            return np.stack([expit(-ensembles), expit(ensembles)], axis=2)
+        return ensembles.reshape(len(weights), *self._outputs.shape[1:])
 
 
 def _on_a_grid(predictions: Floats) -> Floats:

@@ -5,6 +5,7 @@ from typing import Final
 
 from fedtally.common.study.settings import Settings
 from fedtally.server.valuation.forecast.intervals import IntervalConstants
+from fedtally.server.valuation.forecast.label_signal import SignalConstants
 from fedtally.server.valuation.forecast.surrogate import SurrogateConstants
 from fedtally.server.valuation.forecast.teacher_noise import NoiseBandwidths
 
@@ -31,11 +32,12 @@ class EnsembleConstants:
     """A gap to the learning curve of this many standard errors of everyone's gain may be noise."""
     shrinkage: float = 0.7
     """The fraction that is closed of a gap well within that noise."""
+    signal: SignalConstants = field(default_factory=SignalConstants)
     resamples: int = 100
     """The number of bootstrap resamples of the validation set."""
     intervals: IntervalConstants = field(
         default_factory=lambda: IntervalConstants(
-            reach=1.8, disagreement=0.5, training_noise=1.0, residual=0.06
+            reach=1.8, disagreement=0.5, training_noise=1.5, residual=0.03
         )
     )
     """Here `training_noise` is in standard errors of everyone's gain."""

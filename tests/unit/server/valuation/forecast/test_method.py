@@ -8,6 +8,7 @@ from fedtally.server.run.folder import RunFolder
 from fedtally.server.valuation.forecast.estimates import Estimates
 from fedtally.server.valuation.forecast.game import Forecast
 from fedtally.server.valuation.game import all_coalitions
+from tests.support.stored import load_evidence
 from tests.support.town import records, report_of, town
 
 pytestmark = pytest.mark.patient
@@ -25,23 +26,31 @@ def run(made):
     return report_of(made)
 
 
-def test_the_ensemble_is_the_teachers_vote_by_size(run):
+def test_the_ensemble_is_the_teachers_vote_by_size_and_no_less_than_the_baseline(run):
     evidence = RunFolder(run.path).evidence.load()
     inside = all_coalitions(5)[1:]
     votes = [np.average(evidence.predictions, 0, row * evidence.examples) for row in inside]
     expected = [np.mean(vote.argmax(axis=1) == evidence.probe.labels) for vote in votes]
     estimates = Estimates.from_stacked(Forecast(evidence, 0)(inside))
-    assert estimates.ensemble == pytest.approx(expected, abs=0.002)
+    assert estimates.ensemble == pytest.approx(np.maximum(expected, 1 / 6), abs=0.002)
 
 
 def test_values_are_points_of_accuracy_above_chance(run):
     total = sum(member["value"] for member in run.members.values())
     assert total == pytest.approx(run.report["scoring"]["score_together"] - 1 / 6)
     for member in run.members.values():
-        assert member["score_alone"] == pytest.approx(member["teacher_accuracy"], abs=0.02)
+        floored = max(member["teacher_accuracy"], 1 / 6)
+        assert member["score_alone"] == pytest.approx(floored, abs=0.02)
         assert member["interval"][0] <= member["share"] <= member["interval"][1]
-    unlike_all = run.members["shuffled"]
-    assert unlike_all["score_alone"] == pytest.approx(unlike_all["teacher_accuracy"])
+    assert run.members["shuffled"]["score_alone"] == pytest.approx(1 / 6)
+
+
+def test_counted_from_chance_a_coalition_may_score_below_it(run):
+    evidence = load_evidence(run.path, {"valuation.baseline": "chance"})
+    scores = Forecast(evidence, 0).accuracies(np.eye(5, dtype=bool))
+    unlike_all = scores[evidence.names.index("shuffled")]
+    assert unlike_all == pytest.approx(run.members["shuffled"]["teacher_accuracy"])
+    assert unlike_all < 1 / 6
 
 
 def test_copies_of_a_member_get_equal_shares(run):
