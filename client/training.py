@@ -19,7 +19,8 @@ from fedtally.common.model.compute import (
 from fedtally.common.model.layers import Layers
 from fedtally.common.model.losses import own_loss_arguments
 from fedtally.common.model.server_optimizers import ADAPTIVE_OPTIMIZERS
-from fedtally.common.model.task import load_task, weights_of
+from fedtally.common.model.task import load_task
+from fedtally.common.model.weights import weights_of
 from fedtally.common.protocol.requests import Train
 from fedtally.common.seeds import derive_seed
 from fedtally.common.study.task_file import TaskFile

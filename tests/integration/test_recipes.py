@@ -1,8 +1,11 @@
 """Whole runs under a recipe that `--set` gives, and that has state to resume."""
 
+import re
+
 import pytest
 import torch
 
+from fedtally.common.model.frozen import FINGERPRINT
 from fedtally.common.model.task import load_task
 from fedtally.common.study.study import Study
 from fedtally.server.run.folder import RunFolder
@@ -50,6 +53,16 @@ def test_an_interrupted_run_resumes_to_the_model_of_plain_torch(made, monkeypatc
     torch.testing.assert_close(resumed.model(), plain_model(made), atol=1e-5, rtol=0)
     verified = fedtally("verify", resumed.path, "--study", made.study)
     assert verified.exit_code == 0, verified.output
+
+
+def test_frozen_weights_stay_out_of_the_server_optimiser(made):
+    made.write_task(TASK.replace("nn.Linear(6, 16)", "nn.Linear(6, 16).requires_grad_(False)"))
+    study = made.study / "study.toml"
+    study.write_text(re.sub(r"(?m)^(# )?send = .*$", 'send = "trainable"', study.read_text()))
+    run = made.run(settings={"training.server-optimizer": "adam"})
+    state = RunFolder(run.path).checkpoint().state
+    assert set(state.models["all"]) == {FINGERPRINT, "2.weight", "2.bias"}
+    assert {name.split("/")[1] for name in state.moments["all"]} == {"2.weight", "2.bias"}
 
 
 def test_space_avg_embeds_with_the_model_of_the_recipe(made):
