@@ -35,7 +35,7 @@ _INVERSIONS: Final = {
         "site's codes means an event and which means censored, and how its times are counted."
     ),
     "segmentation": (
-        "On the validation set, the model that it trained marks the opposite of the masks. Check "
+        "On the validation set, the model that it trained gets {} the wrong way round. Check "
         "which value in the site's masks is the background."
     ),
 }

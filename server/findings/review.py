@@ -96,7 +96,7 @@ def _review_targets(evidence: Evidence, settings: Settings) -> list[DataReview]:
         # With nothing to learn from, such as no event, a sound teacher stays where it started.
         can_learn = meter.information(profile).any()
         is_untrained = evidence.metadata.teacher_travel.get(name) == 0
-        findings = []
+        findings: list[Finding] = []
         if can_learn and not is_untrained:
             findings += same_teacher_findings(name, evidence.metadata.teacher_hashes)
         if check and not is_untrained:

@@ -6,30 +6,30 @@ that covariance unbiased. So the checks read the covariance, which they call the
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Final
 
 import numpy as np
 from scipy.special import logit
 
 from fedtally.common.protocol.requests import Profile
-from fedtally.common.seeds import generator
-from fedtally.common.tasks.metrics.dice import Dice
 from fedtally.common.tasks.metrics.metric import ratio
 from fedtally.common.tasks.multi_label import MultiLabel
+from fedtally.common.tasks.pixel_sample import classes_and_weights
 from fedtally.common.tasks.regression import Regression
 from fedtally.common.tasks.segmentation import Segmentation
 from fedtally.common.tasks.survival import Survival
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.tasks.task_type import TaskType
-from fedtally.common.util.arrays import Floats
+from fedtally.common.util.arrays import Floats, Integers
 from fedtally.server.findings.observations import observe
 from fedtally.server.results.schema import Observation
 
 _MIN_EXAMPLES: Final = 20
 _MIN_EVENTS: Final = 10
 _MIN_PROBABILITY: Final = 1e-6
-_RESAMPLES: Final = 50
 # Fractions of events that are nearer to a half than this look the same either way round.
 _MIN_FROM_HALF: Final = 0.1
 _MIN_MIRRORED: Final = 0.7
@@ -52,8 +52,6 @@ class SignalMeter(ABC):
 
     min_validation: ClassVar[int] = 30
     """The fewest validation examples that its standard errors hold for."""
-    max_peer_size: ClassVar[float] = 2.0
-    """Members with over this many times another's information are no guide to what it can learn."""
 
     task: TaskType
     targets: Targets
@@ -104,8 +102,7 @@ class _MultiLabelMeter(SignalMeter):
         flags = self.task.flags(self.targets)
         is_known = ~np.isnan(flags)
         frequencies = ratio(np.nansum(flags, axis=0), is_known.sum(axis=0).astype(np.float64), 0)
-        logits = logit(predictions.astype(np.float64).clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY))
-        return _covariances(logits, np.where(is_known, flags - frequencies, 0))
+        return _covariances(_logits(predictions), np.where(is_known, flags - frequencies, 0))
 
     def information(self, profile: Profile) -> Floats:
         """Count about as many as the rarer of a label's two answers."""
@@ -145,46 +142,73 @@ class _SurvivalMeter(SignalMeter):
 
 
 class _SegmentationMeter(SignalMeter):
-    """Takes Dice's gain over a constant answer, less the gain of the least likely classes."""
+    """Takes each class but the background as a label of the pixels.
+
+    Dice would not do: a teacher that is barely surer of the foreground can still mark it well.
+    """
 
     min_validation = 10
-    # Dice stays at nothing until training is well under way, and then rises fast.
-    max_peer_size = 1.25
 
     def signals(self, predictions: Floats) -> Signals:
         examples = len(self.targets)
-        rng = generator(0, "findings resamples")
-        draws = rng.integers(examples, size=(_RESAMPLES, examples))
-        resamples = [np.bincount(rows, minlength=examples) for rows in draws]
-        weightings = np.column_stack([np.ones(examples), *resamples])
-        dice = Dice(self.task)
-        constant = dice.constant_scores(self.targets, weightings)
-
-        def gains(answers: Floats) -> Floats:
-            scores = dice.scores(dice.statistics(answers, self.targets), self.targets, weightings)
-            return np.maximum(scores - constant, 0)
-
-        signals = gains(predictions) - gains(-predictions)  # models x weightings
-        values = signals[:, :1]
-        return Signals(values, signals[:, 1:].std(axis=1, keepdims=True), 4 * np.abs(values))
+        classes, weights = classes_and_weights(self.targets.reshape(examples, -1))
+        foreground = np.arange(1, self.task.outputs)[:, None]
+        # Examples x foreground classes x pixels.
+        residuals = (classes[:, None] == foreground) - self._frequencies[:, None]
+        by_pixel = predictions.reshape(len(predictions), examples, self.task.outputs, -1)
+        logits = (_logits(each[:, 1:]) for each in by_pixel)
+        return _covariances(logits, residuals, weights[:, None])
 
     def information(self, profile: Profile) -> Floats:
-        """Count images, unless their masks show nothing but the background."""
-        return np.array([profile.examples if any(profile.summary[1:]) else 0.0])
+        """Count images, and for less if the class is rarer in them than in the validation set."""
+        fractions = np.clip(profile.summary[1:], 0, self._frequencies)
+        return profile.examples * ratio(fractions, self._frequencies, 0)
+
+    def label_names(self, indices: list[int]) -> list[str]:
+        return [self.task.classes[1 + index] for index in indices]
+
+    @cached_property
+    def _frequencies(self) -> Floats:
+        return self.task.summary(self.targets, 1)[1:]
 
 
-def _covariances(outputs: Floats, residuals: Floats) -> Signals:
-    """Measure outputs, models x examples x targets, against centred residuals, examples x targets.
+def _logits(probabilities: Floats) -> Floats:
+    logits: Floats = logit(
+        probabilities.astype(np.float64).clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY)
+    )
+    return logits
+
+
+def _covariances(
+    outputs: Iterable[Floats], residuals: Floats, weights: Integers | int = 1
+) -> Signals:
+    """Measure each model's outputs against centred residuals: examples x targets, and x pixels.
 
     A signal is the covariance over the residuals' variance. For a yes or a no, that is how much
-    higher the mean logit of the examples with a yes is.
+    higher the mean logit of the examples with a yes is. `weights` are those of a sample's pixels.
     """
-    centred = outputs - outputs.mean(axis=1, keepdims=True)
-    total = np.square(residuals).sum(axis=0)
-    values = ratio((centred * residuals).sum(axis=1), total, 0)
-    unexplained = centred - values[:, None] * residuals
-    errors = ratio(np.sqrt(np.square(unexplained * residuals).sum(axis=1)), total, np.inf)
-    return Signals(values, errors, ratio(np.square(values), np.square(centred).mean(axis=1), 0))
+    residuals = np.atleast_3d(residuals)
+    fractions = np.broadcast_to(weights, residuals.shape).astype(np.float64)
+    fractions /= fractions.sum(axis=(0, 2), keepdims=True)
+
+    def mean(values: Floats) -> Floats:
+        means: Floats = (fractions * values).sum(axis=(0, 2))
+        return means
+
+    variances = mean(np.square(residuals))
+    signals = []
+    errors = []
+    strengths = []
+    for each in map(np.atleast_3d, outputs):
+        centred = each - mean(each)[:, None]
+        signal = ratio(mean(centred * residuals), variances, 0)
+        unexplained = centred - signal[:, None] * residuals
+        # By example, since the pixels of one image are not independent.
+        influences = (fractions * unexplained * residuals).sum(axis=2)
+        signals.append(signal)
+        errors.append(ratio(np.linalg.norm(influences, axis=0), variances, np.inf))
+        strengths.append(ratio(np.square(signal), mean(np.square(centred)), 0))
+    return Signals(np.array(signals), np.array(errors), np.array(strengths))
 
 
 SIGNAL_METERS: Final[dict[type[TaskType], type[SignalMeter]]] = {

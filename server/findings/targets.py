@@ -19,6 +19,8 @@ _MIN_Z_SCORE: Final = 3.0
 _MAX_FRACTION: Final = 0.3
 # A short training from a good model undoes only some of what it knew.
 _MAX_FRACTION_OF_START: Final = 0.5
+# A member with over this many times another's information is no guide to what that one can learn.
+_MAX_PEER_SIZE: Final = 2
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class TargetCheck:
     profiles: list[Profile]
     teachers: Signals
     information: Floats
-    """Members x targets."""
+    """Members x targets. 0 for less than one example or event."""
     start: Floats
     """The starting model's signal for each target, or 0 if that may be luck."""
     handicap: Floats
@@ -56,11 +58,12 @@ class TargetCheck:
         starts = np.zeros_like(teachers.values[:1])
         if evidence.start_predictions is not None:
             starts = meter.signals(evidence.start_predictions).values
+        information = np.array([meter.information(profile) for profile in profiles])
         return cls(
             meter,
             profiles,
             teachers,
-            information=np.array([meter.information(profile) for profile in profiles]),
+            information=np.where(information >= 1, information, 0),
             start=starts.min(axis=0).clip(min=0),
             handicap=(-starts[0]).clip(min=0),  # teachers start from the first draw
         )
@@ -109,12 +112,15 @@ class TargetCheck:
             gain = values[peer] - start
             return float(start + min(gain, gain * min(1, own / information[peer])))
 
+        def middle_of(peers: list[int]) -> int:
+            return sorted(peers, key=expected_from)[len(peers) // 2]
+
         # Where the start has most of a peer's signal, the peer's size doesn't matter.
         is_warm = (values > 0) & (start > values / 2)
-        is_alike = is_warm | (information <= self.meter.max_peer_size * own)
+        is_alike = is_warm | (information <= _MAX_PEER_SIZE * own)
         alike = [peer for peer in others if is_alike[peer]]
-        peers = sorted(alike or others, key=expected_from)
-        middle = peers[len(peers) // 2]
+        could_learn = bool(alike and self.has_learned[middle_of(alike), target])
+        middle = middle_of(alike if could_learn else others)
         expected = expected_from(middle)
         strength = statistics.median_high(self.teachers.strengths[others, target])
         if not (self.has_learned[middle, target] and expected > 0 and strength > 0):
@@ -131,7 +137,7 @@ class TargetCheck:
         limit = max(_MAX_FRACTION, _MAX_FRACTION_OF_START * min(1, start / expected))
         return Comparison(
             fraction,
-            is_weak=bool(alike and fraction < min(limit, 1 - _MIN_Z_SCORE * error)),
+            is_weak=bool(could_learn and fraction < min(limit, 1 - _MIN_Z_SCORE * error)),
             is_backwards=bool(fraction < -max(_MAX_FRACTION, _MIN_Z_SCORE * error_below_0)),
         )
 

@@ -122,7 +122,7 @@ EXAMPLES = [
         "ranks cat and dog backwards",
     ),
     ([observe("inverted-targets", task="survival", classes=[])], "which means censored"),
-    ([observe("inverted-targets", task="segmentation", classes=[])], "is the background"),
+    ([observe("inverted-targets", task="segmentation", classes=PETS)], "is the background"),
     ([observe("target-scale", factor=1000.0, is_larger=True)], "about 1,000 times larger"),
     ([observe("target-scale", factor=6.5, is_larger=False)], "about 6.5 times smaller"),
     (

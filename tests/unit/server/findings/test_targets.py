@@ -149,7 +149,7 @@ def test_each_faulty_label_is_named():
 @pytest.mark.parametrize("task", TASKS)
 def test_nobody_is_accused_where_nobody_learns(task):
     evidence = evidence_of(task, shuffled(DRAWS[task](300, 9)))
-    unrelated = np.random.default_rng(0).permutation(evidence.predictions, axis=1)
+    unrelated = np.random.default_rng(0).permuted(evidence.predictions)
     assert kinds_in(replace(evidence, predictions=unrelated)) == {}
 
 
