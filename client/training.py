@@ -124,7 +124,7 @@ def _optimiser(weights: list[Tensor], recipe: Train, learning_rate: float) -> to
     decay = recipe.weight_decay
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(weights, learning_rate, momentum=recipe.momentum, weight_decay=decay)
-    adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[recipe.optimizer]
+    adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
     return adam(weights, learning_rate, weight_decay=decay)
 
 

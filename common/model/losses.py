@@ -61,7 +61,7 @@ def _fault_of(loss: object, outputs: Tensor) -> str | None:
     if loss.numel() != 1:
         return f"returns {loss.numel()} numbers. Return their mean."
     if loss.requires_grad:
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
     if outputs.grad is None:
         return "has no gradient. Compute it from the outputs, without argmax, detach or NumPy."
     if not (loss.isfinite().all() and outputs.grad.isfinite().all()):
