@@ -54,7 +54,9 @@ class Manifest(BaseModel, frozen=True):
         free = set() if training_began else {*_PLAN_KEYS, TEST_SET}
         # Teachers and the forecast follow these two, and the report keeps the values it was for.
         if has_evidence and method_of(self.settings).has_teachers:
-            free.add("training.rounds")
+            # Each round of a cosine schedule had a learning rate that depends on their number.
+            if not training_began or self.settings.training.schedule == "constant":
+                free.add("training.rounds")
             if not training_began:
                 free.add("training.local-epochs")
         return free

@@ -8,6 +8,7 @@ from typing import Any
 
 from fedtally.common.data.examples import Data
 from fedtally.common.errors import InputError
+from fedtally.common.model.losses import check_own_loss
 from fedtally.common.model.task import check_model_on, load_task
 from fedtally.common.study.job import Job
 from fedtally.common.study.study import Study
@@ -97,6 +98,7 @@ def check_study(study: Study) -> dict[str, str]:
     validation = study.validation_set()
     digests = {TASK_FILE: study.task_digest, "the validation set": validation.digest()}
     check_model_on(study, validation)
+    check_own_loss(study, validation)
     if test := study.test_set():
         digests[TEST_SET] = test.digest()
     return digests

@@ -69,3 +69,19 @@ def test_space_avg_embeds_with_the_model_of_the_recipe(made):
     run = made.run("--report-only", settings=RECIPE.settings | {"valuation.method": "space-avg"})
     student = RunFolder(run.path).evidence.extractor("student")
     torch.testing.assert_close(student, plain_model(made), atol=1e-5, rtol=0)
+
+
+def test_a_cosine_run_takes_another_number_of_rounds_only_before_training(made):
+    cosine = {"training.schedule": "cosine"}
+    made.run("--report-only", settings=cosine)
+    assert len(made.run("--resume", settings=cosine | {"training.rounds": 2}).history) == 2
+    result = made.attempt("--resume", settings=cosine | {"training.rounds": 4})
+    assert result.exit_code == 2
+    assert "training.rounds was 2 and is now 4" in " ".join(result.output.split())
+
+
+def test_a_loss_that_fails_stops_a_run_before_it_starts(made):
+    result = made.attempt(settings={"model.loss": "task:net"})
+    assert result.exit_code == 2
+    assert "the loss task:net fails" in " ".join(result.output.split())
+    assert not (made.root / "run").exists()
