@@ -100,13 +100,13 @@ def in_memory_study(
     draft = draft_study(validation_data, test_data, hints, classes)
     if start:
         draft = with_encoding_of(start, draft)
-    name = _USER_MODEL if factory else model or draft.preset
+    model_name = _USER_MODEL if factory else model or draft.preset
     by_key = draft.settings_with(with_python_numbers(settings))
     if start:
         by_key["model.start"] = start.name
     if tokenizer:
         by_key["data.tokenizer"] = str(tokenizer)
-    table = with_dotted_keys({"data": draft.data, "model": {"name": name}}, by_key)
+    table = with_dotted_keys({"data": draft.data, "model": {"name": model_name}}, by_key)
     checked = validate_settings(table, "settings", {})
     require_own_model_for_tokens(checked)
 
