@@ -220,7 +220,7 @@ class Grouping:
     def _best_model_first(self, groups: Booleans) -> Booleans:
         """Sort groups by their models' benefit, and equal ones by their size."""
         benefits = self._game.benefit(groups)
-        relative = (benefits / (benefits.max() or 1)).round(9)  # rounding errors are ties
+        relative = (benefits / (np.abs(benefits).max() or 1)).round(9)  # rounding errors are ties
         return groups[np.lexsort((-groups.sum(axis=1), -relative))]
 
     def _if_accuracy(self, value: float | None) -> float | None:

@@ -1,4 +1,4 @@
-"""The latest forecast, held against retraining every coalition of five small federations.
+"""The latest forecast, held against retraining every coalition of seven small federations.
 
 The bounds lie just outside what the forecast achieves, so a change that makes it worse fails here.
 A change that makes it better should tighten them. tests/support/stored/README.md has the data.
@@ -27,7 +27,7 @@ class Quality:
     misallocated: float
     """The fraction of a pool that goes to the wrong members."""
     forecast_error: float
-    """The mean absolute error of the coalitions' accuracies."""
+    """The mean absolute error of the coalitions' scores."""
     covered: int
     """The members whose true share lies in their interval."""
     width: float
@@ -43,6 +43,8 @@ BOUNDS = {
     "cancer-mixed": Quality(misallocated=0.039, forecast_error=0.034, covered=4, width=0.61),
     "synthetic-uneven": Quality(misallocated=0.041, forecast_error=0.027, covered=5, width=0.39),
     "synthetic-mixed": Quality(misallocated=0.043, forecast_error=0.023, covered=6, width=0.46),
+    "rare-outcome-auroc": Quality(misallocated=0.039, forecast_error=0.033, covered=5, width=0.56),
+    "diabetes-r2": Quality(misallocated=0.172, forecast_error=0.085, covered=4, width=1.48),
 }
 
 
@@ -51,16 +53,16 @@ def stored_evidence(federation):
 
 
 @cache
-def retrained_accuracies(federation):
-    """Return each coalition's accuracy, in the order of `all_coalitions`."""
+def retrained_scores(federation):
+    """Return each coalition's score, in the order of `all_coalitions`."""
     rows = read_csv(TRUTH_DIR / federation / "retrained.csv")
-    accuracies = {row["members"]: float(row["accuracy"]) for row in rows}
+    scores = {row["members"]: float(row.get("score", row["accuracy"])) for row in rows}
     coalitions = all_coalitions(len(stored_evidence(federation).examples))
-    return np.array([accuracies["".join(np.where(row, "y", "n"))] for row in coalitions])
+    return np.array([scores["".join(np.where(row, "y", "n"))] for row in coalitions])
 
 
 def true_shares(federation):
-    return shares_from_values(shapley_from_table(retrained_accuracies(federation)))
+    return shares_from_values(shapley_from_table(retrained_scores(federation)))
 
 
 def misallocated(shares, federation):
@@ -71,7 +73,7 @@ def forecast_quality(federation):
     valuations = Valuations.of(stored_evidence(federation))
     shares = true_shares(federation)
     forecast = valuations.paid.scores(all_coalitions(len(shares)))
-    errors = np.abs(forecast - retrained_accuracies(federation))
+    errors = np.abs(forecast - retrained_scores(federation))
     low, high = valuations.intervals().T
     return Quality(
         misallocated=misallocated(valuations.paid.valuation.shares, federation),

@@ -4,12 +4,49 @@ Each is a mean over the outputs that have both positive and negative examples. S
 """
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from fedtally.common.tasks.metrics.metric import Metric, ratio
+from fedtally.common.tasks.metrics.metric import Metric, ratio, running_sums
 from fedtally.common.tasks.targets import Targets
-from fedtally.common.util.arrays import Booleans, Floats
+from fedtally.common.util.arrays import Floats
+
+
+@dataclass(frozen=True)
+class _Ranked:
+    """One model's predictions for some examples, in rising order."""
+
+    values: Floats
+    weights: Floats
+    """Values x weightings."""
+    sums: Floats
+    """The running sums of the weights."""
+
+    @property
+    def total(self) -> Floats:
+        total: Floats = self.sums[-1]
+        return total
+
+    def below(self, thresholds: Floats) -> Floats:
+        return self.sums.take(self.values.searchsorted(thresholds, "left"), axis=0)
+
+    def up_to(self, thresholds: Floats) -> Floats:
+        return self.sums.take(self.values.searchsorted(thresholds, "right"), axis=0)
+
+
+def _ranked(predictions: Floats, weightings: Floats) -> Iterator[_Ranked]:
+    """Sort each row of models x examples."""
+    if (weightings == weightings[0]).all():  # sorting values alone is much quicker
+        sums = running_sums(weightings)
+        for values in np.sort(predictions, axis=1):
+            yield _Ranked(values, weightings, sums)
+        return
+    for values in predictions:
+        order = np.argsort(values)
+        weights = weightings[order]
+        yield _Ranked(values[order], weights, running_sums(weights))
 
 
 class _RankingMetric(Metric):
@@ -24,15 +61,15 @@ class _RankingMetric(Metric):
             if not can_judge.any():
                 continue
             judged += can_judge
-            for model, predictions in enumerate(statistics[:, :, output]):
-                score = self._of_output(predictions, is_positive, is_negative, weightings)
-                totals[model] += np.where(can_judge, score, 0)
+            predictions = statistics[:, :, output]
+            positives = _ranked(predictions.compress(is_positive, 1), weightings[is_positive])
+            negatives = _ranked(predictions.compress(is_negative, 1), weightings[is_negative])
+            scores = np.array(list(map(self._of_output, positives, negatives)))
+            totals += np.where(can_judge, scores.reshape(totals.shape), 0)
         return ratio(totals, judged, otherwise=0.5)
 
     @abstractmethod
-    def _of_output(
-        self, predictions: Floats, is_positive: Booleans, is_negative: Booleans, weightings: Floats
-    ) -> Floats:
+    def _of_output(self, positives: _Ranked, negatives: _Ranked) -> Floats:
         """Return one model's score for one output, under each weighting."""
 
 
@@ -42,14 +79,10 @@ class Auroc(_RankingMetric):
     name = "auroc"
     title = "AUROC"
 
-    def _of_output(
-        self, predictions: Floats, is_positive: Booleans, is_negative: Booleans, weightings: Floats
-    ) -> Floats:
-        negatives = _Cumulative(predictions[is_negative], weightings[is_negative])
-        positives = predictions[is_positive]
-        beaten = (negatives.below(positives) + negatives.up_to(positives)) / 2
-        weights = weightings[is_positive]
-        return ratio((weights * beaten).sum(axis=0), weights.sum(axis=0) * negatives.total, 0.5)
+    def _of_output(self, positives: _Ranked, negatives: _Ranked) -> Floats:
+        beaten = (negatives.below(positives.values) + negatives.up_to(positives.values)) / 2
+        pairs = positives.total * negatives.total
+        return ratio((positives.weights * beaten).sum(axis=0), pairs, 0.5)
 
 
 class AveragePrecision(_RankingMetric):
@@ -58,31 +91,8 @@ class AveragePrecision(_RankingMetric):
     name = "average-precision"
     title = "average precision"
 
-    def _of_output(
-        self, predictions: Floats, is_positive: Booleans, is_negative: Booleans, weightings: Floats
-    ) -> Floats:
-        thresholds = predictions[is_positive]
-        weights = weightings[is_positive]
-        positives = _Cumulative(thresholds, weights)
-        negatives = _Cumulative(predictions[is_negative], weightings[is_negative])
-        true_positives = positives.total - positives.below(thresholds)
-        false_positives = negatives.total - negatives.below(thresholds)
+    def _of_output(self, positives: _Ranked, negatives: _Ranked) -> Floats:
+        true_positives = positives.total - positives.below(positives.values)
+        false_positives = negatives.total - negatives.below(positives.values)
         precisions = ratio(true_positives, true_positives + false_positives, 0)
-        return ratio((weights * precisions).sum(axis=0), positives.total, 0)
-
-
-class _Cumulative:
-    """The weight of the values under any threshold. Results are thresholds x weightings."""
-
-    def __init__(self, values: Floats, weightings: Floats) -> None:
-        order = np.argsort(values)
-        self._values = values[order]
-        self._sums = np.zeros((len(values) + 1, weightings.shape[1]))
-        np.cumsum(weightings[order], axis=0, out=self._sums[1:])
-        self.total: Floats = self._sums[-1]
-
-    def below(self, thresholds: Floats) -> Floats:
-        return self._sums[np.searchsorted(self._values, thresholds, "left")]
-
-    def up_to(self, thresholds: Floats) -> Floats:
-        return self._sums[np.searchsorted(self._values, thresholds, "right")]
+        return ratio((positives.weights * precisions).sum(axis=0), positives.total, 0)

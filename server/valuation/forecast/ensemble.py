@@ -20,7 +20,7 @@ class EnsembleForecast:
     """The game that gives each coalition the validation score that FedAvg should reach.
 
     That is the score of its teachers' ensemble, drawn towards a learning curve where the two differ
-    by no more than noise. No coalition scores below the baseline.
+    by no more than noise.
     """
 
     def __init__(self, evidence: Evidence, scorer: EnsembleScorer | None = None) -> None:
@@ -33,10 +33,12 @@ class EnsembleForecast:
         self.classes = len(evidence.metadata.validation_counts)
         """0 unless each example has one class."""
         self._scorer = scorer or EnsembleScorer(evidence, self.constants.ensemble.resamples)
-        self._floored_scores = cached(self._score_ensembles)
+        self._cached_scores = cached(self._score_ensembles)
 
         # Only nobody, each member alone and everyone are resampled.
         [self._baselines] = self.scores_of_weights(np.zeros((1, self.members)), resample=True)
+        has_floor = settings.valuation.baseline == "no-data"
+        self._floor = self._baselines[0] if has_floor else -np.inf
         alone = self._resampled_gains(np.eye(self.members, dtype=bool))
         self._has_signal = self._find_signal(evidence, alone[:, 0])
         [together] = self._resampled_gains(self._has_signal[None])
@@ -78,7 +80,7 @@ class EnsembleForecast:
         return self._scorer.scores(weights * self.examples, resample=resample)
 
     def _find_signal(self, evidence: Evidence, gains_alone: Floats) -> Booleans:
-        """Tell whose labels may have signal: all but those that prototypes and teacher deny it."""
+        """Tell whose labels may have signal: all but those that both prototypes and teacher deny."""
         if not isinstance(evidence, ClassEvidence):
             return np.ones(self.members, dtype=bool)
         constants = self.constants.ensemble.signal
@@ -91,11 +93,11 @@ class EnsembleForecast:
 
     def _ensemble_scores(self, coalitions: Booleans) -> Floats:
         """Return the ensembles' scores, which labels without signal can lower but not raise."""
-        scores = self._floored_scores(coalitions)
+        scores = self._cached_scores(coalitions)
         if self._has_signal.all():
             return scores
-        return np.minimum(scores, self._floored_scores(coalitions & self._has_signal))
+        return np.minimum(scores, self._cached_scores(coalitions & self._has_signal))
 
     def _score_ensembles(self, coalitions: Booleans) -> Floats:
         weights = np.where(coalitions, self.examples, 0.0)
-        return self.scores_of_weights(weights, resample=False)[:, 0].clip(min=self._baselines[0])
+        return self.scores_of_weights(weights, resample=False)[:, 0].clip(min=self._floor)

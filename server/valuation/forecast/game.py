@@ -1,6 +1,6 @@
 """The forecast of a coalition's accuracy: the mean of the teachers' ensemble and the surrogate.
 
-docs/forecast.md, "A coalition's accuracy", has the formulas. In the shapes below, a *row* is one
+docs/forecast.md, "The surrogate forecast", has the formulas. In the shapes below, a *row* is one
 coalition or one set of FedAvg weights, and *examples* are the validation set's. A *weighting* says
 how much each example counts: the first is the validation set itself, and the rest are its
 bootstrap resamples.

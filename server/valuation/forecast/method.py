@@ -7,6 +7,7 @@ from typing import Final
 from fedtally.common.data.spec import names_a_function
 from fedtally.common.study.settings import Settings, ValuationSettings
 from fedtally.common.tasks.metrics.accuracy import Accuracy
+from fedtally.common.tasks.metrics.dice import Dice
 from fedtally.common.util.backend import HOST, Backend
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.valuation.forecast.baseline import starts_trained
@@ -17,9 +18,9 @@ from fedtally.server.valuation.game import Game, cached, empty_and_grand_values
 from fedtally.server.valuation.method import MethodResult, ValuationMethod
 from fedtally.server.valuation.shapley.exact import Valuation
 
-# The study's own metric takes a Python call for each coalition, so fewer are scored.
-_OWN_METRIC_EXACT_UP_TO: Final = 12
-_OWN_METRIC_COST: Final = 10
+# Dice and the study's own metric take milliseconds for each coalition, so fewer are scored.
+_COSTLY_EXACT_UP_TO: Final = 12
+_COSTLY_BUDGET_DIVISOR: Final = 10
 
 
 def forecast_of(evidence: Evidence, backend: Backend = HOST) -> Forecast | EnsembleForecast:
@@ -59,12 +60,12 @@ class ForecastMethod(ValuationMethod):
         return self._result_of_ensemble(evidence, forecast, valuation)
 
     def with_defaults(self, settings: ValuationSettings) -> ValuationSettings:
-        """Fill in the defaults, and score fewer coalitions under the study's own metric."""
-        if names_a_function(settings.metric):
+        """Fill in the defaults, and score fewer coalitions under a costly metric."""
+        if names_a_function(settings.metric) or settings.metric == Dice.name:
             exact_up_to = settings.exact_up_to
             fewer = {
-                "exact_up_to": _OWN_METRIC_EXACT_UP_TO if exact_up_to is None else exact_up_to,
-                "max_coalitions": math.ceil(settings.max_coalitions / _OWN_METRIC_COST),
+                "exact_up_to": _COSTLY_EXACT_UP_TO if exact_up_to is None else exact_up_to,
+                "max_coalitions": math.ceil(settings.max_coalitions / _COSTLY_BUDGET_DIVISOR),
             }
             settings = settings.model_copy(update=fewer)
         return super().with_defaults(settings)

@@ -1,12 +1,13 @@
-"""The federations that are stored with the truth: every coalition's accuracy when retrained.
+"""The federations that are stored with the truth: every coalition's score when retrained.
 
 They were fixed before the forecast was run on them. Don't swap one for a better result.
 """
 
 import numpy as np
-from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
 
 from tests.support.consortium import Consortium, fedtally
+from tests.support.task_studies import rare_outcomes, shuffled
 from tests.support.town import TASK, records
 
 RETRAININGS = 3
@@ -36,7 +37,7 @@ class _Dealer:
         return {"features": self._features[rows], "labels": labels}
 
 
-def _with_the_mlp(root, validation, test, sites):
+def _with_the_mlp(root, validation, test, sites, *init_words):
     made = Consortium(root)
     made.sites.mkdir(parents=True)
     for name, arrays in sites.items():
@@ -44,7 +45,7 @@ def _with_the_mlp(root, validation, test, sites):
     np.savez(root / "validation.npz", **validation)
     np.savez(root / "test.npz", **test)
     data = ("--validation", root / "validation.npz", "--test", root / "test.npz")
-    assert fedtally("init", made.study, *data).exit_code == 0
+    assert fedtally("init", made.study, *data, *init_words).exit_code == 0
     return made
 
 
@@ -94,10 +95,31 @@ def _synthetic_mixed(root):
     return Consortium.of(root, TASK, records(300, 1), records(1800, 2), sites)
 
 
+def _rare_outcome_auroc(root):
+    sizes = {"a": 60, "b": 120, "c": 240, "d": 480}
+    sites = {name: rare_outcomes(size, seed) for seed, (name, size) in enumerate(sizes.items(), 3)}
+    sites["shuffled"] = shuffled(rare_outcomes(300, 7))
+    data = (rare_outcomes(600, 1), rare_outcomes(3000, 2), sites)
+    return _with_the_mlp(root, *data, "--set=valuation.metric=auroc")
+
+
+def _diabetes_r2(root):
+    features, targets = load_diabetes(return_X_y=True)
+    parts = np.split(np.random.default_rng(0).permutation(len(targets)), [100, 230, 250, 290, 390])
+    validation, test, small, middling, large, other = (
+        {"features": features[rows].astype(np.float32), "labels": targets[rows]} for rows in parts
+    )
+    sites = {"large": large, "middling": middling, "shuffled": shuffled(other), "small": small}
+    recipe = ("--set=training.optimizer=adamw", "--set=training.learning-rate=0.003")
+    return _with_the_mlp(root, validation, test, sites, "--task=regression", *recipe)
+
+
 FEDERATIONS = {
     "digits-mislabelled": _digits_mislabelled,
     "digits-missing-classes": _digits_missing_classes,
     "cancer-mixed": _cancer_mixed,
     "synthetic-uneven": _synthetic_uneven,
     "synthetic-mixed": _synthetic_mixed,
+    "rare-outcome-auroc": _rare_outcome_auroc,
+    "diabetes-r2": _diabetes_r2,
 }

@@ -133,3 +133,13 @@ def test_a_large_partition_is_stable_against_the_moves_that_it_claims(order):
             assert not improves([own], [own & ~mover, mover])
             for other in partition.groups[~partition.groups[:, mover][:, 0]]:
                 assert not improves([own, other], [own & ~mover, other | mover])
+
+
+@pytest.mark.parametrize(
+    ("tolerances", "expected"), [([1, 1], [[0, 1]]), ([1, 0], [[0], [1]]), (0.4, [[0], [1]])]
+)
+def test_a_loss_within_every_members_tolerance_may_be_overlooked(tolerances, expected):
+    game = table_game([0, 10, 4, 19])  # the first member would lose 0.5 by merging
+    options = {"tolerances": np.array(tolerances)}
+    assert listed(partition_of(game, 2, "pareto", **options)) == [[0], [1]]
+    assert listed(partition_of(game, 2, "pareto", **options, tolerates_losses=True)) == expected
