@@ -81,7 +81,7 @@ class Grouping:
         """Return the moves that formed the groups, and how they compare with the optimum."""
         game = self._game
         partition = self._partition
-        optimum = optimum_of(game, partition.groups)
+        optimum = optimum_of(game, partition.groups, is_costly=self._is_costly)
         return schema.Formation(
             benefit=self._benefit_kind,
             order=game.settings.order,
@@ -203,10 +203,15 @@ class Grouping:
             return baseline, baseline + _OWN_METRIC_HEADROOM * (best_seen - baseline)
         return baseline, 0 if metric.is_negated else 1
 
+    @property
+    def _is_costly(self) -> bool:
+        """Whether a model's benefit takes a metric that is slower to compute than accuracy."""
+        return self._benefit_kind == "forecast" and not self._settings.metric.is_accuracy
+
     def _game_settings(self) -> GroupSettings:
         """Return the settings, with no exact optimum where it would take too long to score."""
         settings = self._settings.groups
-        if self._settings.metric.is_accuracy or self._benefit_kind != "forecast":
+        if not self._is_costly:
             return settings
         affordable = ForecastMethod().with_defaults(self._settings.valuation).exact_up_to or 0
         return settings.model_copy(update={"exact_up_to": min(settings.exact_up_to, affordable)})

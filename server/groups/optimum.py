@@ -33,10 +33,11 @@ class Optimum:
         return self.bound == self.total
 
 
-def optimum_of(game: GroupGame, known: Booleans) -> Optimum:
+def optimum_of(game: GroupGame, known: Booleans, *, is_costly: bool = False) -> Optimum:
     """Return the best partition of a few members, or for many the best that a search finds.
 
-    It is never worse than the partition that is already `known`.
+    It is never worse than the partition that is already `known`. If the game `is_costly` to score,
+    the search starts from there alone.
     """
     members = known.shape[1]
     rounded_game = rounded(game, members)
@@ -48,7 +49,9 @@ def optimum_of(game: GroupGame, known: Booleans) -> Optimum:
         total = game(groups).sum()
         return Optimum(groups, total, bound=total)
 
-    starts = (known, everyone_alone(members), _best_round_robin(rounded_game, members))
+    starts = [known]
+    if not is_costly:
+        starts += [everyone_alone(members), _best_round_robin(rounded_game, members)]
     found = [merge_and_split(game, start, "utility").groups for start in starts]
     groups = _best_of(found, rounded_game)
     total = game(groups).sum()

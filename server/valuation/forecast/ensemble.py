@@ -80,7 +80,7 @@ class EnsembleForecast:
         return self._scorer.scores(weights * self.examples, resample=resample)
 
     def _find_signal(self, evidence: Evidence, gains_alone: Floats) -> Booleans:
-        """Tell whose labels may have signal: all but those that both prototypes and teacher deny."""
+        """Tell whose labels may have signal: all, unless prototypes and teacher both deny it."""
         if not isinstance(evidence, ClassEvidence):
             return np.ones(self.members, dtype=bool)
         constants = self.constants.ensemble.signal

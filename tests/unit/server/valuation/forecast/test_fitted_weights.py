@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.task_studies import quantities, shuffled, task_consortium
 from tests.support.town import RECIPE, records, town
 
 pytestmark = pytest.mark.patient
@@ -24,3 +25,13 @@ def test_fitted_weights_stay_at_the_sizes_when_no_weights_do_better(tmp_path):
     made = town(tmp_path, beech=records(180, 3), cherry=records(180, 3))
     run = made.run(settings=RECIPE | {"training.weights": "fitted"})
     assert list(run.history[0]["weights"].values()) == pytest.approx([1 / 3] * 3)
+
+
+@pytest.mark.slow
+def test_fitted_weights_serve_a_task_without_classes(tmp_path):
+    made = task_consortium(tmp_path, "regression")
+    made.add("shuffled", **shuffled(quantities(400, 9)))
+    by_size = made.run()
+    fitted = made.run(out="fitted", settings={"training.weights": "fitted"})
+    assert fitted.history[0]["weights"]["shuffled"] < 0.1
+    assert fitted.history[-1]["score"] > by_size.history[-1]["score"] + 0.1
