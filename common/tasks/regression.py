@@ -1,6 +1,7 @@
 """Regression: each example has a quantity. Targets are in their own unit, (examples,)."""
 
-from typing import TYPE_CHECKING, Any
+import math
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from fedtally.common.util.arrays import Floats
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_OTHER_UNIT: Final = 6
 
 
 class Regression(TaskType):
@@ -48,6 +51,13 @@ class Regression(TaskType):
         if len(targets) < min_examples:
             return np.zeros(self.summary_size)
         return np.array([targets.mean(), targets.std()])
+
+    def fault_in_summary(self, summary: tuple[float, ...]) -> str | None:
+        """Name targets so much larger than the study's that training on them overflows."""
+        factor = math.hypot(*summary) / math.hypot(self.target_mean, self.target_deviation)
+        if factor < _OTHER_UNIT:
+            return None
+        return "its targets are many times the validation set's, so check their unit"
 
     def loss(
         self, outputs: "Tensor", targets: "Tensor", class_weights: "Tensor | None" = None

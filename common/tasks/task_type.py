@@ -86,6 +86,10 @@ class TaskType(ABC):
         """
         return np.zeros(0)
 
+    def fault_in_summary(self, summary: tuple[float, ...]) -> str | None:
+        """Return a clause that says why a member with this summary may fail to train, if any."""
+        return None
+
     # Training and predicting
 
     @property

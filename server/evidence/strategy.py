@@ -8,7 +8,6 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fedtally.common.protocol.failures import Failure
 from fedtally.common.protocol.messages import from_record, to_record
 from fedtally.common.protocol.requests import Request
 from fedtally.common.util.arrays import Arrays
@@ -108,7 +107,7 @@ class TeacherStrategy(Strategy):
             self._teachers[name] = evaluated
         else:
             reason = "sent a model whose outputs are NaN or infinite"
-            self.roster.fail(name, Failure(status="rejected", reason=reason))
+            self.roster.fail(name, self.federation.rejection(name, reason))
 
 
 class AmalgamationStrategy(TeacherStrategy):

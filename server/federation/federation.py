@@ -277,11 +277,17 @@ class Federation:
         try:
             arrays = checked_arrays(reply.content, sent.member_request.answer)
         except BadAnswerError as error:
-            return Failure(status="rejected", reason=str(error))
+            return self.rejection(sent.name, str(error))
         is_embedding = isinstance(sent.member_request.request, Embed)
         if is_embedding and tuple(arrays["counts"]) != self.roster.profiles[sent.name].counts:
             return Failure(status="rejected", reason="sent other class counts than it declared")
         return arrays
+
+    def rejection(self, name: str, reason: str) -> Failure:
+        """Return the failure of a member's answer, with any likely cause that its profile shows."""
+        profile = self.roster.profiles.get(name)
+        cause = self._task_type.fault_in_summary(profile.summary) if profile else None
+        return Failure(status="rejected", reason=f"{reason}: {cause}" if cause else reason)
 
     def _message(self, node: int, request: Request, arrays: ArrayRecord) -> Message:
         content = pack(request, arrays)

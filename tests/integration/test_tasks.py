@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.consortium import fedtally
-from tests.support.task_studies import task_consortium
+from tests.support.task_studies import quantities, task_consortium
 
 # A constant answer scores 0.5 in AUROC and C-index, 0 in R2, and about 0.33 in Dice.
 LEARNED = {
@@ -32,3 +32,12 @@ def test_a_task_is_valued_trained_settled_and_verified(tmp_path, task):
     receipt = run.path / "members/ash/receipt.json"
     verified = fedtally("verify", run.path, "--study", made.study, "--receipt", receipt)
     assert verified.exit_code == 0, verified.output
+
+
+def test_a_member_whose_unit_makes_its_training_overflow_is_told_the_cause(tmp_path):
+    made = task_consortium(tmp_path, "regression")
+    data = quantities(160, 9)
+    made.add("grams", **data | {"labels": 1000 * data["labels"]})
+    grams = made.run("--report-only").members["grams"]
+    assert grams["status"] == "rejected"
+    assert grams["reason"].endswith("so check their unit")
