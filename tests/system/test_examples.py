@@ -1,6 +1,7 @@
 """Each example, run by the commands in its own README."""
 
 import difflib
+import json
 import os
 import re
 import shutil
@@ -12,11 +13,13 @@ from pathlib import Path
 
 import pytest
 from flwr.app import Context, RecordDict
+from sklearn.metrics import roc_auc_score
 
+from fedtally import load_model
 from fedtally.deploy.processes import process_group
 from fedtally.deploy.simulation.engine import CONNECTION, start_superlink
 from fedtally.deploy.simulation.inline import InlineGrid
-from tests.support.consortium import REPOSITORY, SCRIPTS, Run
+from tests.support.consortium import REPOSITORY, SCRIPTS, Run, read_csv
 
 EXAMPLES = REPOSITORY / "examples"
 ACCURACY = re.compile(r"MetricRecord: \{'accuracy': ([0-9.]+)")
@@ -56,6 +59,33 @@ def test_the_class_folders_example(tmp_path):
     assert (swap["kind"], swap["classes"]) == ("swapped-classes", ["3", "8"])
     assert run.history[-1]["accuracy"] > 0.9
     assert said.splitlines()[-1] == str(["7"] * 5)
+
+
+@pytest.mark.slow
+@pytest.mark.patient
+def test_the_stroke_example(tmp_path):
+    run, said = follow("stroke", tmp_path)
+    assert "the study's metric is AUROC" in said
+    assert run.report["rules"]["data.positive"] == "died"
+    assert max(run.shares, key=run.shares.get) == "Italy"  # it has twice the patients of the next
+    assert min(run.shares.values()) > 0.02
+    test = tmp_path / "stroke/test.csv"
+    model = load_model(run.path / "models/all.safetensors")
+    died = [row["outcome"] == "died" for row in read_csv(test)]
+    auroc = roc_auc_score(died, model.probabilities(test)[:, model.classes.index("died")])
+    assert run.history[-1]["score"] == pytest.approx(auroc, abs=1e-4)
+    assert auroc > 0.75
+    assert said.splitlines()[-1].startswith("Risks run from")
+
+
+@pytest.mark.slow
+@pytest.mark.patient
+def test_the_diabetes_example(tmp_path):
+    run, said = follow("diabetes", tmp_path)
+    assert run.shares["West"] < 0.03 < 0.25 < min(run.shares["North"], run.shares["South"])
+    assert run.history[-1]["score"] > 0.3
+    predicted = json.loads(said.splitlines()[-1])
+    assert (len(predicted), 25 < min(predicted) < max(predicted) < 346) == (5, True)
 
 
 def test_the_flower_app_changes_at_most_ten_lines():
