@@ -13,8 +13,7 @@ from fedtally.bench.case import Case, refuse_settings
 from fedtally.bench.speed import trials
 from fedtally.bench.speed.digits import digits_case
 from fedtally.bench.speed.stopwatch import Lap
-from fedtally.common.errors import RunError
-from fedtally.common.study.study import Study
+from fedtally.common.errors import InputError, RunError
 from fedtally.common.util.files import write_atomically
 from fedtally.common.util.progress import progress_step
 from fedtally.server.evidence.stages import Stage
@@ -58,7 +57,8 @@ def compare_speeds(
         everyone = digits_case(Path(scratch), max(counts), examples, validation, overrides)
         cases = [_with_settings(everyone, {"model.name": model}) for model in models]
         for case in cases:  # a bad setting is refused before anything is timed
-            Study.load(case.study, case.overrides)
+            if not case.settings().metric.is_accuracy:
+                raise InputError("--set valuation.metric: this benchmark takes only an accuracy.")
         done: list[Speeds] = []
         for model, case in zip(models, cases, strict=True):
             done.append(_Comparison(model, case, Path(scratch)).run(counts))

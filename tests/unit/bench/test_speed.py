@@ -53,7 +53,9 @@ def test_our_sample_is_closer_than_shapiqs_best():
     assert errors["strata"] < min(theirs)
 
 
-@pytest.mark.parametrize("setting", ["model.name=cnn", "amalgamation.draws=0"])
+@pytest.mark.parametrize(
+    "setting", ["model.name=cnn", "amalgamation.draws=0", "valuation.metric=auroc"]
+)
 def test_a_bad_setting_is_refused_before_anything_is_timed(tmp_path, setting):
     result = fedtally("bench", "speed", "--out", tmp_path, "--members", 2, "--set", setting)
     assert result.exit_code == 2
