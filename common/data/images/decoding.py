@@ -78,6 +78,7 @@ def decode_mask(path: Path, image_size: tuple[int, ...], size: tuple[int, ...]) 
 
     A palette's values are its indices. The file must have the size of its image.
     """
+    height, width = size
     with _opened(path) as mask:
         if mask.format in ("JPEG", "MPO"):
             raise InputError(f"{path}: JPEG blurs a mask's values. Save it as PNG.")
@@ -90,7 +91,7 @@ def decode_mask(path: Path, image_size: tuple[int, ...], size: tuple[int, ...]) 
                 f"{image_size[1]} x {image_size[0]}. Save the mask at its image's size."
             )
         bands = mask.getbands()
-        values = np.atleast_3d(np.asarray(mask.resize(size[::-1], Image.Resampling.NEAREST)))
+        values = np.atleast_3d(np.asarray(mask.resize((width, height), Image.Resampling.NEAREST)))
     colours = values[:, :, [band != "A" for band in bands]]
     if (colours != colours[:, :, :1]).any():
         raise InputError(

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.patient
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (1, 8, 8), (3, 33, 17), (4, 224, 224)])
-@pytest.mark.parametrize("name", ["mlp", "cnn", "resnet18"])
+@pytest.mark.parametrize("name", ["linear", "mlp", "cnn", "resnet18"])
 def test_presets_take_any_image(name, shape):
     assert public.preset(name, shape, 7).eval()(torch.zeros(2, *shape)).shape == (2, 7)
 
