@@ -26,10 +26,9 @@ _WORDS: Final = {
         "Classes look swapped at {}.",
         "Correct the swapped classes. They teach the model to be wrong.",
     ),
+    # Its own message says what to do, since a survival model is none the worse for it.
     "other-unit": FindingWords(
-        "Other unit",
-        "The unit at {} seems not to be the validation set's.",
-        "Convert your data to the validation set's unit.",
+        "Other unit", "The unit at {} seems not to be the validation set's."
     ),
     "duplicate": FindingWords("Duplicate", "The same records seem to be at more than one of {}."),
     "inconsistent": FindingWords(

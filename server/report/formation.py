@@ -25,7 +25,8 @@ def optimality_gap_in_words(formation: Formation) -> str:
         best = "the best possible" if optimum.proved else "the best found"
         sentences = [f"In total, yes: these groups net {number(gap)} less than {best}{relative}."]
         if formation.order == "pareto":
-            sentences.append("Here no member is asked to lose for the others' sake.")
+            beyond = ", beyond what can be chance" if formation.tolerates_losses else ""
+            sentences.append(f"Here no member is asked to lose for the others' sake{beyond}.")
     if not optimum.proved:
         sentences.append(
             f"There are too many partitions to try, but none can net more than "

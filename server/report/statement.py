@@ -122,8 +122,11 @@ def _group(member: Member, report: Report) -> Iterator[str]:
         yield f"{group_title(group.label)}, alone."
     else:
         yield f"{group_title(group.label)}, of {len(group.members)} members."
-        if prospects.in_group.net > prospects.alone.net:
+        gain = prospects.in_group.net - prospects.alone.net
+        if gain > 0:
             yield "Joining it is worth your part of its cost."
+        elif -gain < _tolerated_loss(report):
+            yield "Joining it nets you no more than training alone, but that can be chance."
         else:
             yield "Joining it is not worth your part of its cost."
     if report.plan == "one" and len(report.groups) > 1:
@@ -133,3 +136,11 @@ def _group(member: Member, report: Report) -> Iterator[str]:
     model = report.training.model_of(member) if report.training else None
     if model:
         yield f"Your model goes to your kit's records folder. The coordinator keeps it as {model}."
+
+
+def _tolerated_loss(report: Report) -> float:
+    """Return the loss of benefit that did not count against a merge."""
+    formation = report.formation
+    if not formation.tolerates_losses:
+        return 0
+    return 100 * report.settings.groups.point_value * (formation.score_error or 0)

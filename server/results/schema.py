@@ -190,6 +190,11 @@ class Formation(ResultModel):
     total_together: float
     optimum: Optimum
 
+    @property
+    def tolerates_losses(self) -> bool:
+        """Whether a loss within `score_error` could block no merge. Under accuracy it can."""
+        return self.benefit == "forecast" and self.accuracy_error is None
+
 
 class Scoring(ResultModel):
     """How the members were valued, and the scores that belong to no one member."""

@@ -149,6 +149,17 @@ def test_only_a_gain_that_chance_could_give_is_warned_of(finished, task, metric)
     assert f"reaches {NAMES[metric]} {abs(barely):.3f}, and" in warning
 
 
+@pytest.mark.parametrize(("errors", "said"), [(0.5, "that can be chance"), (1.5, "is not worth")])
+def test_a_loss_that_did_not_block_a_merge_is_not_called_certain(finished, errors, said):
+    report = finished(*REGRESSION)[0].report
+    [beech] = [member for member in report["members"] if member["name"] == "beech"]
+    loss = errors * 100 * report["formation"]["score_error"]
+    beech["prospects"]["in_group"]["net"] = beech["prospects"]["alone"]["net"] - loss
+    files = render_files(Report.model_validate(report), None)
+    assert said in files["statements/beech.html"].decode()
+    assert "worse off by more than can be chance" in files["report.html"].decode()
+
+
 def test_each_groups_curves_are_of_its_model_on_the_test_set(finished):
     run, _ = finished(*AUROC)
     test = rare_outcomes(400, 2)
