@@ -109,7 +109,7 @@ def _draw(training: Training, kind: str, **options: Any) -> Axes:
     """Return square axes with each group's curve of one kind, which is a field of `Curves`."""
     axes = Figure(figsize=(3.3, 3)).add_axes((0.25, 0.18, 0.67, 0.77))
     # A single curve needs no markers along it.
-    defaults = {"markevery": (0.1, 0.25) if len(training.curves) > 1 else []}
+    defaults: dict[str, Any] = {"markevery": (0.1, 0.25) if len(training.curves) > 1 else []}
     for label, style in _line_styles(training):
         if label in training.curves:
             curve = getattr(training.curves[label], kind)

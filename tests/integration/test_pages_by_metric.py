@@ -36,7 +36,8 @@ NAMES = {
 AUROC = ("classification", "auroc")
 LOG_LOSS = ("classification", "log-loss")
 REGRESSION = ("regression", "r2")
-RARELY_USED = [
+OTHERS = [
+    LOG_LOSS,
     ("classification", "average-precision"),
     ("regression", "task:minus_l1"),
     ("multi-label", "auroc"),
@@ -47,9 +48,8 @@ RARELY_USED = [
 ]
 STUDIES = [
     AUROC,
-    LOG_LOSS,
     REGRESSION,
-    *(pytest.param(*study, marks=pytest.mark.slow) for study in RARELY_USED),
+    *(pytest.param(*study, marks=pytest.mark.slow) for study in OTHERS),
 ]
 
 
@@ -113,6 +113,7 @@ def test_the_pages_show_the_figures_of_their_layout(finished, task, metric):
         assert faults == dict.fromkeys(pages)
 
 
+@pytest.mark.slow
 def test_a_log_loss_is_shown_positive_and_stored_negated(finished):
     run, terminal = finished(*LOG_LOSS)
     last = read_csv(run.path / "history.csv")[-len(run.report["groups"])]
@@ -137,7 +138,9 @@ def test_csv_columns_that_are_named_for_accuracy_hold_it_or_nothing(finished):
         assert ash["teacher_accuracy"] != ash["teacher_score"]
 
 
-@pytest.mark.parametrize(("task", "metric"), [AUROC, LOG_LOSS, REGRESSION])
+@pytest.mark.parametrize(
+    ("task", "metric"), [AUROC, REGRESSION, pytest.param(*LOG_LOSS, marks=pytest.mark.slow)]
+)
 def test_only_a_gain_that_chance_could_give_is_warned_of(finished, task, metric):
     report = finished(task, metric)[0].report
     assert list(warnings(Report.model_validate(report))) == []
