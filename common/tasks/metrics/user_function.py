@@ -32,5 +32,6 @@ class UserFunction(Metric):
         for weighting, counts in enumerate(weightings.T):
             rows = np.repeat(np.arange(len(targets)), counts.astype(np.int64))
             for model, predictions in enumerate(statistics):
-                scores[model, weighting] = self.function(targets[rows], predictions[rows])
+                predicted, true = self.task.for_own_metric(predictions[rows], targets[rows])
+                scores[model, weighting] = self.function(true, predicted)
         return scores
