@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional
 from torchvision.models import shufflenet_v2_x0_5
 
+from fedtally import load_model
 from fedtally.client.training import fit
 from fedtally.common.model.task import load_task
 from fedtally.common.protocol.requests import Train
@@ -28,6 +29,11 @@ def initialised(consortium, function):
     (consortium.study / "study.toml").unlink()
     data = ("--validation", consortium.root / "validation.npz")
     return fedtally("init", consortium.study, *data, "--model", f"task:{function}")
+
+
+def whole_model(consortium, run):
+    model = load_model(run.path / "models/all.safetensors", study=consortium.study)
+    return model.module.cpu().state_dict()
 
 
 def rewrite(consortium, change):
@@ -119,7 +125,7 @@ def pretrained(tmp_path):
 
 
 def test_pretrained_frozen_weights_come_through_untouched(pretrained):
-    trained = pretrained.run(settings=LONGER).model()
+    trained = whole_model(pretrained, pretrained.run(settings=LONGER))
     for name, weight in load_file(pretrained.study / "weights/body.safetensors").items():
         np.testing.assert_array_equal(trained[f"0.{name}"], weight)
 
@@ -176,4 +182,6 @@ def test_a_torchvision_backbone_from_a_local_file_on_a_label_table(tmp_path):
     brief = ("training.rounds", "training.teacher-epochs", "amalgamation.min-steps")
     run = made.run(settings=dict.fromkeys(brief, 1))
     assert [member["class_counts"] for member in run.members.values()] == [[5, 5]] * 2
-    np.testing.assert_array_equal(run.model()["conv5.0.weight"], backbone["conv5.0.weight"])
+    np.testing.assert_array_equal(
+        whole_model(made, run)["conv5.0.weight"], backbone["conv5.0.weight"]
+    )
