@@ -93,12 +93,14 @@ def round_one(coordinator: Coordinator) -> Report:
         collect_evidence(coordinator, method_of(coordinator.settings).evidence)
     with progress_step(Stage.VALUES):
         evidence = replace(folder.evidence.load(), own_metric=coordinator.study.metric)
-        hashes = folder.evidence.hashes()
         valuations = Valuations.of(evidence, backend_on(coordinator.task.device))
     with progress_step(Stage.GROUPS):
-        report = build_report(evidence, valuations, hashes)
+        report = build_report(evidence, valuations, files={})
     with progress_step(Stage.REPORT):
         folder.save_coalitions(evidence.names, valuations.paid.scores)
+        # Only now has the study's own metric answered everything, and the evidence is whole.
+        folder.evidence.save_own_scores(evidence)
+        report = report.model_copy(update={"evidence": folder.evidence.hashes()})
         folder.publish(report, None)
     log.info("Round one is over. The report is %s", folder.page)
     return report

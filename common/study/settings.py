@@ -199,7 +199,7 @@ class ValuationSettings(Section):
     threshold: float = Field(default=0.95, ge=0, le=1)
     """The logistic's midpoint."""
     exact_up_to: int | None = Field(default=None, ge=0, le=24)
-    """Score every coalition up to this many members. Unset: 20 for SPACE, 15 for forecast."""
+    """Score every coalition up to this many members. Unset: 20 for SPACE, 12 to 15 otherwise."""
     tolerance: float = Field(default=0.02, gt=0)
     """Sample until each standard error is below this fraction of the mean absolute value."""
     max_coalitions: PositiveInt = 50_000

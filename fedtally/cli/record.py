@@ -90,6 +90,7 @@ def verify(
 
 
 def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
+    from fedtally.common.data.spec import names_a_function
     from fedtally.server.results.settlement import STALE
     from fedtally.server.results.usage import Usage
     from fedtally.server.run.folder import RunFolder
@@ -104,6 +105,11 @@ def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
     settlement = folder.settlement()
     results = "shares, groups and settlement" if settlement else "shares and groups"
     show(f"No file was changed, and the {results} follow from the evidence.")
+    if names_a_function(report.metric) and not study:
+        show(
+            f"The scores by the study's own metric, {report.metric}, were taken as the evidence "
+            "records them. Give --study to compute them again."
+        )
     if writer := verification.unchecked_text_by:
         show(
             f"The pages are worded by {writer}, which is not this one. Their figures were "

@@ -4,7 +4,6 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Final
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -14,7 +13,6 @@ from fedtally.common.model.compute import device_name
 from fedtally.common.model.inference import class_means, run_inference
 from fedtally.common.protocol.receipts import RequestsSent, hash_of_arrays
 from fedtally.common.protocol.requests import ProfileQuery, Request
-from fedtally.common.seeds import derive_seed
 from fedtally.common.tasks.metrics.metric import Metric
 from fedtally.common.tasks.metrics.registry import accuracy_beside
 from fedtally.common.tasks.targets import Targets
@@ -27,10 +25,8 @@ from fedtally.server.evidence.guessed_labels import guess_labels
 from fedtally.server.evidence.prototypes import Prototypes
 from fedtally.server.evidence.schema import ClassEvidence, Evidence, EvidenceMetadata, Probe
 from fedtally.server.evidence.stages import Stage
+from fedtally.server.evidence.starts import start_predictions
 from fedtally.server.evidence.store import EvidenceStore
-
-# One random start can be far better than guessing, and its luck is no member's loss.
-_STARTS: Final = 8
 
 
 @dataclass(frozen=True)
@@ -172,12 +168,16 @@ def _evidence_on(
         labelled=coordinator.validation.labelled,
         device=device_name(coordinator.task.device),
     )
-    counts_from_the_start = coordinator.settings.valuation.baseline == "no-data"
+    starts = None
+    if coordinator.settings.valuation.baseline == "no-data":
+        starts = start_predictions(
+            coordinator.task, coordinator.initial, coordinator.validation, coordinator.settings.seed
+        )
     return Evidence(
         metadata=metadata,
         targets=targets,
         predictions=_predictions_of(teachers, names),
-        start_predictions=_start_predictions(coordinator) if counts_from_the_start else None,
+        start_predictions=starts,
     )
 
 
@@ -185,19 +185,3 @@ def _predictions_of(
     teachers: Mapping[str, EvaluatedTeacher], names: Sequence[str]
 ) -> Floats | None:
     return np.stack([teachers[name].predictions for name in names]) if teachers else None
-
-
-def _start_predictions(coordinator: Coordinator) -> Floats:
-    """Return the predictions of the starting model, and of other draws of it if it is random."""
-    task = coordinator.task
-    validation = coordinator.validation
-    seed = coordinator.settings.seed
-    starts = {hash_of_arrays(coordinator.initial): coordinator.initial}
-    if hash_of_arrays(task.initial_weights(seed, validation)) in starts:  # or it was given
-        for draw in range(1, _STARTS):
-            start = task.initial_weights(derive_seed(seed, "other start", draw), validation)
-            starts[hash_of_arrays(start)] = start
-    outputs = [run_inference(task, start, validation) for start in starts.values()]
-    if not all(outputs):
-        raise RunError("The starting model's outputs are NaN or infinite.")
-    return np.stack([each.predictions for each in outputs if each])

@@ -17,6 +17,7 @@ from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Arrays, Floats, Integers
 from fedtally.common.util.build import Build
 from fedtally.common.util.models import same_as
+from fedtally.server.evidence.own_scores import OwnScores
 from fedtally.server.evidence.prototypes import Prototypes
 
 EvidenceKind = Literal["teachers", "fedavg"]
@@ -92,6 +93,8 @@ class Evidence:
     """The same for several draws of the starting model, if values count from it."""
     own_metric: Metric | None = None
     """The study's own metric, with its function, where task.py is at hand. It is never stored."""
+    own_scores: OwnScores | None = None
+    """What that metric has answered so far. None under a built-in metric."""
 
     @property
     def metric(self) -> Metric:

@@ -13,16 +13,19 @@ from safetensors.numpy import load_file, save
 from fedtally.common.protocol.first_release import first_release_requests
 from fedtally.common.protocol.receipts import hash_of_arrays
 from fedtally.common.protocol.requests import Profile
+from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.files import hash_of_file, write_atomically
 from fedtally.common.util.formats import Format, Table
 from fedtally.common.util.models import as_json
 from fedtally.common.util.names import unique_stem
+from fedtally.server.evidence.own_scores import OwnScores
 from fedtally.server.evidence.prototypes import Prototypes
 from fedtally.server.evidence.schema import ClassEvidence, Evidence, EvidenceMetadata, Probe
 
 METADATA_FILE: Final = "evidence/minutes.json"
 ARRAYS_FILE: Final = "evidence/arrays.safetensors"
+OWN_SCORES_FILE: Final = "evidence/own-scores.safetensors"
 EVIDENCE_PATTERNS: Final = (METADATA_FILE, "evidence/**/[!.]*.safetensors")
 RESTORE: Final = "Restore it, or start a new run."
 
@@ -112,6 +115,11 @@ class EvidenceStore:
         # Last, because it marks the others complete.
         write_atomically(self.path / METADATA_FILE, as_json(evidence.metadata))
 
+    def save_own_scores(self, evidence: Evidence) -> None:
+        """Add what the study's own metric answered for the report, if the study has one."""
+        if evidence.own_scores is not None:
+            write_atomically(self.path / OWN_SCORES_FILE, save(evidence.own_scores.arrays()))
+
     def exists(self) -> bool:
         """Tell whether round one has collected all of its evidence."""
         return (self.path / METADATA_FILE).exists()
@@ -132,6 +140,7 @@ class EvidenceStore:
                 targets=arrays["validation-labels"],
                 predictions=arrays["predictions"] if metadata.teacher_score else None,
                 start_predictions=arrays.get("start-predictions"),
+                own_scores=self._own_scores(metadata),
             )
             if not metadata.settings.data.task_type.has_classes:
                 return evidence
@@ -145,6 +154,13 @@ class EvidenceStore:
                     labels=evidence.targets,
                 ),
             )
+
+    def _own_scores(self, metadata: EvidenceMetadata) -> OwnScores | None:
+        if not isinstance(metadata.settings.metric, UserFunction):
+            return None
+        path = self.path / OWN_SCORES_FILE
+        with _METADATA.reading(path):
+            return OwnScores.from_arrays(load_file(path)) if path.exists() else OwnScores()
 
     def extractor(self, name: Literal["student", "probe"]) -> Arrays:
         """Return the weights of one of the two feature extractors."""

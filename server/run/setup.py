@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fedtally.common.data.examples import Data
+import numpy as np
+
+from fedtally.common.data.examples import Data, Examples
 from fedtally.common.errors import InputError
 from fedtally.common.model.losses import check_own_loss
 from fedtally.common.model.task import check_model_on, load_task
 from fedtally.common.study.job import Job
 from fedtally.common.study.study import Study
 from fedtally.common.study.task_file import TASK_FILE
+from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.util.build import this_build
 from fedtally.common.util.progress import log, track
 from fedtally.server.evidence.store import RESTORE
@@ -99,9 +102,18 @@ def check_study(study: Study) -> dict[str, str]:
     digests = {TASK_FILE: study.task_digest, "the validation set": validation.digest()}
     check_model_on(study, validation)
     check_own_loss(study, validation)
+    _check_own_metric(study, validation)
     if test := study.test_set():
         digests[TEST_SET] = test.digest()
     return digests
+
+
+def _check_own_metric(study: Study, validation: Examples) -> None:
+    """Try the study's own metric on a constant answer, so that it fails before anyone trains."""
+    metric = study.metric
+    if isinstance(metric, UserFunction) and validation.labelled:
+        targets = metric.task.kept_targets(validation.labels)
+        metric.constant_scores(targets, np.ones((len(targets), 1)))
 
 
 def _check_sites(study: Study, sites: Mapping[str, Data]) -> dict[str, str]:

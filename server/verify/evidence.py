@@ -6,6 +6,7 @@ import numpy as np
 
 from fedtally.common.protocol.receipts import hash_of_arrays
 from fedtally.common.tasks.metrics.registry import accuracy_beside
+from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.server.evidence.guessed_labels import guess_labels
 from fedtally.server.evidence.schema import Evidence, with_classes
 from fedtally.server.evidence.store import ARRAYS_FILE, METADATA_FILE, EvidenceStore
@@ -32,6 +33,8 @@ def check_evidence(store: EvidenceStore, evidence: Evidence) -> Iterator[str]:
         ("teacher_accuracy", metadata.teacher_accuracy, accuracy_beside(settings.metric)),
         ("teacher_score", metadata.teacher_score, settings.metric),
     ):
+        if isinstance(metric, UserFunction):  # `verify --study` checks these
+            continue
         true_scores = {}
         if metric and predictions is not None:
             by_teacher = zip(teachers, predictions, strict=True)
@@ -41,10 +44,12 @@ def check_evidence(store: EvidenceStore, evidence: Evidence) -> Iterator[str]:
         )
         if not is_same:
             yield f"{METADATA_FILE}: {key} is not what the rest of the evidence gives."
+    baseline = settings.valuation.baseline
     counts = settings.data.task_type.class_counts(targets)
     for key, stated, true in (
         ("validation_counts", list(metadata.validation_counts), counts.tolist()),
         ("labelled", metadata.labelled, settings.data.validation_labels),
+        ("the baseline", evidence.start_predictions is None, baseline == "chance"),
         ("versions", metadata.versions, settings.versions.in_force()),
     ):
         if stated != true:

@@ -14,12 +14,17 @@ from fedtally.common.study.rules import TASK, VALIDATION, changes_between
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Floats
 from fedtally.common.util.progress import track
-from fedtally.server.evidence.schema import ClassEvidence
-from fedtally.server.evidence.store import ARRAYS_FILE, METADATA_FILE
+from fedtally.server.evidence.schema import ClassEvidence, Evidence
+from fedtally.server.evidence.starts import start_predictions
+from fedtally.server.evidence.store import ARRAYS_FILE, METADATA_FILE, OWN_SCORES_FILE
 from fedtally.server.run.folder import RunFolder
+from fedtally.server.valuation.forecast.scorer import EnsembleScorer
+from fedtally.server.valuation.forecast.versions import forecast_constants
 
 # A network's float32 outputs differ by this fraction of their size between a CPU and a GPU.
 _TOLERANCE: Final = 5e-3
+# The study's own metric gets the very same arrays again, and may work in float32.
+_OWN_METRIC_TOLERANCE: Final = 1e-5
 
 
 def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
@@ -61,6 +66,32 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
         outputs = run_inference(task, load_file(folder.evidence.teacher_path(name)), validation)
         if not (outputs and _is_near(outputs.predictions, stated)):
             yield f"{ARRAYS_FILE}: the predictions for {name} are not its teacher's."
+    if evidence.start_predictions is not None:
+        seed = study.settings.seed
+        starts = start_predictions(task, task.initial_weights(seed, validation), validation, seed)
+        if not _is_near(starts, evidence.start_predictions):
+            yield f"{ARRAYS_FILE}: its baseline's predictions are not the starting model's."
+    yield from _check_own_scores(replace(evidence, own_metric=study.metric))
+
+
+def _check_own_scores(evidence: Evidence) -> Iterator[str]:
+    """Call the study's own metric again, for every score of it that the evidence records."""
+    record = evidence.own_scores
+    if record is None or evidence.predictions is None:
+        return
+    by_teacher = [evidence.metric.score(each, evidence.targets) for each in evidence.predictions]
+    stated = list(evidence.metadata.teacher_score.values())
+    if not np.allclose(stated, by_teacher, _OWN_METRIC_TOLERANCE, 0):
+        yield f"{METADATA_FILE}: teacher_score is not what the study's metric gives."
+    resamples = forecast_constants(evidence.metadata.settings).ensemble.resamples
+    scorer = EnsembleScorer(replace(evidence, own_scores=None), resamples)
+    for resample in (False, True):
+        weights, scores = record.weights_and_scores(resample)
+        if len(weights) and not np.allclose(
+            scores, scorer.scores(weights, resample=resample), _OWN_METRIC_TOLERANCE, 1e-12
+        ):
+            yield f"{OWN_SCORES_FILE}: its scores are not what the study's metric gives."
+            return
 
 
 def _is_near(true: Floats, stated: Floats) -> bool:

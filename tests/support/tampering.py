@@ -62,6 +62,6 @@ def republish(run, edit=lambda metadata: None):
     folder = RunFolder(run)
     evidence = folder.evidence.load()
     valuations = Valuations.of(evidence)
-    folder.save_coalitions(evidence.prototypes.names, valuations.paid.scores)
+    folder.save_coalitions(evidence.names, valuations.paid.scores)
     folder.publish(build_report(evidence, valuations, folder.evidence.hashes()), None)
     remake_checksums(run)

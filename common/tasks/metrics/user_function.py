@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedtally.common.errors import RunError
+from fedtally.common.errors import InputError, RunError
 from fedtally.common.tasks.metrics.metric import Metric
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Floats
@@ -34,4 +34,9 @@ class UserFunction(Metric):
             for model, predictions in enumerate(statistics):
                 predicted, true = self.task.for_own_metric(predictions[rows], targets[rows])
                 scores[model, weighting] = self.function(true, predicted)
+        if not np.isfinite(scores).all():
+            raise InputError(
+                "The study's own metric gave NaN or an infinite score. It must give a number for a "
+                "constant answer too, and for any bootstrap resample of the validation set."
+            )
         return scores

@@ -1,5 +1,6 @@
 """Scoring the teachers' ensembles by the study's metric."""
 
+from functools import partial
 from typing import Final
 
 import numpy as np
@@ -42,6 +43,11 @@ class EnsembleScorer:
         A row may have any scale, and a row of zeros scores the baseline. The result's first column
         is on the validation set. With `resample`, a column for each bootstrap resample follows.
         """
+        compute = partial(self._compute, resample=resample)
+        record = self._evidence.own_scores
+        return compute(weights) if record is None else record.look_up(weights, resample, compute)
+
+    def _compute(self, weights: Floats, *, resample: bool) -> Floats:
         weightings = self._weightings if resample else self._weightings[:, :1].copy()
         scores = np.empty((len(weights), weightings.shape[1]))
         has_members = weights.any(axis=1)
