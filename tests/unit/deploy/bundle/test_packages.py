@@ -1,6 +1,7 @@
 """A study's packages and pretrained files, from its settings to its kits."""
 
 import os
+import socket
 from importlib.metadata import version
 
 import pytest
@@ -104,3 +105,12 @@ def test_a_model_that_needs_this_machines_download_cache_is_not_deployed(consort
     consortium.write_task(f"import os\nos.stat(os.environ['TORCH_HOME'] + '/cached')\n{TASK}")
     with pytest.raises(InputError, match=r"(?s)task\.py, line 2.*A kit downloads nothing"):
         portability.check_portable(study_with(consortium, TIMM))
+
+
+@pytest.mark.slow
+def test_a_model_that_downloads_its_weights_is_not_deployed(consortium):
+    with socket.create_server(("127.0.0.1", 0)) as hub:
+        connect = f"import socket\nsocket.create_connection({hub.getsockname()}).close()\n"
+        consortium.write_task(connect + TASK)
+        with pytest.raises(InputError, match="it needs the network"):
+            portability.check_portable(study_with(consortium, TIMM))
