@@ -149,6 +149,8 @@ def _draft_table(
         "name": choices.model or draft.preset,
         "files": weights_named_in(task),
         "packages": packages_imported_by(task.source, also=for_text),
+        # Only a study's folder can build the frozen weights again, so `simulate()` sends them all.
+        "send": "trainable",
     }
     by_key = new_study_settings() | draft.settings_with(choices.settings)
     by_key |= {key: file.name for key, file in files.items()}

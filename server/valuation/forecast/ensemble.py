@@ -85,11 +85,13 @@ class EnsembleForecast:
             return np.ones(self.members, dtype=bool)
         constants = self.constants.ensemble.signal
         is_weak = gains_alone < constants.max_gain * gains_alone.max()
-        return ~(is_weak & lacks_signal(evidence.probe, constants))
+        has_signal: Booleans = ~(is_weak & lacks_signal(evidence.probe, constants))
+        return has_signal
 
     def _resampled_gains(self, coalitions: Booleans) -> Floats:
         weights = np.where(coalitions, self.examples, 0.0)
-        return (self.scores_of_weights(weights, resample=True) - self._baselines).clip(min=0)
+        gains: Floats = self.scores_of_weights(weights, resample=True) - self._baselines
+        return gains.clip(min=0)
 
     def _ensemble_scores(self, coalitions: Booleans) -> Floats:
         """Return the ensembles' scores, which labels without signal can lower but not raise."""

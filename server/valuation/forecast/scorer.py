@@ -70,7 +70,8 @@ class EnsembleScorer:
         ensembles /= parts.sum(axis=1, keepdims=True)
         if self._has_log_odds:
             return np.stack([expit(-ensembles), expit(ensembles)], axis=2)
-        return ensembles.reshape(len(weights), *self._outputs.shape[1:])
+        shaped: Floats = ensembles.reshape(len(weights), *self._outputs.shape[1:])
+        return shaped
 
 
 def _on_a_grid(predictions: Floats) -> Floats:
