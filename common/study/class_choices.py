@@ -12,7 +12,8 @@ METRIC: Final = "valuation.metric"
 POSITIVE: Final = "data.positive"
 
 _LOPSIDED: Final = 3
-_POSITIVE_WORDS: Final = ("positive", "pos", "+", "case", "present")
+_POSITIVE_WORDS: Final = ("positive", "pos", "+", "case", "present", "disease", "dead", "died")
+_NEGATIVE_WORDS: Final = ("negative", "control", "absent", "healthy", "normal", "benign", "alive")
 
 
 def choose_for_classes(
@@ -58,6 +59,6 @@ def _positive_class(classes: tuple[str, ...], counts: Integers) -> str:
     for name, other in (classes, classes[::-1]):
         # Beside 2, a 1 may as well be the healthy ones.
         is_yes = flag_key(name) == "1" and (name != "1" or other in ("0", "-1"))
-        if is_yes or name.casefold() in _POSITIVE_WORDS:
+        if is_yes or name.casefold() in _POSITIVE_WORDS or other.casefold() in _NEGATIVE_WORDS:
             return name
     return classes[0] if counts[0] < counts[1] else classes[1]

@@ -116,6 +116,7 @@ def test_lopsided_classes_are_judged_by_auroc(init, tmp_path, options, metric, n
         ("Positive", "negative", (), "Positive"),
         ("1", "2", (), "2"),
         ("well", "ill", (), "ill"),
+        ("Malignant", "Benign", (), "Malignant"),
         ("1", "0", ("--set", "data.positive=0"), "0"),
         ("True", "False", ("--set", "data.positive=false"), "False"),
     ],
