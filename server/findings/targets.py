@@ -12,6 +12,7 @@ from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.findings.observations import finding_of, observe, to_nearest_five_percent
 from fedtally.server.findings.signals import SIGNAL_METERS, SignalMeter, Signals
+from fedtally.server.findings.units import unit_findings
 from fedtally.server.results.schema import Finding
 
 _MIN_Z_SCORE: Final = 3.0
@@ -42,6 +43,8 @@ class TargetCheck:
     teachers: Signals
     information: Floats
     """Members x targets. 0 for less than one example or event."""
+    is_guide: Booleans
+    """For each member, whether others may be compared with it. Another unit scales its signal."""
     start: Floats
     """The starting model's signal for each target, or 0 if that may be luck."""
     handicap: Floats
@@ -64,6 +67,7 @@ class TargetCheck:
             profiles,
             teachers,
             information=np.where(information >= 1, information, 0),
+            is_guide=np.array([not any(unit_findings(each, evidence)) for each in profiles]),
             start=starts.min(axis=0).clip(min=0),
             handicap=(-starts[0]).clip(min=0),  # teachers start from the first draw
         )
@@ -103,7 +107,8 @@ class TargetCheck:
         information = self.information[:, target]
         start = self.start[target]
         own = information[member]
-        others = [peer for peer in np.flatnonzero(information).tolist() if peer != member]
+        guides = np.flatnonzero(self.is_guide & (information > 0)).tolist()
+        others = [peer for peer in guides if peer != member]
         if not (own > 0 and others):
             return None
 

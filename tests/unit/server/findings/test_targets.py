@@ -187,6 +187,20 @@ def test_a_flipped_sign_is_not_called_a_factor():
     ]
 
 
+def test_members_in_another_unit_do_not_make_the_sound_ones_look_shuffled():
+    evidence = evidence_of("regression")
+    profiles = dict(evidence.metadata.profiles)
+    summary = tuple(1000 * value for value in profiles["c"].summary)
+    profiles["c"] = profiles["c"].model_copy(update={"summary": summary})
+    evidence = replace(
+        evidence,
+        metadata=evidence.metadata.model_copy(update={"profiles": profiles}),
+        predictions=evidence.predictions * np.array([1, 1, 1000])[:, None, None],
+    )
+    reviews = review_members(evidence, evidence.metadata.settings)
+    assert [[f.kind for f in review.findings] for review in reviews] == [[], [], ["other-unit"]]
+
+
 def test_times_in_another_unit_are_noted_and_not_called_wrong_labels():
     evidence = evidence_of("survival", relabelled("survival", lambda both: both / [30, 1]))
     [finding] = findings_in(evidence)["odd"]
