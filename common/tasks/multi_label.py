@@ -60,6 +60,12 @@ class MultiLabel(TaskType):
         counts = np.concatenate([(targets == 1).sum(axis=0), (targets == 0).sum(axis=0)])
         return np.where(counts >= min_examples, counts, 0).astype(np.float64)
 
+    def note_on_site(self, targets: Targets) -> str | None:
+        """Note a site that knows no label."""
+        if np.isnan(targets).all():
+            return "every label is missing, so the model can learn nothing here."
+        return None
+
     @property
     def outputs(self) -> int:
         """One for each label."""

@@ -59,6 +59,20 @@ class Regression(TaskType):
             return None
         return "its targets are many times the validation set's, so check their unit"
 
+    def note_on_site(self, targets: Targets) -> str | None:
+        """Note targets that never vary, or that are of another size than the study's."""
+        if len(targets) > 1 and not np.ptp(targets):
+            return f"every target is {targets[0]:g}, which teaches the model to ignore its inputs."
+        summary = self.summary(targets, min_examples=1)
+        factor = math.hypot(*summary) / math.hypot(self.target_mean, self.target_deviation)
+        if 1 / _OTHER_UNIT < factor < _OTHER_UNIT:
+            return None
+        return (
+            f"the targets have a mean of {summary[0]:g} and a deviation of {summary[1]:g}, and the "
+            f"validation set's have {self.target_mean:g} and {self.target_deviation:g}. Check "
+            "their unit: another one can ruin the model."
+        )
+
     def loss(
         self, outputs: "Tensor", targets: "Tensor", class_weights: "Tensor | None" = None
     ) -> "Tensor":

@@ -55,6 +55,12 @@ class Survival(TaskType):
         event_count = events.sum() if events.sum() >= min_examples else 0
         return np.array([event_count, times.mean() if len(times) >= min_examples else 0.0])
 
+    def note_on_site(self, targets: Targets) -> str | None:
+        """Note a site without events."""
+        if targets[:, 1].any():
+            return None
+        return "no example has the event, so the model can learn nothing here."
+
     def loss(
         self, outputs: "Tensor", targets: "Tensor", class_weights: "Tensor | None" = None
     ) -> "Tensor":

@@ -90,6 +90,10 @@ class TaskType(ABC):
         """Return a clause that says why a member with this summary may fail to train, if any."""
         return None
 
+    def note_on_site(self, targets: Targets) -> str | None:
+        """Say why a site's targets, though they can be read, will teach nothing or do harm."""
+        return None
+
     # Training and predicting
 
     @property

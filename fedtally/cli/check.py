@@ -41,8 +41,13 @@ def check_site(folder: Path, data: Path, min_class_size: int) -> bool:
         except InputError as error:
             faults += error.faults
 
+    notes = list(data_check.notes)
+    if examples is not None and not data_check.faults:
+        note = examples.spec.task_type.note_on_site(examples.labels)
+        notes += [f"{data}: {note}"] if note else []
+
     _show_problems("fault", faults, "red")
-    _show_problems("note", data_check.notes, "yellow")
+    _show_problems("note", notes, "yellow")
     # Classes can be counted in spite of a fault, and other targets may then hold anything.
     if examples is not None and (examples.class_counts().any() or not data_check.faults):
         site = Site(data.stem, study, study.digest, data, own_min_class_size=min_class_size)

@@ -42,6 +42,10 @@ DEFINITIONS: Final = {
 }
 """For each metric, a sentence that defines it for a reader who has never met it."""
 
+_SAMPLED_PIXELS: Final = (
+    "Shares, forecasts and scores alone are from a sample of the validation set's pixels, unless "
+    "that set is small. The trained models are scored on every pixel."
+)
 # These judge one class at a time, against the rest.
 _ONE_CLASS_AT_A_TIME: Final = ("auroc", "average-precision")
 
@@ -80,6 +84,8 @@ class ScoreWords:
         """The sentences that define the metric."""
         task = self.metric.task
         text = DEFINITIONS[self.metric.name].format(name=self.name)
+        if task.has_masks:
+            return f"{text} {_SAMPLED_PIXELS}"
         if self.metric.name not in _ONE_CLASS_AT_A_TIME:
             return text
         if not task.has_classes:

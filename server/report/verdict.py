@@ -8,12 +8,16 @@ from fedtally.common.util.wording import counted, group_title, listing, percent,
 from fedtally.server.report.caveats import caveats, disagreements, warnings
 from fedtally.server.report.scores import ScoreWords
 from fedtally.server.report.task_words import TaskWords
-from fedtally.server.results.schema import Report
+from fedtally.server.results.schema import Member, Report, RoundResult
 from fedtally.server.results.settlement import Settlement
 from fedtally.server.valuation.registry import METHODS
 
 # The kinds of finding that leave a member nothing to repair.
 _NOT_FAULTS: Final = ("missing-classes", "few-examples")
+# A member's negative value can be chance while it is within this many of the score's errors.
+_ERRORS_OF_A_VALUE: Final = 2
+# A final score and the baseline may be from different sets, each with its own luck.
+_ERRORS_OF_A_FINAL_SCORE: Final = 3
 
 
 @dataclass(frozen=True)
@@ -76,18 +80,32 @@ def _data_problems(report: Report) -> Iterator[str]:
     for kind, words in task.findings.items():
         if names := report.found_with(kind):
             yield words.summary.format(listing(names))
-    if unexplained := [m.name for m in members if (m.value or 0) < 0 and not m.findings]:
+    if unexplained := [m for m in members if (m.value or 0) < 0 and not m.findings]:
         harm = "worsens" if report.settings.metric.is_negated else "lowers"
+        names = [member.name for member in unexplained]
         yield (
-            f"Data from {listing(unexplained)} {harm} the score and earns no share, with no fault "
-            "found. That can be chance."
+            f"Data from {listing(names)} {harm} the score and earns no share, with no fault found."
         )
+        if all(_harm_can_be_chance(member, report) for member in unexplained):
+            yield "That can be chance."
     if report.labels_checked and not unexplained and not any(m.findings for m in members):
         yield "Nobody's stands out."
     if not report.labels_checked:
         needed = "more" if report.validation_labelled else "labelled"
         targets = task.targets.capitalize()
         yield f"{targets} could not be checked: that takes {needed} validation examples."
+
+
+def _harm_can_be_chance(member: Member, report: Report) -> bool:
+    error = report.formation.score_error
+    if error is None or not _values_are_scores(report):
+        return True
+    return -(member.value or 0) <= _ERRORS_OF_A_VALUE * error
+
+
+def _values_are_scores(report: Report) -> bool:
+    """Tell whether the members' values are in the unit of the study's metric."""
+    return METHODS[report.method].scores_accuracy and report.scoring.utility == "linear"
 
 
 def _next_steps(report: Report, settlement: Settlement | None) -> Iterator[str]:
@@ -129,6 +147,7 @@ def _groups(report: Report) -> Iterator[str]:
         yield f"{alone[0]} has nobody to train with."
     elif not joint_groups:
         yield "Nobody: no group is worth its cost, so each member should train alone."
+        yield from _everyone_gains_nothing(report)
     elif len(report.groups) == 1:
         yield f"All {len(report.ranked)} scored members, as one group."
     else:
@@ -141,7 +160,9 @@ def _groups(report: Report) -> Iterator[str]:
         best = report.groups[0].forecast_score
         prospects = report.ranked[0].prospects  # any member's has the score with everyone
         together = prospects.with_everyone.score if prospects else None
-        if best is not None and together is not None:
+        if warning := list(_everyone_gains_nothing(report)):
+            yield from warning
+        elif best is not None and together is not None:
             scores = ScoreWords.of(report.settings)
             yield (
                 f"The best group is forecast to reach {scores.named(best)}, and everyone together "
@@ -149,6 +170,20 @@ def _groups(report: Report) -> Iterator[str]:
             )
             if abs(best - together) < (report.formation.score_error or 0):
                 yield "That difference can be chance."
+
+
+def _everyone_gains_nothing(report: Report) -> Iterator[str]:
+    """Yield a warning if a group gains, and everyone's forecast is held up only by the baseline."""
+    scoring = report.scoring
+    scores = ScoreWords.of(report.settings)
+    best = report.groups[0].forecast_score
+    if scores.counts_from_chance or not METHODS[report.method].scores_accuracy or best is None:
+        return
+    if scoring.score_together <= scoring.chance_score < best:
+        yield (
+            f"The best group is forecast to reach {scores.named(best)}. Everyone together would do "
+            f"no better than {scores.baseline}, and may do far worse."
+        )
 
 
 def _unscored(report: Report) -> Iterator[str]:
@@ -175,6 +210,7 @@ def _training(report: Report) -> Iterator[str]:
     else:
         outcome = f"reaches {scores.named(first.score)} on the {training.measured_on} set"
     yield f"After {counted(first.round, 'round')}, {model} {outcome}."
+    yield from _worse_than_the_baseline(first, report)
     if training.measured_on == "validation" and not report.validation_labelled:
         yield "That is against guessed labels. Give the study a test set to measure it."
     if training.groups == "one" and training.weights == "size":
@@ -184,3 +220,20 @@ def _training(report: Report) -> Iterator[str]:
         yield f"For comparison: {listing(reached)}."
     if missed := sorted({name for result in training.history for name in result.missed}):
         yield f"{listing(missed)} missed at least one round."
+
+
+def _worse_than_the_baseline(result: RoundResult, report: Report) -> Iterator[str]:
+    """Yield a warning if a final model is clearly worse than what needs no member's data."""
+    baseline = report.scoring.chance_score
+    margin = _ERRORS_OF_A_FINAL_SCORE * (report.formation.score_error or 0)
+    if not METHODS[report.method].scores_accuracy or result.score >= baseline - margin:
+        return
+    scores = ScoreWords.of(report.settings)
+    yield (
+        f"Take care: that is worse than {scores.baseline}, which gives {scores.show(baseline)} on "
+        "the validation set."
+    )
+    best = report.groups[0].members
+    harmful = [m.name for m in report.ranked if (m.value or 0) < 0 and m.name not in best]
+    if harmful and report.plan == "one":
+        yield f"With training.groups=best, it would train without {listing(harmful)}."
