@@ -181,8 +181,8 @@ def _everyone_gains_nothing(report: Report) -> Iterator[str]:
         return
     if scoring.score_together <= scoring.chance_score < best:
         yield (
-            f"The best group is forecast to reach {scores.named(best)}. Everyone together would do "
-            f"no better than {scores.baseline}, and may do far worse."
+            f"The best group is forecast to reach {scores.named(best)}. Everyone together would "
+            f"not improve on {scores.baseline}, and may do far worse."
         )
 
 
@@ -230,8 +230,8 @@ def _worse_than_the_baseline(result: RoundResult, report: Report) -> Iterator[st
         return
     scores = ScoreWords.of(report.settings)
     yield (
-        f"Take care: that is worse than {scores.baseline}, which gives {scores.show(baseline)} on "
-        "the validation set."
+        f"Take care: that is worse than the {scores.show(baseline)} that {scores.baseline} gives "
+        "on the validation set."
     )
     best = report.groups[0].members
     harmful = [m.name for m in report.ranked if (m.value or 0) < 0 and m.name not in best]

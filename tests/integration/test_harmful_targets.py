@@ -22,8 +22,8 @@ def verdict_with(tmp_path, change):
 def test_a_ruined_model_is_warned_of_and_only_its_cause_is_blamed(tmp_path):
     text = verdict_with(tmp_path, lambda targets: 1000 * targets)
     assert "Have cherry check the data" in text
-    assert "Everyone together would do no better than" in text
-    assert "Take care: that is worse than the better of a constant answer" in text
+    assert "Everyone together would not improve on" in text
+    assert "Take care: that is worse than the 0.000 that" in text
     assert "it would train without cherry." in text
 
 
@@ -34,7 +34,7 @@ def test_a_large_harm_is_not_called_chance(tmp_path):
 def test_a_sound_model_gets_no_warning(tmp_path):
     text = verdict_with(tmp_path, lambda targets: targets)
     assert "Take care" not in text
-    assert "no better than" not in text
+    assert "would not improve" not in text
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,7 @@ def test_no_page_speaks_of_what_the_study_does_not_have(finished, task, metric):
         if task != "classification":
             assert text.count("SPACE") == (name == "report.html"), name
     assert ("only for classification" in texts["report.html"]) == (task != "classification")
+    assert "which a member could keep instead" in texts["report.html"]
     for name in ("report.html", "ash.html"):
         assert ("a sample of the validation set's pixels" in texts[name]) == (
             task == "segmentation"
