@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.consortium import FAULTY_TASK, QUICK, SCRIPTS, Run, assert_same_weights, blobs
 from tests.support.machine import program, wait_for
+from tests.support.task_studies import task_consortium
 
 pytestmark = pytest.mark.slow
 
@@ -80,3 +81,15 @@ def test_a_killed_command_leaves_no_process_and_resumes_to_the_same_model(consor
     runtime = "flower" if how == signal.SIGKILL else "inline"
     resumed = consortium.run("--resume", settings=settings, runtime=runtime)
     assert_same_weights(resumed.model(), consortium.run(out="whole", settings=settings).model())
+
+
+@pytest.mark.alone
+def test_both_runtimes_agree_on_a_task_without_classes_under_another_recipe(tmp_path):
+    made = task_consortium(tmp_path, "survival", "--model", "linear")
+    settings = {"training.optimizer": "adamw", "training.server-optimizer": "yogi"}
+    words = made.words(runtime="flower", settings=settings)
+    subprocess.run([SCRIPTS / "fedtally", *words], check=True)
+
+    flower, inline = Run(tmp_path / "run"), made.run(out="inline", settings=settings)
+    assert flower.report == inline.report
+    assert_same_weights(flower.model(), inline.model())
