@@ -27,7 +27,9 @@ class Change(BaseModel, frozen=True):
     used: JsonValue
 
     def __str__(self) -> str:
-        if self.key in (TASK, VALIDATION):
+        if self.key == TASK:
+            return f"another {TASK} or model file"
+        if self.key == VALIDATION:
             return f"another {self.key}"
         return f"{self.key} = {_as_text(self.used)} (agreed: {_as_text(self.agreed)})"
 

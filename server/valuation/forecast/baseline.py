@@ -5,6 +5,7 @@ from typing import Final
 import numpy as np
 
 from fedtally.common.tasks.metrics.metric import Metric
+from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.util.arrays import Floats
 from fedtally.server.evidence.schema import Evidence
 
@@ -37,7 +38,10 @@ def baseline_scores(evidence: Evidence, metric: Metric, weightings: Floats) -> F
 
 def starts_trained(evidence: Evidence) -> bool:
     """Tell whether the starting model is known to have learned, however task.py came by it."""
-    if evidence.start_predictions is None:
+    if evidence.metadata.settings.model.start:
+        return True
+    # The study's own metric may not be called here, since `verify` has only its recorded answers.
+    if evidence.start_predictions is None or isinstance(evidence.metric, UserFunction):
         return False
     metric = evidence.metric
     once_each = np.ones((len(evidence.targets), 1))

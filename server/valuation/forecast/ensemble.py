@@ -8,6 +8,7 @@ import numpy as np
 
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.server.evidence.schema import ClassEvidence, Evidence
+from fedtally.server.valuation.forecast.baseline import starts_trained
 from fedtally.server.valuation.forecast.estimates import Estimates
 from fedtally.server.valuation.forecast.label_signal import lacks_signal
 from fedtally.server.valuation.forecast.learning_curve import LearningCurve
@@ -41,6 +42,8 @@ class EnsembleForecast:
         self._floor = self._baselines[0] if has_floor else -np.inf
         alone = self._resampled_gains(np.eye(self.members, dtype=bool))
         self._has_signal = self._find_signal(evidence, alone[:, 0])
+        if starts_trained(evidence):
+            self._has_signal &= ~self._are_too_few(alone)
         [together] = self._resampled_gains(self._has_signal[None])
         self._curve = LearningCurve(alone * self._has_signal[:, None], together)
         self.gain_error = float(together[1:].std())
@@ -87,6 +90,19 @@ class EnsembleForecast:
         is_weak = gains_alone < constants.max_gain * gains_alone.max()
         has_signal: Booleans = ~(is_weak & lacks_signal(evidence.probe, constants))
         return has_signal
+
+    def _are_too_few(self, gains_alone: Floats) -> Booleans:
+        """Tell who has too few examples to be believed that they improve a trained start.
+
+        Where everyone adds little, such a member's luck could otherwise take most of the pool.
+        `gains_alone` is members x weightings.
+        """
+        constants = self.constants.ensemble
+        is_tiny = self.examples < constants.tiny_member * self.examples.mean()
+        errors = gains_alone[:, 1:].std(axis=1)
+        is_unproven = gains_alone[:, 0] <= constants.tiny_member_errors * errors
+        too_few: Booleans = is_tiny & is_unproven
+        return too_few
 
     def _resampled_gains(self, coalitions: Booleans) -> Floats:
         weights = np.where(coalitions, self.examples, 0.0)

@@ -27,6 +27,8 @@ class IntervalConstants:
     """The fraction of the gap between the ensemble's share and the surrogate's that is error."""
     training_noise: float = 0.044
     """The accuracy by which chance moves a training, to be spread over the members."""
+    gain_errors: float = 0.0
+    """The standard errors of everyone's gain that are spread over the members likewise."""
     residual: float = 0.06
     """The error that the other terms leave unexplained, as a fraction of an even share."""
     residual_without_labels: float = 0.15
@@ -56,12 +58,14 @@ class ShareVariance:
         validation_size: float,
         labelled: bool,
         constants: IntervalConstants,
+        gain_error: float = 0.0,
     ) -> Self:
         """Estimate the variances from the members' values in the forecast and in its variants.
 
         The columns of `valuation` are stacked `Estimates`. `gain` is the gain over the baseline
         that the positive values add up to. `validation_size` is the effective number of validation
-        examples, and `labelled` is false if their labels were guessed.
+        examples, and `labelled` is false if their labels were guessed. `gain_error` is the
+        standard error that the validation set puts on the gain.
         """
         values = valuation.values
         members = len(values)
@@ -82,6 +86,7 @@ class ShareVariance:
         # one example's worth is added.
         one_example = (validation_size * gain) ** -2.0
         validation = shifts.resamples.var(axis=1) + one_example
+        validation += (constants.gain_errors * gain_error / (members * gain)) ** 2
 
         disagreement = constants.disagreement * (shifts.ensemble - shifts.surrogate)
         sampling = valuation.errors / total

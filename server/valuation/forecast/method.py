@@ -1,7 +1,6 @@
 """The `forecast` valuation method."""
 
 import math
-from dataclasses import replace
 from typing import Final
 
 from fedtally.common.data.spec import names_a_function
@@ -35,10 +34,7 @@ def _surrogate_holds(settings: Settings) -> bool:
     """Tell whether the study is one that the surrogate models: accuracy, by plain SGD."""
     recipe = settings.training
     return (
-        settings.metric.is_accuracy
-        and recipe.optimizer == "sgd"
-        and recipe.class_weights == "none"
-        and not settings.model.start
+        settings.metric.is_accuracy and recipe.optimizer == "sgd" and recipe.class_weights == "none"
     )
 
 
@@ -102,7 +98,8 @@ class ForecastMethod(ValuationMethod):
             float(gain > 0),
             len(evidence.targets),
             evidence.metadata.labelled,
-            replace(constants, training_noise=constants.training_noise * relative_error),
+            constants,
+            relative_error,
         )
         return MethodResult(forecast.scores, valuation, variance, score_error=forecast.score_error)
 

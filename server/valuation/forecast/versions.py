@@ -33,14 +33,17 @@ class EnsembleConstants:
     shrinkage: float = 0.7
     """The fraction that is closed of a gap well within that noise."""
     signal: SignalConstants = field(default_factory=SignalConstants)
+    tiny_member: float = 0.15
+    """A member is tiny if it has under this fraction of the mean number of examples."""
+    tiny_member_errors: float = 3.0
+    """A tiny member's teacher must beat a trained start by this many standard errors."""
     resamples: int = 100
     """The number of bootstrap resamples of the validation set."""
     intervals: IntervalConstants = field(
         default_factory=lambda: IntervalConstants(
-            reach=1.8, disagreement=0.5, training_noise=1.5, residual=0.03
+            reach=1.8, disagreement=0.5, training_noise=0.0, gain_errors=1.5, residual=0.03
         )
     )
-    """Here `training_noise` is in standard errors of everyone's gain."""
 
 
 @dataclass(frozen=True)

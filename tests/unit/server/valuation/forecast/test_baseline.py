@@ -10,7 +10,7 @@ from fedtally.server.valuation.forecast.method import ForecastMethod, forecast_o
 from fedtally.server.valuation.game import all_coalitions
 from tests.support.consortium import Consortium, fedtally
 from tests.support.stored import TRUTH_DIR, load_evidence
-from tests.support.task_studies import rare_outcomes
+from tests.support.task_studies import rare_outcomes, task_consortium
 
 RARE = TRUTH_DIR / "rare-outcome-auroc"
 
@@ -73,3 +73,15 @@ def test_ten_patients_that_make_a_trained_model_worse_earn_next_to_nothing(tmp_p
     assert run.members["tiny"]["teacher_score"] < start
     assert run.shares["tiny"] < 0.02
     assert sum(run.shares.values()) == pytest.approx(1)
+
+
+@pytest.mark.slow
+def test_luck_earns_ten_patients_nothing_when_the_others_add_little_either(tmp_path):
+    made = task_consortium(tmp_path, "classification")
+    recipe = {"training.rounds": 30, "training.teacher-epochs": 10}
+    earlier = made.run(out="earlier", settings=recipe)
+    (earlier.path / "models/all.safetensors").rename(made.study / "start.safetensors")
+    for seed in range(10, 16):
+        made.add("tiny", **rare_outcomes(10, seed))
+        settings = recipe | {"model.start": "start.safetensors"}
+        assert made.run("--report-only", out=f"run-{seed}", settings=settings).shares["tiny"] < 0.02
