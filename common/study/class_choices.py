@@ -12,6 +12,10 @@ METRIC: Final = "valuation.metric"
 POSITIVE: Final = "data.positive"
 
 _LOPSIDED: Final = 3
+# Whoever sets one of these without naming a metric has accuracy in mind.
+_IN_UNITS_OF_THE_METRIC: Final = frozenset(
+    ("valuation.utility", "valuation.threshold", "valuation.steepness", "groups.point-value")
+)
 _POSITIVE_WORDS: Final = ("positive", "pos", "+", "case", "present", "disease", "dead", "died")
 _NEGATIVE_WORDS: Final = ("negative", "control", "absent", "healthy", "normal", "benign", "alive")
 
@@ -45,7 +49,7 @@ def choose_for_classes(
         )
         # SPACE scores a coalition by each example's nearest prototype, which ranks nothing.
         can_rank = settings.valuation.method == "forecast"
-        if can_rank and may_choose:
+        if can_rank and may_choose and _IN_UNITS_OF_THE_METRIC.isdisjoint(fixed):
             chosen[METRIC] = "auroc"
             notes.append(f"{lopsided} the study's metric is AUROC. {METRIC} can name another.")
         else:

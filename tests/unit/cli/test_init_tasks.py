@@ -100,6 +100,7 @@ def test_options_that_make_no_sense_are_refused(init, tmp_path, options, message
         (("--label-column", "smokes"), "accuracy", None),
         (("--label-column", "died", "--set=valuation.metric=accuracy"), "accuracy", None),
         (("--label-column", "died", "--set=valuation.method=space"), "accuracy", "balanced-acc"),
+        (("--label-column", "died", "--set=valuation.utility=logistic"), "accuracy", '= "auroc"'),
         (("--label-column", "unknown", "--classes", "0,1"), "accuracy", None),
     ],
 )
