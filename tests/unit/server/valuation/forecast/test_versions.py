@@ -14,6 +14,7 @@ VERSION_1 = {
     "intervals.reach": 1.8,
     "intervals.disagreement": 0.32,
     "intervals.training_noise": 0.044,
+    "intervals.gain_errors": 0,  # a term that the release did not have
     "intervals.residual": 0.06,
     "intervals.residual_without_labels": 0.15,
     "surrogate.speedup": 10,
