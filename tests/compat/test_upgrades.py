@@ -38,7 +38,8 @@ def add_a_setting(code):
 
 
 def add_a_field_to_train(code):
-    change(code / "common/protocol/requests.py", r"(?=    epochs: int)", "    warm_up: int = 0\n")
+    field = "    warm_up: int = 0\n"
+    change(code / "common/protocol/requests.py", r"(?=    restart_every: int)", field)
 
 
 def change_a_word(code):

@@ -70,7 +70,7 @@ def test_a_killed_run_resumes_to_the_same_models(consortium, monkeypatch):
 def test_a_run_resumes_from_wherever_it_was_interrupted(
     consortium, plain_run, monkeypatch, store, step
 ):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
