@@ -83,7 +83,7 @@ def test_the_stroke_example(tmp_path):
 def test_the_diabetes_example(tmp_path):
     run, said = follow("diabetes", tmp_path)
     assert run.shares["West"] < 0.03 < 0.25 < min(run.shares["North"], run.shares["South"])
-    assert run.findings == {"West": ["noisy-targets"]}
+    assert run.findings == {"West": ["label-noise"]}
     assert run.history[-1]["score"] > 0.3
     predicted = json.loads(said.splitlines()[-1])
     assert (len(predicted), 25 < min(predicted) < max(predicted) < 346) == (5, True)
