@@ -13,7 +13,13 @@ from fedtally.deploy.quiet import private_environment
 LOOPBACK: Final = "127.0.0.1"
 
 # The shell waits on a pipe that only we hold open. However we end, it then ends its whole group.
-_WATCHDOG = 'read _; trap "" TERM; kill -TERM 0; sleep 1; rm -rf -- "$0"; kill -KILL 0'
+# It sends the signal that it reads or, if we were cut off and wrote none, its argument.
+_WATCHDOG = (
+    'read signal; signal=${signal:-$1}; trap "" "$signal"; kill -s "$signal" 0; sleep 1; '
+    'rm -rf -- "$0"; kill -KILL 0'
+)
+# Neither Flower nor Ray handles this signal, so it acts as KILL, which would end the shell too.
+_AT_ONCE: Final = "USR2"
 
 
 class ProcessGroup:
@@ -49,25 +55,32 @@ def new_home() -> Path:
 
 @contextmanager
 def process_group(
-    home: Path, output: IO[bytes] | None = None, variables: Mapping[str, str] | None = None
+    home: Path,
+    output: IO[bytes] | None = None,
+    variables: Mapping[str, str] | None = None,
+    *,
+    abort_at_once: bool = False,
 ) -> Iterator[ProcessGroup]:
     """Yield a group for Flower's and Ray's processes, and end them all on leaving.
 
     They write to `output`, and get the quiet environment with `variables` on top. When they have
-    ended, `home` is removed.
+    ended, `home` is removed. With `abort_at_once`, they get no time to shut down if this process is
+    interrupted or killed.
     """
     watchdog = subprocess.Popen(
-        ["sh", "-c", _WATCHDOG, home],
+        ["sh", "-c", _WATCHDOG, home, _AT_ONCE if abort_at_once else "TERM"],
         stdin=subprocess.PIPE,
         stdout=output,
         stderr=output,
         process_group=0,
     )
     group = ProcessGroup(watchdog.pid, private_environment(home) | dict(variables or {}), output)
+    signal = b""
     try:
         yield group
+        signal = b"TERM\n"
     finally:
-        watchdog.communicate()
+        watchdog.communicate(signal)
         for process in group.started:
             process.wait()
 

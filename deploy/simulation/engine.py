@@ -55,7 +55,11 @@ def _run(job: Job, pool: Pool, ray_options: str, variables: Mapping[str, str]) -
     flower_log = folder.events.with_name("flower.log")
 
     log.info("Starting Flower's simulation engine")
-    with flower_log.open("ab") as output, process_group(home, output, variables) as processes:
+    # A coordinator that outlived its members for a moment would save a round that they had missed.
+    with (
+        flower_log.open("ab") as output,
+        process_group(home, output, variables, abort_at_once=True) as processes,
+    ):
         servers = start_superlink(processes, home)
         # Flower sends the app to its workers. They read the job from the run's folder.
         app = home / "app"
