@@ -164,9 +164,10 @@ class Evaluator:
         hits = []
         total_loss = 0.0
         for rows, outputs in _outputs(task, self._model, self._batches()):
-            statistics.append(self._statistics(self._metric, rows, outputs.logits))
+            predictions = _predictions(task, outputs.logits)
+            statistics.append(self._statistics(self._metric, rows, predictions))
             if accuracy:
-                hits.append(self._statistics(accuracy, rows, outputs.logits))
+                hits.append(self._statistics(accuracy, rows, predictions))
             targets = to_device(self._examples.labels[rows], task.device)
             loss = task.task_type.loss(outputs.logits.double(), targets)
             total_loss += float(loss) * len(rows) if _is_finite(outputs) else float("nan")
@@ -182,16 +183,17 @@ class Evaluator:
         forward = partial(_logits, self._task, self._model)
         with seeded(0):
             results = forward_pass(forward, self._batches(), seed_each_batch=False)
-            statistics = [self._statistics(self._metric, rows, logits) for rows, logits in results]
+            statistics = [
+                self._statistics(self._metric, rows, _predictions(self._task, logits))
+                for rows, logits in results
+            ]
         return self._score_of(self._metric, statistics)
 
     def _batches(self) -> Iterable[Batch]:
         return self._kept_batches or batches_of(self._examples, self._task.device)
 
-    def _statistics(self, metric: Metric, rows: Integers, logits: Tensor) -> Floats:
-        return metric.statistics(
-            _predictions(self._task, logits)[None], self._examples.labels[rows]
-        )
+    def _statistics(self, metric: Metric, rows: Integers, predictions: Floats) -> Floats:
+        return metric.statistics(predictions[None], self._examples.labels[rows])
 
     def _score_of(self, metric: Metric, statistics: list[Floats]) -> float:
         merged = np.concatenate(statistics, axis=1)
