@@ -111,6 +111,10 @@ class DataSettings(Section):
     """False: the validation set has no labels, and guesses from the members' models stand in."""
     test: str = ""
     """A test set for the training curve. Without one, the curve uses the validation set."""
+    holdout: float | None = Field(default=None, gt=0, lt=1)
+    """The fraction of its data that each member keeps back to judge models by. Unset: none."""
+    identifier_column: str = ""
+    """A column, such as a patient's number, whose rows all stay on one side of a holdout."""
     loader: str = ""
     """task:FUNCTION, for a function in task.py from a path to a torch Dataset. Empty: none."""
     label_column: str = ""

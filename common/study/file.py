@@ -118,7 +118,7 @@ def _add_section(table: tomlkit.TOMLDocument | Table, section: Section) -> None:
         for line in textwrap.wrap(str(field.description), 98):
             table.add(tomlkit.comment(line))
         for kind in (field.annotation, *get_args(field.annotation)):
-            if get_origin(kind) is Literal and not isinstance(value, int):
+            if get_origin(kind) is Literal and not isinstance(field.default, int):
                 table.add(tomlkit.comment(f"One of: {', '.join(get_args(kind))}."))
         if value is None:
             table.add(tomlkit.comment(f"{key} ="))

@@ -11,6 +11,7 @@ from typing import Any, Final, Literal, Self
 
 from pydantic import (
     Field,
+    NonNegativeInt,
     PositiveInt,
     field_validator,
     model_validator,
@@ -144,6 +145,8 @@ class TrainingSettings(Section):
     """How far clustered-prototype moves the chance of a draw from weights to shares."""
     groups: Plan = "one"
     """Train one model with everyone, a model for each group, or only the best group's."""
+    personal_epochs: NonNegativeInt = 0
+    """Passes in which each member with a holdout fine-tunes its final model. 0 is off."""
 
 
 class AmalgamationSettings(Section):
@@ -192,6 +195,11 @@ class ValuationSettings(Section):
     task:FUNCTION, for a function in task.py from targets and predictions to a score."""
     baseline: Literal["chance", "no-data"] = "chance"
     """Count values from guessing, or the better of a constant answer and the starting model."""
+    retrain: NonNegativeInt | Literal["all", "auto"] = 0
+    """Coalitions to train for real beside the main model, which correct the shares: a number,
+    all, or auto to go by the sizes of the model and the data."""
+    smallest_coalition: PositiveInt = 1
+    """No coalition of fewer members is retrained, since its model shows much of each one's."""
     utility: Utility | None = None
     """A logistic of the score, or the score. Unset: logistic for SPACE, linear for forecast."""
     steepness: float = Field(default=100.0, gt=0, le=400)
@@ -206,6 +214,13 @@ class ValuationSettings(Section):
     """Stop sampling after about this many coalitions, precise enough or not."""
     prune_below: float = Field(default=0.0, ge=0, lt=1)
     """Skip the subsets of a coalition worth less than this fraction of everyone's. 0 is off."""
+
+    @field_validator("retrain", mode="plain")
+    @classmethod
+    def _count_or_word(cls, retrain: object) -> object:
+        if retrain not in ("all", "auto") and not (type(retrain) is int and retrain >= 0):
+            raise ValueError("use a number of coalitions, all or auto")
+        return retrain
 
     @field_validator("metric")
     @classmethod
@@ -258,6 +273,8 @@ class SettlementSettings(Section):
     """What a member that wasn't scored gets. An even split is the pool over all members."""
     cost_rule: CostRule = "shapley"
     """What counts as a member's contribution to its group. More of it means less to pay."""
+    point_price: float | None = Field(default=None, gt=0, lt=1e12)
+    """What a point of score is worth to a member, in money. Unset: give the break-even price."""
 
     @model_validator(mode="after")
     def _fee_can_be_paid(self) -> Self:
@@ -273,6 +290,8 @@ class PrivacySettings(Section):
 
     min_class_size: PositiveInt = 5
     """A member sends no prototype or count for a class with fewer. Its total includes them."""
+    models_travel: bool = False
+    """Whether members judge other members' models on their holdouts, and so get to see them."""
 
 
 class FederationSettings(Section):

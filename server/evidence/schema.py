@@ -18,6 +18,7 @@ from fedtally.common.util.arrays import Arrays, Floats, Integers
 from fedtally.common.util.build import Build
 from fedtally.common.util.models import same_as
 from fedtally.server.evidence.own_scores import OwnScores
+from fedtally.server.evidence.parts import Part
 from fedtally.server.evidence.prototypes import Prototypes
 
 EvidenceKind = Literal["teachers", "fedavg"]
@@ -82,7 +83,7 @@ class Probe:
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """Everything that round one learned about the members."""
+    """Everything that a run has learned about the members."""
 
     metadata: EvidenceMetadata
     targets: Targets
@@ -95,6 +96,8 @@ class Evidence:
     """The study's own metric, with its function, where task.py is at hand. It is never stored."""
     own_scores: OwnScores | None = None
     """What that metric has answered so far. None under a built-in metric."""
+    parts: tuple[Part, ...] = ()
+    """What the later rounds have added, in order. Round one's report has none."""
 
     @property
     def metric(self) -> Metric:

@@ -12,6 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from fedtally.common.model.server_optimizers import ServerOptimizer
+from fedtally.common.protocol.requests import Train
 from fedtally.common.util.arrays import Arrays
 
 
@@ -24,6 +25,10 @@ class Coalition:
     """Each member's weight in the average, on any scale. These members are asked to train."""
     moments: Arrays = field(default_factory=dict)
     """The server optimiser's, from the round before."""
+    recipe: Train | None = None
+    """What its members follow, with its own round and seed. None: the study's, for this round."""
+    may_stack: bool = False
+    """Whether a member may train it in a stack with others, which changes its last bits."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,8 @@ def fedavg_round(
         after, moments = coalition.model, coalition.moments
         if local_models:
             mean = average(local_models, coalition.weights)
-            after, moments = trainer.server_optimizer.step(after, mean, moments, round_number)
+            number = coalition.recipe.round if coalition.recipe else round_number
+            after, moments = trainer.server_optimizer.step(after, mean, moments, number)
         results.append(CoalitionRound(coalition.model, local_models, weights, after, moments))
     return results
 

@@ -182,7 +182,9 @@ class Federation:
         """
         request = Train.in_round(round_number, self._settings)
         member_requests = [
-            MemberRequest(list(each.weights), request, each.model, layout_of(each.model))
+            MemberRequest(
+                list(each.weights), each.recipe or request, each.model, layout_of(each.model)
+            )
             for each in coalitions
         ]
         replies = self.grid.send_and_receive(self.messages(member_requests), timeout=self.timeout)

@@ -16,6 +16,8 @@ class Roster:
         self.profiles: dict[str, Profile] = {}
         self.failures: dict[str, Failure] = {}
         """Members whose latest answer failed."""
+        self.limits: dict[str, int] = {}
+        """The most models to train at once, of each member that has refused more."""
         self._quorum = quorum
 
     @property

@@ -7,7 +7,8 @@ from typing import Final
 from fedtally.server.findings.feature_shift import FeatureShift
 from fedtally.server.findings.observations import finding_of, observe
 from fedtally.server.findings.overdispersion import Overdispersion
-from fedtally.server.results.schema import Finding, Names
+from fedtally.server.results.base import Names
+from fedtally.server.results.schema import Finding
 
 _MIN_SHIFT: Final = 0.02
 # With fewer labels, overdispersion can't be told from a real difference between sites.

@@ -9,7 +9,8 @@ from scipy.special import chdtr
 
 from fedtally.server.findings.geometry import Geometry
 from fedtally.server.findings.observations import finding_of, observe
-from fedtally.server.results.schema import Finding, Names
+from fedtally.server.results.base import Names
+from fedtally.server.results.schema import Finding
 
 # A pair's squared distances, as fractions of what separate samples would give.
 _MAX_RATIO: Final = 0.4

@@ -8,7 +8,8 @@ import numpy as np
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.server.findings.confusion import Confusion
 from fedtally.server.findings.observations import finding_of, observe, to_nearest_five_percent
-from fedtally.server.results.schema import Finding, Labels, Names, Observation
+from fedtally.server.results.base import Names
+from fedtally.server.results.schema import Finding, Labels, Observation
 
 # In standard errors. A single label needs more, because there are many to choose from.
 _MIN_Z_SCORE: Final = 3.0

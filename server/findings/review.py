@@ -22,7 +22,8 @@ from fedtally.server.findings.separation import separated_label_findings
 from fedtally.server.findings.targets import TargetCheck, meter_of
 from fedtally.server.findings.teachers import teacher_findings, teacher_skills
 from fedtally.server.findings.units import unit_findings
-from fedtally.server.results.schema import Finding, Labels, Names, Observation
+from fedtally.server.results.base import Names
+from fedtally.server.results.schema import Finding, Labels, Observation
 
 # With fewer examples a class's spread is underrated, and sound members would be accused.
 _MIN_VALIDATION: Final = 30

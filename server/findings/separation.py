@@ -10,7 +10,8 @@ from fedtally.server.findings.confusion import Confusion
 from fedtally.server.findings.geometry import Geometry
 from fedtally.server.findings.labels import label_findings
 from fedtally.server.findings.observations import finding_of, observe, to_nearest_five_percent
-from fedtally.server.results.schema import Finding, Names
+from fedtally.server.results.base import Names
+from fedtally.server.results.schema import Finding
 
 _MIN_Z_SCORE: Final = 3.0
 # An outcome is harder to tell at one sound site than at another, however many examples they have.

@@ -8,7 +8,8 @@ import numpy as np
 from fedtally.common.util.arrays import Floats
 from fedtally.server.evidence.schema import ClassEvidence
 from fedtally.server.findings.observations import finding_of, observe
-from fedtally.server.results.schema import Finding, Names
+from fedtally.server.results.base import Names
+from fedtally.server.results.schema import Finding
 
 _GUESSING_SKILL: Final = 0.05
 _GOOD_SKILL: Final = 0.5

@@ -15,6 +15,7 @@ from fedtally.server.groups.game import ExampleBenefit, GroupGame, ScoreBenefit
 from fedtally.server.groups.merge_split import everyone_alone, merge_and_split
 from fedtally.server.groups.optimum import optimum_of
 from fedtally.server.results import schema
+from fedtally.server.results.base import Names
 from fedtally.server.valuation.forecast.method import ForecastMethod
 from fedtally.server.valuation.game import empty_and_grand_values, subgame
 from fedtally.server.valuation.registry import method_of
@@ -234,7 +235,7 @@ class Grouping:
     def _forecast(self, group: Booleans) -> float | None:
         return self._scores(group[None])[0] if self._scores else None
 
-    def _names_in(self, group: Booleans) -> schema.Names:
+    def _names_in(self, group: Booleans) -> Names:
         return tuple(self._names[member] for member in np.flatnonzero(group))
 
 

@@ -1,7 +1,8 @@
 """Words how the groups formed, and how good they are."""
 
 from fedtally.common.util.wording import listing, number
-from fedtally.server.results.schema import Formation, Move, Names, Prospects
+from fedtally.server.results.base import Names
+from fedtally.server.results.schema import Formation, Move, Prospects
 
 
 def move_in_words(move: Move) -> str:

@@ -6,7 +6,7 @@ report from before it reads as.
 
 from typing import Final, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, model_validator
+from pydantic import Field, JsonValue, PositiveInt, model_validator
 
 from fedtally.common.protocol.failures import Failure
 from fedtally.common.protocol.receipts import AnswerKind, RequestsSent
@@ -15,17 +15,10 @@ from fedtally.common.study.settings import CostRule, Plan, Settings, ValuationSe
 from fedtally.common.study.versions import Formula
 from fedtally.common.util.build import Build
 from fedtally.common.util.models import same_as
-
-Names = tuple[str, ...]
+from fedtally.server.results.base import Names, ResultModel
 
 PAGE_LAYOUT: Final = 2
 """Which figures today's pages show. Rewording or restyling them leaves it as it is."""
-
-
-class ResultModel(BaseModel):
-    """The base of every part of the results: frozen, and with only finite numbers."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
 class Observation(ResultModel):
@@ -270,7 +263,7 @@ class Training(ResultModel):
     history: tuple[RoundResult, ...]
     models: dict[str, str]
     """Each trained group's file, within the run folder."""
-    curves: dict[str, Curves] = {}
+    curves: dict[str, Curves] = Field(default_factory=dict)
     """Each trained group's, on the set that it was measured on. Empty unless it has two classes."""
 
     @property

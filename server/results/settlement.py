@@ -11,7 +11,8 @@ from pydantic import Field, PlainSerializer
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_AMOUNT
 from fedtally.common.study.settings import Plan, SettlementSettings
-from fedtally.server.results.schema import Report, ResultModel
+from fedtally.server.results.base import ResultModel
+from fedtally.server.results.schema import Report
 
 STALE: Final = "The cost was settled for other groups than those that trained."
 

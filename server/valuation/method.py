@@ -83,6 +83,10 @@ class ValuationMethod(ABC):
             update={"utility": utility or self.default_utility, "exact_up_to": exact_up_to}
         )
 
+    def values_of(self, scores: Game, evidence: Evidence) -> Valuation:
+        """Value all of the evidence's members in a game of this method's scores."""
+        return self.shapley_values(scores, len(evidence.names), evidence.metadata.settings)
+
     def shapley_values(
         self, scores: Game, members: int, settings: Settings, rng: np.random.Generator | None = None
     ) -> Valuation:

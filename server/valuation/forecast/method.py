@@ -50,7 +50,7 @@ class ForecastMethod(ValuationMethod):
     def value(self, evidence: Evidence, backend: Backend = HOST) -> MethodResult:
         """Forecast the coalitions' scores, value the members, and give each an interval."""
         forecast = forecast_of(evidence, backend)
-        valuation = self.shapley_values(forecast, forecast.members, evidence.metadata.settings)
+        valuation = self.values_of(forecast, evidence)
         if isinstance(forecast, Forecast):
             return self._result_with_surrogate(evidence, forecast, valuation)
         return self._result_of_ensemble(evidence, forecast, valuation)

@@ -1,0 +1,55 @@
+"""The parts that the later rounds add to the evidence. A part is never changed once written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, NonNegativeInt
+
+from fedtally.common.study.rules import Change
+from fedtally.common.util.arrays import Booleans, Floats
+
+
+class CoalitionTraining(BaseModel, frozen=True):
+    """One whole FedAvg training of one coalition, by round one's recipe and weighted by size."""
+
+    members: tuple[str, ...]
+    """In the order of the evidence."""
+    repeat: NonNegativeInt = 0
+    """0 under the study's seed. A repeat has another start and other batches."""
+
+
+class LeftOut(BaseModel, frozen=True):
+    """A training that was chosen, and could not be finished."""
+
+    training: CoalitionTraining
+    reason: str
+
+
+class PartMetadata(BaseModel, frozen=True):
+    """All of a part that is not arrays."""
+
+    format: Literal[1] = 1
+    fedtally_version: str
+    source_hash: str
+    changes: tuple[Change, ...]
+    """How the rules in force differed from round one's."""
+    trainings: tuple[CoalitionTraining, ...]
+    """Those that every one of their members took part in, in every round."""
+    left_out: tuple[LeftOut, ...] = ()
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one stretch of later rounds measured."""
+
+    metadata: PartMetadata
+    scores: Floats
+    """Trainings x weightings: on the validation set, and then on each resample of it."""
+
+
+def coalitions_of(trainings: Sequence[CoalitionTraining], names: Sequence[str]) -> Booleans:
+    """Return who is in each training: trainings x members."""
+    rows = [[name in training.members for name in names] for training in trainings]
+    return np.array(rows, dtype=bool).reshape(len(trainings), len(names))
