@@ -17,6 +17,7 @@ from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Arrays, Floats, Integers
 from fedtally.common.util.build import Build
 from fedtally.common.util.models import same_as
+from fedtally.server.evidence.judgements import Judgements
 from fedtally.server.evidence.own_scores import OwnScores
 from fedtally.server.evidence.parts import Part
 from fedtally.server.evidence.prototypes import Prototypes
@@ -96,6 +97,8 @@ class Evidence:
     """The study's own metric, with its function, where task.py is at hand. It is never stored."""
     own_scores: OwnScores | None = None
     """What that metric has answered so far. None under a built-in metric."""
+    judgements: Judgements | None = None
+    """What members said of round one's models, by their holdouts. None without holdouts."""
     parts: tuple[Part, ...] = ()
     """What the later rounds have added, in order. Round one's report has none."""
 

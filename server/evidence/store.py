@@ -19,6 +19,7 @@ from fedtally.common.util.files import hash_of_file, write_atomically
 from fedtally.common.util.formats import Format, Table
 from fedtally.common.util.models import as_json
 from fedtally.common.util.names import unique_stem
+from fedtally.server.evidence.judgements import Judgements
 from fedtally.server.evidence.own_scores import OwnScores
 from fedtally.server.evidence.prototypes import Prototypes
 from fedtally.server.evidence.schema import ClassEvidence, Evidence, EvidenceMetadata, Probe
@@ -26,6 +27,7 @@ from fedtally.server.evidence.schema import ClassEvidence, Evidence, EvidenceMet
 METADATA_FILE: Final = "evidence/minutes.json"
 ARRAYS_FILE: Final = "evidence/arrays.safetensors"
 OWN_SCORES_FILE: Final = "evidence/own-scores.safetensors"
+JUDGEMENTS_FILE: Final = "evidence/judgements.safetensors"
 EVIDENCE_PATTERNS: Final = (METADATA_FILE, "evidence/**/[!.]*.safetensors")
 RESTORE: Final = "Restore it, or start a new run."
 
@@ -111,6 +113,8 @@ class EvidenceStore:
         arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         for name, weights in extractors.items():
             write_atomically(self.path / f"evidence/{name}.safetensors", save(weights))
+        if evidence.judgements is not None:
+            write_atomically(self.path / JUDGEMENTS_FILE, evidence.judgements.to_bytes())
         write_atomically(self.path / ARRAYS_FILE, save(arrays))
         # Last, because it marks the others complete.
         write_atomically(self.path / METADATA_FILE, as_json(evidence.metadata))
@@ -141,6 +145,7 @@ class EvidenceStore:
                 predictions=arrays["predictions"] if metadata.teacher_score else None,
                 start_predictions=arrays.get("start-predictions"),
                 own_scores=self._own_scores(metadata),
+                judgements=self._judgements(),
             )
             if not metadata.settings.data.task_type.has_classes:
                 return evidence
@@ -154,6 +159,10 @@ class EvidenceStore:
                     labels=evidence.targets,
                 ),
             )
+
+    def _judgements(self) -> Judgements | None:
+        path = self.path / JUDGEMENTS_FILE
+        return Judgements.read(path) if path.exists() else None
 
     def _own_scores(self, metadata: EvidenceMetadata) -> OwnScores | None:
         if not isinstance(metadata.settings.metric, UserFunction):
