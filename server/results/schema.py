@@ -16,6 +16,7 @@ from fedtally.common.study.versions import Formula
 from fedtally.common.util.build import Build
 from fedtally.common.util.models import same_as
 from fedtally.server.results.base import Names, ResultModel
+from fedtally.server.results.separation import Caution, Separation
 
 PAGE_LAYOUT: Final = 2
 """Which figures today's pages show. Rewording or restyling them leaves it as it is."""
@@ -71,6 +72,8 @@ class Prospect(ResultModel):
     """The forecast, if there is one and it is of an accuracy."""
     score: float | None = same_as("accuracy")
     """The forecast by the study's metric, if there is one."""
+    own_score: float | None = None
+    """The same on the member's own holdout, if its benefit follows from that."""
     benefit: float
     cost: float
     net: float
@@ -143,6 +146,8 @@ class Group(ResultModel):
     cost: float
     payoff: float
     """What a member nets on average."""
+    separation: Separation | None = None
+    """Null if it is the only group, or if `Formation.caution` is null."""
 
 
 class Move(ResultModel):
@@ -182,6 +187,10 @@ class Formation(ResultModel):
     total_alone: float
     total_together: float
     optimum: Optimum
+    caution: Caution | None = None
+    """Set if members began together, and split only on evidence. Otherwise they began alone."""
+    is_kept: bool = False
+    """Whether these are round one's groups, kept beside later scores because they trained."""
 
     @property
     def tolerates_losses(self) -> bool:
