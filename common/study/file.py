@@ -1,6 +1,7 @@
 """Reading study.toml with `--set` overrides, and writing it with comments."""
 
 import json
+import re
 import textwrap
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,6 +15,7 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Array, Table
 
 from fedtally.common.errors import InputError, NewerFormatError, suggest
+from fedtally.common.study.owners import OWNERS, OwnerPairs, as_table
 from fedtally.common.study.settings import Settings, with_dotted_keys
 from fedtally.common.util.formats import Format
 from fedtally.common.util.models import Section
@@ -21,6 +23,8 @@ from fedtally.common.util.models import Section
 Overrides = dict[str, Any]
 
 _FORMAT: Final = Format(Settings, "`fedtally init` makes a study.")
+# As in TOML, an owner's name may be in quotes, and may then hold an equals sign.
+_QUOTED_OWNER: Final = re.compile(rf"""\s*{OWNERS}\.("(?:[^"\\]|\\.)*"|'[^']*')\s*=(.*)""", re.S)
 
 
 def setting_fields(section: type[Section] = Settings, prefix: str = "") -> dict[str, FieldInfo]:
@@ -39,15 +43,21 @@ def parse_overrides(assignments: Iterable[str], flag: str = "--set") -> Override
     overrides = {}
     for assignment in assignments:
         key, equals, text = map(str.strip, assignment.partition("="))
+        if quoted := _QUOTED_OWNER.fullmatch(assignment):
+            key, text = f"{OWNERS}.{_value_of(quoted[1])}", quoted[2].strip()
         if not equals:
             raise InputError(f"{flag} {assignment}: write KEY=VALUE, as in training.rounds=5.")
-        if key not in setting_fields():
+        if key not in setting_fields() and not key.startswith(f"{OWNERS}."):
             raise InputError(f"{flag} {key}: no such setting.{suggest(key, setting_fields())}")
-        try:
-            overrides[key] = tomlkit.value(text).unwrap()
-        except TOMLKitError:
-            overrides[key] = text
+        overrides[key] = _value_of(text)
     return overrides
+
+
+def _value_of(text: str) -> Any:
+    try:
+        return tomlkit.value(text).unwrap()
+    except TOMLKitError:
+        return text
 
 
 def read_settings(path: Path, overrides: Mapping[str, Any]) -> Settings:
@@ -68,6 +78,8 @@ def validate_settings(
     table: Mapping[str, Any], source: str, sources: Mapping[str, str]
 ) -> Settings:
     """Check a table of settings. A fault is blamed on `sources[key]`, or else on `source`."""
+    # A fault in one owner's key is a fault of the whole table.
+    sources = {OWNERS if key.startswith(f"{OWNERS}.") else key: at for key, at in sources.items()}
     try:
         # Strict JSON mode takes lists for tuples and 1 for 1.0, and refuses "3" or true for 3.
         text = json.dumps(table, default=str)
@@ -115,8 +127,13 @@ def _add_section(table: tomlkit.TOMLDocument | Table, section: Section) -> None:
             _add_section(inner, value)
             table.add(key, inner)
             continue
+        if key == OWNERS:
+            table.add(tomlkit.nl())
         for line in textwrap.wrap(str(field.description), 98):
             table.add(tomlkit.comment(line))
+        if key == OWNERS:
+            _add_owners(table, value)
+            continue
         for kind in (field.annotation, *get_args(field.annotation)):
             if get_origin(kind) is Literal and not isinstance(field.default, int):
                 table.add(tomlkit.comment(f"One of: {', '.join(get_args(kind))}."))
@@ -126,6 +143,14 @@ def _add_section(table: tomlkit.TOMLDocument | Table, section: Section) -> None:
             table.add(key, _a_line_each(value))
         else:
             table.add(key, list(value) if isinstance(value, tuple) else value)
+
+
+def _add_owners(document: tomlkit.TOMLDocument | Table, owners: OwnerPairs | None) -> None:
+    if table := as_table(owners):
+        document.add(OWNERS, tomlkit.item(table))
+    else:
+        document.add(tomlkit.comment(f"[{OWNERS}]"))
+        document.add(tomlkit.comment('"A chain" = ["one member", "another"]'))
 
 
 def _a_line_each(sections: Iterable[Section]) -> Array:

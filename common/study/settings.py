@@ -19,6 +19,7 @@ from pydantic import (
 
 from fedtally.common.data.spec import DataSettings, names_a_function
 from fedtally.common.limits import MAX_WAIT_SECONDS
+from fedtally.common.study.owners import OWNERS, Owners
 from fedtally.common.study.versions import VersionSettings
 from fedtally.common.tasks.metrics.metric import Metric
 from fedtally.common.tasks.metrics.registry import METRICS
@@ -339,6 +340,15 @@ class Settings(Section):
     federation: FederationSettings = FederationSettings()
     simulation: SimulationSettings = SimulationSettings()
     versions: VersionSettings = VersionSettings()
+    owners: Owners = None
+    """A table from an owner's name to its members. An owner is valued and paid as one, and that is
+    divided among its members. A member that isn't listed is its own owner."""
+
+    @model_validator(mode="after")
+    def _owners_are_not_pruned(self) -> Self:
+        if self.owners and self.valuation.prune_below:
+            raise ValueError("valuation.prune-below can't be used with owners. Set it to 0")
+        return self
 
     @model_validator(mode="after")
     def _settings_suit_the_task(self) -> Self:
@@ -362,7 +372,7 @@ class Settings(Section):
         """Return the settings under their dotted keys, without later ones at their defaults."""
         flat: dict[str, Any] = {}
         for name, value in self.model_dump(mode="json").items():
-            if isinstance(value, dict):
+            if isinstance(value, dict) and name != OWNERS:  # owners' names are not settings
                 flat |= {f"{name}.{key}": inner for key, inner in value.items()}
             else:
                 flat[name] = value
@@ -382,9 +392,9 @@ def with_dotted_keys(table: Mapping[str, Any], by_key: Mapping[str, Any]) -> dic
     """Return a copy of a table of settings, with these set in it."""
     merged = dict(table)
     for key, value in by_key.items():
-        section, _, name = key.rpartition(".")
-        if not section:
-            merged[name] = value
+        section, dot, name = key.partition(".")  # an owner's name may have more dots
+        if not dot:
+            merged[key] = value
         elif isinstance(merged.setdefault(section, {}), dict):  # anything else fails validation
             merged[section] = merged[section] | {name: value}
     return merged

@@ -19,8 +19,8 @@ def member_names(written: Sequence[str], source: str) -> list[str]:
         raise InputError(f"{source}: {len(written):,} members, and the limit is {MAX_MEMBERS}.")
     names: dict[str, str] = {}
     for text in written:
-        name = unicodedata.normalize("NFC", text).strip()
-        if not name or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+        name = printable_name(text)
+        if name is None:
             raise InputError(f"{source}: {text!r} is not a printable name. Change it.")
         if earlier := names.get(name.casefold()):
             raise InputError(
@@ -28,6 +28,13 @@ def member_names(written: Sequence[str], source: str) -> list[str]:
             )
         names[name.casefold()] = name
     return list(names.values())
+
+
+def printable_name(written: str) -> str | None:
+    """Return a name trimmed and with its accents composed, or None if it can't be printed."""
+    name = unicodedata.normalize("NFC", written).strip()
+    has_controls = any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name)
+    return name if name and not has_controls else None
 
 
 def file_stem(name: str) -> str:

@@ -13,6 +13,7 @@ from fedtally.common.errors import InputError
 from fedtally.common.model.losses import check_own_loss
 from fedtally.common.model.task import check_model_on, load_task
 from fedtally.common.study.job import Job
+from fedtally.common.study.owners import check_owners
 from fedtally.common.study.study import Study
 from fedtally.common.study.task_file import TASK_FILE
 from fedtally.common.tasks.metrics.user_function import UserFunction
@@ -59,6 +60,7 @@ def open_job(
     study = _overridden(agreed, overrides)
     if (quorum := study.settings.federation.quorum) > len(members):
         raise InputError(f"federation.quorum is {quorum}, with {len(members)} members. Lower it.")
+    check_owners(study.settings.owners, members)
     site_digests = _check_sites(study, sites or {})  # first: the model may take long to build
     manifest = Manifest(
         fedtally_version=this_build().fedtally_version,

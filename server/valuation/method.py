@@ -6,8 +6,9 @@ gives. Only the benchmarks' own choice of rows, and the frozen records of past r
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from fedtally.common.util.arrays import Floats
 from fedtally.common.util.backend import HOST, Backend
 from fedtally.server.evidence.schema import Evidence, EvidenceKind
 from fedtally.server.valuation.game import Game
+from fedtally.server.valuation.ownership import Ownership
 from fedtally.server.valuation.shapley.exact import Valuation
-from fedtally.server.valuation.shapley.values import value_members
+from fedtally.server.valuation.shapley.values import value_members, value_owned_members
 
 
 class Uncertainty(Protocol):
@@ -29,6 +31,15 @@ class Uncertainty(Protocol):
 
     def narrowing(self, validation_times: float) -> float:
         """Return the fraction of the intervals' width that a larger validation set would remove."""
+
+
+@runtime_checkable
+class OwnersUncertainty(Protocol):
+    """An `Uncertainty` that may know how the errors of one owner's members cancel."""
+
+    @property
+    def among_owners(self) -> Uncertainty | None:
+        """That of the owners' shares, with a row for each owner. None without owners."""
 
 
 @dataclass(frozen=True)
@@ -85,11 +96,19 @@ class ValuationMethod(ABC):
 
     def values_of(self, scores: Game, evidence: Evidence) -> Valuation:
         """Value all of the evidence's members in a game of this method's scores."""
-        return self.shapley_values(scores, len(evidence.names), evidence.metadata.settings)
+        return self.values_among(scores, evidence.names, evidence.metadata.settings)
+
+    def values_among(self, scores: Game, names: Sequence[str], settings: Settings) -> Valuation:
+        """Value these members in a game among them: by the Owen value if the study has owners."""
+        if not settings.owners:
+            return self.shapley_values(scores, len(names), settings)
+        rng = generator(settings.seed, "shapley")
+        ownership = Ownership.of(names, settings)
+        return value_owned_members(scores, ownership, self.with_defaults(settings.valuation), rng)
 
     def shapley_values(
         self, scores: Game, members: int, settings: Settings, rng: np.random.Generator | None = None
     ) -> Valuation:
-        """Value the members of any game of this method's scores, under the study's rules."""
+        """Value the players of any game of this method's scores, whoever owns them."""
         rng = rng or generator(settings.seed, "shapley")
         return value_members(scores, members, self.with_defaults(settings.valuation), rng)

@@ -135,8 +135,7 @@ class SpaceMethod(ValuationMethod):
         """Score coalitions by their prototypes. SPACE gives no uncertainty."""
         evidence = with_classes(evidence)
         game = PrototypeGame(evidence.prototypes, evidence.validation_means, backend)
-        valuation = self.shapley_values(game, game.members, evidence.metadata.settings)
-        return MethodResult(game, valuation)
+        return MethodResult(game, self.values_of(game, evidence))
 
 
 class SpaceAvgMethod(SpaceMethod):

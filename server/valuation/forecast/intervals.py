@@ -3,7 +3,7 @@
 docs/forecast.md, "Intervals", has the formula.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from fedtally.common.util.arrays import Floats
 from fedtally.server.valuation.forecast.estimates import Estimates
 from fedtally.server.valuation.shapley.exact import Valuation
+from fedtally.server.valuation.shapley.owen import OwenValuation
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class ShareVariance:
     other: Floats
     """The variance from all else: the forecast's own error, sampling and training noise."""
     constants: IntervalConstants
+    among_owners: "ShareVariance | None" = None
+    """The same for the owners' shares, if the study has owners."""
 
     @classmethod
     def of(
@@ -67,6 +70,25 @@ class ShareVariance:
         examples, and `labelled` is false if their labels were guessed. `gain_error` is the
         standard error that the validation set puts on the gain.
         """
+        inputs = (gain, validation_size, labelled, constants, gain_error)
+        variance = cls._of_rows(valuation.as_paid(), valuation.even_shares, *inputs)
+        if not isinstance(valuation, OwenValuation):
+            return variance
+        owners = valuation.among_owners
+        return replace(variance, among_owners=cls._of_rows(owners, owners.even_shares, *inputs))
+
+    @classmethod
+    def _of_rows(
+        cls,
+        valuation: Valuation,
+        even_shares: Floats,
+        gain: float,
+        validation_size: float,
+        labelled: bool,
+        constants: IntervalConstants,
+        gain_error: float,
+    ) -> Self:
+        """Do as `of` says, for members or for owners. Noise is spread by their `even_shares`."""
         values = valuation.values
         members = len(values)
         total = values.clip(min=0).sum()
@@ -86,13 +108,13 @@ class ShareVariance:
         # one example's worth is added.
         one_example = (validation_size * gain) ** -2.0
         validation = shifts.resamples.var(axis=1) + one_example
-        validation += (constants.gain_errors * gain_error / (members * gain)) ** 2
+        validation += (constants.gain_errors * gain_error * even_shares / gain) ** 2
 
         disagreement = constants.disagreement * (shifts.ensemble - shifts.surrogate)
         sampling = valuation.errors / total
-        training = constants.training_noise / (members * gain)
-        residual = (constants.residual if labelled else constants.residual_without_labels) / members
-        other = disagreement**2 + sampling**2 + training**2 + residual**2
+        training = constants.training_noise * even_shares / gain
+        residual = constants.residual if labelled else constants.residual_without_labels
+        other = disagreement**2 + sampling**2 + training**2 + (residual * even_shares) ** 2
         return cls(centres, validation, other, constants)
 
     def intervals(self, validation_times: float = 1) -> Floats:

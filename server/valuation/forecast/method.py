@@ -106,6 +106,6 @@ class ForecastMethod(ValuationMethod):
     def _gain(self, scores: Game, valuation: Valuation, settings: Settings) -> float:
         """Return the gain over the baseline that the shares divide, in the unit of the scores."""
         if self.with_defaults(settings.valuation).utility == "linear":
-            return float(valuation.values.clip(min=0).sum())
+            return float(valuation.as_paid().values.clip(min=0).sum())
         baseline, together = empty_and_grand_values(scores, len(valuation.values))
         return float(together - baseline)

@@ -41,6 +41,15 @@ class Valuation:
         """Each member's fraction of the positive values."""
         return shares_from_values(self.values)
 
+    @property
+    def even_shares(self) -> Floats:
+        """The share that each member would have if all were alike."""
+        return np.full(len(self.columns), 1 / len(self.columns))
+
+    def as_paid(self) -> "Valuation":
+        """Return the values that the shares are in proportion to. Only owners make them differ."""
+        return self
+
 
 def shares_from_values(values: Floats) -> Floats:
     """Return the values clipped at 0 and scaled to sum to 1, or all 0 if none is positive."""
@@ -55,6 +64,13 @@ def exact_shapley(game: Game, members: int, prune_below: float = 0.0) -> Valuati
     return Valuation.of_table(score_all_coalitions(game, members))
 
 
+def shapley_weights(members: int) -> Floats:
+    """Return the chance that each coalition of the others, by bitmask, arrives before a member."""
+    by_size = np.array([1 / (members * math.comb(members - 1, size)) for size in range(members)])
+    weights: Floats = by_size[np.bitwise_count(np.arange(2 ** (members - 1)))]
+    return weights
+
+
 def shapley_from_table(table: Floats) -> Floats:
     """Return the Shapley values, from every coalition's worth at the index of its bitmask.
 
@@ -64,8 +80,7 @@ def shapley_from_table(table: Floats) -> Floats:
     """
     members = len(table).bit_length() - 1
     other_axes = table.shape[1:]
-    by_size = np.array([1 / (members * math.comb(members - 1, size)) for size in range(members)])
-    weights = by_size[np.bitwise_count(np.arange(len(table) // 2))]
+    weights = shapley_weights(members)
     values = np.empty((members, *other_axes))
     for member in range(members):
         # The axis of length 2 is this member's bit of the bitmask.
