@@ -37,8 +37,10 @@ from fedtally.common.protocol.requests import (
     PROTOCOL_VERSION,
     Deliver,
     Embed,
+    Evaluate,
     Name,
     NameQuery,
+    Personalise,
     ProfileQuery,
     Request,
     Train,
@@ -108,6 +110,31 @@ def add_handlers(app: ClientApp, site_of: SiteFinder, trainer: Trainer) -> None:
             answer = prototypes.embed(site, arrays_of(message.content), request)
         if request.round == 0:
             _add_to_receipt(site, message, request, "prototypes", answer)
+        return _answer(message, answer)
+
+    @app.evaluate("fedtally_holdout", mods=[_guard(Evaluate, site_of)])
+    def evaluate(message: Message, context: Context) -> Message:
+        from fedtally.client import evaluation
+
+        site = site_of(message, context)
+        request = body_of(message.content, Evaluate)
+        if request.foreign and not site.judges_foreign_models:
+            log.info("%s refuses to judge models that were trained without it.", site.name)
+            return refusal(message, Fault.FOREIGN_MODELS)
+        with deadline(time_allowed(message)):
+            answer = evaluation.evaluate(site, arrays_of(message.content), request)
+        if request.round_one:
+            _add_to_receipt(site, message, request, "evaluation", answer)
+        return _answer(message, answer)
+
+    @app.train("fedtally_personal", mods=[_guard(Personalise, site_of)])
+    def personalise(message: Message, context: Context) -> Message:
+        from fedtally.client import personalising
+
+        site = site_of(message, context)
+        request = body_of(message.content, Personalise)
+        with deadline(time_allowed(message)):
+            answer = personalising.personalise(site, arrays_of(message.content), request)
         return _answer(message, answer)
 
     @app.query("fedtally_model", mods=[_guard(Deliver, site_of)])

@@ -1,4 +1,4 @@
-"""What a member withholds: the counts and means of its small classes.
+"""What a member withholds: whatever would rest on too few of its examples.
 
 docs/security.md lists all that leaves a site. Trained weights leave as they are.
 """
@@ -6,7 +6,10 @@ docs/security.md lists all that leaves a site. Trained weights leave as they are
 import numpy as np
 
 from fedtally.common.data.examples import ColumnAnomaly, Examples
+from fedtally.common.protocol.evaluations import evaluation_layout
 from fedtally.common.protocol.requests import Profile
+from fedtally.common.tasks.metrics.metric import Metric
+from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Arrays, Floats
 
 
@@ -40,3 +43,34 @@ def disclosed_prototypes(means: Floats, profile: Profile) -> Arrays:
     disclosed = means.copy()
     disclosed[:, counts == 0] = 0  # the mean of a few examples is close to a record
     return {"means": disclosed, "counts": counts}
+
+
+def can_judge(holdout_size: int, min_class_size: int) -> bool:
+    """Tell whether a holdout is large enough to disclose anything of. One example never is."""
+    return holdout_size >= max(min_class_size, 2)
+
+
+def disclosed_evaluation(
+    metric: Metric,
+    predictions: Floats,
+    losses: Floats,
+    targets: Targets,
+    weightings: Floats,
+    min_class_size: int,
+) -> Arrays:
+    """Return all that leaves of some models' results on a holdout that `can_judge`.
+
+    `predictions` is models x examples x outputs, and `weightings` examples x weightings. `losses`
+    has each model's mean loss, or NaN if its outputs overflow.
+    """
+    is_judged = np.isfinite(losses)
+    return metric.disclosed(predictions, targets, weightings, min_class_size) | {
+        "loss": np.where(is_judged, losses, 0.0),
+        "holdout": np.where(is_judged, len(targets), 0).astype(np.int64),
+    }
+
+
+def withheld_evaluation(metric: Metric, models: int) -> Arrays:
+    """Return the answer of a holdout that is too small: zeros throughout."""
+    layout = evaluation_layout(metric, models)
+    return {name: np.zeros(shape, dtype) for name, (shape, dtype) in layout.items()}

@@ -31,15 +31,33 @@ class Site:
     """The folder for its receipt and its group's model."""
     data_check: DataCheck | None = None
     """The result of `checked`. Without it, the data is read when it is first needed."""
+    refuses_foreign_models: bool = False
+    """The member's own refusal of models that were trained without it, whatever the study says."""
 
     def checked(self) -> Self:
         """Return a copy that has read and checked all its data, and keeps the result."""
         return replace(self, data_check=self.study.check(self.data))
 
     @cached_property
+    def loaded(self) -> DataCheck:
+        """Its data, which is read once."""
+        return self.data_check or self.study.read_site(self.data)
+
+    @property
     def examples(self) -> Examples:
-        """The site's training data. Data with faults raises an `InputError`."""
-        return self.data_check.passed() if self.data_check else self.study.read(self.data)
+        """The site's training data, without its holdout. Faults raise an `InputError`."""
+        return self.loaded.passed()
+
+    @property
+    def holdout(self) -> Examples | None:
+        """The examples that it keeps back to judge models by, if the study has holdouts."""
+        self.loaded.passed()
+        return self.loaded.holdout
+
+    @property
+    def judges_foreign_models(self) -> bool:
+        """Whether it will judge a model that was trained without it."""
+        return self.study.settings.privacy.models_travel and not self.refuses_foreign_models
 
     @property
     def min_class_size(self) -> int:

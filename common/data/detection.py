@@ -30,6 +30,8 @@ class Reader(NamedTuple):
     describe: Callable[[Hints, Diagnostics], Description]
     read: Callable[[DataSettings, bool, Diagnostics], Examples]
     """Takes the study's spec, whether to read labels, and where to put faults and notes."""
+    read_holdout: Callable[[DataSettings, Diagnostics], Examples | None] = lambda _spec, _: None
+    """Reads the site's own choice of holdout, if it keeps one beside its training data."""
 
 
 def reader_for(data: Data, split: Split) -> Reader:
@@ -44,6 +46,7 @@ def reader_for(data: Data, split: Split) -> Reader:
         return Reader(
             lambda hints, _diagnostics: npz.describe(data, split, hints),
             lambda spec, labelled, diagnostics: npz.read(data, spec, split, labelled, diagnostics),
+            partial(npz.read_holdout, data),
         )
     if data.suffix.lower() in _TABLE_SUFFIXES + _TEXT_SUFFIXES:
         return _table_reader(data, SiteFile())

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, Final, Literal, Self
@@ -149,6 +149,10 @@ class Examples:
     def class_counts(self) -> Integers:
         """Return the number of examples of each class, or nothing if examples have no class."""
         return self.spec.task_type.class_counts(self.labels)
+
+    def take(self, rows: Integers) -> Self:
+        """Return these rows alone. Their inputs still come on demand."""
+        return replace(self, labels=self.labels[rows], inputs=lambda some: self.inputs(rows[some]))
 
     def chunks(self) -> Iterator[Integers]:
         """Yield all row indices in order, in batches of a size that suits inference."""

@@ -82,6 +82,19 @@ def read(
     return arrays.read(path, inputs, targets, spec, diagnostics)
 
 
+def read_holdout(path: Path, spec: DataSettings, diagnostics: Diagnostics) -> Examples | None:
+    """Return a site's own holdout, if its archive has arrays such as x_val and y_val."""
+    fields = [field.name for field in spec.fields]
+    with _opened(path) as opened:
+        archive = _Archive(path, opened, "val", only_split=True)
+        if not archive.entries:
+            return None
+        inputs, labels = archive.load(fields, True, spec.task_type.has_masks)
+    source = f"{path} (its holdout)"
+    targets = None if labels is None else ArrayTargets(source, labels, diagnostics)
+    return arrays.read(source, inputs, targets, spec, diagnostics)
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     """Open the archive, and turn any error while it is open into an `InputError`."""
@@ -100,11 +113,16 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
 class _Archive:
     """An open archive, whose arrays for one split are chosen by their names."""
 
-    def __init__(self, path: Path, opened: zipfile.ZipFile, split: Split) -> None:
+    def __init__(
+        self, path: Path, opened: zipfile.ZipFile, split: Split, only_split: bool = False
+    ) -> None:
+        """With `only_split`, ignore the arrays whose names don't say their split."""
         self._path = path
         self._opened = opened
         self._split = split
         self.entries = {info.filename.removesuffix(".npy"): info for info in opened.infolist()}
+        if only_split:
+            self.entries = {n: info for n, info in self.entries.items() if _is_of(split, n)}
 
     def token_names(self) -> list[str]:
         """Return the fields that a tokenizer made, if they are the archive's only inputs."""
@@ -179,6 +197,11 @@ class _Archive:
                 "images=..., labels=...), or with features=... for rows of numbers."
             )
         return found[0]
+
+
+def _is_of(split: Split, name: str) -> bool:
+    key = name.strip().lower()
+    return key.startswith(f"{split}_") or key.endswith(f"_{split}")
 
 
 def _spellings(field: str) -> tuple[str, str]:

@@ -15,6 +15,8 @@ class Fault(IntEnum):
     OTHER_PROTOCOL = 104
     OTHER_STUDY = 105
     CRASHED = 106
+    FOREIGN_MODELS = 110
+    """It won't judge a model that was trained without it, and otherwise takes part."""
 
 
 class Failure(BaseModel, frozen=True):

@@ -16,7 +16,7 @@ from fedtally.common.util.models import StableModel, as_json
 
 RECEIPT_FILE: Final = "receipt.json"
 
-AnswerKind = Literal["counts", "teacher", "prototypes"]
+AnswerKind = Literal["counts", "teacher", "prototypes", "evaluation"]
 RequestsSent = dict[AnswerKind, dict[str, JsonValue]]
 """The body of the request that each of a member's answers replied to, as it was sent."""
 

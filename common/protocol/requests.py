@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, NonNegativeInt, model_validator
 
 from fedtally.common.data.examples import ColumnAnomaly
 from fedtally.common.limits import MAX_MEMBER_EXAMPLES
+from fedtally.common.seeds import derive_seed
 from fedtally.common.study.settings import Settings
 from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.models import StableModel
@@ -159,6 +160,51 @@ class Embed(Request):
     """The weights and the means are stacked along a first axis of this length."""
     round: int = 0
     """0 in round one."""
+
+
+class Evaluate(Request):
+    """Asks a member for statistics of the models that come with it, on its holdout.
+
+    common/protocol/evaluations.py has the arrays of the request and of its answer.
+    """
+
+    message_type = "evaluate.fedtally_holdout"
+
+    first_fields = "models metric foreign round_one"
+
+    models: int = Field(gt=0)
+    """The weights are stacked along a first axis of this length."""
+    metric: str
+    """As in `valuation.metric`, which `--set` may have changed."""
+    foreign: bool
+    """Whether some model was trained without this member."""
+    round_one: bool
+    """Whether the answer goes in the member's receipt."""
+
+
+class Personalise(Request):
+    """Asks a member to fine-tune a model and keep it, and for its statistics as in `Evaluate`."""
+
+    message_type = "train.fedtally_personal"
+
+    first_fields = "recipe metric"
+
+    recipe: Train
+    metric: str
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        """Return the request for the study's recipe, with a rate that falls in each epoch."""
+        epochs = settings.training.personal_epochs
+        changes = {
+            "seed": derive_seed(settings.seed, "personalise"),
+            "epochs": epochs,
+            "restart_every": 1,
+            "cosine_rounds": epochs,
+            "proximal": 0.0,  # it is meant to move away from the joint model
+        }
+        recipe = Train.in_round(1, settings).model_copy(update=changes)
+        return cls(recipe=recipe, metric=settings.valuation.metric)
 
 
 class Deliver(Request):

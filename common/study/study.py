@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, Field, InstanceOf
 
 from fedtally.common.data.examples import Data, Examples, Split
 from fedtally.common.data.listing import hash_of_files
-from fedtally.common.data.loading import DataCheck, check_examples, read_examples
+from fedtally.common.data.loading import DataCheck, check_site, read_examples, read_site
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
 from fedtally.common.study.file import read_settings
@@ -18,6 +19,7 @@ from fedtally.common.study.rules import Change, Rules, changes_between, hash_of,
 from fedtally.common.study.settings import Settings
 from fedtally.common.study.task_file import TASK_FILE, TaskFile
 from fedtally.common.tasks.metrics.metric import Metric
+from fedtally.common.tasks.metrics.registry import METRICS
 from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Floats
@@ -125,13 +127,16 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
     @property
     def metric(self) -> Metric:
         """The study's metric, which may call task.py."""
-        metric = self.settings.metric
-        if isinstance(metric, UserFunction):
-            return UserFunction(metric.task, self._own_score)
-        return metric
+        return self.metric_named(self.settings.valuation.metric)
 
-    def _own_score(self, targets: Targets, predictions: Floats) -> float:
-        name = self.settings.valuation.metric
+    def metric_named(self, name: str) -> Metric:
+        """Return the metric that this value of `valuation.metric` would give the study."""
+        task_type = self.settings.data.task_type
+        if name in METRICS:
+            return METRICS[name](task_type)
+        return UserFunction(task_type, partial(self._own_score, name))
+
+    def _own_score(self, name: str, targets: Targets, predictions: Floats) -> float:
         with self.task_file.reporting_errors(f"the metric {name} fails"):
             return float(self.task_file.call(name, targets, predictions))
 
@@ -156,13 +161,17 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         labelled = split != "val" or spec.validation_labels
         return read_examples(self.task_file.loaded(spec.loader, data), spec, split, labelled)
 
+    def read_site(self, data: Data) -> DataCheck:
+        """Read a site's data and set any holdout apart, without decoding every example."""
+        return read_site(self.task_file.loaded(self.settings.data.loader, data), self._spec())
+
     def check(self, data: Data) -> DataCheck:
         """Go through all of a site's data, and return its faults and notes."""
         try:
             loaded = self.task_file.loaded(self.settings.data.loader, data)
         except InputError as error:
             return DataCheck(error.faults, [])
-        return check_examples(loaded, self._spec(), "train")
+        return check_site(loaded, self._spec())
 
     def validation_set(self) -> Examples:
         """Read the validation set, which must be able to judge a model."""

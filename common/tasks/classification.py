@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedtally.common.tasks.targets import RawTargets, Targets
-from fedtally.common.tasks.task_type import TaskType, balancing_weights
+from fedtally.common.tasks.task_type import MIN_PROBABILITY, TaskType, balancing_weights
 from fedtally.common.util.arrays import Floats, Integers
 
 if TYPE_CHECKING:
@@ -50,6 +50,10 @@ class Classification(TaskType):
         """Count each class. An example without a label counts for none."""
         return np.bincount(targets[targets >= 0], minlength=len(self.classes))
 
+    def strata(self, targets: Targets) -> Integers:
+        """Return each example's class."""
+        return targets
+
     def lack_in_validation(self, targets: Targets) -> str | None:
         """Name the classes that have no example."""
         counts = self.class_counts(targets)
@@ -86,6 +90,11 @@ class Classification(TaskType):
     def predictions(self, outputs: "Tensor") -> "Tensor":
         """Return each class's probability."""
         return outputs.softmax(1)
+
+    def outputs_behind(self, predictions: Floats) -> Floats:
+        """Return the probabilities' logarithms."""
+        logarithms: Floats = np.log(predictions.clip(min=MIN_PROBABILITY))
+        return logarithms
 
     def answers(self, predictions: Floats) -> list[str]:
         """Return each example's likeliest class."""

@@ -6,10 +6,11 @@ Targets are 1, 0 or NaN: examples x classes. In a table, each class is a column.
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import logit
 
 from fedtally.common.tasks.targets import RawTargets, Targets
-from fedtally.common.tasks.task_type import TaskType
-from fedtally.common.util.arrays import Floats
+from fedtally.common.tasks.task_type import MIN_PROBABILITY, TaskType
+from fedtally.common.util.arrays import Floats, Integers
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -43,6 +44,12 @@ class MultiLabel(TaskType):
         columns = raw.columns(len(self.classes))
         flags = [column.flags(allow_missing=True) for column in columns]
         return np.column_stack(flags).astype(np.float32)
+
+    def strata(self, targets: Targets) -> Integers:
+        """Return each example's rarest label, or -1 if it has none."""
+        is_yes = targets == 1
+        counts = np.where(is_yes, is_yes.sum(axis=0), len(targets) + 1)
+        return np.where(is_yes.any(axis=1), counts.argmin(axis=1), -1)
 
     def lack_in_validation(self, targets: Targets) -> str | None:
         """Require a label that has both a yes and a no. Ranking metrics skip the others."""
@@ -95,6 +102,11 @@ class MultiLabel(TaskType):
     def predictions(self, outputs: "Tensor") -> "Tensor":
         """Return each label's probability."""
         return outputs.sigmoid()
+
+    def outputs_behind(self, predictions: Floats) -> Floats:
+        """Return the log odds."""
+        log_odds: Floats = logit(predictions.clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY))
+        return log_odds
 
     def answers(self, predictions: Floats) -> list[list[str]]:
         """Return each example's labels that are likelier than not."""

@@ -84,6 +84,10 @@ class Regression(TaskType):
         """Return the quantity in its own unit."""
         return outputs.double() * self.target_deviation + self.target_mean
 
+    def outputs_behind(self, predictions: Floats) -> Floats:
+        """Return the quantity in deviations from the mean."""
+        return (predictions - self.target_mean) / self.target_deviation
+
     def answers(self, predictions: Floats) -> list[float]:
         """Return each example's quantity."""
         return [float(value) for value in predictions[:, 0]]

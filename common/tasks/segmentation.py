@@ -17,7 +17,7 @@ from fedtally.common.tasks.pixel_sample import (
     with_weights,
 )
 from fedtally.common.tasks.targets import RawTargets, Targets
-from fedtally.common.tasks.task_type import TaskType, balancing_weights
+from fedtally.common.tasks.task_type import MIN_PROBABILITY, TaskType, balancing_weights
 from fedtally.common.util.arrays import Floats, Integers
 
 if TYPE_CHECKING:
@@ -111,6 +111,11 @@ class Segmentation(TaskType):
     def predictions(self, outputs: "Tensor") -> "Tensor":
         """Return each class's probability at each pixel."""
         return outputs.softmax(1)
+
+    def outputs_behind(self, predictions: Floats) -> Floats:
+        """Return the probabilities' logarithms."""
+        logarithms: Floats = np.log(predictions.clip(min=MIN_PROBABILITY))
+        return logarithms
 
     def answers(self, predictions: Floats) -> Integers:
         """Return each example's mask of class indices."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedtally.common.tasks.targets import RawTargets, Targets
 from fedtally.common.tasks.task_type import TaskType
-from fedtally.common.util.arrays import Floats
+from fedtally.common.util.arrays import Floats, Integers
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -41,6 +41,10 @@ class Survival(TaskType):
             times < 0, "the time is negative", "Count it from the start of follow-up."
         )
         return np.column_stack([times, event_column.flags(allow_missing=False)]).astype(np.float64)
+
+    def strata(self, targets: Targets) -> Integers:
+        """Set the examples with an event apart from the censored ones."""
+        return np.where(targets[:, 1] == 1, 1, 0)
 
     def lack_in_validation(self, targets: Targets) -> str | None:
         """Require an event that another example outlasts."""

@@ -6,7 +6,7 @@ take tensors import torch themselves, since a report is built without it.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Final
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from fedtally.common.util.arrays import Floats, Integers
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+MIN_PROBABILITY: Final = 1e-7
+"""A smaller probability counts as this one, so that its logarithm is finite."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,10 @@ class TaskType(ABC):
         """Return the number of examples of each class, or nothing unless `has_classes`."""
         return np.zeros(0, np.int64)
 
+    def strata(self, targets: Targets) -> Integers:
+        """Return each example's kind. A holdout takes the same fraction of each kind."""
+        return np.zeros(len(targets), np.int64)
+
     def lack_in_validation(self, targets: Targets) -> str | None:
         """Say what a validation set lacks, if these targets can't judge a model."""
         return None
@@ -118,6 +125,10 @@ class TaskType(ABC):
     @abstractmethod
     def predictions(self, outputs: "Tensor") -> "Tensor":
         """Turn a batch's outputs into what the metrics judge, in the same shape."""
+
+    def outputs_behind(self, predictions: Floats) -> Floats:
+        """Return outputs that would give these predictions, and so undo `predictions`."""
+        return predictions
 
     @abstractmethod
     def answers(self, predictions: Floats) -> Any:

@@ -15,7 +15,8 @@ from fedtally.api.data import AnyData, Location
 from fedtally.api.in_memory import UserModel, as_data, model_factory
 from fedtally.client.app import add_handlers
 from fedtally.client.site import Site
-from fedtally.common.data.examples import Examples, InMemoryData
+from fedtally.common.data.examples import InMemoryData
+from fedtally.common.data.loading import DataCheck
 from fedtally.common.errors import InputError, RunError
 from fedtally.common.protocol.messages import body_of, from_record
 from fedtally.common.protocol.requests import Train
@@ -78,10 +79,10 @@ class _ExternalSite(Site):
     """A site whose data comes from the app's function, called only when examples are needed."""
 
     @cached_property
-    def examples(self) -> Examples:
-        """The site's examples, loaded and checked on first use."""
+    def loaded(self) -> DataCheck:
+        """The site's data, loaded and checked on first use."""
         content = cast(InMemoryData, self.data).content()
-        return self.study.check(as_data(self.name, content)).passed()
+        return self.study.check(as_data(self.name, content))
 
 
 def _name_in_config(context: Context) -> str:

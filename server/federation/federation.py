@@ -28,6 +28,7 @@ from fedtally.common.protocol.requests import (
     PROTOCOL_VERSION,
     Deliver,
     Embed,
+    Evaluate,
     Name,
     NameQuery,
     Profile,
@@ -107,9 +108,9 @@ class Federation:
     def __init__(self, grid: Grid, job: Job, external_nodes: ExternalNodes | None = None) -> None:
         self.grid = StreamingGrid(grid)
         self._job = job
-        self._settings = job.study.settings
-        self._limits = self._settings.federation
-        self._task_type = self._settings.data.task_type
+        self.settings = job.study.settings
+        self._limits = self.settings.federation
+        self._task_type = self.settings.data.task_type
         self._classes = len(self._task_type.classes) if self._task_type.has_classes else 0
         self.roster = Roster(job.members, self._limits.quorum)
         self.timeout = job.turns * self._limits.deadline + self._limits.grace
@@ -152,7 +153,7 @@ class Federation:
         answer: Layout = {
             "examples": ((), _COUNT),
             "counts": ((self._classes,), _COUNT),
-            "oddities": ((len(self._settings.data.columns),), _COUNT),
+            "oddities": ((len(self.settings.data.columns),), _COUNT),
         }
         if size := self._task_type.summary_size:
             answer["summary"] = ((size,), np.dtype(np.float64))
@@ -172,7 +173,7 @@ class Federation:
     @cached_property
     def server_optimizer(self) -> ServerOptimizer:
         """The study's server optimiser."""
-        return server_optimizer_of(self._settings.training, load_task(self._job.study))
+        return server_optimizer_of(self.settings.training, load_task(self._job.study))
 
     def train(self, coalitions: Sequence[Coalition], round_number: int) -> list[dict[str, Arrays]]:
         """Have each coalition's members train its model, and return their local models.
@@ -180,7 +181,7 @@ class Federation:
         This makes the federation a `fedavg.Trainer`. It is one exchange, under one timeout, even
         for a member that is in several of the coalitions.
         """
-        request = Train.in_round(round_number, self._settings)
+        request = Train.in_round(round_number, self.settings)
         member_requests = [
             MemberRequest(
                 list(each.weights), each.recipe or request, each.model, layout_of(each.model)
@@ -195,7 +196,7 @@ class Federation:
 
     def teacher_request(self, name: str, initial: Arrays) -> MemberRequest:
         """Return the request that has a member train its teacher from the initial model."""
-        request = Train.for_teacher(self.roster.profiles[name].examples, self._settings)
+        request = Train.for_teacher(self.roster.profiles[name].examples, self.settings)
         return MemberRequest([name], request, initial, layout_of(initial))
 
     def embed_request(
@@ -262,7 +263,9 @@ class Federation:
                 continue
             waiting = [other for other in waiting if other is not sent]
             answer = self._check(sent, reply)
-            if isinstance(answer, Failure):
+            if _refuses_foreign_models(sent, reply):
+                self.roster.note_refusal_of_foreign_models(sent.name)
+            elif isinstance(answer, Failure):
                 self.roster.fail(sent.name, answer)
             else:
                 self.roster.succeed(sent.name)
@@ -310,6 +313,12 @@ def query_node_names(
         for reply in grid.send_and_receive(calls, timeout=timeout)
         if reply.has_content()
     }
+
+
+def _refuses_foreign_models(sent: _Sent, reply: Message) -> bool:
+    request = sent.member_request.request
+    is_foreign = isinstance(request, Evaluate) and request.foreign
+    return is_foreign and reply.has_error() and reply.error.code == Fault.FOREIGN_MODELS
 
 
 def _failure_of(error: Error) -> Failure:

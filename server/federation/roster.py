@@ -18,6 +18,8 @@ class Roster:
         """Members whose latest answer failed."""
         self.limits: dict[str, int] = {}
         """The most models to train at once, of each member that has refused more."""
+        self.refuse_foreign_models: set[str] = set()
+        """Members that won't judge a model that was trained without them. They are not absent."""
         self._quorum = quorum
 
     @property
@@ -34,6 +36,12 @@ class Roster:
     def succeed(self, name: str) -> None:
         """Record that a member answered."""
         self.failures.pop(name, None)
+
+    def note_refusal_of_foreign_models(self, name: str) -> None:
+        """Record that a member won't judge others' models, and say so the first time."""
+        if name not in self.refuse_foreign_models:
+            log.warning("%s refuses to judge models that were trained without it.", name)
+        self.refuse_foreign_models.add(name)
 
     def require_quorum(self, among: Collection[str]) -> None:
         """Stop the run if fewer of these members are answering than the quorum needs."""
