@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from fedtally.common.tasks.metrics.disclosure.base import Disclosure
+from fedtally.common.tasks.metrics.disclosure.by_class import HitsByClass
+from fedtally.common.tasks.metrics.disclosure.means import ClassMean
 from fedtally.common.tasks.metrics.metric import Metric
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Floats, Integers
@@ -16,6 +19,12 @@ class Accuracy(Metric):
     name = "accuracy"
     title = "accuracy"
     is_accuracy = True
+    score_range = (0, 1)
+
+    @property
+    def disclosure(self) -> Disclosure:
+        """The fraction of hits, and the number of examples."""
+        return ClassMean(self)
 
     def example_weights(self, labels: Integers) -> Floats:
         """Return each example's weight, (examples,). Their mean is 1, up to rounding."""
@@ -47,6 +56,11 @@ class BalancedAccuracy(Accuracy):
 
     name = "balanced-accuracy"
     title = "balanced accuracy"
+
+    @property
+    def disclosure(self) -> Disclosure:
+        """Each class's hits and examples."""
+        return HitsByClass(self)
 
     def example_weights(self, labels: Integers) -> Floats:
         """Give every class that has an example the same weight in total."""

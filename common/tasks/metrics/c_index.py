@@ -15,6 +15,7 @@ class CIndex(Metric):
 
     name = "c-index"
     title = "C-index"
+    score_range = (0, 1)
 
     def scores(self, statistics: Floats, targets: Targets, weightings: Floats) -> Floats:
         """Return the weighted fraction of the comparable pairs that are in the right order."""

@@ -4,6 +4,8 @@ from typing import Final
 
 import numpy as np
 
+from fedtally.common.tasks.metrics.disclosure.base import Disclosure
+from fedtally.common.tasks.metrics.disclosure.by_class import PixelsByClass
 from fedtally.common.tasks.metrics.metric import Metric, ratio
 from fedtally.common.tasks.pixel_sample import classes_and_weights
 from fedtally.common.tasks.targets import Targets
@@ -21,6 +23,12 @@ class Dice(Metric):
 
     name = "dice"
     title = "Dice"
+    score_range = (0, 1)
+
+    @property
+    def disclosure(self) -> Disclosure:
+        """Each class's counts of pixels."""
+        return PixelsByClass(self)
 
     def statistics(self, predictions: Floats, targets: Targets) -> Floats:
         """Count the overlapping, predicted and true pixels: models x examples x 3 x classes."""

@@ -4,6 +4,8 @@ from typing import Final
 
 import numpy as np
 
+from fedtally.common.tasks.metrics.disclosure.base import Disclosure
+from fedtally.common.tasks.metrics.disclosure.means import ClassMean, LabelMean
 from fedtally.common.tasks.metrics.metric import Metric, ratio
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Floats
@@ -18,6 +20,12 @@ class LogLoss(Metric):
     name = "log-loss"
     title = "log loss"
     is_negated = True
+    score_range = (float(np.log(_EPSILON)), 0)
+
+    @property
+    def disclosure(self) -> Disclosure:
+        """The mean, and the number of labels that it is over."""
+        return ClassMean(self) if self.task.has_classes else LabelMean(self)
 
     def statistics(self, predictions: Floats, targets: Targets) -> Floats:
         """Return the sum of each example's logarithms: models x examples."""

@@ -1,22 +1,26 @@
 """What a metric provides.
 
 To add one, subclass `Metric` in a file of its own, list it in `registry.py`, and name it in the
-`metrics` of each task type that it can judge.
+`metrics` of each task type that it can judge. Give it a `disclosure` too, or members' scores are
+only averaged.
 
 In the shapes here, a *weighting* says how much each example counts: once each for the data set
 itself, or as often as a bootstrap resample drew it.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedtally.common.tasks.metrics.disclosure.base import Disclosure
+from fedtally.common.tasks.metrics.disclosure.means import AveragedBySize
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.tasks.task_type import TaskType
-from fedtally.common.util.arrays import Floats
+from fedtally.common.util.arrays import Arrays, Floats, Layout
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Metric(ABC):
     """Whether it is a weighted fraction of hits, which keys that are named for accuracy hold."""
     is_negated: ClassVar[bool] = False
     """Whether people know it as an error, so that its score is minus what they expect to read."""
+    score_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    """Its lowest and its highest score."""
 
     task: TaskType
 
@@ -55,6 +61,43 @@ class Metric(ABC):
         statistics = self.statistics(self.task.constant_predictions(targets), targets)
         best: Floats = self.scores(statistics, targets, weightings).max(axis=0)
         return best
+
+    # Judging by members' holdouts, whose rows never leave them
+
+    @property
+    def disclosure(self) -> Disclosure:
+        """What a member's answer holds under this metric, and how answers merge."""
+        return AveragedBySize(self)
+
+    def disclosed(
+        self, predictions: Floats, targets: Targets, weightings: Floats, min_count: int
+    ) -> Arrays:
+        """Return a member's answer: statistics of its holdout that merge with other members'.
+
+        `predictions` is models x examples x outputs. The first weighting is the holdout itself,
+        and the others must stay secret. Every array's first axis is the models. An answer tells
+        nothing of a class with fewer than `min_count` examples, and is zeros if there are no more.
+        """
+        return self.disclosure.answer(predictions, targets, weightings, min_count)
+
+    def disclosed_layout(self, models: int, weightings: int) -> Layout:
+        """Return the shapes and types of every member's answer."""
+        return self.disclosure.layout(models, weightings)
+
+    def is_plausible(self, answer: Arrays) -> bool:
+        """Tell whether an answer is fit to merge. Arrays that are not the metric's are ignored."""
+        return self.disclosure.is_plausible(answer)
+
+    def merged_scores(self, answers: Sequence[Arrays]) -> Floats:
+        """Return the scores on one or more members' holdouts together: models x weightings.
+
+        They are NaN if those holdouts can't judge, as when they have only one class under AUROC.
+        """
+        return self.disclosure.scores(answers)
+
+    def merged_constant_scores(self, answers: Sequence[Arrays]) -> Floats:
+        """Return what `constant_scores` would on those holdouts together, or NaN: (weightings,)."""
+        return self.disclosure.constant_scores(answers)
 
 
 def ratio(numerator: Floats, denominator: Floats, otherwise: float) -> Floats:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fedtally.common.tasks.metrics.disclosure.base import Disclosure
+from fedtally.common.tasks.metrics.disclosure.squares import Squares
 from fedtally.common.tasks.metrics.metric import Metric, ratio
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Floats
@@ -12,6 +14,12 @@ class R2(Metric):
 
     name = "r2"
     title = "R2"
+    score_range = (-np.inf, 1)
+
+    @property
+    def disclosure(self) -> Disclosure:
+        """Sums of squares."""
+        return Squares(self)
 
     def statistics(self, predictions: Floats, targets: Targets) -> Floats:
         """Return each example's squared error: models x examples."""

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedtally.common.tasks.metrics.disclosure.base import Disclosure
+from fedtally.common.tasks.metrics.disclosure.ranks import AurocRanks, PrecisionRanks
 from fedtally.common.tasks.metrics.metric import Metric, ratio, running_sums
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Floats
@@ -50,6 +52,8 @@ def _ranked(predictions: Floats, weightings: Floats) -> Iterator[_Ranked]:
 
 
 class _RankingMetric(Metric):
+    score_range = (0, 1)
+
     def scores(self, statistics: Floats, targets: Targets, weightings: Floats) -> Floats:
         """Return the mean over the outputs that each weighting can judge."""
         totals = np.zeros((len(statistics), weightings.shape[1]))
@@ -79,6 +83,11 @@ class Auroc(_RankingMetric):
     name = "auroc"
     title = "AUROC"
 
+    @property
+    def disclosure(self) -> Disclosure:
+        """Runs of each class's log odds."""
+        return AurocRanks(self)
+
     def _of_output(self, positives: _Ranked, negatives: _Ranked) -> Floats:
         beaten = (negatives.below(positives.values) + negatives.up_to(positives.values)) / 2
         pairs = positives.total * negatives.total
@@ -90,6 +99,11 @@ class AveragePrecision(_RankingMetric):
 
     name = "average-precision"
     title = "average precision"
+
+    @property
+    def disclosure(self) -> Disclosure:
+        """Runs of each class's log odds."""
+        return PrecisionRanks(self)
 
     def _of_output(self, positives: _Ranked, negatives: _Ranked) -> Floats:
         true_positives = positives.total - positives.below(positives.values)
