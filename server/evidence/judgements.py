@@ -104,8 +104,8 @@ class Judgements:
 
     def holdout_size(self, name: str) -> int:
         """Return the number of examples that a member judged by, or 0 if it judged nothing."""
-        answers = self.answers.get(name)
-        return int(answers[0].arrays["holdout"][0]) if answers else 0
+        sizes = (int(answer.arrays["holdout"].max()) for answer in self.answers.get(name, ()))
+        return next(filter(None, sizes), 0)
 
     def statistics(self, name: str, subjects: Sequence[Subject]) -> Arrays:
         """Return the metric's statistics from one member, with a row for each subject."""
@@ -230,14 +230,16 @@ class Judgements:
     def _rows(self) -> dict[str, dict[Subject, tuple[Arrays, int]]]:
         """Where each member's answer on each subject is: the arrays, and the row in them.
 
-        An answer by a holdout of another size than the first is left out: the data has changed.
+        A row is left out if its holdout is 0, as for a model that overflows. So is one by a holdout
+        of another size than the first, since the data has then changed.
         """
+        sizes = {name: self.holdout_size(name) for name in self.answers}
         return {
             name: {
                 subject: (answer.arrays, row)
                 for answer in answers
                 for row, subject in enumerate(answer.subjects)
-                if answer.arrays["holdout"][row] == self.holdout_size(name)
+                if answer.arrays["holdout"][row] == sizes[name] > 0
             }
             for name, answers in self.answers.items()
         }

@@ -1,0 +1,125 @@
+"""Asking members to judge models on their holdouts, in messages of bounded size."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from fedtally.common.util.arrays import Arrays, Layout
+from fedtally.server.context import Coordinator
+from fedtally.server.evidence.judgements import Answer, Judgements, Subject
+from fedtally.server.federation.federation import Federation, MemberRequest
+from fedtally.server.federation.holdouts import evaluation_request
+
+MESSAGE_BYTES: Final = 2**28
+"""The most that the models in one message take, unless one model alone takes more."""
+# The most that the different messages of one exchange take together, at the coordinator.
+_EXCHANGE_BYTES: Final = 2**30
+
+REFUSED: Final = "refuses to judge models that were trained without it"
+
+
+@dataclass(frozen=True)
+class Question:
+    """A request to judge, with the subject of each row of its answer."""
+
+    subjects: tuple[Subject, ...]
+    member_request: MemberRequest
+
+
+def judge(
+    coordinator: Coordinator,
+    models: Mapping[Subject, Arrays],
+    names: Sequence[str] | None = None,
+    *,
+    round_one: bool = False,
+) -> Judgements:
+    """Have members judge the models that they may see. By default, all who are answering do.
+
+    A member sees a model that was trained without it only if `privacy.models-travel` is on, and its
+    kit allows it. `models` is read one message at a time, so it may load them from disk. Answers
+    in `round_one` go in the members' receipts.
+    """
+    federation = coordinator.federation
+    roster = federation.roster
+    if names is None:
+        names = [name for name in roster.present if name in roster.profiles]
+    travels = coordinator.settings.privacy.models_travel
+    waiting = {name: list(models) for name in names}
+    judgements = Judgements()
+    while True:
+        for name, subjects in waiting.items():
+            if not travels or name in roster.refuse_foreign_models:
+                waiting[name] = [each for each in subjects if not each.is_foreign_to(name)]
+        waiting = {name: subjects for name, subjects in waiting.items() if subjects}
+        if not waiting:
+            break
+        answered = ask(federation, _next_questions(coordinator, models, waiting, round_one))
+        judgements = judgements.joined(answered)
+        for name, [answer] in answered.answers.items():
+            del waiting[name][: len(answer.subjects)]
+        for name, reason in answered.missed.items():
+            if reason != REFUSED:  # one that refused is asked again, for its own models
+                waiting[name].clear()
+    refusing = [name for name in names if travels and name in roster.refuse_foreign_models]
+    refused = {name: REFUSED for name in refusing if any(s.is_foreign_to(name) for s in models)}
+    return Judgements(missed=refused).joined(judgements)
+
+
+def ask(federation: Federation, questions: Sequence[Question]) -> Judgements:
+    """Put at most one question to each member, in one exchange.
+
+    A member that doesn't answer is recorded as having missed it. Its standing in the roster stays
+    as it was, since a member is scored on its teacher and not on its judging.
+    """
+    roster = federation.roster
+    failures = dict(roster.failures)
+    replies = federation.ask(question.member_request for question in questions)
+    answers = {}
+    missed = {}
+    for question in questions:
+        request = question.member_request.request.model_dump()
+        for name in question.member_request.names:
+            if name in replies:
+                answers[name] = (Answer(question.subjects, request, replies[name]),)
+            elif request.get("foreign") and name in roster.refuse_foreign_models:
+                missed[name] = REFUSED
+            else:
+                missed[name] = roster.failures[name].reason
+    roster.failures = failures
+    return Judgements(answers, missed)
+
+
+def bytes_in(layout: Layout) -> int:
+    """Return the size of arrays that have this layout."""
+    return sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
+
+
+def _next_questions(
+    coordinator: Coordinator,
+    models: Mapping[Subject, Arrays],
+    waiting: Mapping[str, list[Subject]],
+    round_one: bool,
+) -> list[Question]:
+    """Return each member's next message. Members that get the same models share one copy."""
+    different = len({tuple(subjects) for subjects in waiting.values()})
+    room = min(MESSAGE_BYTES, _EXCHANGE_BYTES // different)
+    most = max(1, room // bytes_in(coordinator.task.layout))
+    askers: dict[tuple[tuple[Subject, ...], bool], list[str]] = {}
+    for name, left in waiting.items():
+        batch = tuple(left[:most])
+        is_foreign = any(subject.is_foreign_to(name) for subject in batch)
+        askers.setdefault((batch, is_foreign), []).append(name)
+    return [
+        Question(
+            batch,
+            evaluation_request(
+                coordinator.federation,
+                names,
+                [models[subject] for subject in batch],
+                foreign=is_foreign,
+                round_one=round_one,
+            ),
+        )
+        for (batch, is_foreign), names in askers.items()
+    ]
