@@ -16,6 +16,7 @@ from fedtally.common.study.versions import Formula
 from fedtally.common.util.build import Build
 from fedtally.common.util.models import same_as
 from fedtally.server.results.base import Names, ResultModel
+from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.separation import Caution, Separation
 
 PAGE_LAYOUT: Final = 2
@@ -334,6 +335,8 @@ class Report(ResultModel):
     """Those in force in round one."""
     evidence: dict[str, str]
     """The hash of each file that all of this follows from."""
+    retraining: Retraining | None = None
+    """Null until real trainings have corrected round one's shares."""
     training: Training | None = None
 
     @model_validator(mode="after")

@@ -11,9 +11,10 @@ from fedtally.common.util.names import file_stems
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.findings.review import DataReview, can_check_labels, review_members
 from fedtally.server.groups.grouping import Grouping, form_groups
+from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.schema import Member, Report, Scoring
 from fedtally.server.valuation.game import empty_and_grand_values
-from fedtally.server.valuation.registry import method_of
+from fedtally.server.valuation.retraining.summary import summarise
 from fedtally.server.valuation.valuations import Valuations
 
 # The report says how much narrower the intervals would be with this many times the validation set.
@@ -57,7 +58,14 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
         scoring=_scoring(evidence, valuations),
         rules=metadata.rules,
         evidence=files,
+        retraining=_retraining(evidence, valuations),
     )
+
+
+def _retraining(evidence: Evidence, valuations: Valuations) -> Retraining | None:
+    if not valuations.is_measured or valuations.pooled is None:
+        return None
+    return summarise(evidence, valuations.pooled, valuations.paid, valuations.round_one)
 
 
 def _scoring(evidence: Evidence, valuations: Valuations) -> Scoring:
@@ -68,7 +76,7 @@ def _scoring(evidence: Evidence, valuations: Valuations) -> Scoring:
     chance, together = empty_and_grand_values(paid.scores, len(evidence.examples))
     class_accuracy = forecast.class_accuracy if forecast else None
     return Scoring(
-        utility=str(method_of(settings).with_defaults(settings.valuation).utility),
+        utility=str(valuations.method.with_defaults(settings.valuation).utility),
         sampled=paid.valuation.sampled,
         converged=paid.valuation.converged,
         pruned=settings.valuation.prune_below > 0,

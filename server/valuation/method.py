@@ -56,6 +56,8 @@ class MethodResult:
     """Each class's accuracy with every member in, if the method predicts it."""
     score_error: float | None = None
     """The standard error that the validation set's size alone puts on everyone's score."""
+    resampled: Game | None = None
+    """`scores`, and then the same on each bootstrap resample: coalitions x weightings."""
 
 
 class ValuationMethod(ABC):

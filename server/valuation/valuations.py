@@ -1,6 +1,8 @@
 """The members' values by the study's method, and by those that the report shows beside it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -11,6 +13,9 @@ from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.valuation.forecast.method import ForecastMethod
 from fedtally.server.valuation.method import MethodResult, Uncertainty, ValuationMethod
 from fedtally.server.valuation.registry import method_of
+from fedtally.server.valuation.retraining.estimator import Estimator
+from fedtally.server.valuation.retraining.measured import MEASURED_BY, measured_result
+from fedtally.server.valuation.retraining.validation_set import validation_judge
 from fedtally.server.valuation.space import SpaceMethod
 
 
@@ -19,11 +24,17 @@ class Valuations:
     """The results of every method that the evidence allows."""
 
     paid: MethodResult
-    """By the method that the study pays by."""
+    """The best estimate: measured once a coalition has been retrained, and else `round_one`."""
     space: MethodResult | None
     """By SPACE's score. None if the evidence has no prototypes."""
     forecast: MethodResult | None
     """By the forecast. None if the evidence has no teachers."""
+    round_one: MethodResult
+    """By the study's method, from round one alone."""
+    method: ValuationMethod
+    """The one whose utility and sampling `paid` follows."""
+    make_pooled: Callable[[], Estimator | None]
+    """Gives `pooled`, which is made when it is first asked for."""
 
     @classmethod
     def of(cls, evidence: Evidence, backend: Backend = HOST) -> Self:
@@ -32,14 +43,39 @@ class Valuations:
         If the study's method is one of those two, or a subclass of it, its result serves for both.
         """
         method = method_of(evidence.metadata.settings)
-        paid = method.value(evidence, backend)
+        round_one = method.value(evidence, backend)
 
         def result_of(other: ValuationMethod) -> MethodResult:
-            return paid if isinstance(method, type(other)) else other.value(evidence, backend)
+            return round_one if isinstance(method, type(other)) else other.value(evidence, backend)
 
         forecast = result_of(ForecastMethod()) if method.has_teachers else None
         space = result_of(SpaceMethod()) if isinstance(evidence, ClassEvidence) else None
-        return cls(paid, space, forecast)
+
+        @cache
+        def pooled() -> Estimator:
+            part_scores = [part.scores for part in evidence.parts]
+            return validation_judge(evidence, forecast).estimator(evidence, part_scores)
+
+        if any(part.metadata.trainings for part in evidence.parts):
+            paid, method = measured_result(evidence, pooled()), MEASURED_BY
+        else:
+            paid = round_one
+        return cls(paid, space, forecast, round_one, method, pooled)
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether real trainings have corrected round one's shares."""
+        return self.paid is not self.round_one
+
+    @property
+    def pooled(self) -> Estimator | None:
+        """Any coalition's score by the study's pooled judge, from all the evidence so far."""
+        return self.make_pooled()
+
+    @property
+    def own(self) -> list[Estimator | None] | None:
+        """The same with each member's own holdout as the judge. None without holdouts."""
+        return None
 
     @property
     def uncertainty(self) -> Uncertainty | None:

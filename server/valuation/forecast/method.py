@@ -1,16 +1,21 @@
 """The `forecast` valuation method."""
 
 import math
+from dataclasses import replace
 from typing import Final
+
+import numpy as np
 
 from fedtally.common.data.spec import names_a_function
 from fedtally.common.study.settings import Settings, ValuationSettings
 from fedtally.common.tasks.metrics.accuracy import Accuracy
 from fedtally.common.tasks.metrics.dice import Dice
+from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.common.util.backend import HOST, Backend
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.valuation.forecast.baseline import starts_trained
 from fedtally.server.valuation.forecast.ensemble import EnsembleForecast
+from fedtally.server.valuation.forecast.estimates import Estimates
 from fedtally.server.valuation.forecast.game import Forecast
 from fedtally.server.valuation.forecast.intervals import ShareVariance
 from fedtally.server.valuation.game import Game, cached, empty_and_grand_values
@@ -24,10 +29,14 @@ _COSTLY_BUDGET_DIVISOR: Final = 10
 
 def forecast_of(evidence: Evidence, backend: Backend = HOST) -> Forecast | EnsembleForecast:
     """Return the forecast with the linear surrogate where that holds, and else the ensemble's."""
-    settings = evidence.metadata.settings
-    if _surrogate_holds(settings) and not starts_trained(evidence):
-        return Forecast(evidence, settings.seed, backend)
+    if uses_surrogate(evidence):
+        return Forecast(evidence, evidence.metadata.settings.seed, backend)
     return EnsembleForecast(evidence)
+
+
+def uses_surrogate(evidence: Evidence) -> bool:
+    """Tell whether the forecast of this evidence, which has teachers, is the surrogate's."""
+    return _surrogate_holds(evidence.metadata.settings) and not starts_trained(evidence)
 
 
 def _surrogate_holds(settings: Settings) -> bool:
@@ -51,9 +60,16 @@ class ForecastMethod(ValuationMethod):
         """Forecast the coalitions' scores, value the members, and give each an interval."""
         forecast = forecast_of(evidence, backend)
         valuation = self.values_of(forecast, evidence)
+
+        def resampled(coalitions: Booleans) -> Floats:
+            estimates = Estimates.from_stacked(forecast(coalitions))
+            return np.column_stack([estimates.score, estimates.resamples])
+
         if isinstance(forecast, Forecast):
-            return self._result_with_surrogate(evidence, forecast, valuation)
-        return self._result_of_ensemble(evidence, forecast, valuation)
+            result = self._result_with_surrogate(evidence, forecast, valuation)
+        else:
+            result = self._result_of_ensemble(evidence, forecast, valuation)
+        return replace(result, resampled=resampled)
 
     def with_defaults(self, settings: ValuationSettings) -> ValuationSettings:
         """Fill in the defaults, and score fewer coalitions under a costly metric."""

@@ -47,11 +47,20 @@ class EnsembleConstants:
 
 
 @dataclass(frozen=True)
+class RetrainingConstants:
+    """The constants of measured shares (docs/retraining.md). The defaults are version 1's."""
+
+    reach: float = 1.8
+    """An interval reaches this many standard deviations to each side of its share."""
+
+
+@dataclass(frozen=True)
 class ForecastConstants:
     """All the tunable constants of one version of the forecast. The defaults are version 1's."""
 
     ensemble: EnsembleConstants = field(default_factory=EnsembleConstants)
     intervals: IntervalConstants = field(default_factory=IntervalConstants)
+    retraining: RetrainingConstants = field(default_factory=RetrainingConstants)
     surrogate: SurrogateConstants = field(default_factory=SurrogateConstants)
     teacher_noise: NoiseBandwidths = field(default_factory=NoiseBandwidths)
     weight_search: WeightSearchConstants = field(default_factory=WeightSearchConstants)

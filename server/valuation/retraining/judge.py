@@ -1,0 +1,72 @@
+"""What one set of judging data says in round one, and how the real trainings are added to it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedtally.common.util.arrays import Booleans, Floats
+from fedtally.server.evidence.parts import CoalitionTraining, coalitions_of
+from fedtally.server.evidence.schema import Evidence
+from fedtally.server.valuation.forecast.versions import forecast_constants
+from fedtally.server.valuation.game import Game
+from fedtally.server.valuation.retraining.estimator import Estimator, ScoreTable
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Round one's scores on the data that judges models, such as the validation set.
+
+    A *weighting* is that data itself, which comes first, or one bootstrap resample of it.
+    """
+
+    baseline: Floats
+    """The empty coalition's score: (weightings,)."""
+    forecast: Game | None
+    """Gives coalitions x weightings. None if there is no forecast."""
+    teachers: Floats | None
+    """Each teacher's score, not floored: members x weightings. None without teachers."""
+
+    def estimator(self, evidence: Evidence, part_scores: list[Floats]) -> Estimator:
+        """Return the estimator, given each part's scores by this judge: trainings x weightings."""
+        settings = evidence.metadata.settings
+        trainings = real_trainings(evidence)
+        scores = [np.empty((0, len(self.baseline))), *part_scores]
+        if self.teachers is not None:
+            scores.insert(0, self.teachers[has_whole_teacher(evidence)])
+        trained = ScoreTable(
+            coalitions_of(trainings, evidence.names),
+            np.array([training.repeat for training in trainings], dtype=np.int64),
+            np.concatenate(scores),
+        )
+        return Estimator(
+            evidence.examples,
+            self.baseline,
+            self.forecast,
+            trained,
+            has_floor=settings.valuation.baseline == "no-data",
+            constants=forecast_constants(settings).retraining,
+        )
+
+
+def has_whole_teacher(evidence: Evidence) -> Booleans:
+    """Tell whose teacher is that member training alone for all the rounds, and not cut short."""
+    recipe = evidence.metadata.settings.training
+    epochs = recipe.rounds * recipe.local_epochs
+    cosine_rounds = recipe.rounds if recipe.schedule == "cosine" else 0
+    requests = [evidence.metadata.requests[name].get("teacher", {}) for name in evidence.names]
+    return np.array(
+        [
+            request.get("epochs") == epochs and request.get("cosine_rounds", 0) == cosine_rounds
+            for request in requests
+        ]
+    ) & bool(evidence.metadata.teacher_score)
+
+
+def real_trainings(evidence: Evidence) -> list[CoalitionTraining]:
+    """Return the whole teachers, and then every part's trainings, in order."""
+    teachers = [
+        CoalitionTraining(members=(name,))
+        for name, is_whole in zip(evidence.names, has_whole_teacher(evidence), strict=True)
+        if is_whole
+    ]
+    return teachers + [each for part in evidence.parts for each in part.metadata.trainings]
