@@ -10,7 +10,7 @@ from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.findings.review import DataReview
-from fedtally.server.groups.costs import cost_fractions
+from fedtally.server.groups.costs import cost_fractions_by_owner
 from fedtally.server.groups.game import ExampleBenefit, GroupGame, ScoreBenefit
 from fedtally.server.groups.merge_split import everyone_alone, merge_and_split
 from fedtally.server.groups.optimum import optimum_of
@@ -18,6 +18,7 @@ from fedtally.server.results import schema
 from fedtally.server.results.base import Names
 from fedtally.server.valuation.forecast.method import ForecastMethod
 from fedtally.server.valuation.game import empty_and_grand_values, subgame
+from fedtally.server.valuation.ownership import Ownership
 from fedtally.server.valuation.registry import method_of
 from fedtally.server.valuation.valuations import Valuations
 
@@ -130,10 +131,7 @@ class Grouping:
             size = group.sum()
             score = self._forecast(group)
             benefit = self._game.benefit(group[None])[0] * self._game.recipients(size) / size
-            fractions = {
-                rule: cost_fractions(contributions)
-                for rule, contributions in self._contributions(group).items()
-            }
+            fractions = self._cost_fractions(group)
             costs = self._game.cost(size) * fractions[self._settings.settlement.cost_rule]
             for index, name in enumerate(self._names_in(group)):
                 prospects[name] = schema.Prospect(
@@ -146,27 +144,36 @@ class Grouping:
                 )
         return prospects
 
-    def _contributions(self, group: Booleans) -> dict[CostRule, Floats]:
-        """Return the contributions of one group's members, under each cost rule."""
-        examples = self._evidence.examples
-        if self._scores:
-            alone = self._scores(self._alone[group]) - self._score_range[0]
-        else:  # without teachers, the paper's logarithm stands in for a member's score alone
-            alone = ExampleBenefit.of(examples, self._settings.groups)(self._alone[group])
+    def _cost_fractions(self, group: Booleans) -> dict[CostRule, Floats]:
+        """Return each member's fraction of its group's cost, under each cost rule."""
+        ownership = Ownership.of(self._names_in(group), self._settings)
+        values = self._values_within(group)
+        of_members = self._contributions(self._alone[group], values)
+        owned = ownership.coalitions @ self._alone[group]  # owners x all members
+        of_owners = self._contributions(owned, ownership.totals(values))
         return {
-            "size": examples[group].astype(np.float64),
-            "accuracy": alone,
-            "shapley": self._values_within(group),
+            rule: cost_fractions_by_owner(of_owners[rule], of_members[rule], ownership)
+            for rule in of_members
         }
 
+    def _contributions(self, parts: Booleans, values: Floats) -> dict[CostRule, Floats]:
+        """Return what each part of a group (parts x members) contributes, under each cost rule."""
+        examples = self._evidence.examples
+        if self._scores:
+            alone = self._scores(parts) - self._score_range[0]
+        else:  # without teachers, the paper's logarithm stands in for a member's score alone
+            alone = ExampleBenefit.of(examples, self._settings.groups)(parts)
+        return {"size": (parts @ examples).astype(np.float64), "accuracy": alone, "shapley": values}
+
     def _values_within(self, group: Booleans) -> Floats:
-        """Return the Shapley values of one group's members among themselves."""
+        """Return the values of one group's members among themselves."""
         result = self._valuations.paid
         size = int(group.sum())
         if size in (1, len(group)):  # a member alone pays all of its cost, whatever its value
             return result.valuation.values[group]
         scores = subgame(result.scores, group)
-        return method_of(self._settings).shapley_values(scores, size, self._settings).values
+        method = method_of(self._settings)
+        return method.values_among(scores, self._names_in(group), self._settings).values
 
     @property
     def _benefit_kind(self) -> str:

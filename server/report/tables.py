@@ -45,7 +45,7 @@ def contributions(report: Report) -> bytes:
         "findings",
         "teacher_score",
     ]
-    return as_csv(header, rows)
+    return _with_owners(report, header, rows)
 
 
 def settlement(report: Report, settled: Settlement) -> bytes:
@@ -65,7 +65,15 @@ def settlement(report: Report, settled: Settlement) -> bytes:
         for member, account in zip(report.members, settled.accounts, strict=True)
     )
     header = ["name", "payout", "cost", "net", "status", "share", "fee", "cost_part", "statement"]
-    return as_csv(header, rows)
+    return _with_owners(report, header, rows)
+
+
+def _with_owners(report: Report, header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    """Return a table with a row for each member, and its owner last if the study has owners."""
+    if not report.owners:
+        return as_csv(header, rows)
+    owned = ([*row, member.owner] for row, member in zip(rows, report.members, strict=True))
+    return as_csv([*header, "owner"], owned)
 
 
 def coalitions(names: Sequence[str], scores: Game) -> bytes:

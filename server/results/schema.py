@@ -94,6 +94,8 @@ class Member(ResultModel):
     """One member's results. One that wasn't scored has a reason, and null for every value."""
 
     name: str
+    owner: str | None = None
+    """Null if the study has no owners. A member that no owner lists has its own name."""
     status: Literal["scored", "absent", "rejected"]
     reason: str | None = None
     statement: str
@@ -123,6 +125,11 @@ class Member(ResultModel):
     """What it was asked for each. Also null in a report by 0.1.0."""
 
     @property
+    def owner_name(self) -> str:
+        """Its owner's name, which is its own if the study has no owners."""
+        return self.owner or self.name
+
+    @property
     def has_notes(self) -> bool:
         """Whether the report has anything to say about its data."""
         return bool(self.findings or self.rare_classes)
@@ -132,6 +139,20 @@ class Member(ResultModel):
         low, high = self.interval or (0, 1)
         other_low, other_high = other.interval or (0, 1)
         return low <= other_high and other_low <= high
+
+
+class Owner(ResultModel):
+    """One owner's results. It has null for every value if none of its members was scored."""
+
+    name: str
+    members: Names
+    """All of them, scored or not."""
+    value: float | None = None
+    """Its Shapley value among the owners, which is the sum of its members' values."""
+    value_error: float | None = None
+    """The standard error of a sampled value."""
+    share: float | None = None
+    interval: tuple[float, float] | None = None
 
 
 class Group(ResultModel):
@@ -327,6 +348,8 @@ class Report(ResultModel):
     labels_checked: bool
     """False if the validation set has no labels, or too few, to check the members' against."""
     members: tuple[Member, ...]
+    owners: tuple[Owner, ...] = ()
+    """Empty if the study has none."""
     groups: tuple[Group, ...]
     """The group with the best model first."""
     formation: Formation

@@ -1,7 +1,7 @@
 """settlement.json: a pool and a cost, divided to the currency's smallest unit."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from typing import Annotated, Final, Literal
@@ -12,7 +12,7 @@ from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_AMOUNT
 from fedtally.common.study.settings import Plan, SettlementSettings
 from fedtally.server.results.base import ResultModel
-from fedtally.server.results.schema import Report
+from fedtally.server.results.schema import Member, Report
 
 STALE: Final = "The cost was settled for other groups than those that trained."
 
@@ -79,9 +79,11 @@ def _settle_v1(report: Report, pool: Decimal, cost: Decimal, plan: Plan) -> Sett
             f"--pool {pool:f} doesn't cover the {money(fixed):f} that the study's settlement rules "
             "promise before any share. Give a larger pool."
         )
-    earned = apportion(to_pay - fixed, {m.name: m.share or 0 for m in report.ranked})
+    earned = _apportion_by_owner(
+        to_pay - fixed, {m.name: m.share or 0 for m in report.ranked}, report
+    )
     fractions = cost_fractions_by_member(report, plan)
-    charged = apportion(to_charge, fractions)
+    charged = _apportion_by_owner(to_charge, fractions, report)
     payouts = {name: fee + earned.get(name, 0) for name, fee in fees.items()}
     accounts = tuple(
         Account(
@@ -122,6 +124,31 @@ def apportion(units: int, weights: Mapping[str, float]) -> dict[str, int]:
     return given
 
 
+def _apportion_by_owner(units: int, weights: Mapping[str, float], report: Report) -> dict[str, int]:
+    """Divide units among the owners of these members, and then each owner's among its own.
+
+    So more members win an owner no odd units, and no more of an even split.
+    """
+    members = {member.name: member for member in report.members}
+    by_owner = {
+        owner: {member.name: weights[member.name] for member in owned}
+        for owner, owned in _by_owner(members[name] for name in weights).items()
+    }
+    totals = {owner: math.fsum(owned.values()) for owner, owned in by_owner.items()}
+    given: dict[str, int] = {}
+    for owner, owners_units in apportion(units, totals).items():
+        given |= apportion(owners_units, by_owner[owner])
+    return given
+
+
+def _by_owner(members: Iterable[Member]) -> dict[str, list[Member]]:
+    """Return these members by their owner. In a study without owners, each is its own."""
+    by_owner: dict[str, list[Member]] = {}
+    for member in members:
+        by_owner.setdefault(member.owner_name, []).append(member)
+    return by_owner
+
+
 def cost_fractions_by_member(report: Report, plan: Plan) -> dict[str, float]:
     """Return each member's fraction of the cost.
 
@@ -142,7 +169,16 @@ def cost_fractions_by_member(report: Report, plan: Plan) -> dict[str, float]:
 
 
 def _fees(report: Report, pool: int, rules: SettlementSettings) -> dict[str, int]:
-    """Return what each member is paid before any share, in the smallest unit."""
+    """Return what each member is paid before any share, in the smallest unit.
+
+    An owner gets one fee, which its scored members split. It is absent only if they all are.
+    """
+    by_owner = _by_owner(report.members)
     fee = int(Decimal(str(rules.base_fee)).scaleb(rules.decimals))
-    absent = {"nothing": 0, "base-fee": fee, "even-split": pool // len(report.members)}
-    return {m.name: fee if m.status == "scored" else absent[rules.absent] for m in report.members}
+    absent = {"nothing": 0, "base-fee": fee, "even-split": pool // len(by_owner)}
+    fees = {member.name: 0 for member in report.members}
+    for owned in by_owner.values():
+        scored = [member for member in owned if member.status == "scored"]
+        amount = fee if scored else absent[rules.absent]
+        fees |= apportion(amount, {member.name: 1 for member in scored or owned})
+    return fees

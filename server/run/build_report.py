@@ -5,6 +5,7 @@ from typing import Final
 
 import numpy as np
 
+from fedtally.common.study.owners import owners_of
 from fedtally.common.study.rules import changes_between, hash_of
 from fedtally.common.util.build import this_build
 from fedtally.common.util.names import file_stems
@@ -13,6 +14,7 @@ from fedtally.server.findings.review import DataReview, can_check_labels, review
 from fedtally.server.groups.grouping import Grouping, form_groups
 from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.schema import Member, Report, Scoring
+from fedtally.server.run.owner_results import owner_results
 from fedtally.server.valuation.game import empty_and_grand_values
 from fedtally.server.valuation.retraining.summary import summarise
 from fedtally.server.valuation.valuations import Valuations
@@ -37,6 +39,9 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
         Member(name=name, status=failure.status, reason=failure.reason, statement=statements[name])
         for name, failure in metadata.failures.items()
     )
+    if settings.owners:
+        owners = owners_of(settings.owners, [member.name for member in members])
+        members = [m.model_copy(update={"owner": o}) for m, o in zip(members, owners, strict=True)]
     return Report(
         fedtally_version=this_build().fedtally_version,
         source_hash=this_build().source_hash,
@@ -53,6 +58,7 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
         validation_labelled=metadata.labelled,
         labels_checked=can_check_labels(evidence),
         members=tuple(sorted(members, key=lambda member: member.name)),
+        owners=owner_results(members, valuations),
         groups=grouping.groups,
         formation=grouping.formation(),
         scoring=_scoring(evidence, valuations),
