@@ -33,6 +33,7 @@ _PINNED_PACKAGE: Final = re.compile(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?==[0-9][\w
 
 Utility = Literal["logistic", "linear"]
 MethodName = Literal["forecast", "space", "space-avg"]
+Retrain = NonNegativeInt | Literal["all", "auto"]
 Plan = Literal["one", "each", "best"]
 CostRule = Literal["size", "accuracy", "shapley"]
 
@@ -196,7 +197,7 @@ class ValuationSettings(Section):
     task:FUNCTION, for a function in task.py from targets and predictions to a score."""
     baseline: Literal["chance", "no-data"] = "chance"
     """Count values from guessing, or the better of a constant answer and the starting model."""
-    retrain: NonNegativeInt | Literal["all", "auto"] = 0
+    retrain: Retrain = 0
     """Coalitions to train for real beside the main model, which correct the shares: a number,
     all, or auto to go by the sizes of the model and the data."""
     smallest_coalition: PositiveInt = 1

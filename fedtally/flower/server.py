@@ -26,12 +26,13 @@ from fedtally.common.util.progress import Event, EventWriter, logging_to
 from fedtally.flower.envelope import StudyEnvelope
 from fedtally.flower.steering import SteeringGrid
 from fedtally.flower.study import own_apps_study
-from fedtally.server.app import connect, publish_training, round_one
+from fedtally.server.app import connect, round_one
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.store import EvidenceStore
 from fedtally.server.federation.federation import ExternalNodes, Federation, query_node_names
 from fedtally.server.results.schema import RoundResult
 from fedtally.server.run.folder import RunFolder
+from fedtally.server.run.later_rounds import publish_training
 from fedtally.server.run.setup import RunOptions, open_job
 from fedtally.server.training.plan import member_weights, training_groups
 from fedtally.server.training.rounds import evaluate_round
@@ -126,7 +127,7 @@ class Tally:
                     evaluate_config,
                     rounds.evaluate,
                 )
-                publish_training(coordinator, self.report, rounds.state)
+                publish_training(coordinator, rounds.state)
                 self.report = Report.of(RunFolder(job.out).report())
                 return result
 

@@ -22,6 +22,7 @@ from fedtally.common.util.progress import track
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.amalgamation.batches import Teacher
 from fedtally.server.evidence.guessed_labels import guess_labels
+from fedtally.server.evidence.model_size import size_of_model
 from fedtally.server.evidence.prototypes import Prototypes
 from fedtally.server.evidence.schema import ClassEvidence, Evidence, EvidenceMetadata, Probe
 from fedtally.server.evidence.stages import Stage
@@ -167,6 +168,7 @@ def _evidence_on(
         validation_counts=tuple(coordinator.task.task_type.class_counts(targets).tolist()),
         labelled=coordinator.validation.labelled,
         device=device_name(coordinator.task.device),
+        model_size=size_of_model(coordinator.task),
     )
     starts = None
     if coordinator.settings.valuation.baseline == "no-data":

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, NonNegativeInt, PositiveInt, model_validator
 
 from fedtally.common.protocol.failures import Failure
 from fedtally.common.protocol.receipts import AnswerKind, RequestsSent, hash_of_arrays
@@ -23,6 +23,15 @@ from fedtally.server.evidence.parts import Part
 from fedtally.server.evidence.prototypes import Prototypes
 
 EvidenceKind = Literal["teachers", "fedavg"]
+
+
+class ModelSize(BaseModel, frozen=True):
+    """How large the study's model is, which the cost of retraining follows from."""
+
+    weights: PositiveInt
+    """The number of values that are sent for one model."""
+    operations: NonNegativeInt
+    """The floating-point operations of a forward pass, for one example."""
 
 
 class EvidenceMetadata(BaseModel, frozen=True):
@@ -54,6 +63,8 @@ class EvidenceMetadata(BaseModel, frozen=True):
     labelled: bool
     """False if the validation labels were guessed."""
     device: str
+    model_size: ModelSize | None = None
+    """None in evidence by release 0.1.0."""
 
     @model_validator(mode="after")
     def _rules_are_settings(self) -> Self:

@@ -21,6 +21,7 @@ from fedtally.common.util.models import as_json
 from fedtally.common.util.names import unique_stem
 from fedtally.server.evidence.judgements import Judgements
 from fedtally.server.evidence.own_scores import OwnScores
+from fedtally.server.evidence.part_store import PART_PATTERN, part_folders
 from fedtally.server.evidence.prototypes import Prototypes
 from fedtally.server.evidence.schema import ClassEvidence, Evidence, EvidenceMetadata, Probe
 
@@ -28,7 +29,7 @@ METADATA_FILE: Final = "evidence/minutes.json"
 ARRAYS_FILE: Final = "evidence/arrays.safetensors"
 OWN_SCORES_FILE: Final = "evidence/own-scores.safetensors"
 JUDGEMENTS_FILE: Final = "evidence/judgements.safetensors"
-EVIDENCE_PATTERNS: Final = (METADATA_FILE, "evidence/**/[!.]*.safetensors")
+EVIDENCE_PATTERNS: Final = (METADATA_FILE, PART_PATTERN, "evidence/**/[!.]*.safetensors")
 RESTORE: Final = "Restore it, or start a new run."
 
 
@@ -122,11 +123,15 @@ class EvidenceStore:
     def save_own_scores(self, evidence: Evidence) -> None:
         """Add what the study's own metric answered for the report, if the study has one."""
         if evidence.own_scores is not None:
-            write_atomically(self.path / OWN_SCORES_FILE, save(evidence.own_scores.arrays()))
+            write_atomically(self._own_scores_paths()[-1], save(evidence.own_scores.arrays()))
 
     def exists(self) -> bool:
         """Tell whether round one has collected all of its evidence."""
         return (self.path / METADATA_FILE).exists()
+
+    def part_count(self) -> int:
+        """Return the number of parts that the later rounds have added."""
+        return len(part_folders(self.path))
 
     def hashes(self) -> dict[str, str]:
         """Return the hash of each file of the evidence, by its path in the run folder."""
@@ -145,6 +150,7 @@ class EvidenceStore:
                 predictions=arrays["predictions"] if metadata.teacher_score else None,
                 start_predictions=arrays.get("start-predictions"),
                 own_scores=self._own_scores(metadata),
+                parts=tuple(folder.load() for folder in part_folders(self.path)),
                 judgements=self._judgements(),
             )
             if not metadata.settings.data.task_type.has_classes:
@@ -167,9 +173,16 @@ class EvidenceStore:
     def _own_scores(self, metadata: EvidenceMetadata) -> OwnScores | None:
         if not isinstance(metadata.settings.metric, UserFunction):
             return None
-        path = self.path / OWN_SCORES_FILE
-        with _METADATA.reading(path):
-            return OwnScores.from_arrays(load_file(path)) if path.exists() else OwnScores()
+        record = OwnScores()
+        for path in filter(Path.exists, self._own_scores_paths()):
+            with _METADATA.reading(path):
+                record.rows.update(OwnScores.from_arrays(load_file(path)).rows)
+        return record
+
+    def _own_scores_paths(self) -> list[Path]:
+        """Return the file of the study's own metric's answers for each report, oldest first."""
+        later = (folder.own_scores_path for folder in part_folders(self.path))
+        return [self.path / OWN_SCORES_FILE, *later]
 
     def extractor(self, name: Literal["student", "probe"]) -> Arrays:
         """Return the weights of one of the two feature extractors."""

@@ -16,6 +16,7 @@ from fedtally.common.study.versions import Formula
 from fedtally.common.util.build import Build
 from fedtally.common.util.models import same_as
 from fedtally.server.results.base import Names, ResultModel
+from fedtally.server.results.cost import RetrainingCost
 from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.separation import Caution, Separation
 
@@ -289,7 +290,7 @@ class Training(ResultModel):
     groups: Plan
     start: str
     changes: tuple[Change, ...]
-    """Training settings that were changed after the report."""
+    """Settings of training and retraining that were changed after the report."""
     measured_on: Literal["test", "validation"]
     history: tuple[RoundResult, ...]
     models: dict[str, str]
@@ -361,6 +362,8 @@ class Report(ResultModel):
     retraining: Retraining | None = None
     """Null until real trainings have corrected round one's shares."""
     training: Training | None = None
+    retraining_cost: RetrainingCost | None = None
+    """Null if round one was by release 0.1.0."""
 
     @model_validator(mode="after")
     def _rules_are_settings(self) -> Self:
@@ -382,6 +385,11 @@ class Report(ResultModel):
     def evidence_hash(self) -> str:
         """One hash of all the evidence, which each statement shows."""
         return hash_of({**self.evidence})
+
+    @property
+    def parts(self) -> int:
+        """The number of parts, added to the evidence after round one, that it was made from."""
+        return sum(name.endswith("/part.json") for name in self.evidence)
 
     @property
     def settings(self) -> Settings:

@@ -16,6 +16,7 @@ from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.schema import Member, Report, Scoring
 from fedtally.server.run.owner_results import owner_results
 from fedtally.server.valuation.game import empty_and_grand_values
+from fedtally.server.valuation.retraining.budget import retraining_cost
 from fedtally.server.valuation.retraining.summary import summarise
 from fedtally.server.valuation.valuations import Valuations
 
@@ -64,6 +65,7 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
         scoring=_scoring(evidence, valuations),
         rules=metadata.rules,
         evidence=files,
+        retraining_cost=retraining_cost(evidence),
         retraining=_retraining(evidence, valuations),
     )
 

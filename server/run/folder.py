@@ -1,6 +1,7 @@
 """The run folder. Everything in it is JSON, CSV, HTML or safetensors."""
 
 import hashlib
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Final
 
 from fedtally.common.errors import InputError
 from fedtally.common.util.build import this_build
-from fedtally.common.util.files import locked, write_atomically
+from fedtally.common.util.files import hash_of_file, locked, write_atomically
 from fedtally.common.util.formats import Format
 from fedtally.common.util.models import as_json
 from fedtally.server.evidence.store import EVIDENCE_PATTERNS, RESTORE, EvidenceStore
@@ -33,8 +34,16 @@ _FILES: Final = (
     "coalitions.csv",
     "history.csv",
 )
-_FOLDERS: Final = ("evidence", "checkpoints", "models", "statements", "members")
-_RESULTS: Final = (*_FILES, *EVIDENCE_PATTERNS, "statements/[!.]*.html", "models/[!.]*.safetensors")
+_FOLDERS: Final = ("evidence", "checkpoints", "models", "statements", "members", "earlier")
+# What a report consists of, and an earlier one keeps.
+_OF_A_REPORT: Final = (*(name for name in _FILES if name != "run.json"), "statements/[!.]*.html")
+_RESULTS: Final = (
+    "run.json",
+    *_OF_A_REPORT,
+    *(f"earlier/[!.]*/{pattern}" for pattern in _OF_A_REPORT),
+    *EVIDENCE_PATTERNS,
+    "models/[!.]*.safetensors",
+)
 
 _MANIFEST: Final = Format(Manifest, RESTORE)
 _REPORT: Final = Format(Report, RESTORE, version_key="schema_version")
@@ -119,6 +128,33 @@ class RunFolder:
     def report(self) -> Report:
         """Read report.json."""
         return _REPORT.read(self.path / "report.json")
+
+    def keep_report(self) -> Path:
+        """Copy the report, with its pages and settlement, to a folder in `earlier/`, and return it.
+
+        The folder's number is one more than the parts that the report used, so round one's is 1.
+        """
+        kept = self.path / "earlier" / str(self.report().parts + 1)
+        if not kept.exists():  # or else the run was cut off while it replaced this report
+            draft = self.path / "checkpoints" / "next-earlier"
+            shutil.rmtree(draft, ignore_errors=True)
+            for path in (path for pattern in _OF_A_REPORT for path in self.path.glob(pattern)):
+                write_atomically(draft / path.relative_to(self.path), path.read_bytes())
+            kept.parent.mkdir(exist_ok=True)
+            draft.rename(kept)
+        names = (f"earlier/{kept.name}/{name}" for name in RunFolder(kept).results())
+        add_checksums(self.path, {name: hash_of_file(self.path / name) for name in names})
+        return kept
+
+    def earlier(self) -> list["RunFolder"]:
+        """Return the folders of the reports that later evidence has replaced, the oldest first."""
+        paths = [path for path in self.path.glob("earlier/*/") if path.name.isdecimal()]
+        return [RunFolder(path) for path in sorted(paths, key=lambda path: int(path.name))]
+
+    def first_report(self) -> Report:
+        """Read round one's report, which the later rounds are planned by."""
+        report = self.report()
+        return RunFolder(self.path / "earlier" / "1").report() if report.parts else report
 
     def settlement(self) -> Settlement | None:
         """Read settlement.json, if the run has been settled."""

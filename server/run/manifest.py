@@ -10,11 +10,17 @@ from fedtally.common.study.settings import Settings
 from fedtally.server.valuation.registry import method_of
 
 TEST_SET: Final = "the test set"
+_BUDGET_KEY: Final = "valuation.retrain"
 
 # Round one doesn't read these, so a consortium can choose them after it has seen the report.
 _PLAN_KEYS: Final = frozenset(
     f"training.{key}" for key in ("start", "weights", "selection", "draws", "share-blend", "groups")
 )
+
+
+def may_change_later(key: str) -> bool:
+    """Tell whether a rule is of the kind that a run can change after round one's report."""
+    return key.startswith("training.") or key == _BUDGET_KEY
 
 
 class Manifest(BaseModel, frozen=True):
@@ -51,7 +57,9 @@ class Manifest(BaseModel, frozen=True):
 
     def _free_to_change(self, has_evidence: bool, training_began: bool) -> set[str]:
         """Return the settings and inputs that nothing done so far depends on."""
-        free = set() if training_began else {*_PLAN_KEYS, TEST_SET}
+        free = {_BUDGET_KEY}  # it only adds evidence
+        if not training_began:
+            free |= {*_PLAN_KEYS, TEST_SET}
         # Teachers and the forecast follow these two, and the report keeps the values it was for.
         if has_evidence and method_of(self.settings).has_teachers:
             # Each round of a cosine schedule had a learning rate that depends on their number.

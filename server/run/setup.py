@@ -23,6 +23,7 @@ from fedtally.server.evidence.store import RESTORE
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.run.manifest import TEST_SET, Manifest
 from fedtally.server.valuation.registry import check_method
+from fedtally.server.valuation.retraining.budget import check_budget
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ def open_job(
     if (quorum := study.settings.federation.quorum) > len(members):
         raise InputError(f"federation.quorum is {quorum}, with {len(members)} members. Lower it.")
     check_owners(study.settings.owners, members)
+    check_budget(study.settings, len(members))
     site_digests = _check_sites(study, sites or {})  # first: the model may take long to build
     manifest = Manifest(
         fedtally_version=this_build().fedtally_version,

@@ -1,8 +1,9 @@
 """The later rounds: FedAvg with the weights and the selection that the study chose."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from fedtally.common.seeds import generator
 from fedtally.common.util.arrays import Arrays, Floats
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.prototypes import Prototypes
-from fedtally.server.federation.fedavg import Coalition, fedavg_round
+from fedtally.server.federation.fedavg import Coalition, CoalitionRound, fedavg_round
 from fedtally.server.results.schema import RoundResult
 from fedtally.server.training.plan import TrainingGroup, member_weights, select
 from fedtally.server.training.state import RunState
@@ -21,11 +22,20 @@ from fedtally.server.valuation.space import PrototypeGame, SpaceMethod
 # Angles between updates are measured on a sample of the weights, which keeps checkpoints small.
 _UPDATE_SAMPLE = 2**14
 
+Round = Callable[[Sequence[Coalition], int], list[CoalitionRound]]
+"""Runs the round with this number for some coalitions."""
+
 
 def run_round(
-    coordinator: Coordinator, groups: Sequence[TrainingGroup], state: RunState
+    coordinator: Coordinator,
+    groups: Sequence[TrainingGroup],
+    state: RunState,
+    train: Round | None = None,
 ) -> RunState:
-    """Train and evaluate every group's model for one more round, and return the new state."""
+    """Train and evaluate every group's model for one more round, and return the new state.
+
+    `train` is FedAvg over the federation, unless one is given that carries other models too.
+    """
     settings = coordinator.settings
     round_number = state.round + 1
     # Before the first round there is no trained model to score with, and round one's shares stand.
@@ -49,7 +59,8 @@ def run_round(
             )
         )
 
-    results = fedavg_round(coordinator.federation, coalitions, round_number)
+    train = train or partial(fedavg_round, coordinator.federation)
+    results = train(coalitions, round_number)
     coordinator.federation.roster.require_quorum(quorum_among)
 
     models = dict(state.models)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Final
 
 import numpy as np
 from safetensors.numpy import load_file
 
+from fedtally.common.data.examples import Examples
 from fedtally.common.errors import InputError
 from fedtally.common.model.inference import class_means, run_inference
 from fedtally.common.model.task import load_task
@@ -14,12 +16,14 @@ from fedtally.common.study.rules import TASK, VALIDATION, changes_between
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Floats
 from fedtally.common.util.progress import track
+from fedtally.server.evidence.part_store import part_folders
 from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.evidence.starts import start_predictions
 from fedtally.server.evidence.store import ARRAYS_FILE, METADATA_FILE, OWN_SCORES_FILE
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.valuation.forecast.scorer import EnsembleScorer
 from fedtally.server.valuation.forecast.versions import forecast_constants
+from fedtally.server.verify.parts import check_scores
 
 # A network's float32 outputs differ by this fraction of their size between a CPU and a GPU.
 _TOLERANCE: Final = 5e-3
@@ -72,6 +76,21 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
         if not _is_near(starts, evidence.start_predictions):
             yield f"{ARRAYS_FILE}: its baseline's predictions are not the starting model's."
     yield from _check_own_scores(replace(evidence, own_metric=study.metric))
+    yield from _check_retrained(folder.path, evidence, study, validation)
+
+
+def _check_retrained(
+    run: Path, evidence: Evidence, study: Study, validation: Examples
+) -> Iterator[str]:
+    """Run each retrained coalition's model again, and score its predictions."""
+    for folder, part in zip(part_folders(run), evidence.parts, strict=True):
+        rows = range(len(part.metadata.trainings))
+        for row in track(rows, "Running the retrained models on the validation set"):
+            outputs = run_inference(load_task(study), folder.model(row), validation)
+            if not (outputs and _is_near(outputs.predictions, folder.predictions(row))):
+                name = folder.predictions_path(row).relative_to(run).as_posix()
+                yield f"{name}: these are not its model's predictions."
+        yield from check_scores(run, folder, evidence, study.metric, _OWN_METRIC_TOLERANCE)
 
 
 def _check_own_scores(evidence: Evidence) -> Iterator[str]:

@@ -15,6 +15,7 @@ from fedtally.server.results.schema import Report
 from fedtally.server.results.settlement import settle
 from fedtally.server.run.build_report import build_report
 from fedtally.server.run.folder import RunFolder
+from fedtally.server.run.manifest import may_change_later
 from fedtally.server.valuation.valuations import Valuations
 from fedtally.server.verify.figures import unfounded_figures
 from fedtally.server.verify.tables import csv_rows
@@ -60,7 +61,7 @@ def check_plan(folder: RunFolder, report: Report) -> Iterator[str]:
         return
     manifest = folder.manifest()
     for change in changes_between(manifest.settings.agreed(), report.settings.agreed()):
-        if not change.key.startswith("training."):
+        if not may_change_later(change.key):
             yield f"run.json: its {change.key} is not the evidence's."
     if sorted(manifest.members) != [member.name for member in report.members]:
         yield "run.json: its members are not the evidence's."

@@ -1,7 +1,7 @@
 """`fedtally verify` for a run folder: every check, in order. docs/record.md describes them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jinja2 import UndefinedError
 
@@ -14,6 +14,7 @@ from fedtally.server.run.folder import RunFolder
 from fedtally.server.verify.evidence import check_evidence
 from fedtally.server.verify.files import changed_files
 from fedtally.server.verify.pages import check_pages
+from fedtally.server.verify.parts import check_parts
 from fedtally.server.verify.results import check_plan, check_report, check_settlement
 from fedtally.server.verify.writers import Writers, check_writers
 
@@ -66,10 +67,12 @@ def _first_faults(
     """Return the faults of the first check that finds any, since each relies on those before."""
     checks: list[tuple[str, Iterator[str]]] = [
         ("evidence/", check_evidence(folder.evidence, evidence)),
+        ("evidence/", check_parts(folder.path, evidence)),
         ("evidence/", check_report(folder, report, evidence, writers)),
         ("report.json", check_plan(folder, report)),
         ("settlement.json", check_settlement(folder, report)),
         ("report.json", check_pages(folder, report, writers)),
+        ("earlier/", _check_earlier_reports(folder, report, evidence)),
     ]
     for source, check in checks:
         try:
@@ -78,3 +81,29 @@ def _first_faults(
         except (LookupError, UndefinedError, ValueError) as error:
             return [f"{source}: its parts don't fit together ({type(error).__name__})."]
     return []
+
+
+def _check_earlier_reports(folder: RunFolder, latest: Report, evidence: Evidence) -> Iterator[str]:
+    """Check each report that later evidence replaced, against the evidence that it had."""
+    kept = folder.earlier()
+    if latest.parts and (not kept or kept[0].path.name != "1"):
+        yield "earlier/1: round one's report is missing."
+    for earlier in kept:
+        prefix = f"earlier/{earlier.path.name}/"
+        parts = int(earlier.path.name) - 1
+        report = earlier.report()
+        later = tuple(f"evidence/part-{n}/" for n in range(parts + 1, latest.parts + 1))
+        files = {name: sha for name, sha in latest.evidence.items() if not name.startswith(later)}
+        if report.evidence != files or report.parts != parts:
+            yield f"{prefix}report.json: it was made from other evidence."
+            return
+        writers = Writers.of(evidence.metadata, report)
+        for check in (
+            check_writers(writers, evidence.metadata),
+            check_report(earlier, report, replace(evidence, parts=evidence.parts[:parts]), writers),
+            check_settlement(earlier, report),
+            check_pages(earlier, report, writers),
+        ):
+            if faults := list(check):
+                yield from (prefix + fault for fault in faults)
+                return
