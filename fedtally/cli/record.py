@@ -99,12 +99,16 @@ def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
     folder = RunFolder(run)
     if not folder.page.exists():  # otherwise a missing report.json was taken away
         folder.require_report()
-    verification = verify_run(folder)
+    verification = verify_run(folder.whole_run())
     _fail_on(verification.faults, run)
     report = folder.report()
     settlement = folder.settlement()
     results = "shares, groups and settlement" if settlement else "shares and groups"
     show(f"No file was changed, and the {results} follow from the evidence.")
+    if earlier := folder.earlier():
+        show(f"So do those of the reports that this one replaced, in {earlier[0].path.parent}.")
+    elif folder.whole_run() != folder:
+        show(f"Later evidence has replaced this report with {folder.whole_run().page}.")
     if names_a_function(report.metric) and not study:
         show(
             f"The scores by the study's own metric, {report.metric}, were taken as the evidence "
@@ -129,7 +133,7 @@ def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
         from fedtally.server.verify.models import verify_models
 
         with showing_progress():
-            _fail_on(list(verify_models(folder, Study.load(study))), run)
+            _fail_on(list(verify_models(folder.whole_run(), Study.load(study))), run)
         show(f"The evidence is what its models make of the validation set of {study}.")
     return {member.name: Usage.of(member, report) for member in report.members}
 

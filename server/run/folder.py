@@ -151,6 +151,12 @@ class RunFolder:
         paths = [path for path in self.path.glob("earlier/*/") if path.name.isdecimal()]
         return [RunFolder(path) for path in sorted(paths, key=lambda path: int(path.name))]
 
+    def whole_run(self) -> "RunFolder":
+        """Return the run that this folder belongs to: itself, unless it is an earlier report's."""
+        path = self.path.resolve()
+        is_earlier = path.parent.name == "earlier" and not (path / "run.json").exists()
+        return RunFolder(path.parent.parent) if is_earlier else self
+
     def first_report(self) -> Report:
         """Read round one's report, which the later rounds are planned by."""
         report = self.report()

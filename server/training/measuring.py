@@ -9,14 +9,14 @@ from fedtally.common.model.inference import run_inference
 from fedtally.common.study.rules import changes_between, used_values
 from fedtally.common.util.arrays import Floats
 from fedtally.common.util.build import this_build
-from fedtally.common.util.progress import track
+from fedtally.common.util.progress import log, track
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.model_size import size_of_model
 from fedtally.server.evidence.part_store import adding_part
 from fedtally.server.evidence.parts import CoalitionTraining, LeftOut, Part, PartMetadata
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.training.retrainer import Planner, Retrainer
-from fedtally.server.valuation.retraining.budget import remaining_budget
+from fedtally.server.valuation.retraining.budget import remaining_budget, spent_budget
 from fedtally.server.valuation.retraining.choice import choose_trainings
 from fedtally.server.valuation.retraining.validation_set import weightings_of
 from fedtally.server.valuation.valuations import Valuations
@@ -31,6 +31,10 @@ def planner_for(coordinator: Coordinator, evidence: Evidence) -> Planner:
     budget = remaining_budget(evidence, retrain, size)
     has_left_out = bool(evidence.parts and evidence.parts[-1].metadata.left_out)
     if not (budget or has_left_out):
+        if spent := spent_budget(evidence):
+            log.warning(
+                "The evidence already has %d retrained coalitions. Nothing is added.", spent
+            )
         return lambda _limits: []
     valuations = Valuations.of(evidence, backend_on(coordinator.task.device))
     wanted = np.zeros((0, len(evidence.names)), dtype=bool)

@@ -34,6 +34,10 @@ def check_parts(run: Path, evidence: Evidence) -> Iterator[str]:
             elif not folder.model_path(row).is_file():
                 yield f"{name}: training {row + 1} has no model."
             seen.add(training)
+        # A training that is taken out of the list must not go unnoticed.
+        listed = set(map(folder.model_path, range(len(part.metadata.trainings))))
+        for path in sorted(set(folder.model_path(0).parent.glob("*.safetensors")) - listed):
+            yield f"{path.relative_to(run).as_posix()}: it belongs to none of the part's trainings."
         if not isinstance(evidence.metric, UserFunction):  # `verify --study` checks those
             yield from check_scores(run, folder, evidence, evidence.metric, _TOLERANCE)
 

@@ -10,6 +10,7 @@ from typing import Final
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_TRAININGS
 from fedtally.common.study.settings import Retrain, Settings
+from fedtally.server.evidence.parts import CoalitionTraining
 from fedtally.server.evidence.schema import Evidence, ModelSize
 from fedtally.server.results.cost import RetrainingCost
 from fedtally.server.valuation.retraining.choice import trainings_for_all
@@ -44,19 +45,20 @@ def check_budget(settings: Settings, members: int) -> None:
 
 
 def remaining_budget(evidence: Evidence, retrain: Retrain, size: ModelSize) -> int:
-    """Return how many more trainings a setting asks for, beyond those that the evidence has.
-
-    Everyone's training is the main model's, and isn't counted.
-    """
-    trainings = [each for part in evidence.parts for each in part.metadata.trainings]
-    repeats = sum(each.repeat > 0 for each in trainings)
-    everything = trainings_for_all(evidence) + max(0, _REPEATS_WITH_ALL - repeats)
+    """Return how many more trainings a setting asks for, beyond those that the evidence has."""
     if retrain == "auto":
         retrain = automatic_choice(evidence, size)
     if retrain == "all":
-        return everything
-    spent = sum(each.repeat > 0 or each.members != evidence.names for each in trainings)
-    return max(0, int(retrain) - spent)
+        repeats = sum(each.repeat > 0 for each in _trainings_in(evidence))
+        return trainings_for_all(evidence) + max(0, _REPEATS_WITH_ALL - repeats)
+    return max(0, int(retrain) - spent_budget(evidence))
+
+
+def spent_budget(evidence: Evidence) -> int:
+    """Count the evidence's trainings, but for everyone's, which is the main model's."""
+    return sum(
+        each.repeat > 0 or each.members != evidence.names for each in _trainings_in(evidence)
+    )
 
 
 def automatic_choice(evidence: Evidence, size: ModelSize) -> Retrain:
@@ -87,6 +89,10 @@ def retraining_cost(evidence: Evidence) -> RetrainingCost | None:
         work=_FRACTION_IN * quoted,
         megabytes=_FRACTION_IN * quoted * size.weights * _BYTES_A_WEIGHT / 1e6,
     )
+
+
+def _trainings_in(evidence: Evidence) -> list[CoalitionTraining]:
+    return [each for part in evidence.parts for each in part.metadata.trainings]
 
 
 def _all_of_them(evidence: Evidence) -> int:
