@@ -56,7 +56,11 @@ class ScoreBenefit:
 
     def __call__(self, coalitions: Booleans) -> Floats:
         """Return what each coalition's model is worth."""
-        return self.per_unit * (np.minimum(self.scores(coalitions), self.highest) - self.lowest)
+        return self.of_scores(self.scores(coalitions))
+
+    def of_scores(self, scores: Floats) -> Floats:
+        """Return what models with these scores are worth."""
+        return self.per_unit * (np.minimum(scores, self.highest) - self.lowest)
 
     @property
     def per_unit(self) -> float:

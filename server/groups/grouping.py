@@ -1,250 +1,13 @@
-"""Forming the groups, and reporting what each member gets and pays in them: docs/groups.md."""
+"""Forming the groups by the version that a study agreed to: docs/groups.md, "Versions"."""
 
-from functools import cached_property
+from dataclasses import replace
 from typing import Final
 
-import numpy as np
-
-from fedtally.common.study.settings import CostRule, GroupSettings
-from fedtally.common.tasks.metrics.user_function import UserFunction
-from fedtally.common.util.arrays import Booleans, Floats
+from fedtally.common.study.rules import used_values
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.findings.review import DataReview
-from fedtally.server.groups.costs import cost_fractions_by_owner
-from fedtally.server.groups.game import ExampleBenefit, GroupGame, ScoreBenefit
-from fedtally.server.groups.merge_split import everyone_alone, merge_and_split
-from fedtally.server.groups.optimum import optimum_of
-from fedtally.server.results import schema
-from fedtally.server.results.base import Names
-from fedtally.server.valuation.forecast.method import ForecastMethod
-from fedtally.server.valuation.game import empty_and_grand_values, subgame
-from fedtally.server.valuation.ownership import Ownership
-from fedtally.server.valuation.registry import method_of
+from fedtally.server.groups.base import Grouping, benefit_kind
 from fedtally.server.valuation.valuations import Valuations
-
-# Under the study's own metric, a gain counts up to this many times that of everyone or of any one.
-_OWN_METRIC_HEADROOM: Final = 4
-
-
-class Grouping:
-    """The groups that merge-and-split forms from the evidence, as the report has them.
-
-    This is version 1 of the formula. `form_groups` picks the version that a study agreed to.
-    """
-
-    def __init__(
-        self, evidence: Evidence, valuations: Valuations, reviews: list[DataReview]
-    ) -> None:
-        self._evidence = evidence
-        self._valuations = valuations
-        self._names = evidence.names
-        self._settings = evidence.metadata.settings
-        self._scores = valuations.forecast.scores if valuations.forecast else None
-        self._score_error = valuations.forecast.score_error if valuations.forecast else None
-        self._alone = everyone_alone(len(self._names))
-        self._everyone = np.ones((1, len(self._names)), dtype=bool)
-
-        is_mislabelled = np.array(
-            [any(finding.is_about_labels for finding in review.findings) for review in reviews]
-        )
-        self._game = GroupGame(self._benefit(is_mislabelled), self._game_settings())
-        # The harm that wrong labels do is not chance, so such a member gets no tolerance.
-        tolerances = np.where(is_mislabelled, 0, self._benefit_error())
-        self._partition = merge_and_split(
-            self._game,
-            self._alone,
-            self._settings.groups.order,
-            self._game.benefit,
-            tolerances,
-            # Under these metrics, large groups' scores differ mostly by noise.
-            tolerates_losses=not self._settings.metric.is_accuracy,
-        )
-        self._groups = self._best_model_first(self._partition.groups)
-
-    @cached_property
-    def groups(self) -> tuple[schema.Group, ...]:
-        """The groups that formed, with the best model's first."""
-        return tuple(
-            schema.Group(
-                label=f"group-{rank}",
-                members=self._names_in(group),
-                examples=group @ self._evidence.examples,
-                score=self._valuations.paid.scores(group[None])[0],
-                accuracy=self._if_accuracy(self._forecast(group)),
-                forecast_score=self._forecast(group),
-                benefit=self._game.benefit(group[None])[0],
-                cost=self._game.cost(group.sum()),
-                payoff=self._game(group[None])[0] / group.sum(),
-            )
-            for rank, group in enumerate(self._groups, start=1)
-        )
-
-    def formation(self) -> schema.Formation:
-        """Return the moves that formed the groups, and how they compare with the optimum."""
-        game = self._game
-        partition = self._partition
-        optimum = optimum_of(game, partition.groups, is_costly=self._is_costly)
-        return schema.Formation(
-            benefit=self._benefit_kind,
-            order=game.settings.order,
-            moves=tuple(
-                schema.Move(
-                    kind=move.kind,
-                    before=tuple(map(self._names_in, move.before)),
-                    after=tuple(map(self._names_in, move.after)),
-                    gain=move.gain,
-                )
-                for move in partition.moves
-            ),
-            every_merge_tried=partition.every_merge_tried,
-            every_split_tried=partition.every_split_tried,
-            every_regrouping_tried=partition.every_regrouping_tried,
-            accuracy_error=self._if_accuracy(self._score_error),
-            score_error=self._score_error,
-            total=game(partition.groups).sum(),
-            total_alone=game(self._alone).sum(),
-            total_together=game(self._everyone).sum(),
-            optimum=schema.Optimum(
-                groups=tuple(map(self._names_in, self._best_model_first(optimum.groups))),
-                total=optimum.total,
-                bound=optimum.bound,
-                proved=optimum.proved,
-            ),
-        )
-
-    def prospects(self) -> dict[str, schema.Prospects]:
-        """Return what each member would get and pay: alone, in its group, and with everyone."""
-        alone = self._prospects_under(self._alone)
-        in_group = self._prospects_under(self._groups)
-        with_everyone = self._prospects_under(self._everyone)
-        return {
-            name: schema.Prospects(
-                alone=alone[name], in_group=in_group[name], with_everyone=with_everyone[name]
-            )
-            for name in self._names
-        }
-
-    def _prospects_under(self, groups: Booleans) -> dict[str, schema.Prospect]:
-        """Return what each member gets and pays under one partition."""
-        prospects = {}
-        for group in groups:
-            size = group.sum()
-            score = self._forecast(group)
-            benefit = self._game.benefit(group[None])[0] * self._game.recipients(size) / size
-            fractions = self._cost_fractions(group)
-            costs = self._game.cost(size) * fractions[self._settings.settlement.cost_rule]
-            for index, name in enumerate(self._names_in(group)):
-                prospects[name] = schema.Prospect(
-                    accuracy=self._if_accuracy(score),
-                    score=score,
-                    benefit=benefit,
-                    cost=costs[index],
-                    net=benefit - costs[index],
-                    cost_parts={rule: fractions[rule][index] for rule in fractions},
-                )
-        return prospects
-
-    def _cost_fractions(self, group: Booleans) -> dict[CostRule, Floats]:
-        """Return each member's fraction of its group's cost, under each cost rule."""
-        ownership = Ownership.of(self._names_in(group), self._settings)
-        values = self._values_within(group)
-        of_members = self._contributions(self._alone[group], values)
-        owned = ownership.coalitions @ self._alone[group]  # owners x all members
-        of_owners = self._contributions(owned, ownership.totals(values))
-        return {
-            rule: cost_fractions_by_owner(of_owners[rule], of_members[rule], ownership)
-            for rule in of_members
-        }
-
-    def _contributions(self, parts: Booleans, values: Floats) -> dict[CostRule, Floats]:
-        """Return what each part of a group (parts x members) contributes, under each cost rule."""
-        examples = self._evidence.examples
-        if self._scores:
-            alone = self._scores(parts) - self._score_range[0]
-        else:  # without teachers, the paper's logarithm stands in for a member's score alone
-            alone = ExampleBenefit.of(examples, self._settings.groups)(parts)
-        return {"size": (parts @ examples).astype(np.float64), "accuracy": alone, "shapley": values}
-
-    def _values_within(self, group: Booleans) -> Floats:
-        """Return the values of one group's members among themselves."""
-        result = self._valuations.paid
-        size = int(group.sum())
-        if size in (1, len(group)):  # a member alone pays all of its cost, whatever its value
-            return result.valuation.values[group]
-        scores = subgame(result.scores, group)
-        method = method_of(self._settings)
-        return method.values_among(scores, self._names_in(group), self._settings).values
-
-    @property
-    def _benefit_kind(self) -> str:
-        """The value of `groups.benefit`, or its default for the study's method."""
-        default = "forecast" if method_of(self._settings).has_teachers else "quality"
-        return self._settings.groups.benefit or default
-
-    def _benefit(self, is_mislabelled: Booleans) -> ScoreBenefit | ExampleBenefit:
-        """Return the benefit that `groups.benefit` names."""
-        settings = self._settings.groups
-        if self._benefit_kind == "forecast" and self._scores:
-            return ScoreBenefit(self._scores, settings.point_value, *self._score_range)
-        if self._benefit_kind == "size" or self._valuations.space is None:
-            return ExampleBenefit.of(self._evidence.examples, settings)
-        values = self._valuations.space.valuation.values
-        if method_of(self._settings).scores_accuracy:
-            # SPACE's values see bad data well, but with few classes they also see it in sound data.
-            # So they discount only the members that are doubtful for another reason.
-            is_suspect = (self._valuations.paid.valuation.values <= 0) | is_mislabelled
-            full_value = values.max() if values.max() > 0 else 1
-            values = np.where(is_suspect, values, full_value)
-        return ExampleBenefit.of(self._evidence.examples, settings, values)
-
-    @cached_property
-    def _score_range(self) -> tuple[float, float]:
-        """The score of a model that is worth nothing, and the highest that counts."""
-        metric = self._settings.metric
-        if metric.is_accuracy or not self._scores:
-            return 0, 1
-        # Other scores have no natural zero, and may be negative.
-        baseline, together = empty_and_grand_values(self._scores, len(self._names))
-        if isinstance(metric, UserFunction):
-            # Its best score is unknown, and a bound on the optimum needs one.
-            best_seen = max(together, self._scores(self._alone).max())
-            return baseline, baseline + _OWN_METRIC_HEADROOM * (best_seen - baseline)
-        return baseline, 0 if metric.is_negated else 1
-
-    @property
-    def _is_costly(self) -> bool:
-        """Whether a model's benefit takes a metric that is slower to compute than accuracy."""
-        return self._benefit_kind == "forecast" and not self._settings.metric.is_accuracy
-
-    def _game_settings(self) -> GroupSettings:
-        """Return the settings, with no exact optimum where it would take too long to score."""
-        settings = self._settings.groups
-        if not self._is_costly:
-            return settings
-        affordable = ForecastMethod().with_defaults(self._settings.valuation).exact_up_to or 0
-        return settings.model_copy(update={"exact_up_to": min(settings.exact_up_to, affordable)})
-
-    def _benefit_error(self) -> float:
-        """Return the difference within which two models' benefits can't be told apart."""
-        benefit = self._game.benefit
-        error = self._score_error
-        return benefit.per_unit * error if error and isinstance(benefit, ScoreBenefit) else 0
-
-    def _best_model_first(self, groups: Booleans) -> Booleans:
-        """Sort groups by their models' benefit, and equal ones by their size."""
-        benefits = self._game.benefit(groups)
-        relative = (benefits / (np.abs(benefits).max() or 1)).round(9)  # rounding errors are ties
-        return groups[np.lexsort((-groups.sum(axis=1), -relative))]
-
-    def _if_accuracy(self, value: float | None) -> float | None:
-        return value if self._settings.metric.is_accuracy else None
-
-    def _forecast(self, group: Booleans) -> float | None:
-        return self._scores(group[None])[0] if self._scores else None
-
-    def _names_in(self, group: Booleans) -> Names:
-        return tuple(self._names[member] for member in np.flatnonzero(group))
-
 
 GROUPS_VERSIONS: Final[dict[int, type[Grouping]]] = {1: Grouping}
 """Every version of how groups form and share their cost. Old ones stay, for `verify`.
@@ -254,6 +17,21 @@ To change a result, add a subclass of `Grouping` here, and raise `LATEST_VERSION
 
 
 def form_groups(evidence: Evidence, valuations: Valuations, reviews: list[DataReview]) -> Grouping:
-    """Form the groups by the version of the formula that the study agreed to."""
-    version = evidence.metadata.settings.versions.of("groups")
-    return GROUPS_VERSIONS[version](evidence, valuations, reviews)
+    """Form the groups from all the evidence, or keep round one's if training depends on them."""
+    settings = evidence.metadata.settings
+    version = GROUPS_VERSIONS[settings.versions.of("groups")]
+    if benefit_kind(settings) != "forecast" or valuations.forecast is None:
+        version = Grouping  # a count of examples has no error, so no version differs on it
+    kept = None
+    if evidence.parts and _trains_by_groups(evidence):
+        round_one = replace(evidence, parts=())
+        kept = version(round_one, Valuations.of(round_one), reviews)
+    return version(evidence, valuations, reviews, kept)
+
+
+def _trains_by_groups(evidence: Evidence) -> bool:
+    """Tell whether `training.groups` was other than "one", in round one or at any time since."""
+    plans = [used_values(part.metadata.changes).get("training.groups") for part in evidence.parts]
+    return any(
+        plan not in (None, "one") for plan in [evidence.metadata.settings.training.groups, *plans]
+    )

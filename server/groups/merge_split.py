@@ -90,11 +90,16 @@ def merge_and_split(
     moves = []
     while move := search.split(groups) or search.merge(groups) or search.regroup(groups):
         moves.append(move)
-        has_moved = move.before.any(axis=0)
-        untouched = groups[~groups[:, has_moved].any(axis=1)]
-        groups = np.concatenate([untouched, move.after])
-        groups = groups[np.argsort(groups.argmax(axis=1))]  # by their first members
+        groups = moved(groups, move)
     return Partition(groups, tuple(moves))
+
+
+def moved(groups: Booleans, move: Move) -> Booleans:
+    """Return the partition after a move, with the groups in the order of their first members."""
+    has_moved = move.before.any(axis=0)
+    untouched = groups[~groups[:, has_moved].any(axis=1)]
+    groups = np.concatenate([untouched, move.after])
+    return groups[np.argsort(groups.argmax(axis=1))]
 
 
 def everyone_alone(members: int) -> Booleans:

@@ -15,6 +15,7 @@ from fedtally.server.evidence.model_size import size_of_model
 from fedtally.server.evidence.part_store import adding_part
 from fedtally.server.evidence.parts import CoalitionTraining, LeftOut, Part, PartMetadata
 from fedtally.server.evidence.schema import Evidence
+from fedtally.server.groups.questions import groups_in_question
 from fedtally.server.training.retrainer import Planner, Retrainer
 from fedtally.server.valuation.retraining.budget import remaining_budget, spent_budget
 from fedtally.server.valuation.retraining.choice import choose_trainings
@@ -37,7 +38,7 @@ def planner_for(coordinator: Coordinator, evidence: Evidence) -> Planner:
             )
         return lambda _limits: []
     valuations = Valuations.of(evidence, backend_on(coordinator.task.device))
-    wanted = np.zeros((0, len(evidence.names)), dtype=bool)
+    wanted = groups_in_question(evidence, valuations)
 
     def plan(limits: Mapping[str, int]) -> list[CoalitionTraining]:
         return choose_trainings(evidence, valuations, budget, wanted=wanted, limits=limits)
