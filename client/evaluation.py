@@ -1,7 +1,8 @@
 """A member's judgement of models on its holdout. See "Judging models" in docs/holdouts.md."""
 
+import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 import numpy as np
@@ -24,6 +25,7 @@ from fedtally.common.tasks.task_type import TaskType
 from fedtally.common.util.arrays import Arrays, Floats
 
 _VALUES_PER_BATCH: Final = 2**18
+_VALUES_IN_MEMORY: Final = 2**26
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ def judge(
     holdout = site.holdout
     if holdout is None or not can_judge(len(holdout), site.min_class_size):
         return withheld_evaluation(metric, len(list(models) if mixes is None else mixes))
+    holdout = _read_once(holdout)
     targets = metric.task.kept_targets(holdout.labels)
     # The coordinator mustn't know the resamples, or it could solve them for single examples.
     weightings = bootstrap_weightings(targets, metric, HOLDOUT_RESAMPLES, int(holdout.digest(), 16))
@@ -70,6 +73,14 @@ def judge(
             for batch in batches
         ]
     return {name: np.concatenate([answer[name] for answer in answers]) for name in answers[0]}
+
+
+def _read_once(holdout: Examples) -> Examples:
+    """Keep a holdout's inputs in memory if they fit, so that each model needn't decode them."""
+    if len(holdout) * math.prod(holdout.spec.shape) > _VALUES_IN_MEMORY:
+        return holdout
+    inputs = np.concatenate([holdout.inputs(rows) for rows in holdout.chunks()])
+    return replace(holdout, inputs=lambda rows: inputs[rows])
 
 
 def _predict_in_batches(

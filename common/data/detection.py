@@ -1,7 +1,7 @@
 """Choosing the reader for some data. pandas and torch are imported only where they are needed."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -13,8 +13,9 @@ from fedtally.common.data.examples import Data, Description, Examples, Hints, In
 from fedtally.common.data.images import folders, mask_folders
 from fedtally.common.data.images.decoding import IMAGE_SUFFIXES
 from fedtally.common.data.listing import PARQUET_PARTS, entries, files_below
+from fedtally.common.data.origins import HOLDOUT_NAMES, TRAINING_NAMES
 from fedtally.common.data.spec import DataSettings
-from fedtally.common.data.tabular.site_file import SiteFile
+from fedtally.common.data.tabular.site_file import SITE_FILE, SiteFile
 from fedtally.common.errors import InputError
 from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.util.wording import listing
@@ -56,15 +57,63 @@ def reader_for(data: Data, split: Split) -> Reader:
     )
 
 
-def _folder_reader(folder: Path) -> Reader:
-    """Return the reader for a folder of images, of images with a label table, or of one table."""
-    files = [entry for entry in entries(folder) if not entry.is_dir()]
+def site_reader_for(data: Data) -> Reader:
+    """Return the reader for a site in a study with holdouts, whose folder may hold both parts."""
+    if isinstance(data, InMemoryData) or not data.is_dir():
+        return reader_for(data, "train")
+    site = SiteFile.read(data)
+    inside = entries(data)
+    files = [entry for entry in inside if entry.suffix.lower() in _TABLE_SUFFIXES + _TEXT_SUFFIXES]
+    held = data / site.holdout_file if site.holdout_file else _named(files, HOLDOUT_NAMES)
+    if held and held not in files:
+        raise InputError(
+            f"{data / SITE_FILE}: there is no holdout-file {held.name!r}, or it is no table."
+        )
+    if held:
+        others = [file for file in files if file != held]
+        if not others:
+            raise InputError(
+                f"{data}: it has no table to train on, beside its holdout {held.name}."
+            )
+        trained = _named(others, TRAINING_NAMES)
+        training = _folder_reader(data, [trained] if trained else others, is_part=True)
+        return _with_holdout(training, _folder_reader(data, [held], is_part=True))
+    trained = _named(inside, TRAINING_NAMES)
+    held = _named(inside, HOLDOUT_NAMES)
+    # One label table beside train/ and val/ labels both, and its reader tells them apart.
+    if trained and held and not any(file.suffix.lower() in _TABLE_SUFFIXES for file in files):
+        return _with_holdout(reader_for(trained, "train"), reader_for(held, "val"))
+    return _folder_reader(data)
+
+
+def _named(paths: Sequence[Path], names: Sequence[str]) -> Path | None:
+    """Return the one file or folder that has one of these names, before any extension."""
+    found = [path for path in paths if path.stem.lower() in names]
+    if len(found) > 1:
+        listed = listing([path.name for path in found])
+        raise InputError(
+            f"{found[0].parent}: {listed} could each be its {names[0]} part. Keep one."
+        )
+    return found[0] if found else None
+
+
+def _with_holdout(training: Reader, holdout: Reader) -> Reader:
+    return training._replace(read_holdout=lambda spec, found: holdout.read(spec, True, found))
+
+
+def _folder_reader(folder: Path, files: Sequence[Path] = (), is_part: bool = False) -> Reader:
+    """Return the reader for a folder of images, of images with a label table, or of one table.
+
+    For one part of a site, only `files` may be its table.
+    """
+    if not is_part:
+        files = [entry for entry in entries(folder) if not entry.is_dir()]
     tables = [file for file in files if file.suffix.lower() in _TABLE_SUFFIXES]
     texts = [file for file in files if file.suffix.lower() in _TEXT_SUFFIXES]
     below = files_below(folder) if tables or texts else ()
     images = [file for file in below if file.lower().endswith(IMAGE_SUFFIXES)]
     if tables and images:
-        return _or_with_masks(folder, _label_table_reader(folder, tables, images))
+        return _or_with_masks(folder, _label_table_reader(folder, tables, images, is_part))
     tables = tables or texts
     if images or not tables:
         class_folders = Reader(
@@ -72,7 +121,7 @@ def _folder_reader(folder: Path) -> Reader:
             lambda spec, labelled, diagnostics: folders.read(folder, spec, labelled, diagnostics),
         )
         return _or_with_masks(folder, class_folders)
-    if all(table.match(PARQUET_PARTS) for table in tables):
+    if not is_part and all(table.match(PARQUET_PARTS) for table in tables):
         return _table_reader(folder, SiteFile.read(folder))
     if len(tables) > 1:
         raise InputError(
@@ -103,15 +152,17 @@ def _or_with_masks(folder: Path, without_masks: Reader) -> Reader:
     return Reader(describe, read)
 
 
-def _label_table_reader(folder: Path, tables: list[Path], images: list[str]) -> Reader:
+def _label_table_reader(
+    folder: Path, tables: list[Path], images: list[str], is_part: bool
+) -> Reader:
     from fedtally.common.data.images import label_tables
 
     def read(spec: DataSettings, labelled: bool, diagnostics: Diagnostics) -> Examples:
         if labelled:
-            return label_tables.read(folder, tables, images, spec, diagnostics)
+            return label_tables.read(folder, tables, images, spec, diagnostics, is_part)
         return folders.read_unlabelled(folder, images, spec)
 
-    return Reader(lambda hints, _: label_tables.describe(folder, tables, images, hints), read)
+    return Reader(partial(label_tables.describe, folder, tables, images), read)
 
 
 def _table_reader(path: Path, site: SiteFile) -> Reader:

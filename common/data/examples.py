@@ -10,6 +10,7 @@ from typing import Any, Final, Literal, Self
 
 import numpy as np
 
+from fedtally.common.data.origins import Origins
 from fedtally.common.data.spec import Column, DataSettings, InputKind
 from fedtally.common.errors import InputError
 from fedtally.common.tasks.registry import TASK_TYPES
@@ -60,6 +61,8 @@ class Hints:
     """The value that means yes in a target column, if the user names one."""
     tokenizer: Path | None = None
     max_tokens: int | None = None
+    identifier_column: str = ""
+    """A column that is never an input. Only the members' data must have it."""
 
     @property
     def task_type(self) -> TaskType:
@@ -137,6 +140,8 @@ class Examples:
     """From row indices to a float32 batch, (rows, *spec.shape). Images are decoded only here."""
     anomalies: tuple[ColumnAnomaly, ...] = ()
     """One for each of a table's columns."""
+    origins: Origins = field(default_factory=Origins)
+    """What a holdout is drawn by, in a study that has holdouts."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -152,7 +157,12 @@ class Examples:
 
     def take(self, rows: Integers) -> Self:
         """Return these rows alone. Their inputs still come on demand."""
-        return replace(self, labels=self.labels[rows], inputs=lambda some: self.inputs(rows[some]))
+        return replace(
+            self,
+            labels=self.labels[rows],
+            inputs=lambda some: self.inputs(rows[some]),
+            origins=self.origins.take(rows),
+        )
 
     def chunks(self) -> Iterator[Integers]:
         """Yield all row indices in order, in batches of a size that suits inference."""

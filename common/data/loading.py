@@ -3,12 +3,10 @@
 import hashlib
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from fedtally.common.data.detection import reader_for
+from fedtally.common.data.detection import reader_for, site_reader_for
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import Data, Description, Examples, Hints, Split
-from fedtally.common.data.holdout import draw_holdout
+from fedtally.common.data.holdout import note_shared_identifiers, set_apart
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
 
@@ -25,6 +23,8 @@ class DataCheck:
     """A hash of the decoded examples, if `check_examples` could read them all."""
     holdout: Examples | None = None
     """What a site keeps back, under `data.holdout`. It is not among `examples`."""
+    is_own_split: bool = False
+    """Whether the site chose its holdout, which is otherwise drawn."""
 
     def passed(self) -> Examples:
         """Return the examples, or raise an `InputError` with all the faults."""
@@ -61,21 +61,22 @@ def check_examples(
 
 def read_site(data: Data, spec: DataSettings) -> DataCheck:
     """Read a site's data, and under `data.holdout` set its holdout apart."""
-    found = _read(data, spec, "train", labelled=True)
-    if spec.holdout is None or found.examples is None:
-        return found
-    diagnostics = Diagnostics(found.faults, found.notes)
+    if spec.holdout is None:
+        return _read(data, spec, "train", labelled=True)
+    diagnostics = Diagnostics()
     try:
-        own = reader_for(data, "train").read_holdout(spec, diagnostics)
+        reader = site_reader_for(data)
+        examples = reader.read(spec, True, diagnostics)
+        holdout = reader.read_holdout(spec, diagnostics)
+        is_own = holdout is not None or examples.origins.is_kept_back is not None
+        if holdout is None and not diagnostics.faults:  # faulty targets have no strata
+            examples, holdout = set_apart(examples, spec.holdout, diagnostics)
     except InputError as error:
-        return replace(found, faults=found.faults + error.faults)
-    if own is not None:
-        return replace(found, holdout=own)
-    is_kept_back = draw_holdout(found.examples, spec.holdout)
-    return replace(
-        found,
-        examples=found.examples.take(np.flatnonzero(~is_kept_back)),
-        holdout=found.examples.take(np.flatnonzero(is_kept_back)),
+        return DataCheck([*diagnostics.faults, *error.faults], diagnostics.notes)
+    if holdout is not None:
+        note_shared_identifiers(examples, holdout, diagnostics.notes)
+    return DataCheck(
+        diagnostics.faults, diagnostics.notes, examples, holdout=holdout, is_own_split=is_own
     )
 
 

@@ -8,6 +8,7 @@ import weakref
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Final
 
@@ -19,6 +20,7 @@ from fedtally.common.data.array_targets import ArrayTargets
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import Description, Examples, Hints, Split
 from fedtally.common.data.fields import PAD
+from fedtally.common.data.origins import Origins, identifier_hashes
 from fedtally.common.data.rows import Rows
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.data.target_names import joined_targets, target_names
@@ -78,8 +80,15 @@ def read(
     with _opened(path) as opened:
         archive = _Archive(path, opened, split)
         inputs, labels = archive.load(fields, labelled, spec.task_type.has_masks)
+        identifiers = None if spec.holdout is None else archive.array(spec.identifier_column)
     targets = None if labels is None else ArrayTargets(path, labels, diagnostics)
-    return arrays.read(path, inputs, targets, spec, diagnostics)
+    examples = arrays.read(path, inputs, targets, spec, diagnostics)
+    if identifiers is None:
+        return examples
+    if identifiers.shape != (len(examples),):
+        raise InputError(f"{path}: {spec.identifier_column!r} must have one value an example.")
+    texts = ("" if text == "nan" else text for text in map(str, identifiers.tolist()))
+    return replace(examples, origins=Origins(identifiers=identifier_hashes(texts)))
 
 
 def read_holdout(path: Path, spec: DataSettings, diagnostics: Diagnostics) -> Examples | None:
@@ -123,6 +132,16 @@ class _Archive:
         self.entries = {info.filename.removesuffix(".npy"): info for info in opened.infolist()}
         if only_split:
             self.entries = {n: info for n, info in self.entries.items() if _is_of(split, n)}
+
+    def array(self, name: str) -> NDArray[Any] | None:
+        """Return a small array by its name, or None if there is no such array."""
+        found = self._matching(_spellings(name)) if name else []
+        if not found:
+            return None
+        entry = self.entries[self._choose(_spellings(name))]
+        if entry.file_size > MAX_UNPACKED_BYTES:
+            raise ValueError(f"{entry.filename} is too large")
+        return _whole(self._opened.open(entry))
 
     def token_names(self) -> list[str]:
         """Return the fields that a tokenizer made, if they are the archive's only inputs."""

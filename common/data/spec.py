@@ -214,6 +214,13 @@ class DataSettings(Section):
         return self
 
     @model_validator(mode="after")
+    def _identifier_has_no_other_job(self) -> Self:
+        others = [*self.task_type.target_columns, self.text_column, *(c.name for c in self.columns)]
+        if self.identifier_column and column_key(self.identifier_column) in map(column_key, others):
+            raise ValueError("the identifier-column can't be an input or a target as well")
+        return self
+
+    @model_validator(mode="after")
     def _text_makes_the_input(self) -> Self:
         if (self.input == "text") != bool(self.text_column):
             raise ValueError("text, and nothing else, has a text-column")

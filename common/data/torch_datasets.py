@@ -31,6 +31,7 @@ from fedtally.common.data.examples import (
 from fedtally.common.data.fields import JoinedFields, fields_of, fields_setting, require_numbers
 from fedtally.common.data.labels import class_names, indices_among, label_text
 from fedtally.common.data.masks import shape_under_masks, with_channels_first, without_channel
+from fedtally.common.data.origins import Origins
 from fedtally.common.data.spec import DataSettings, InputField
 from fedtally.common.errors import InputError
 from fedtally.common.tasks.registry import TASK_TYPES
@@ -108,7 +109,8 @@ def read(
         with _seeded(zlib.crc32(rows.tobytes())):
             return read_batch(read_one, rows)
 
-    return Examples(str(data), spec, targets, batch)
+    # By position, since a transform may give other inputs at each reading.
+    return Examples(str(data), spec, targets, batch, origins=Origins(np.arange(len(targets))))
 
 
 def _inputs_of(data: InMemoryData, row: int, item: Item, spec: DataSettings) -> Floats:

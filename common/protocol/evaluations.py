@@ -4,8 +4,9 @@ from typing import Final
 
 import numpy as np
 
+from fedtally.common.limits import MAX_MEMBER_EXAMPLES
 from fedtally.common.tasks.metrics.metric import Metric
-from fedtally.common.util.arrays import Layout
+from fedtally.common.util.arrays import Arrays, Layout
 
 HOLDOUT_RESAMPLES: Final = 100
 """The bootstrap resamples that a member draws of its holdout. They are the same in each answer."""
@@ -24,3 +25,12 @@ def evaluation_layout(metric: Metric, rows: int) -> Layout:
         "loss": ((rows,), np.dtype(np.float64)),
         "holdout": ((rows,), np.dtype(np.int64)),
     }
+
+
+def is_plausible_evaluation(metric: Metric, answer: Arrays) -> bool:
+    """Tell whether some holdout could have given an answer that has the right layout."""
+    sizes = answer["holdout"]
+    has_one_size = (
+        np.isin(sizes, (0, sizes.max())).all() and 0 <= sizes.max() <= MAX_MEMBER_EXAMPLES
+    )
+    return bool(has_one_size) and metric.is_plausible(answer)

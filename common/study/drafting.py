@@ -91,6 +91,7 @@ def draft_study(
         "shape": found.shape,
         "validation-labels": labelled,
         "label-column": found.label_column,
+        "identifier-column": hints.identifier_column,
         "header": hints.header,
         "columns": [column.model_dump() for column in found.columns],
     }

@@ -20,6 +20,7 @@ def hints_of(
     kinds: Mapping[str, ColumnKind],
     settings: Mapping[str, Any],
     header: Sequence[str] = (),
+    identifier_column: str = "",
 ) -> Hints:
     """Return the options of `init` as hints, or refuse any that would have no effect.
 
@@ -28,6 +29,9 @@ def hints_of(
     task = _one_value("--task", task, "data.task", settings) or "classification"
     time_column = _one_value("--time-column", time_column, "data.time-column", settings)
     text_column = _one_value("--text-column", text_column, "data.text-column", settings)
+    identifier_column = _one_value(
+        "--identifier-column", identifier_column, "data.identifier-column", settings
+    )
     if task not in TASK_TYPES:
         raise InputError(
             f"--task {task}: no such task.{suggest(task, TASK_TYPES)} Use {', '.join(TASK_TYPES)}."
@@ -53,6 +57,7 @@ def hints_of(
         text_column=text_column,
         positive="" if positive is None else str(positive),
         max_tokens=max_tokens,
+        identifier_column=identifier_column,
     )
     _check_columns(hints)
     return hints
@@ -71,7 +76,8 @@ def _check_columns(hints: Hints) -> None:
         raise InputError(
             f"--time-column: {hints.task} has no times. Give --task survival, or leave it out."
         )
-    named = [name for name in (*hints.task_type.target_columns, hints.text_column) if name]
+    jobs = [*hints.task_type.target_columns, hints.text_column, hints.identifier_column]
+    named = [name for name in jobs if name]
     keys = [column_key(name) for name in named]
     for name, key in zip(named, keys, strict=True):
         if keys.count(key) > 1:

@@ -9,6 +9,7 @@ from typing import Any, Final
 from pydantic import BaseModel, Field, InstanceOf
 
 from fedtally.common.data.examples import Data, Examples, Split
+from fedtally.common.data.holdout import fewest_to_judge
 from fedtally.common.data.listing import hash_of_files
 from fedtally.common.data.loading import DataCheck, check_site, read_examples, read_site
 from fedtally.common.data.spec import DataSettings
@@ -23,6 +24,7 @@ from fedtally.common.tasks.metrics.registry import METRICS
 from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Floats
+from fedtally.common.util.wording import counted
 
 SETTINGS_FILE: Final = "study.toml"
 
@@ -171,7 +173,14 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
             loaded = self.task_file.loaded(self.settings.data.loader, data)
         except InputError as error:
             return DataCheck(error.faults, [])
-        return check_site(loaded, self._spec())
+        found = check_site(loaded, self._spec())
+        fewest = fewest_to_judge(self.settings.privacy.min_class_size)
+        if found.holdout is not None and len(found.holdout) < fewest:
+            found.notes.append(
+                f"{data}: its holdout has {counted(len(found.holdout), 'example')}, and needs "
+                f"{fewest} to judge a model. It takes part, but the report can't say what it gains."
+            )
+        return found
 
     def validation_set(self) -> Examples:
         """Read the validation set, which must be able to judge a model."""

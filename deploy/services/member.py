@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Final, NoReturn, cast
@@ -38,7 +39,12 @@ _SECONDS_TO_STOP: Final = 5
 
 
 def serve_member(
-    folder: Path, data: Path, threads: int | None, min_class_size: int, local_port: int
+    folder: Path,
+    data: Path,
+    threads: int | None,
+    min_class_size: int,
+    local_port: int,
+    refuses_foreign_models: bool = False,
 ) -> NoReturn:
     """Answer the coordinator as the member whose kit is in `folder`, reconnecting for ever."""
     os.environ.update(NO_DOWNLOADS)
@@ -56,7 +62,7 @@ def serve_member(
     import_module("fedtally.client.training")
     import_module("fedtally.client.prototypes")
     site = Site(kit.name, study, kit.study_hash, data, threads, min_class_size, records)
-    site = _check_and_log(site)
+    site = _check_and_log(replace(site, refuses_foreign_models=refuses_foreign_models))
     app = client_app(lambda _: site)  # nothing in the coordinator's run config can redirect it
 
     home = Path(tempfile.mkdtemp(prefix="fedtally-"))
@@ -111,6 +117,8 @@ def _check_and_log(site: Site) -> Site:
         log.warning("The data failed its check. Fix it, and start again.\n%s", faults)
     else:
         log.info("The data passed its check: %s examples.", f"{len(site.examples):,}")
+        if site.holdout is not None:
+            log.info("It keeps back %s more as its holdout.", f"{len(site.holdout):,}")
     return site
 
 

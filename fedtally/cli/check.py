@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Final
 
 import numpy as np
 
+from fedtally.cli.check_holdout import holdout_disclosures, show_split
 from fedtally.cli.terminal import numbers_table
 from fedtally.client.privacy import profile_of
 from fedtally.client.site import Site
@@ -24,9 +25,14 @@ _CLASS_SUMMARIES: Final = {
     "multi-label": ("yes", "no"),
     "segmentation": ("fraction of the pixels",),
 }
+_ERRORS: Final = (
+    "If something fails, the type of the error. Never its text, a file's name or an example."
+)
 
 
-def check_site(folder: Path, data: Path, min_class_size: int) -> bool:
+def check_site(
+    folder: Path, data: Path, min_class_size: int, refuses_foreign_models: bool = False
+) -> bool:
     """Show the site's faults, its targets and what it would send. True if it has no fault."""
     if not (folder / SETTINGS_FILE).exists() and (folder / "study").is_dir():  # a kit
         folder = folder / "study"
@@ -50,14 +56,28 @@ def check_site(folder: Path, data: Path, min_class_size: int) -> bool:
     _show_problems("note", notes, "yellow")
     # Classes can be counted in spite of a fault, and other targets may then hold anything.
     if examples is not None and (examples.class_counts().any() or not data_check.faults):
-        site = Site(data.stem, study, study.digest, data, own_min_class_size=min_class_size)
+        site = Site(
+            data.stem,
+            study,
+            study.digest,
+            data,
+            own_min_class_size=min_class_size,
+            data_check=data_check,
+            refuses_foreign_models=refuses_foreign_models,
+        )
+        holdout = None if data_check.faults else site.holdout
         profile = profile_of(examples, site.min_class_size)
         if examples.spec.task_type.has_classes:
             _show_counts(examples, profile)
         else:
             _show_summary(examples, profile)
+        if holdout is not None:
+            show_split(site, holdout)
         show("What would leave this site:", style="bold")
-        _show_bullets(_disclosures(study, profile, site.min_class_size, task))
+        of_holdout = [] if holdout is None else holdout_disclosures(site, holdout)
+        _show_bullets(
+            [*_disclosures(study, profile, site.min_class_size, task), *of_holdout, _ERRORS]
+        )
     if faults:
         show(f"{data} failed its check. Nothing was sent.", style="bold red")
     else:
@@ -131,14 +151,14 @@ def _disclosures(
             f"study's mean, without any value. That is so for {named}."
         )
     size = f" of {task.weight_count:,} numbers" if task else ""
+    trained_on = "its examples" if settings.data.holdout is None else "but its holdout"
     yield (
-        f"A model{size}, trained on all its examples, withheld or not: once in round one, and "
+        f"A model{size}, trained on all {trained_on}, withheld or not: once in round one, and "
         f"then in each of {counted(settings.training.rounds, 'round')} that it is chosen for. A "
         "trained model can reveal things about its data."
     )
     if has_classes:
         yield _prototype_disclosure(study, profile, task)
-    yield "If something fails, the type of the error. Never its text, a file's name or an example."
 
 
 def _prototype_disclosure(study: Study, profile: Profile, task: "Task | None") -> str:

@@ -10,6 +10,7 @@ from fedtally.cli.options import (
     Assignments,
     MinClassSize,
     Out,
+    RefuseForeignModels,
     ReportOnly,
     Resume,
     StudyArgument,
@@ -136,13 +137,14 @@ def member(
         int | None, typer.Option(min=1, envvar="FEDTALLY_THREADS", help="CPU threads to train on.")
     ] = None,
     min_class_size: MinClassSize = 1,
+    refuse_foreign_models: RefuseForeignModels = False,
     local_port: Annotated[int, typer.Option(hidden=True)] = 0,
 ) -> None:
     """Take part in a study as a member, until stopped."""
     with service():
         from fedtally.deploy.services.member import serve_member
 
-        serve_member(kit, data, threads, min_class_size, local_port)
+        serve_member(kit, data, threads, min_class_size, local_port, refuse_foreign_models)
 
 
 @members_app.command()

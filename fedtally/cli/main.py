@@ -12,6 +12,7 @@ from fedtally.cli.options import (
     Assignments,
     MinClassSize,
     Out,
+    RefuseForeignModels,
     ReportOnly,
     Resume,
     Sites,
@@ -123,6 +124,13 @@ def init(
     text_column: Annotated[
         str, typer.Option(metavar="NAME", help="A column of free text, as the model's only input.")
     ] = "",
+    identifier_column: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="A column, such as a patient's number, whose rows stay on one side of a holdout.",
+        ),
+    ] = "",
     columns: Annotated[
         list[str] | None,
         typer.Option(
@@ -158,6 +166,7 @@ def init(
             kinds=column_kinds(columns or []),
             settings=settings,
             header=names_in(header),
+            identifier_column=identifier_column,
         )
         named = None if classes is None else names_in(classes)
         choices = Choices(model, loader, named, hints, settings)
@@ -170,12 +179,13 @@ def check(
     study: Annotated[Path, typer.Argument(help="The study's folder, or your kit.")],
     data: Annotated[Path, typer.Argument(help="One site's file or folder.")],
     min_class_size: MinClassSize = 1,
+    refuse_foreign_models: RefuseForeignModels = False,
 ) -> None:
     """List a site's faults, a summary of its targets and what would leave it. Nothing is sent."""
     with command():
         from fedtally.cli.check import check_site
 
-        if not check_site(study, data, min_class_size):
+        if not check_site(study, data, min_class_size, refuse_foreign_models):
             raise typer.Exit(2)
 
 

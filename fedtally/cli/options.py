@@ -25,6 +25,14 @@ MinClassSize = Annotated[
         help="Withhold classes with fewer examples, if this is above the study's minimum.",
     ),
 ]
+RefuseForeignModels = Annotated[
+    bool,
+    typer.Option(
+        "--refuse-foreign-models",
+        envvar="FEDTALLY_REFUSE_FOREIGN_MODELS",
+        help="Judge no model that was trained without you, even if the study lets models travel.",
+    ),
+]
 
 
 def names_in(text: str) -> list[str]:

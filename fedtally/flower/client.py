@@ -62,6 +62,7 @@ def join(
             study.digest,
             InMemoryData(member_name, partial(data, context)),
             own_min_class_size=min_class_size,
+            refuses_foreign_models=True,  # it has agreed to no study in which models travel
             records=None if records is None else Path(records),
         )
 

@@ -29,6 +29,7 @@ _DECIDED_BY: Final = {
     "training.schedule": "its training function",
     "training.class-weights": "its training function",
     "training.proximal": "its training function",
+    "data.holdout": "its training function",
     "model.loss": "its training function",
     "training.server-optimizer": "its strategy",
     "training.server-learning-rate": "its strategy",

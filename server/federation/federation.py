@@ -15,6 +15,7 @@ from flwr.serverapp import Grid
 from fedtally.common.data.examples import ColumnAnomaly
 from fedtally.common.model.server_optimizers import ServerOptimizer, server_optimizer_of
 from fedtally.common.model.task import load_task
+from fedtally.common.protocol.evaluations import is_plausible_evaluation
 from fedtally.common.protocol.failures import Failure, Fault
 from fedtally.common.protocol.messages import (
     TERMS,
@@ -31,6 +32,7 @@ from fedtally.common.protocol.requests import (
     Evaluate,
     Name,
     NameQuery,
+    Personalise,
     Profile,
     ProfileQuery,
     Request,
@@ -283,6 +285,9 @@ class Federation:
             arrays = checked_arrays(reply.content, sent.member_request.answer)
         except BadAnswerError as error:
             return self.rejection(sent.name, str(error))
+        is_evaluation = isinstance(sent.member_request.request, (Evaluate, Personalise))
+        if is_evaluation and not is_plausible_evaluation(self.settings.metric, arrays):
+            return Failure(status="rejected", reason="sent impossible statistics of its holdout")
         is_embedding = isinstance(sent.member_request.request, Embed)
         if is_embedding and tuple(arrays["counts"]) != self.roster.profiles[sent.name].counts:
             return Failure(status="rejected", reason="sent other class counts than it declared")

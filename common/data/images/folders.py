@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Final
 
@@ -12,6 +14,7 @@ from fedtally.common.data.examples import NO_LABEL, Description, Examples, read_
 from fedtally.common.data.images.decoding import decode_image, image_shape
 from fedtally.common.data.labels import class_names, indices_among
 from fedtally.common.data.listing import files_below
+from fedtally.common.data.origins import Origins, file_keys
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
 from fedtally.common.tasks.registry import TASK_TYPES
@@ -76,10 +79,16 @@ def describe_images(path: Path, files: Sequence[str], labels: Iterable[str]) -> 
     return Description("images", (channels, height, width), class_names(labels))
 
 
-def read_images(path: Path, files: Sequence[str], labels: Targets, spec: DataSettings) -> Examples:
+def read_images(
+    path: Path,
+    files: Sequence[str],
+    labels: Targets,
+    spec: DataSettings,
+    origins: Origins | None = None,
+) -> Examples:
     """Return image files as examples, which are decoded on demand.
 
-    `files` are relative to `path` and sorted by name. `labels` has the target of each.
+    `files` are relative to `path` and sorted by name. `labels` and `origins` follow their order.
     """
     if spec.input != "images" or spec.shape[0] not in (1, 3):
         needed = "a table" if spec.input == "table" else f"arrays of shape {list(spec.shape)}"
@@ -95,7 +104,11 @@ def read_images(path: Path, files: Sequence[str], labels: Targets, spec: DataSet
     def decode(row: int) -> Floats:
         return decode_image(path / files[order[row]], spec.shape)
 
-    return Examples(str(path), spec, labels[order], lambda rows: read_batch(decode, rows))
+    origins = origins or Origins()
+    if spec.holdout is not None:  # by name, since decoders differ between machines
+        origins = replace(origins, keys=file_keys(files))
+    inputs = partial(read_batch, decode)
+    return Examples(str(path), spec, labels[order], inputs, origins=origins.take(order))
 
 
 def _require_classes(path: Path, task: str) -> None:

@@ -10,16 +10,19 @@ import numpy as np
 
 from fedtally.common.data.diagnostics import Diagnostics, rows_in_words
 from fedtally.common.data.examples import Description, Examples, Hints
-from fedtally.common.data.images.folders import describe_images, read_images, read_unlabelled
+from fedtally.common.data.images.folders import describe_images, read_images
 from fedtally.common.data.labels import indices_among, label_key
+from fedtally.common.data.origins import HOLDOUT_NAMES, TRAINING_NAMES
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.data.tabular.header import ExpectedColumns
+from fedtally.common.data.tabular.origins import origins_of
 from fedtally.common.data.tabular.sheet import Cells, Sheet
 from fedtally.common.data.tabular.site_file import SiteFile
 from fedtally.common.data.tabular.table_files import read_sheet
 from fedtally.common.data.tabular.tables import (
     LABEL_NAMES,
     LABEL_WORDS,
+    note_lacking_identifier,
     read_targets,
     require_target_names,
     with_targets,
@@ -77,11 +80,16 @@ class _Labelling:
 
 
 def describe(
-    folder: Path, tables: Sequence[Path], images: Sequence[str], hints: Hints
+    folder: Path,
+    tables: Sequence[Path],
+    images: Sequence[str],
+    hints: Hints,
+    diagnostics: Diagnostics,
 ) -> Description:
     """Return the shape, targets and label column that a study of these images would have."""
     finder = _ImageFinder(images)
     found = _find_labelling(folder, tables, finder, hints, ())
+    note_lacking_identifier(found.sheet, hints, diagnostics)
     indices = {finder.find(name) for name in found.files.texts}
     listed = [images[index] for index in sorted(indices) if index >= 0]
     inputs = describe_images(folder, listed or images, ())
@@ -94,8 +102,12 @@ def read(
     images: Sequence[str],
     spec: DataSettings,
     diagnostics: Diagnostics,
+    is_part: bool = False,
 ) -> Examples:
-    """Return the images that the label table names, as examples."""
+    """Return the images that the label table names, as examples.
+
+    `is_part` says that another table labels the rest of the site's images.
+    """
     finder = _ImageFinder(images)
     found = _find_labelling(folder, tables, finder, spec, spec.classes)
     source = found.sheet.source
@@ -119,7 +131,8 @@ def read(
     report(is_lacking, "its folder lacks the image that is named", "Add it, or remove the row")
     report(is_ambiguous, "several images have the name", "Write its folder and extension")
     report(is_repeated, "an image is named again", "Keep one row")
-    if unlisted := [images[index] for index in np.flatnonzero(uses == 0).tolist()]:
+    unlisted = [images[index] for index in np.flatnonzero(uses == 0).tolist()]
+    if unlisted and not is_part:
         diagnostics.notes.append(
             f"{source}: it has no label for {counted(len(unlisted), 'image')}, which won't be "
             f"used: {listing(unlisted)}."
@@ -127,9 +140,19 @@ def read(
     # The rows that have an image, in the order of the images.
     order = np.argsort(by_row, kind="stable")[np.count_nonzero(by_row < 0) :]
     listed = [images[index] for index in by_row[order]]
-    if spec.task_type.has_classes:  # sorted by class, as class folders are
-        return read_images(folder, listed, targets[order], spec)
-    return replace(read_unlabelled(folder, listed, spec), labels=targets[order])
+    # A faulty row may have been left out of `files`.
+    in_sheet = np.searchsorted(found.sheet.row_numbers, files.row_numbers[order])
+    origins = origins_of(found.sheet, spec, diagnostics).take(in_sheet)
+    if origins.is_kept_back is None and not is_part:
+        origins = replace(origins, is_kept_back=_in_holdout_folder(listed))
+    return read_images(folder, listed, targets[order], spec, origins)
+
+
+def _in_holdout_folder(images: Sequence[str]) -> Booleans | None:
+    """Tell which images are in val/, if the folder has some there and some in train/."""
+    tops = np.array([image.partition("/")[0].lower() for image in images], str)
+    is_kept_back = np.isin(tops, HOLDOUT_NAMES)
+    return is_kept_back if is_kept_back.any() and np.isin(tops, TRAINING_NAMES).any() else None
 
 
 def _find_labelling(
@@ -149,7 +172,7 @@ def _find_labelling(
         diagnostics = Diagnostics()
         try:
             sheet = read_sheet(table, site, expected, diagnostics)
-            file_column = _file_column(sheet, finder)
+            file_column = _file_column(sheet, finder, study.identifier_column)
             found.append(_labelling_of(sheet, file_column, study, classes, diagnostics))
         except InputError as error:
             faults += error.faults
@@ -161,7 +184,7 @@ def _find_labelling(
     return found[0]
 
 
-def _file_column(sheet: Sheet, finder: _ImageFinder) -> int:
+def _file_column(sheet: Sheet, finder: _ImageFinder, identifier_column: str) -> int:
     """Return the index of the column that names the images."""
 
     def images_found(column: int) -> int:
@@ -182,7 +205,8 @@ def _file_column(sheet: Sheet, finder: _ImageFinder) -> int:
     # A column of row numbers also finds 1.png, and would pair images with the wrong labels.
     likely = [column for column, count in counts.items() if 2 * count > most]
     named = [column for column in sheet.find_all(_FILE_COLUMN_NAMES) if counts[column]]
-    candidates = named or likely
+    # So does a column of patients' numbers.
+    candidates = named or [c for c in likely if c != sheet.find(identifier_column)] or likely
     if len(candidates) > 1 and len({image_of_each_row(column) for column in candidates}) > 1:
         names = listing([repr(sheet.names[column]) for column in candidates])
         raise InputError(
@@ -208,7 +232,8 @@ def _labelling_of(
     task = study.task_type
     if task.target_columns != (study.label_column,):
         return _Labelling(sheet, files, _named_columns(sheet, task.target_columns), diagnostics)
-    others = [column for column, name in enumerate(sheet.names) if name and column != file_column]
+    taken = [file_column, *sheet.find_all([study.identifier_column, sheet.holdout_column])]
+    others = [column for column, name in enumerate(sheet.names) if name and column not in taken]
     given = sheet.find_all([study.label_column])
     if study.label_column and not given and isinstance(study, Hints):
         fault = sheet.missing_column_fault(study.label_column)

@@ -60,6 +60,8 @@ class Sheet:
     """The decimal mark that site.toml names."""
     likely_decimal: str | None = "."
     """The decimal mark to assume for a cell such as 1.234, if nothing else in the table tells."""
+    holdout_column: str = ""
+    """The column that site.toml names as marking the site's own holdout."""
 
     def cells(self, column: int) -> Cells:
         """Return the cells of the column with this index."""

@@ -24,4 +24,4 @@ def read_sheet(
             sheet = read_workbook(path, site, expected, MAX_WORKBOOK_CELLS, diagnostics)
         case _:
             sheet = read_delimited(path, site, expected, MAX_TABLE_CELLS, diagnostics)
-    return replace(sheet, decimal=site.decimal)
+    return replace(sheet, decimal=site.decimal, holdout_column=site.holdout_column)

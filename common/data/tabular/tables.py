@@ -8,14 +8,17 @@ import numpy as np
 
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import NO_LABEL, ColumnAnomaly, Description, Examples, Hints
+from fedtally.common.data.labels import column_key
+from fedtally.common.data.origins import Origins
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.data.tabular import text
 from fedtally.common.data.tabular.columns import choose_columns
 from fedtally.common.data.tabular.encoding import encode
 from fedtally.common.data.tabular.header import ExpectedColumns
+from fedtally.common.data.tabular.origins import origins_of
 from fedtally.common.data.tabular.sheet import Cells, Sheet
 from fedtally.common.data.tabular.targets import SheetTargets
-from fedtally.common.errors import InputError
+from fedtally.common.errors import InputError, suggest
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.wording import listing
 
@@ -30,7 +33,7 @@ _MAX_LACKING_NAMED: Final = 100
 def expected_columns(study: DataSettings | Hints) -> ExpectedColumns:
     """Return the names to look for in a table's header, from a study or the user's hints."""
     columns = study.kinds if isinstance(study, Hints) else [c.name for c in study.columns]
-    names = [*study.task_type.target_columns, study.text_column, *columns]
+    names = [*study.task_type.target_columns, study.text_column, study.identifier_column, *columns]
     if not study.label_column:
         names += LABEL_WORDS
     return ExpectedColumns([name for name in names if name], study.header)
@@ -43,11 +46,24 @@ def describe(sheet: Sheet, hints: Hints, diagnostics: Diagnostics) -> Descriptio
     targets = [index for index in found if index is not None]
     if unknown := [name for name in hints.kinds if sheet.find(name) is None]:
         raise InputError(*map(sheet.missing_column_fault, unknown))
+    if sheet.find(hints.identifier_column) is not None:
+        hints = replace(hints, kinds=hints.kinds | {hints.identifier_column: "ignore"})
+    note_lacking_identifier(sheet, hints, diagnostics)
     describe_inputs = _describe_text if hints.text_column else _describe_columns
     inputs = describe_inputs(sheet, targets, hints, diagnostics)
     if not targets:
         return replace(inputs, label_column=hints.label_column)
     return with_targets(inputs, sheet, [sheet.cells(index) for index in targets], hints)
+
+
+def note_lacking_identifier(sheet: Sheet, hints: Hints, diagnostics: Diagnostics) -> None:
+    """Add a note if the table lacks the identifier column, whose name may then be mistyped."""
+    name = hints.identifier_column
+    if name and sheet.find(name) is None:
+        hint = suggest(name, sheet.names, key=column_key)
+        diagnostics.notes.append(
+            f"{sheet.source} has no column {name!r}.{hint} Each member's data must have it."
+        )
 
 
 def require_target_names(sheet: Sheet, hints: Hints) -> None:
@@ -93,6 +109,8 @@ def read(sheet: Sheet, spec: DataSettings, labelled: bool, diagnostics: Diagnost
     used = set(sheet.find_all(names))
     if not used:
         raise _no_header_error(sheet, f"the study's columns, such as {names[0]!r}", "data.header")
+    if spec.holdout is not None:
+        used.update(sheet.find_all([spec.identifier_column, sheet.holdout_column]))
     unused = [name for index, name in enumerate(sheet.names) if name and index not in used]
     lacking = [name for name in names if sheet.find(name) is None]
     for name in lacking[:_MAX_LACKING_NAMED]:
@@ -112,7 +130,8 @@ def read(sheet: Sheet, spec: DataSettings, labelled: bool, diagnostics: Diagnost
     cells = [sheet.cells(index) for index in sheet.find_all(target_names)]
     if labelled and len(cells) == len(target_names):
         targets = read_targets(sheet, cells, spec, diagnostics)
-    return Examples(sheet.source, spec, targets, inputs, anomalies)
+    origins = origins_of(sheet, spec, diagnostics) if labelled else Origins()
+    return Examples(sheet.source, spec, targets, inputs, anomalies, origins)
 
 
 def read_targets(
