@@ -57,7 +57,7 @@ def connect(federation: Federation, job: Job, initial: Arrays | None = None) -> 
     study = job.study
     task = load_task(job.study)
     folder = RunFolder(job.out)
-    validation = study.validation_set()
+    validation = study.validation_set() if study.has_validation else None
     initial = initial or task.initial_weights(study.settings.seed, validation)
     log.info("The study's hash is %s", study.digest)
     federation.wait_for_members()

@@ -7,7 +7,7 @@ from pathlib import Path
 from fedtally.common.data.examples import Examples
 from fedtally.common.model.task import Task
 from fedtally.common.study.settings import Settings
-from fedtally.common.study.study import Study
+from fedtally.common.study.study import JudgedOn, Study
 from fedtally.common.util.arrays import Arrays
 from fedtally.server.federation.federation import Federation, MemberRequest
 
@@ -19,7 +19,8 @@ class Coordinator:
     study: Study
     task: Task
     initial: Arrays
-    validation: Examples
+    validation: Examples | None
+    """None if the study has no validation set."""
     test: Examples | None
     federation: Federation
     out: Path
@@ -29,6 +30,18 @@ class Coordinator:
     def settings(self) -> Settings:
         """The settings in force."""
         return self.study.settings
+
+    @property
+    def judged_on(self) -> JudgedOn:
+        """What judges the models by which members are valued."""
+        return self.study.judged_on
+
+    @property
+    def validation_set(self) -> Examples:
+        """The validation set, for code that the study's settings guarantee to have one."""
+        if self.validation is None:
+            raise ValueError("this needs a validation set")
+        return self.validation
 
     def embed_request(
         self, names: Sequence[str], *models: Arrays, round_number: int = 0

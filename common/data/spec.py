@@ -4,7 +4,14 @@ import math
 from pathlib import Path
 from typing import Annotated, Final, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from fedtally.common.data.labels import column_key, label_key
 from fedtally.common.limits import MAX_CATEGORIES, MAX_CLASSES
@@ -105,8 +112,12 @@ class DataSettings(Section):
     """Images reach the model as floats in [0, 1], features as they are, a table by its columns."""
     shape: tuple[PositiveInt, ...] = Field(min_length=1)
     """One example's shape: for images, channels, height and width. Files are resized to it."""
+    input_mean: tuple[float, ...] = ()
+    """A preset's mean of each feature or channel. Empty: the validation set's, if there is one."""
+    input_deviation: tuple[PositiveFloat, ...] = ()
+    """The deviations that go with input-mean."""
     validation: str = ""
-    """The validation set, relative to this file. Members never see it."""
+    """The validation set, relative to this file. Members never see it. Empty: holdouts judge."""
     validation_labels: bool = True
     """False: the validation set has no labels, and guesses from the members' models stand in."""
     test: str = ""
@@ -169,6 +180,15 @@ class DataSettings(Section):
         width = sum(field.width for field in self.fields)
         if self.fields and self.shape != (width,):
             raise ValueError(f"these fields hold {width} values, so set shape = [{width}]")
+        return self
+
+    @model_validator(mode="after")
+    def _scaling_fits_the_input(self) -> Self:
+        lengths = {len(self.input_mean), len(self.input_deviation)}
+        if lengths not in ({0}, {self.shape[0]}):
+            raise ValueError(
+                f"input-mean and input-deviation each need {self.shape[0]} numbers, or none"
+            )
         return self
 
     @field_validator("loader")

@@ -27,8 +27,8 @@ def own_loss_arguments(
     return outputs, scaled.to(outputs.dtype)
 
 
-def check_own_loss(study: Study, validation: Examples) -> None:
-    """Try the study's own loss on one batch, and raise an `InputError` if it can't train."""
+def check_own_loss(study: Study, examples: Examples | None) -> None:
+    """Try the study's own loss on a batch of any examples, and refuse one that can't train."""
     name = study.settings.model.loss
     if not name:
         return
@@ -38,9 +38,11 @@ def check_own_loss(study: Study, validation: Examples) -> None:
             f"{study.folder / SETTINGS_FILE}: training.class-weights can't weight the loss {name}. "
             "Set it to none, and weight the classes in that function."
         )
+    if examples is None:
+        return
     task = load_task(study)
-    labels = validation.labels[: recipe.batch_size]
-    if not validation.labelled:
+    labels = examples.labels[: recipe.batch_size]
+    if not examples.labelled:
         labels = np.zeros_like(labels)
     with seeded(0):
         trial = torch.randn(len(labels), *task.layers.output_shape).to(task.device).requires_grad_()

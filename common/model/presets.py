@@ -6,6 +6,7 @@ from typing import Final
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from fedtally.common.data.examples import Examples
@@ -40,8 +41,12 @@ class Standardise(nn.Module):
         mean, mean_square = moments / len(examples)
         variance = mean_square - mean**2
         deviation = np.sqrt(np.where(variance > 1e-12 * mean_square, variance, 1))
-        self.mean.copy_(torch.from_numpy(mean).view_as(self.mean))
-        self.deviation.copy_(torch.from_numpy(deviation).view_as(self.mean))
+        self.set_scale(mean, deviation)
+
+    def set_scale(self, mean: ArrayLike, deviation: ArrayLike) -> None:
+        """Take a mean and a deviation for each feature or channel."""
+        self.mean.copy_(torch.from_numpy(np.array(mean)).view_as(self.mean))
+        self.deviation.copy_(torch.from_numpy(np.array(deviation)).view_as(self.mean))
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Standardise a batch of shape (examples, *shape)."""

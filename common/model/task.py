@@ -48,23 +48,28 @@ class Task:
     """The weights in `model.start`, or nothing."""
     frozen: Frozen
     """The weights that are not sent. A random one is drawn alike whatever the study's seed."""
+    input_mean: tuple[float, ...] = ()
+    """The study's `data.input-mean`."""
+    input_deviation: tuple[float, ...] = ()
 
     @property
     def weight_count(self) -> int:
         """The number of values that are sent for one model."""
         return sum(math.prod(shape) for shape, _ in self.layout.values())
 
-    def initial_weights(self, seed: int, validation: Examples) -> Arrays:
+    def initial_weights(self, seed: int, validation: Examples | None) -> Arrays:
         """Return the weights that every member starts from.
 
-        A `Standardise` layer takes its mean and deviation from the validation set, unless the
-        study has a `model.start`.
+        A `Standardise` layer takes its mean and deviation from `model.start`, or else from the
+        study's settings, or else from any validation set.
         """
         if self.start:
             return weights_of(self._build(0))
         model = self._build(derive_seed(seed, "initial model"))
         for module in model.modules():
-            if isinstance(module, Standardise):
+            if isinstance(module, Standardise) and self.input_mean:
+                module.set_scale(self.input_mean, self.input_deviation)
+            elif isinstance(module, Standardise) and validation is not None:
                 module.fit(validation)
         return weights_of(model)
 
@@ -171,6 +176,8 @@ def _checked_task(study: Study, factory: Callable[[], nn.Module]) -> Task:
         task_type=data.task_type,
         start=start,
         frozen=frozen,
+        input_mean=data.input_mean,
+        input_deviation=data.input_deviation,
     )
 
 

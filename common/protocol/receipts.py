@@ -4,10 +4,10 @@ import hashlib
 import json
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Final, Literal
+from typing import Annotated, Final, Literal, cast
 
 import numpy as np
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, Field, JsonValue
 
 from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.files import write_atomically
@@ -17,8 +17,15 @@ from fedtally.common.util.models import StableModel, as_json
 RECEIPT_FILE: Final = "receipt.json"
 
 AnswerKind = Literal["counts", "teacher", "prototypes", "evaluation"]
-RequestsSent = dict[AnswerKind, dict[str, JsonValue]]
+AnswerName = Annotated[str, Field(pattern=r"^(counts|teacher|prototypes|evaluation [0-9]+)$")]
+"""An answer's kind. A member may send several evaluations, so each has a number as well."""
+RequestsSent = dict[AnswerName, dict[str, JsonValue]]
 """The body of the request that each of a member's answers replied to, as it was sent."""
+
+
+def kind_of(name: AnswerName) -> AnswerKind:
+    """Return the kind of the answer that has this name."""
+    return cast(AnswerKind, name.partition(" ")[0])
 
 
 def hash_of_arrays(arrays: Arrays) -> str:

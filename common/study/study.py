@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from pydantic import BaseModel, Field, InstanceOf
 
@@ -27,6 +27,8 @@ from fedtally.common.util.arrays import Floats
 from fedtally.common.util.wording import counted
 
 SETTINGS_FILE: Final = "study.toml"
+
+JudgedOn = Literal["validation", "holdouts"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +159,17 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         """Where the rules in force depart from the agreed ones."""
         return changes_between(self.agreed, self.rules)
 
+    @property
+    def has_validation(self) -> bool:
+        """Whether the coordinator has a validation set, with labels or without. A kit has none."""
+        inputs = self.in_memory_inputs
+        return inputs.validation is not None if inputs else bool(self.settings.data.validation)
+
+    @property
+    def judged_on(self) -> JudgedOn:
+        """What judges the models by which members are valued, as the coordinator sees it."""
+        return judged_on(self.settings, self.has_validation)
+
     def read(self, data: Data, split: Split = "train") -> Examples:
         """Read some data as the study defines it."""
         spec = self._spec()
@@ -209,6 +222,21 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
 
     def _at(self, path: str) -> Path | None:
         return (self.folder / path).resolve() if path else None
+
+
+def judged_on(settings: Settings, has_validation: bool) -> JudgedOn:
+    """Return what judges the models by which a study's members are valued.
+
+    Members' holdouts do if there is no validation set. They also take the place of guessed labels,
+    if models travel and the study pays by the forecast.
+    """
+    replace_guesses = (
+        not settings.data.validation_labels
+        and settings.data.holdout is not None
+        and settings.privacy.models_travel
+        and settings.valuation.method == "forecast"
+    )
+    return "validation" if has_validation and not replace_guesses else "holdouts"
 
 
 def _start_and_tokenizer(settings: Settings) -> tuple[str, str]:

@@ -17,12 +17,14 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler, Subset
 from fedtally.common.data.examples import ColumnKind, Data, Hints, InMemoryData
 from fedtally.common.errors import InputError
 from fedtally.common.model.encoding import with_encoding_of
-from fedtally.common.model.task import load_task, weights_of
+from fedtally.common.model.scaling import scaling_settings
+from fedtally.common.model.task import check_model_on, load_task, weights_of
 from fedtally.common.protocol.receipts import hash_of_arrays
 from fedtally.common.study.class_choices import choose_for_classes
 from fedtally.common.study.drafting import draft_study, require_own_model_for_tokens
 from fedtally.common.study.file import validate_settings
 from fedtally.common.study.model_files import hash_with_files
+from fedtally.common.study.sample import for_a_sample, read_sample, sample_notes
 from fedtally.common.study.settings import PRESETS, with_dotted_keys
 from fedtally.common.study.study import InMemoryInputs, Study
 from fedtally.common.util.progress import log
@@ -80,11 +82,13 @@ def in_memory_study(
     classes: Sequence[str] | None = None,
     *,
     chooses_for_classes: bool = False,
+    is_sample: bool = False,
 ) -> Study:
     """Work a study out from data and a model in memory, as `init` does from files.
 
     Only with `chooses_for_classes` does it pick AUROC or name a positive class. A user's own Flower
-    app sends its members the settings, and those with fedtally 0.1.0 can read neither.
+    app sends its members the settings, and those with fedtally 0.1.0 can read neither. With
+    `is_sample`, `validation` only gives the form of the data, and the study has no validation set.
     """
     if isinstance(model, str) and model not in PRESETS:
         raise InputError(f"model: use {', '.join(PRESETS)}, an nn.Module or a function for one.")
@@ -92,7 +96,7 @@ def in_memory_study(
     for name, kind in hints.kinds.items():
         if kind not in get_args(ColumnKind):
             raise InputError(f"columns: {name!r} must be one of {', '.join(get_args(ColumnKind))}.")
-    validation_data = as_data("validation", validation)
+    validation_data = as_data("sample" if is_sample else "validation", validation)
     test_data = None if test is None else as_data("test", test)
     tokenizer = _path_or_none(settings.get("data.tokenizer"))
     start = _path_or_none(settings.get("model.start"))
@@ -100,6 +104,8 @@ def in_memory_study(
     draft = draft_study(validation_data, test_data, hints, classes)
     if start:
         draft = with_encoding_of(start, draft)
+    if is_sample:
+        draft = for_a_sample(draft)
     model_name = _USER_MODEL if factory else model or draft.preset
     by_key = draft.settings_with(with_python_numbers(settings))
     if start:
@@ -110,15 +116,21 @@ def in_memory_study(
     checked = validate_settings(table, "settings", {})
     require_own_model_for_tokens(checked)
 
-    inputs = InMemoryInputs(factory, validation_data, test_data)
+    inputs = InMemoryInputs(factory, None if is_sample else validation_data, test_data)
     folder = start.parent if start else Path()
     study = Study.in_memory(inputs, checked, folder=folder)
-    examples = study.validation_set()
+    examples = read_sample(study, validation_data, draft) if is_sample else study.validation_set()
     chosen, class_notes = choose_for_classes(examples, checked, settings, chooses_for_classes)
-    for note in (*draft.notes, *class_notes):
+    notes = draft.notes + class_notes
+    if is_sample:
+        check_model_on(study, examples)
+        chosen |= scaling_settings(study, examples)
+        notes += sample_notes(checked)
+    for note in notes:
         log.warning("%s", note)
     checked = validate_settings(with_dotted_keys(table, chosen), "settings", {})
-    return Study.in_memory(inputs, checked, _hash_of_model(study), examples.digest(), folder)
+    digest = "" if is_sample else examples.digest()
+    return Study.in_memory(inputs, checked, _hash_of_model(study), digest, folder)
 
 
 def _path_or_none(setting: object) -> Path | None:

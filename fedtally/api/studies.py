@@ -26,6 +26,7 @@ def simulate(
     sites: Mapping[str, AnyData],
     *,
     validation: AnyData | None = None,
+    sample: AnyData | None = None,
     test: AnyData | None = None,
     model: str | UserModel | None = None,
     task: str | None = None,
@@ -46,6 +47,8 @@ def simulate(
     Args:
         sites: Each member's data by its name: a path, a pair of arrays, a DataFrame or a Dataset.
         validation: The coordinator's data, from which the study is worked out as `init` would.
+        sample: In place of `validation`, a few examples that give only the form of the data.
+            Members then judge each other's models on their holdouts.
         test: Data for the training curve.
         model: A preset's name, an `nn.Module` to start from, or a function that returns one.
         task: `"classification"`, which is the default, `"regression"`, `"multi-label"`,
@@ -76,7 +79,7 @@ def simulate(
     data = {name: as_data(name, site) for name, site in zip(names, sites.values(), strict=True)}
     folder = unused_path(Path("fedtally-run")) if out is None else Path(out)
     named_columns = (label_column, time_column, text_column, columns)
-    described = (validation, test, model, task, classes, *named_columns)
+    described = (validation, sample, test, model, task, classes, *named_columns)
     paths = {name: site for name, site in sorted(data.items()) if isinstance(site, Path)}
     if ray_address is not None and (study is None or len(paths) < len(data)):
         raise InputError(
@@ -88,7 +91,7 @@ def simulate(
         if study is not None and all(part is None for part in described):
             agreed = Path(study)
             overrides = with_python_numbers(settings or {})
-        elif study is None and validation is not None:
+        elif study is None and (validation is None) != (sample is None):
             chosen = _starting_settings(folder, resume) | with_python_numbers(settings or {})
             hints = hints_of(
                 task=task,
@@ -99,12 +102,20 @@ def simulate(
                 settings=chosen,
             )
             agreed = in_memory_study(
-                validation, test, model, chosen, hints, classes, chooses_for_classes=True
+                validation if sample is None else sample,
+                test,
+                model,
+                chosen,
+                hints,
+                classes,
+                chooses_for_classes=True,
+                is_sample=sample is not None,
             )
             overrides = {}
         else:
             raise InputError(
-                "Give either validation=, or study=, which has its own data and model."
+                "Give either validation=, or study=, which has its own data and model. For a study "
+                "with no validation set, give sample= in place of validation=."
             )
         options = RunOptions(folder, overrides, report_only, resume)
         if ray_address is not None and isinstance(agreed, Path):

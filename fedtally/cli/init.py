@@ -1,4 +1,4 @@
-"""Starting a study from its validation set."""
+"""Starting a study from its validation set, or from a sample."""
 
 import os
 import shutil
@@ -15,11 +15,13 @@ from fedtally.common.model.encoding import with_encoding_of
 from fedtally.common.model.packages import packages_imported_by
 from fedtally.common.study.class_choices import choose_for_classes
 from fedtally.common.study.drafting import (
+    Draft,
     draft_study,
     new_study_settings,
     require_own_model_for_tokens,
 )
 from fedtally.common.study.file import render_settings, validate_settings
+from fedtally.common.study.sample import for_a_sample, read_sample, sample_notes
 from fedtally.common.study.settings import PRESETS, Settings, with_dotted_keys
 from fedtally.common.study.study import SETTINGS_FILE, Study
 from fedtally.common.study.task_file import TASK_FILE, TaskFile
@@ -53,6 +55,8 @@ class Choices:
     classes: Sequence[str] | None = None
     hints: Hints = field(default_factory=Hints)
     settings: dict[str, Any] = field(default_factory=dict)
+    is_sample: bool = False
+    """Whether the data is only a sample, and the study is to have no validation set."""
 
 
 def column_kinds(assignments: Sequence[str]) -> dict[str, ColumnKind]:
@@ -66,8 +70,19 @@ def column_kinds(assignments: Sequence[str]) -> dict[str, ColumnKind]:
     return kinds
 
 
+def given_data(validation: Path | None, sample: Path | None) -> Path:
+    """Return the one of `--validation` and `--sample` that was given."""
+    if validation and sample:
+        raise InputError("Give --validation or --sample, and not both.")
+    if given := validation or sample:
+        return given
+    raise InputError(
+        "Give --validation DATA, or --sample DATA for a study that members judge by their own data."
+    )
+
+
 def create_study(
-    folder: Path, validation: Path, test: Path | None, choices: Choices
+    folder: Path, given: Path, test: Path | None, choices: Choices
 ) -> tuple[Settings, list[str]]:
     """Write study.toml, and a task.py if there is none. Bad input writes nothing."""
     if (folder / SETTINGS_FILE).exists():
@@ -76,26 +91,33 @@ def create_study(
         raise InputError(f"{folder}: this is a file, and a study is a folder. Choose another name.")
     task = TaskFile.read(folder)
     files, notes = _named_files(folder, choices)
-    table, drafting_notes = _draft_table(task, validation, test, choices, files)
+    table, draft = _draft_table(task, given, test, choices, files)
     flags = {"model.name": "--model", "data.loader": "--loader"}
     flags |= dict.fromkeys(choices.settings, "--set")
-    settings = validate_settings(table, str(validation), flags)
+    settings = validate_settings(table, str(given), flags)
     require_own_model_for_tokens(settings)
 
-    from fedtally.server.run.setup import check_study  # late, so that a refusal needs no torch
+    # Late, so that a refusal needs no torch.
+    from fedtally.common.model.scaling import scaling_settings
+    from fedtally.server.run.setup import check_study
 
     with _copied_in(files.values(), folder):
         study = Study.with_settings(folder, settings)
-        check_study(study)
-        chosen, class_notes = choose_for_classes(study.validation_set(), settings, choices.settings)
-        settings = validate_settings(with_dotted_keys(table, chosen), str(validation), flags)
+        sample = read_sample(study, given, draft) if choices.is_sample else None
+        check_study(study, sample)
+        examples = study.validation_set() if sample is None else sample
+        chosen, class_notes = choose_for_classes(examples, settings, choices.settings)
+        if sample is not None:
+            chosen |= scaling_settings(study, sample)
+            notes += sample_notes(settings)
+        settings = validate_settings(with_dotted_keys(table, chosen), str(given), flags)
     name = settings.model.name
     if name in PRESETS and not task.path.exists():
         data = settings.data
         starter = _STARTER.format(name=name, shape=data.shape, classes=data.task_type.outputs)
         write_atomically(folder / TASK_FILE, starter)
     write_atomically(folder / SETTINGS_FILE, render_settings(settings))
-    return settings, drafting_notes + class_notes + notes
+    return settings, draft.notes + class_notes + notes
 
 
 def _named_files(folder: Path, choices: Choices) -> tuple[dict[str, NamedFile], list[str]]:
@@ -124,24 +146,26 @@ def _named_files(folder: Path, choices: Choices) -> tuple[dict[str, NamedFile], 
 
 def _draft_table(
     task: TaskFile,
-    validation: Path,
+    given: Path,
     test: Path | None,
     choices: Choices,
     files: dict[str, NamedFile],
-) -> tuple[dict[str, Any], list[str]]:
-    """Return the study's settings as an unchecked table, and notes on them."""
+) -> tuple[dict[str, Any], Draft]:
+    """Return the study's settings as an unchecked table, and the draft that they come from."""
     loader = choices.loader
-    validation_data = task.loaded(loader, validation)
+    loaded = task.loaded(loader, given)
     test_data = task.loaded(loader, test) if test else None
     hints = choices.hints
     if _TOKENIZER in files:
         hints = replace(hints, tokenizer=files[_TOKENIZER].source)
-    draft = draft_study(validation_data, test_data, hints, choices.classes)
+    draft = draft_study(loaded, test_data, hints, choices.classes)
     if _START in files:
         draft = with_encoding_of(files[_START].source, draft)
+    if choices.is_sample:
+        draft = for_a_sample(draft)
 
     data = draft.data | {"loader": loader}
-    for key, path in (("validation", validation), ("test", test)):
+    for key, path in (("validation", None if choices.is_sample else given), ("test", test)):
         if path:
             data[key] = os.path.relpath(path.resolve(), task.path.parent)
     for_text = ["tokenizers"] if _TOKENIZER in files else []
@@ -154,7 +178,7 @@ def _draft_table(
     }
     by_key = new_study_settings() | draft.settings_with(choices.settings)
     by_key |= {key: file.name for key, file in files.items()}
-    return with_dotted_keys({"data": data, "model": model}, by_key), draft.notes
+    return with_dotted_keys({"data": data, "model": model}, by_key), draft
 
 
 @contextmanager

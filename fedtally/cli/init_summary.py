@@ -22,6 +22,7 @@ def describe_study(folder: Path, settings: Settings, notes: Sequence[str]) -> st
         "input": _input_words(data),
         "numbers": listing([c.name for c in data.columns if not c.categories], most=30),
         "categories": listing([f"{c.name} ({c.width})" for c in data.columns if c.categories], 30),
+        "judged on": "" if data.validation else "members' holdouts",
         "model": model.name + preset_note,
         "its files": listing(model.files),
         "packages": listing(model.packages, most=12),

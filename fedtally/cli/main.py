@@ -79,8 +79,17 @@ def demo(
 def init(
     study: StudyArgument,
     validation: Annotated[
-        Path, typer.Option(metavar="DATA", help="The validation set: a table, an .npz or a folder.")
-    ],
+        Path | None,
+        typer.Option(metavar="DATA", help="The validation set: a table, an .npz or a folder."),
+    ] = None,
+    sample: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DATA",
+            help="In its place, a few examples that give only the form of the data. Members then "
+            "judge each other's models on their holdouts.",
+        ),
+    ] = None,
     test: Annotated[
         Path | None, typer.Option(metavar="DATA", help="A test set for the training curve.")
     ] = None,
@@ -150,9 +159,9 @@ def init(
     ] = "",
     assignments: Assignments = None,
 ) -> None:
-    """Start a study, with its targets and input worked out from the validation set."""
+    """Start a study, with its targets and input worked out from a validation set or a sample."""
     with command():
-        from fedtally.cli.init import Choices, column_kinds, create_study
+        from fedtally.cli.init import Choices, column_kinds, create_study, given_data
         from fedtally.cli.init_summary import describe_study
         from fedtally.common.study.file import parse_overrides
         from fedtally.common.study.options import hints_of
@@ -169,8 +178,8 @@ def init(
             identifier_column=identifier_column,
         )
         named = None if classes is None else names_in(classes)
-        choices = Choices(model, loader, named, hints, settings)
-        created = create_study(study, validation, test, choices)
+        choices = Choices(model, loader, named, hints, settings, is_sample=sample is not None)
+        created = create_study(study, given_data(validation, sample), test, choices)
         show(describe_study(study, *created))
 
 

@@ -134,7 +134,10 @@ def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
 
         with showing_progress():
             _fail_on(list(verify_models(folder.whole_run(), Study.load(study))), run)
-        show(f"The evidence is what its models make of the validation set of {study}.")
+        if report.validation_examples:
+            show(f"The evidence is what its models make of the validation set of {study}.")
+        else:
+            show(f"The run is of {study}. Only members' receipts can vouch for their judgements.")
     return {member.name: Usage.of(member, report) for member in report.members}
 
 

@@ -1,9 +1,10 @@
-"""Turning the models and answers of round one into evidence, on the validation set."""
+"""Turning the models and answers of round one into evidence."""
 
 import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -22,7 +23,9 @@ from fedtally.common.util.progress import track
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.amalgamation.batches import Teacher
 from fedtally.server.evidence.guessed_labels import guess_labels
+from fedtally.server.evidence.judgements import Judgements
 from fedtally.server.evidence.model_size import size_of_model
+from fedtally.server.evidence.panel import merged_teacher_scores
 from fedtally.server.evidence.prototypes import Prototypes
 from fedtally.server.evidence.schema import ClassEvidence, Evidence, EvidenceMetadata, Probe
 from fedtally.server.evidence.stages import Stage
@@ -41,18 +44,26 @@ class EvaluatedTeacher(Teacher):
 def evaluate_teacher(
     coordinator: Coordinator, name: str, weights: Arrays
 ) -> EvaluatedTeacher | None:
-    """Run a member's teacher on the validation set. Return None if its outputs overflow."""
-    outputs = run_inference(coordinator.task, weights, coordinator.validation)
-    if outputs is None:
-        return None
+    """Run a member's teacher on any validation set. Return None if its outputs overflow."""
+    predictions: Floats = np.empty(0)
+    if coordinator.validation is not None:
+        outputs = run_inference(coordinator.task, weights, coordinator.validation)
+        if outputs is None:
+            return None
+        predictions = outputs.predictions
+    path = EvidenceStore(coordinator.out).teacher_path(name)
+    norm = update_norm(weights, coordinator.initial)
+    return EvaluatedTeacher(path, predictions, norm, hash_of_arrays(weights))
+
+
+def update_norm(weights: Arrays, initial: Arrays) -> float:
+    """Return the distance of a model's weights from the initial model's."""
     updates = (
         weights[key].astype(np.float64) - start
-        for key, start in coordinator.initial.items()
+        for key, start in initial.items()
         if start.dtype.kind == "f"
     )
-    update_norm = math.sqrt(sum(np.square(update).sum() for update in updates))
-    path = EvidenceStore(coordinator.out).teacher_path(name)
-    return EvaluatedTeacher(path, outputs.predictions, update_norm, hash_of_arrays(weights))
+    return math.sqrt(sum(np.square(update).sum() for update in updates))
 
 
 def average_teachers(teachers: Sequence[EvaluatedTeacher]) -> Arrays:
@@ -62,6 +73,11 @@ def average_teachers(teachers: Sequence[EvaluatedTeacher]) -> Arrays:
     """
     median = statistics.median_low(teacher.update_norm for teacher in teachers)
     scales = {t.path: median / t.update_norm if t.update_norm > median else 1 for t in teachers}
+    return average_files(scales)
+
+
+def average_files(scales: Mapping[Path, float]) -> Arrays:
+    """Return the weighted average of the models in these files."""
     sums: Arrays = {}
     for path, scale in track(scales.items(), Stage.PROBE):  # one teacher in memory at a time
         weights = load_file(path)
@@ -78,8 +94,67 @@ def build_evidence(
     coordinator: Coordinator, teachers: Mapping[str, EvaluatedTeacher], names: Sequence[str]
 ) -> Evidence:
     """Gather these members' profiles, and their teachers' predictions, into evidence."""
-    targets = coordinator.task.task_type.kept_targets(coordinator.validation.labels)
+    targets = coordinator.task.task_type.kept_targets(coordinator.validation_set.labels)
     return _evidence_on(targets, coordinator, teachers, sorted(names))
+
+
+def build_bare_evidence(
+    coordinator: Coordinator, teachers: Mapping[str, EvaluatedTeacher], names: Sequence[str]
+) -> Evidence:
+    """Gather what needs no validation set: profiles, requests and the teachers' hashes."""
+    roster = coordinator.federation.roster
+    names = sorted(names)
+    scored = {name: teachers[name] for name in names} if teachers else {}
+
+    def requests_to(name: str) -> RequestsSent:
+        requests: RequestsSent = {"counts": ProfileQuery().model_dump()}
+        if name in scored:  # made again, since its teacher may be from before a resume
+            teacher_request = coordinator.federation.teacher_request(name, coordinator.initial)
+            requests["teacher"] = teacher_request.request.model_dump()
+        return requests
+
+    metadata = EvidenceMetadata(
+        fedtally_version=this_build().fedtally_version,
+        source_hash=this_build().source_hash,
+        versions=coordinator.settings.versions.in_force(),
+        profiles={name: roster.profiles[name] for name in names},
+        failures=dict(sorted(roster.failures.items())),
+        agreed=coordinator.study.agreed,
+        rules=coordinator.study.rules,
+        requests={name: requests_to(name) for name in names},
+        teacher_hashes={name: teacher.sha256 for name, teacher in scored.items()},
+        teacher_accuracy={},
+        teacher_score={},
+        teacher_travel={name: teacher.update_norm for name, teacher in scored.items()},
+        extractor_accuracy=None,
+        validation_counts=(),
+        labelled=True,
+        judged_on=coordinator.judged_on,
+        device=device_name(coordinator.task.device),
+        model_size=size_of_model(coordinator.task),
+    )
+    return Evidence(metadata=metadata, targets=np.empty(0), predictions=None)
+
+
+def with_judgements(evidence: Evidence, judgements: Judgements) -> Evidence:
+    """Add members' judgements. Where holdouts judge the study, they score the teachers too."""
+    evidence = replace(evidence, judgements=judgements)
+    if evidence.judged_on == "validation":
+        return evidence
+    metric = evidence.metadata.settings.metric
+    scores = merged_teacher_scores(judgements, evidence.names, metric)
+    if not np.isfinite(list(scores.values())).all():
+        reasons = "".join(f"\n  {name} {why}." for name, why in sorted(judgements.missed.items()))
+        raise RunError(
+            "The members' holdouts can't judge the teachers. Too few members judged them all, or "
+            "their holdouts have too few examples to disclose, perhaps of one class. Raise "
+            f"data.holdout, lower privacy.min-class-size, or give a validation set.{reasons}"
+        )
+    by_holdouts = {
+        "teacher_score": scores,
+        "teacher_accuracy": scores if metric.is_accuracy else {},
+    }
+    return replace(evidence, metadata=evidence.metadata.model_copy(update=by_holdouts))
 
 
 def build_class_evidence(
@@ -95,7 +170,7 @@ def build_class_evidence(
     `answers` are to the request `embed`: each member's prototypes under the student and the probe.
     """
     task = coordinator.task
-    validation = coordinator.validation
+    validation = coordinator.validation_set
     by_student = run_inference(task, student, validation)
     by_probe = run_inference(task, probe, validation)
     if not (by_student and by_probe):
@@ -135,8 +210,8 @@ def _evidence_on(
     teachers: Mapping[str, EvaluatedTeacher],
     names: Sequence[str],
 ) -> Evidence:
-    """Return what the evidence of every task has, judged by these targets."""
-    roster = coordinator.federation.roster
+    """Return what the evidence of every task has, with the validation set's `targets`."""
+    validation = coordinator.validation_set
     scored = {name: teachers[name] for name in names} if teachers else {}
 
     def scores_by(metric: Metric | None) -> dict[str, float]:
@@ -144,39 +219,20 @@ def _evidence_on(
             return {}
         return {name: metric.score(each.predictions, targets) for name, each in scored.items()}
 
-    def requests_to(name: str) -> RequestsSent:
-        requests: RequestsSent = {"counts": ProfileQuery().model_dump()}
-        if name in scored:  # made again, since its teacher may be from before a resume
-            teacher_request = coordinator.federation.teacher_request(name, coordinator.initial)
-            requests["teacher"] = teacher_request.request.model_dump()
-        return requests
-
-    metadata = EvidenceMetadata(
-        fedtally_version=this_build().fedtally_version,
-        source_hash=this_build().source_hash,
-        versions=coordinator.settings.versions.in_force(),
-        profiles={name: roster.profiles[name] for name in names},
-        failures=dict(sorted(roster.failures.items())),
-        agreed=coordinator.study.agreed,
-        rules=coordinator.study.rules,
-        requests={name: requests_to(name) for name in names},
-        teacher_hashes={name: teacher.sha256 for name, teacher in scored.items()},
-        teacher_accuracy=scores_by(accuracy_beside(coordinator.study.metric)),
-        teacher_score=scores_by(coordinator.study.metric),
-        teacher_travel={name: teacher.update_norm for name, teacher in scored.items()},
-        extractor_accuracy=None,
-        validation_counts=tuple(coordinator.task.task_type.class_counts(targets).tolist()),
-        labelled=coordinator.validation.labelled,
-        device=device_name(coordinator.task.device),
-        model_size=size_of_model(coordinator.task),
-    )
+    on_validation = {
+        "teacher_accuracy": scores_by(accuracy_beside(coordinator.study.metric)),
+        "teacher_score": scores_by(coordinator.study.metric),
+        "validation_counts": tuple(coordinator.task.task_type.class_counts(targets).tolist()),
+        "labelled": validation.labelled,
+    }
+    bare = build_bare_evidence(coordinator, teachers, names)
     starts = None
     if coordinator.settings.valuation.baseline == "no-data":
         starts = start_predictions(
-            coordinator.task, coordinator.initial, coordinator.validation, coordinator.settings.seed
+            coordinator.task, coordinator.initial, validation, coordinator.settings.seed
         )
     return Evidence(
-        metadata=metadata,
+        metadata=bare.metadata.model_copy(update=on_validation),
         targets=targets,
         predictions=_predictions_of(teachers, names),
         start_predictions=starts,

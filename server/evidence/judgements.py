@@ -39,6 +39,11 @@ class Subject(BaseModel, frozen=True):
     round: NonNegativeInt = 0
     """The round that a model of the kind "round" came out of."""
 
+    @classmethod
+    def teacher(cls, name: str) -> Self:
+        """Return the subject that is a member's teacher."""
+        return cls(kind="teacher", members=(name,))
+
     def is_foreign_to(self, name: str) -> bool:
         """Tell whether it learned from other members' data, and not from this one's."""
         return bool(self.members) and name not in self.members

@@ -9,6 +9,7 @@ from pydantic import BaseModel, NonNegativeInt
 
 from fedtally.common.study.rules import Change
 from fedtally.common.util.arrays import Booleans, Floats
+from fedtally.server.evidence.judgements import Judgements
 
 
 class CoalitionTraining(BaseModel, frozen=True):
@@ -47,6 +48,8 @@ class Part:
     metadata: PartMetadata
     scores: Floats
     """Trainings x weightings: on the validation set, and then on each resample of it."""
+    judgements: Judgements | None = None
+    """What members said of its models, by their holdouts. None without holdouts."""
 
 
 def coalitions_of(trainings: Sequence[CoalitionTraining], names: Sequence[str]) -> Booleans:

@@ -7,18 +7,20 @@ import numpy as np
 from pydantic import BaseModel, NonNegativeInt, PositiveInt, model_validator
 
 from fedtally.common.protocol.failures import Failure
-from fedtally.common.protocol.receipts import AnswerKind, RequestsSent, hash_of_arrays
+from fedtally.common.protocol.receipts import AnswerName, RequestsSent, hash_of_arrays
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.rules import Rules, settings_of
 from fedtally.common.study.settings import Settings
+from fedtally.common.study.study import JudgedOn
 from fedtally.common.study.versions import Formula
 from fedtally.common.tasks.metrics.metric import Metric
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Arrays, Floats, Integers
 from fedtally.common.util.build import Build
 from fedtally.common.util.models import same_as
-from fedtally.server.evidence.judgements import Judgements
+from fedtally.server.evidence.judgements import Answer, Judgements
 from fedtally.server.evidence.own_scores import OwnScores
+from fedtally.server.evidence.panel import Panel
 from fedtally.server.evidence.parts import Part
 from fedtally.server.evidence.prototypes import Prototypes
 
@@ -62,6 +64,8 @@ class EvidenceMetadata(BaseModel, frozen=True):
     validation_counts: tuple[int, ...]
     labelled: bool
     """False if the validation labels were guessed."""
+    judged_on: JudgedOn = "validation"
+    """What scores the teachers and the coalitions."""
     device: str
     model_size: ModelSize | None = None
     """None in evidence by release 0.1.0."""
@@ -75,6 +79,11 @@ class EvidenceMetadata(BaseModel, frozen=True):
     def settings(self) -> Settings:
         """The settings in force when the members answered."""
         return settings_of(self.rules)
+
+    @property
+    def has_validation(self) -> bool:
+        """Whether there was a validation set. With labels, it is always the judge."""
+        return self.judged_on == "validation" or not self.labelled
 
     @property
     def build(self) -> Build:
@@ -99,9 +108,9 @@ class Evidence:
 
     metadata: EvidenceMetadata
     targets: Targets
-    """The validation set's, as far as the task keeps them, or the guesses that stand in."""
+    """The validation set's as the task keeps them, or guesses. Empty without such a set."""
     predictions: Floats | None
-    """Teachers x validation examples x outputs, such as probabilities. None without teachers."""
+    """Teachers x validation examples x outputs, such as probabilities. None without either."""
     start_predictions: Floats | None = None
     """The same for several draws of the starting model, if values count from it."""
     own_metric: Metric | None = None
@@ -128,13 +137,41 @@ class Evidence:
         """Each scored member's number of examples."""
         return np.array([profile.examples for profile in self.metadata.profiles.values()])
 
-    def sent_by(self, name: str) -> dict[AnswerKind, str]:
+    @property
+    def judged_on(self) -> JudgedOn:
+        """What judges the models by which members are valued."""
+        return self.metadata.judged_on
+
+    @property
+    def panel(self) -> Panel | None:
+        """The members whose merged holdouts judged round one. None if the validation set did."""
+        if self.judged_on == "validation" or self.judgements is None:
+            return None
+        return Panel.of_everyone(self.judgements, self.names)
+
+    @property
+    def judging_examples(self) -> int:
+        """The number of examples that judged round one: the validation set's, or the holdouts'."""
+        panel = self.panel
+        return panel.examples if panel else len(self.targets)
+
+    def requests_to(self, name: str) -> RequestsSent:
+        """Return the request that each of the answers in `sent_by` replied to."""
+        evaluations = {key: answer.request for key, answer in self._evaluations(name).items()}
+        return self.metadata.requests[name] | evaluations
+
+    def _evaluations(self, name: str) -> dict[AnswerName, Answer]:
+        answers = self.judgements.answers.get(name, ()) if self.judgements else ()
+        return {f"evaluation {number}": answer for number, answer in enumerate(answers, start=1)}
+
+    def sent_by(self, name: str) -> dict[AnswerName, str]:
         """Return the hash of each answer that a member is scored on, as its receipt has them."""
         profile = self.metadata.profiles[name]
-        hashes: dict[AnswerKind, str] = {"counts": hash_of_arrays(profile.arrays())}
+        hashes: dict[AnswerName, str] = {"counts": hash_of_arrays(profile.arrays())}
         if name in self.metadata.teacher_hashes:
             hashes["teacher"] = self.metadata.teacher_hashes[name]
-        return hashes
+        evaluations = self._evaluations(name)
+        return hashes | {key: hash_of_arrays(answer.arrays) for key, answer in evaluations.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,7 +184,7 @@ class ClassEvidence(Evidence):
     """Classes x features, under the student's features too."""
     probe: Probe
 
-    def sent_by(self, name: str) -> dict[AnswerKind, str]:
+    def sent_by(self, name: str) -> dict[AnswerName, str]:
         """Return the hashes of a member's answers, with that of its prototypes."""
         row = self.names.index(name)
         prototypes: Arrays = {

@@ -10,6 +10,7 @@ class Stage(StrEnum):
     AMALGAMATION = "Amalgamating the teachers"
     PROBE = "Averaging the teachers"
     PROTOTYPES = "Members embed their data"
+    JUDGING = "Members judge the models"
     VALUES = "Scoring coalitions"
     GROUPS = "Checking the data and forming groups"
     REPORT = "Writing the report"

@@ -1,4 +1,4 @@
-"""What the starting model predicts, before any member has trained it."""
+"""The starting model, before any member has trained it, and what it predicts."""
 
 from typing import Final
 
@@ -16,22 +16,28 @@ from fedtally.common.util.arrays import Arrays, Floats
 _DRAWS: Final = 8
 
 
-def start_predictions(task: Task, initial: Arrays, validation: Examples, seed: int) -> Floats:
-    """Return the predictions of the starting model, and of other draws of it if it is random."""
-
-    def predictions_of(weights: Arrays) -> Floats:
-        outputs = run_inference(task, weights, validation)
-        if outputs is None:
-            raise RunError("The starting model's outputs are NaN or infinite.")
-        return outputs.predictions
-
-    predictions = [predictions_of(initial)]
+def start_models(
+    task: Task, initial: Arrays, validation: Examples | None, seed: int
+) -> list[Arrays]:
+    """Return the starting model, and other draws of it if it is random."""
+    models = [initial]
     first = hash_of_arrays(initial)
     if hash_of_arrays(task.initial_weights(seed, validation)) != first:  # it was given, not drawn
-        return np.stack(predictions)
+        return models
     for draw in range(1, _DRAWS):
         start = task.initial_weights(derive_seed(seed, "other start", draw), validation)
         if hash_of_arrays(start) == first:  # nothing in it is random
             break
-        predictions.append(predictions_of(start))
+        models.append(start)
+    return models
+
+
+def start_predictions(task: Task, initial: Arrays, validation: Examples, seed: int) -> Floats:
+    """Return the predictions of each of the `start_models` on the validation set."""
+    predictions = []
+    for weights in start_models(task, initial, validation, seed):
+        outputs = run_inference(task, weights, validation)
+        if outputs is None:
+            raise RunError("The starting model's outputs are NaN or infinite.")
+        predictions.append(outputs.predictions)
     return np.stack(predictions)

@@ -142,18 +142,19 @@ class EvidenceStore:
     def load(self) -> Evidence:
         """Read the evidence, in whichever format it was written."""
         metadata = _METADATA.read(self.path / METADATA_FILE)
+        has_predictions = metadata.has_validation and bool(metadata.teacher_score)
         with _METADATA.reading(self.path / ARRAYS_FILE):
             arrays = load_file(self.path / ARRAYS_FILE)
             evidence = Evidence(
                 metadata=metadata,
                 targets=arrays["validation-labels"],
-                predictions=arrays["predictions"] if metadata.teacher_score else None,
+                predictions=arrays["predictions"] if has_predictions else None,
                 start_predictions=arrays.get("start-predictions"),
                 own_scores=self._own_scores(metadata),
                 parts=tuple(folder.load() for folder in part_folders(self.path)),
-                judgements=self._judgements(),
+                judgements=self._judgements(metadata),
             )
-            if not metadata.settings.data.task_type.has_classes:
+            if not (metadata.has_validation and metadata.settings.data.task_type.has_classes):
                 return evidence
             return ClassEvidence(
                 **vars(evidence),
@@ -166,9 +167,10 @@ class EvidenceStore:
                 ),
             )
 
-    def _judgements(self) -> Judgements | None:
-        path = self.path / JUDGEMENTS_FILE
-        return Judgements.read(path) if path.exists() else None
+    def _judgements(self, metadata: EvidenceMetadata) -> Judgements | None:
+        if metadata.settings.data.holdout is None and metadata.judged_on == "validation":
+            return None
+        return Judgements.read(self.path / JUDGEMENTS_FILE)
 
     def _own_scores(self, metadata: EvidenceMetadata) -> OwnScores | None:
         if not isinstance(metadata.settings.metric, UserFunction):

@@ -1,8 +1,9 @@
 """Round one as a Flower strategy: training collects teachers, evaluation collects prototypes."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
@@ -16,12 +17,17 @@ from fedtally.server.context import Coordinator
 from fedtally.server.evidence.amalgamation.student import Amalgamator
 from fedtally.server.evidence.collecting import (
     EvaluatedTeacher,
+    average_files,
     average_teachers,
+    build_bare_evidence,
     build_class_evidence,
     build_evidence,
     evaluate_teacher,
+    with_judgements,
 )
-from fedtally.server.evidence.schema import EvidenceKind
+from fedtally.server.evidence.holdout_round import judge_round_one, overflowing_teachers
+from fedtally.server.evidence.judgements import Judgements
+from fedtally.server.evidence.schema import Evidence, EvidenceKind
 from fedtally.server.evidence.stages import Stage
 from fedtally.server.evidence.store import EvidenceStore
 from fedtally.server.federation.fedavg import Coalition, train_coalition
@@ -39,6 +45,8 @@ def collect_evidence(coordinator: Coordinator, kind: EvidenceKind) -> None:
 
 def strategy_for(coordinator: Coordinator, kind: EvidenceKind) -> "TeacherStrategy":
     """Return the strategy that collects this kind of evidence for the study's task."""
+    if coordinator.validation is None:
+        return HoldoutStrategy(coordinator)
     if kind == "fedavg":
         return FedAvgStrategy(coordinator)
     if coordinator.task.task_type.has_classes:
@@ -98,16 +106,53 @@ class TeacherStrategy(Strategy):
     ) -> MetricRecord | None:
         """Build the evidence from the teachers, and save it."""
         evidence = build_evidence(self.coordinator, self._teachers, self.roster.present)
-        self._store.save(evidence)
+        self._store.save(self._judged(evidence))
         return MetricRecord({"scored-members": len(evidence.names)})
+
+    def _judged(self, evidence: Evidence) -> Evidence:
+        """Add what members say of round one's models, if they have holdouts."""
+        if self.coordinator.settings.data.holdout is None:
+            return evidence
+        return with_judgements(evidence, self._judgements(evidence.names))
+
+    def _judgements(self, names: Sequence[str]) -> Judgements:
+        teachers = {name: self._teachers[name].path for name in names if name in self._teachers}
+        return judge_round_one(self.coordinator, names, teachers, partial(self._joint_model, names))
+
+    def _joint_model(self, names: Sequence[str]) -> Arrays:
+        """Return one model that stands for everyone's, and shows no single teacher."""
+        profiles = self.roster.profiles
+        return average_files({self._teachers[n].path: profiles[n].examples for n in names})
 
     def _add_teacher(self, name: str, teacher: Arrays) -> None:
         """Evaluate a member's teacher and keep it, or reject the member if it overflows."""
         if evaluated := evaluate_teacher(self.coordinator, name, teacher):
             self._teachers[name] = evaluated
         else:
-            reason = "sent a model whose outputs are NaN or infinite"
-            self.roster.fail(name, self.federation.rejection(name, reason))
+            self._reject_overflow(name)
+
+    def _reject_overflow(self, name: str) -> None:
+        reason = "sent a model whose outputs are NaN or infinite"
+        self.roster.fail(name, self.federation.rejection(name, reason))
+
+
+class HoldoutStrategy(TeacherStrategy):
+    """The round of a study with no validation set: members train teachers, and judge them."""
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        """Build the evidence from members' judgements, and save it."""
+        judgements = self._judgements(self.roster.present)
+        # A teacher that overflows spoils every ensemble that it is in, so members judge again.
+        while overflowing := overflowing_teachers(judgements, self.roster.present):
+            for name in overflowing:
+                self._reject_overflow(name)
+            self.roster.require_quorum(self.roster.names)
+            judgements = self._judgements(self.roster.present)
+        evidence = build_bare_evidence(self.coordinator, self._teachers, self.roster.present)
+        self._store.save(with_judgements(evidence, judgements))
+        return MetricRecord({"scored-members": len(evidence.names)})
 
 
 class AmalgamationStrategy(TeacherStrategy):
@@ -132,7 +177,7 @@ class AmalgamationStrategy(TeacherStrategy):
         amalgamator = Amalgamator(
             coordinator.task,
             coordinator.initial,
-            coordinator.validation,
+            coordinator.validation_set,
             coordinator.settings.amalgamation,
             coordinator.settings.seed,
         )
@@ -165,7 +210,7 @@ class AmalgamationStrategy(TeacherStrategy):
             self._embed_request,
             answers,
         )
-        self._store.save(evidence, student=self._student, probe=self._probe)
+        self._store.save(self._judged(evidence), student=self._student, probe=self._probe)
         return MetricRecord({"scored-members": len(answers)})
 
     def _make_probe(self) -> Arrays:
@@ -200,6 +245,9 @@ class FedAvgStrategy(AmalgamationStrategy):
 
     def _make_probe(self) -> Arrays:
         return self._student  # FedAvg's model never saw the validation set
+
+    def _joint_model(self, names: Sequence[str]) -> Arrays:
+        return self._student
 
 
 @contextmanager

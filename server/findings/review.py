@@ -18,6 +18,7 @@ from fedtally.server.findings.geometry import Geometry
 from fedtally.server.findings.labels import label_findings, label_summary
 from fedtally.server.findings.observations import finding_of, observe
 from fedtally.server.findings.overdispersion import Overdispersion
+from fedtally.server.findings.profiles import profile_findings, rare_classes
 from fedtally.server.findings.separation import separated_label_findings
 from fedtally.server.findings.targets import TargetCheck, meter_of
 from fedtally.server.findings.teachers import teacher_findings, teacher_skills
@@ -49,11 +50,18 @@ class DataReview:
 
 def review_members(evidence: Evidence, settings: Settings) -> list[DataReview]:
     """Return a review of each member, in the order of the evidence's members."""
+    if not evidence.metadata.has_validation:
+        return [
+            DataReview(list(profile_findings(evidence, name)), rare_classes=rare)
+            for name, rare in zip(evidence.names, rare_classes(evidence), strict=True)
+        ]
     return FINDINGS_VERSIONS[settings.versions.of("findings")](evidence, settings)
 
 
 def can_check_labels(evidence: Evidence) -> bool:
     """Return whether the validation set has enough real targets to check the members' against."""
+    if not evidence.metadata.has_validation:
+        return False
     if isinstance(evidence, ClassEvidence):
         return _can_check_classes(evidence)
     if evidence.metadata.settings.versions.of("findings") == 1:

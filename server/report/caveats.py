@@ -41,7 +41,7 @@ def warnings(report: Report) -> Iterator[str]:
     """Yield the reasons to distrust the shares that their intervals don't cover."""
     scoring = report.scoring
     scores_accuracy = METHODS[report.method].scores_accuracy
-    if not report.validation_labelled:
+    if report.judged_on == "validation" and not report.validation_labelled:
         yield (
             "The validation set has no labels, so the members' own models supplied them. A share "
             "then measures agreement with the others: a mistake that most members make is "
@@ -114,7 +114,7 @@ def _no_gain_in_accuracy(report: Report) -> Iterator[str]:
     """Yield a warning if the model is hardly more accurate than an answer that needs no data."""
     scoring = report.scoring
     scores = ScoreWords.of(report.settings)
-    counts = report.validation_counts
+    counts = report.judging_counts
     is_forecast = METHODS[report.method].scores_accuracy
     accuracy = _best_forecast(report) if is_forecast else scoring.extractor_accuracy or 0
     guessing = _majority_class_accuracy(report)
@@ -156,10 +156,10 @@ def _pays_for_guessing(report: Report) -> bool:
 
 def _majority_class_accuracy(report: Report) -> float:
     """Return the accuracy, plain or balanced, of always answering the commonest class."""
-    counts = report.validation_counts
+    counts = report.judging_counts
     if report.is_balanced:
-        return 1 / len([count for count in counts if count])
-    return max(counts) / sum(counts)
+        return 1 / (len([count for count in counts if count]) or len(counts))
+    return max(counts) / sum(counts) if any(counts) else 1 / len(counts)
 
 
 def _gap(member: Member) -> float:

@@ -9,9 +9,10 @@ from typing import Final, Literal, Self
 from pydantic import Field, JsonValue, PositiveInt, model_validator
 
 from fedtally.common.protocol.failures import Failure
-from fedtally.common.protocol.receipts import AnswerKind, RequestsSent
+from fedtally.common.protocol.receipts import AnswerName, RequestsSent
 from fedtally.common.study.rules import Change, Rules, hash_of, settings_of, used_values
 from fedtally.common.study.settings import CostRule, Plan, Settings, ValuationSettings
+from fedtally.common.study.study import JudgedOn
 from fedtally.common.study.versions import Formula
 from fedtally.common.util.build import Build
 from fedtally.common.util.models import same_as
@@ -120,10 +121,14 @@ class Member(ResultModel):
     rare_classes: Names = ()
     """Those that the others have little of."""
     labels: Labels | None = None
-    sent: dict[AnswerKind, str] | None = None
+    sent: dict[AnswerName, str] | None = None
     """A hash of each thing that it was scored on, to compare with its receipt."""
     requests: RequestsSent | None = None
     """What it was asked for each. Also null in a report by 0.1.0."""
+    holdout_examples: int | None = None
+    """Those that it judged by in round one, which may be none. Null without holdouts."""
+    missed_judging: str | None = None
+    """Why it did not judge all that it was asked to in round one."""
 
     @property
     def owner_name(self) -> str:
@@ -346,6 +351,10 @@ class Report(ResultModel):
     )
     validation_labelled: bool
     """If false, guesses stood in for labels, in every count and accuracy."""
+    judged_on: JudgedOn = "validation"
+    """What the shares are judged on: the validation set, or the members' holdouts merged."""
+    judges: Names = ()
+    """Under "holdouts", the members whose holdouts were merged in round one."""
     labels_checked: bool
     """False if the validation set has no labels, or too few, to check the members' against."""
     members: tuple[Member, ...]
@@ -375,6 +384,20 @@ class Report(ResultModel):
     def build(self) -> Build:
         """The fedtally that computed the report."""
         return Build(fedtally_version=self.fedtally_version, source_hash=self.source_hash)
+
+    @property
+    def judging_examples(self) -> int:
+        """The number of examples that judged round one: the validation set's, or the holdouts'."""
+        sizes = [m.holdout_examples or 0 for m in self.members if m.name in self.judges]
+        return sum(sizes) if self.judged_on == "holdouts" else self.validation_examples
+
+    @property
+    def judging_counts(self) -> tuple[int, ...]:
+        """The mix of classes that judges: the validation set's counts, or all members' summed."""
+        if self.judged_on == "validation":
+            return self.validation_counts
+        counts = [member.class_counts for member in self.members if member.class_counts]
+        return tuple(map(sum, zip(*counts, strict=True)))
 
     @property
     def is_balanced(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from fedtally.common.protocol.first_release import first_release_requests
-from fedtally.common.protocol.receipts import Sent
+from fedtally.common.protocol.receipts import Sent, kind_of
 from fedtally.common.study.rules import used_values
 from fedtally.server.results.schema import Member, Report
 
@@ -25,12 +25,12 @@ class Usage(BaseModel, frozen=True):
         requests = member.requests or first_release_requests(report.rules, member.examples)
         used = tuple(
             Sent(
-                kind=kind,
+                kind=kind_of(name),
                 sha256=sha256,
                 study_hash=report.study_hash,
                 changes=used_values(report.changes),
-                request=requests[kind],
+                request=requests[name],
             )
-            for kind, sha256 in member.sent.items()
+            for name, sha256 in member.sent.items()
         )
         return cls(member=member.name, used=used)

@@ -57,6 +57,8 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
         validation_counts=metadata.validation_counts,
         validation_examples=len(evidence.targets),
         validation_labelled=metadata.labelled,
+        judged_on=metadata.judged_on,
+        judges=evidence.panel.judges if evidence.panel else (),
         labels_checked=can_check_labels(evidence),
         members=tuple(sorted(members, key=lambda member: member.name)),
         owners=owner_results(members, valuations),
@@ -106,6 +108,7 @@ def _scored_members(
 ) -> Iterator[Member]:
     metadata = evidence.metadata
     names = evidence.names
+    judgements = evidence.judgements
     valuation = valuations.paid.valuation
     forecast = valuations.forecast
     scores_alone = valuations.paid.scores(np.eye(len(names), dtype=bool))
@@ -134,5 +137,7 @@ def _scored_members(
             rare_classes=review.rare_classes,
             labels=review.labels,
             sent=evidence.sent_by(name),
-            requests=metadata.requests[name],
+            requests=evidence.requests_to(name),
+            holdout_examples=judgements.holdout_size(name) if judgements else None,
+            missed_judging=judgements.missed.get(name) if judgements else None,
         )

@@ -21,6 +21,7 @@ from fedtally.common.util.build import this_build
 from fedtally.common.util.progress import log, track
 from fedtally.server.evidence.store import RESTORE
 from fedtally.server.run.folder import RunFolder
+from fedtally.server.run.judge_checks import check_judge
 from fedtally.server.run.manifest import TEST_SET, Manifest
 from fedtally.server.valuation.registry import check_method
 from fedtally.server.valuation.retraining.budget import check_budget
@@ -70,7 +71,7 @@ def open_job(
         settings=study.settings,
         overrides=overrides,
         members=tuple(members),
-        digests=check_study(study) | site_digests,
+        digests=check_study(study, _stand_in(study, sites or {})) | site_digests,
     )
     job = Job(
         study=study,
@@ -98,18 +99,33 @@ def _overridden(agreed: Path | Study, overrides: Mapping[str, Any]) -> Study:
     return Study.load(agreed.folder, overrides, agreed.validation_digest)
 
 
-def check_study(study: Study) -> dict[str, str]:
-    """Build the model and read the coordinator's data once, and return a hash of each."""
+def check_study(study: Study, sample: Examples | None = None) -> dict[str, str]:
+    """Build the model and read the coordinator's data once, and return a hash of each.
+
+    Without a validation set, the model and the loss are tried on any `sample`.
+    """
     check_method(study.settings)
+    check_judge(study)
     load_task(study)
-    validation = study.validation_set()
-    digests = {TASK_FILE: study.task_digest, "the validation set": validation.digest()}
-    check_model_on(study, validation)
-    check_own_loss(study, validation)
-    _check_own_metric(study, validation)
+    digests = {TASK_FILE: study.task_digest}
+    if study.has_validation:
+        sample = study.validation_set()
+        digests["the validation set"] = sample.digest()
+    if sample is not None:
+        check_model_on(study, sample)
+    check_own_loss(study, sample)
+    if sample is not None:
+        _check_own_metric(study, sample)
     if test := study.test_set():
         digests[TEST_SET] = test.digest()
     return digests
+
+
+def _stand_in(study: Study, sites: Mapping[str, Data]) -> Examples | None:
+    """Return a simulated site's examples to try the model on, if there is no validation set."""
+    if study.has_validation or not sites:
+        return None
+    return study.read_site(next(iter(sites.values()))).passed()
 
 
 def _check_own_metric(study: Study, validation: Examples) -> None:

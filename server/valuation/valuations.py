@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from fedtally.common.util.arrays import Floats
 from fedtally.common.util.backend import HOST, Backend
 from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.valuation.forecast.method import ForecastMethod
+from fedtally.server.valuation.holdouts.estimators import merged_estimator, own_estimators
 from fedtally.server.valuation.method import MethodResult, Uncertainty, ValuationMethod
 from fedtally.server.valuation.registry import method_of
 from fedtally.server.valuation.retraining.estimator import Estimator
@@ -35,6 +36,8 @@ class Valuations:
     """The one whose utility and sampling `paid` follows."""
     make_pooled: Callable[[], Estimator | None]
     """Gives `pooled`, which is made when it is first asked for."""
+    make_own: Callable[[], list[Estimator | None] | None]
+    """Gives `own` likewise."""
 
     @classmethod
     def of(cls, evidence: Evidence, backend: Backend = HOST) -> Self:
@@ -53,6 +56,8 @@ class Valuations:
 
         @cache
         def pooled() -> Estimator:
+            if evidence.judged_on == "holdouts":
+                return merged_estimator(evidence)
             part_scores = [part.scores for part in evidence.parts]
             return validation_judge(evidence, forecast).estimator(evidence, part_scores)
 
@@ -60,7 +65,8 @@ class Valuations:
             paid, method = measured_result(evidence, pooled()), MEASURED_BY
         else:
             paid = round_one
-        return cls(paid, space, forecast, round_one, method, pooled)
+        own = cache(partial(own_estimators, evidence))
+        return cls(paid, space, forecast, round_one, method, pooled, own)
 
     @property
     def is_measured(self) -> bool:
@@ -75,7 +81,7 @@ class Valuations:
     @property
     def own(self) -> list[Estimator | None] | None:
         """The same with each member's own holdout as the judge. None without holdouts."""
-        return None
+        return self.make_own()
 
     @property
     def uncertainty(self) -> Uncertainty | None:

@@ -8,9 +8,11 @@ from fedtally.common.protocol.receipts import hash_of_arrays
 from fedtally.common.tasks.metrics.registry import accuracy_beside
 from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.server.evidence.guessed_labels import guess_labels
+from fedtally.server.evidence.panel import merged_teacher_scores
 from fedtally.server.evidence.schema import Evidence, with_classes
 from fedtally.server.evidence.store import ARRAYS_FILE, METADATA_FILE, EvidenceStore
 from fedtally.server.valuation.registry import method_of
+from fedtally.server.verify.judgements import check_judgements
 
 
 def check_evidence(store: EvidenceStore, evidence: Evidence) -> Iterator[str]:
@@ -29,14 +31,21 @@ def check_evidence(store: EvidenceStore, evidence: Evidence) -> Iterator[str]:
         if teacher is None or hash_of_arrays(teacher) != sha256:
             yield f"{METADATA_FILE}: {name} is not scored on the teacher that is kept for it."
 
+    if faults := list(check_judgements(evidence)):
+        yield from faults
+        return
+
     for key, stated_scores, metric in (
         ("teacher_accuracy", metadata.teacher_accuracy, accuracy_beside(settings.metric)),
         ("teacher_score", metadata.teacher_score, settings.metric),
     ):
-        if isinstance(metric, UserFunction):  # `verify --study` checks these
-            continue
         true_scores = {}
-        if metric and predictions is not None:
+        if evidence.judged_on == "holdouts" and evidence.judgements:
+            if metric == settings.metric:  # members send statistics of no other
+                true_scores = merged_teacher_scores(evidence.judgements, teachers, settings.metric)
+        elif isinstance(metric, UserFunction):  # `verify --study` checks these
+            continue
+        elif metric and predictions is not None:
             by_teacher = zip(teachers, predictions, strict=True)
             true_scores = {name: metric.score(each, targets) for name, each in by_teacher}
         is_same = list(stated_scores) == list(true_scores) and np.allclose(
@@ -44,12 +53,12 @@ def check_evidence(store: EvidenceStore, evidence: Evidence) -> Iterator[str]:
         )
         if not is_same:
             yield f"{METADATA_FILE}: {key} is not what the rest of the evidence gives."
-    baseline = settings.valuation.baseline
-    counts = settings.data.task_type.class_counts(targets)
+    has_starts = metadata.has_validation and settings.valuation.baseline == "no-data"
+    counts = settings.data.task_type.class_counts(targets) if metadata.has_validation else targets
     for key, stated, true in (
         ("validation_counts", list(metadata.validation_counts), counts.tolist()),
         ("labelled", metadata.labelled, settings.data.validation_labels),
-        ("the baseline", evidence.start_predictions is None, baseline == "chance"),
+        ("the baseline", evidence.start_predictions is not None, has_starts),
         ("versions", metadata.versions, settings.versions.in_force()),
     ):
         if stated != true:

@@ -32,7 +32,7 @@ class Layout2(Layout1):
 
     def _header(self) -> Texts:
         report = self.report
-        yield f"{len(report.members):,} {len(report.classes) or ''} {report.validation_examples:,}"
+        yield f"{len(report.members):,} {len(report.classes) or ''} {report.judging_examples:,}"
 
     def _warnings(self) -> Texts:
         report = self.report

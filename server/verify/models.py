@@ -1,5 +1,6 @@
 """`verify --study`: running the evidence's models on the study's validation set."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +12,12 @@ from safetensors.numpy import load_file
 from fedtally.common.data.examples import Examples
 from fedtally.common.errors import InputError
 from fedtally.common.model.inference import class_means, run_inference
-from fedtally.common.model.task import load_task
+from fedtally.common.model.task import Task, load_task
 from fedtally.common.study.rules import TASK, VALIDATION, changes_between
 from fedtally.common.study.study import Study
-from fedtally.common.util.arrays import Floats
+from fedtally.common.util.arrays import Floats, layout_of
 from fedtally.common.util.progress import track
+from fedtally.server.evidence.collecting import update_norm
 from fedtally.server.evidence.part_store import part_folders
 from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.evidence.starts import start_predictions
@@ -35,7 +37,7 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
     """Describe each stored output that the models don't give. This runs the study's task.py."""
     evidence = folder.evidence.load()
     metadata = evidence.metadata
-    if not study.validation_digest:
+    if metadata.has_validation and not study.validation_digest:
         raise InputError(f"{study.folder}: --study needs the validation set, which is not there.")
     # --set may have named another validation set, and that is the one to run them on.
     expected = metadata.agreed | {key: metadata.rules[key] for key in (TASK, VALIDATION)}
@@ -48,6 +50,9 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
         update={"settings": metadata.settings.model_copy(update={"data": data})}
     )
     task = load_task(study)
+    if not metadata.has_validation:
+        yield from _check_teachers(folder, evidence, task)
+        return
     validation = study.validation_set()
 
     if not validation.labelled:
@@ -75,8 +80,20 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
         starts = start_predictions(task, task.initial_weights(seed, validation), validation, seed)
         if not _is_near(starts, evidence.start_predictions):
             yield f"{ARRAYS_FILE}: its baseline's predictions are not the starting model's."
-    yield from _check_own_scores(replace(evidence, own_metric=study.metric))
-    yield from _check_retrained(folder.path, evidence, study, validation)
+    if evidence.judged_on == "validation":
+        yield from _check_own_scores(replace(evidence, own_metric=study.metric))
+        yield from _check_retrained(folder.path, evidence, study, validation)
+
+
+def _check_teachers(folder: RunFolder, evidence: Evidence, task: Task) -> Iterator[str]:
+    """Check what needs no data: that each teacher is the study's model, and how far it moved."""
+    initial = task.initial_weights(evidence.metadata.settings.seed, None)
+    for name, stated in evidence.metadata.teacher_travel.items():
+        teacher = load_file(folder.evidence.teacher_path(name))
+        if layout_of(teacher) != task.layout:
+            yield f"{METADATA_FILE}: the teacher of {name} is not the study's model."
+        elif not math.isclose(update_norm(teacher, initial), stated, rel_tol=_TOLERANCE):
+            yield f"{METADATA_FILE}: the teacher of {name} did not start from the study's model."
 
 
 def _check_retrained(

@@ -81,8 +81,11 @@ def shuffled(data, seed=0):
     return data | {"labels": np.random.default_rng(seed).permutation(data["labels"])}
 
 
-def task_consortium(root, task, *init_words):
-    """Make a consortium of three sound members for a task. `init_words` are passed to `init`."""
+def task_consortium(root, task, *init_words, given="--validation"):
+    """Make a consortium of three sound members for a task. `init_words` are passed to `init`.
+
+    `given` is the option by which `init` gets validation.npz.
+    """
     draw = DRAWS[task]
     made = Consortium(root)
     made.sites.mkdir(parents=True)
@@ -90,7 +93,7 @@ def task_consortium(root, task, *init_words):
         made.add(name, **draw(size, seed))
     np.savez(root / "validation.npz", **draw(300, 1))
     np.savez(root / "test.npz", **draw(400, 2))
-    words = ["--validation", root / "validation.npz", "--test", root / "test.npz", "--task", task]
+    words = [given, root / "validation.npz", "--test", root / "test.npz", "--task", task]
     if task == "segmentation" and "--model" not in init_words:
         made.study.mkdir()
         made.write_task(_UNET)

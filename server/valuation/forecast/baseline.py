@@ -4,6 +4,7 @@ from typing import Final
 
 import numpy as np
 
+from fedtally.common.study.settings import Settings
 from fedtally.common.tasks.metrics.metric import Metric
 from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.util.arrays import Floats
@@ -22,13 +23,22 @@ def baseline_scores(evidence: Evidence, metric: Metric, weightings: Floats) -> F
     """
     settings = evidence.metadata.settings
     targets = evidence.targets
-    if settings.valuation.baseline == "chance" and metric.is_accuracy:
-        return np.full(weightings.shape[1], 1 / len(settings.data.classes))
-    constant = metric.constant_scores(targets, weightings)
-    if evidence.start_predictions is None:
+    starts = None
+    if evidence.start_predictions is not None:
+        statistics = metric.statistics(evidence.start_predictions, targets)
+        starts = metric.scores(statistics, targets, weightings)
+    return baseline_among(metric.constant_scores(targets, weightings), starts, settings)
+
+
+def baseline_among(constant: Floats, starts: Floats | None, settings: Settings) -> Floats:
+    """Choose the baseline, from a constant answer's scores and the starting model's.
+
+    `constant` and the result are (weightings,), and `starts` is draws x weightings.
+    """
+    if settings.valuation.baseline == "chance" and settings.metric.is_accuracy:
+        return np.full(len(constant), 1 / len(settings.data.classes))
+    if settings.valuation.baseline == "chance" or starts is None:
         return constant
-    statistics = metric.statistics(evidence.start_predictions, targets)
-    starts = metric.scores(statistics, targets, weightings)  # draws x weightings
     error = starts[:, 0].std() / np.sqrt(max(1, len(starts) - 1))
     if starts[:, 0].mean() <= constant[0] + _STANDARD_ERRORS * error:
         return constant
@@ -48,4 +58,9 @@ def starts_trained(evidence: Evidence) -> bool:
     [constant] = metric.constant_scores(evidence.targets, once_each)
     [baseline] = baseline_scores(evidence, metric, once_each)
     best_teacher = max(evidence.metadata.teacher_score.values())
+    return is_trained(constant, baseline, best_teacher)
+
+
+def is_trained(constant: float, baseline: float, best_teacher: float) -> bool:
+    """Tell from these three scores whether the starting model has learned."""
     return bool(baseline - constant > _TRAINED * max(0, best_teacher - constant))

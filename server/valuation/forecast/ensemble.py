@@ -8,11 +8,10 @@ import numpy as np
 
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.server.evidence.schema import ClassEvidence, Evidence
-from fedtally.server.valuation.forecast.baseline import starts_trained
 from fedtally.server.valuation.forecast.estimates import Estimates
 from fedtally.server.valuation.forecast.label_signal import lacks_signal
 from fedtally.server.valuation.forecast.learning_curve import LearningCurve
-from fedtally.server.valuation.forecast.scorer import EnsembleScorer
+from fedtally.server.valuation.forecast.scorer import Scorer, scorer_of
 from fedtally.server.valuation.forecast.versions import forecast_constants
 from fedtally.server.valuation.game import cached
 
@@ -24,7 +23,7 @@ class EnsembleForecast:
     by no more than noise.
     """
 
-    def __init__(self, evidence: Evidence, scorer: EnsembleScorer | None = None) -> None:
+    def __init__(self, evidence: Evidence, scorer: Scorer | None = None) -> None:
         settings = evidence.metadata.settings
         self.constants = forecast_constants(settings)
         """Those of the version of the forecast that the study agreed to."""
@@ -33,7 +32,8 @@ class EnsembleForecast:
         self.members = len(self.examples)
         self.classes = len(evidence.metadata.validation_counts)
         """0 unless each example has one class."""
-        self._scorer = scorer or EnsembleScorer(evidence, self.constants.ensemble.resamples)
+        self.scorer = scorer or scorer_of(evidence, self.constants.ensemble.resamples)
+        """It scores ensembles on the validation set, or on the members' holdouts."""
         self._cached_scores = cached(self._score_ensembles)
 
         # Only nobody, each member alone and everyone are resampled.
@@ -42,7 +42,7 @@ class EnsembleForecast:
         self._floor = self._baselines[0] if has_floor else -np.inf
         alone = self._resampled_gains(np.eye(self.members, dtype=bool))
         self._has_signal = self._find_signal(evidence, alone[:, 0])
-        if starts_trained(evidence):
+        if self.scorer.starts_trained:
             self._has_signal &= ~self._are_too_few(alone)
         [together] = self._resampled_gains(self._has_signal[None])
         self._curve = LearningCurve(alone * self._has_signal[:, None], together)
@@ -65,6 +65,11 @@ class EnsembleForecast:
             resamples=curves[:, 1:] + (scores - curves[:, 0])[:, None],
         ).stacked()
 
+    def resampled(self, coalitions: Booleans) -> Floats:
+        """Return each coalition's forecast score under each weighting: coalitions x weightings."""
+        estimates = Estimates.from_stacked(self(coalitions))
+        return np.column_stack([estimates.score, estimates.resamples])
+
     def scores(self, coalitions: Booleans) -> Floats:
         """Return only each coalition's forecast score."""
         constants = self.constants.ensemble
@@ -80,7 +85,7 @@ class EnsembleForecast:
     def scores_of_weights(self, weights: Floats, *, resample: bool) -> Floats:
         """Score the ensemble for each row of FedAvg weights (rows x members): rows x weightings."""
         # A member with more examples also takes more steps in a round, and so pulls harder.
-        return self._scorer.scores(weights * self.examples, resample=resample)
+        return self.scorer.scores(weights * self.examples, resample=resample)
 
     def _find_signal(self, evidence: Evidence, gains_alone: Floats) -> Booleans:
         """Tell whose labels may have signal: all, unless prototypes and teacher both deny it."""

@@ -36,6 +36,8 @@ def forecast_of(evidence: Evidence, backend: Backend = HOST) -> Forecast | Ensem
 
 def uses_surrogate(evidence: Evidence) -> bool:
     """Tell whether the forecast of this evidence, which has teachers, is the surrogate's."""
+    if evidence.judged_on == "holdouts":  # it needs the validation set's features and labels
+        return False
     return _surrogate_holds(evidence.metadata.settings) and not starts_trained(evidence)
 
 
@@ -112,8 +114,8 @@ class ForecastMethod(ValuationMethod):
         variance = ShareVariance.of(
             valuation,
             float(gain > 0),
-            len(evidence.targets),
-            evidence.metadata.labelled,
+            forecast.scorer.size,
+            forecast.scorer.is_labelled,
             constants,
             relative_error,
         )

@@ -1,22 +1,47 @@
 """Scoring the teachers' ensembles by the study's metric."""
 
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from fedtally.common.tasks.ensembles import Ensembles
 from fedtally.common.util.arrays import Floats
 from fedtally.server.evidence.schema import Evidence
-from fedtally.server.valuation.forecast.baseline import baseline_scores
+from fedtally.server.valuation.forecast.baseline import baseline_scores, starts_trained
 from fedtally.server.valuation.forecast.bootstrap import bootstrap_weightings
+from fedtally.server.valuation.forecast.holdout_scorer import HoldoutScorer
+
+
+class Scorer(Protocol):
+    """All that the ensemble forecast knows of the data that judges models."""
+
+    size: int
+    """The number of its examples."""
+    is_labelled: bool
+    """False if their labels were guessed."""
+    starts_trained: bool
+    """Whether the starting model is known to have learned."""
+
+    def scores(self, weights: Floats, *, resample: bool) -> Floats:
+        """Score the ensemble for each row of `weights` (rows x members): rows x weightings."""
+
+
+def scorer_of(evidence: Evidence, resamples: int) -> Scorer:
+    """Return the scorer of what judges the study. Members choose their own number of resamples."""
+    panel = evidence.panel
+    return HoldoutScorer(evidence, panel) if panel else EnsembleScorer(evidence, resamples)
 
 
 class EnsembleScorer:
-    """The only part of the ensemble forecast that calls the study's metric."""
+    """The `Scorer` on the validation set, where it calls the study's metric."""
 
     def __init__(self, evidence: Evidence, resamples: int) -> None:
         if evidence.predictions is None:
             raise ValueError("a forecast needs teachers")
+        self.size = len(evidence.targets)
+        self.is_labelled = evidence.metadata.labelled
+        self.starts_trained = starts_trained(evidence)
         self._evidence = evidence
         self._metric = evidence.metric
         self._ensembles = Ensembles(evidence.predictions, self._metric.task)

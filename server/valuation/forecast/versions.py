@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from fedtally.common.study.settings import Settings
+from fedtally.server.valuation.forecast.interpolation import InterpolationConstants
 from fedtally.server.valuation.forecast.intervals import IntervalConstants
 from fedtally.server.valuation.forecast.label_signal import SignalConstants
 from fedtally.server.valuation.forecast.surrogate import SurrogateConstants
@@ -59,6 +60,7 @@ class ForecastConstants:
     """All the tunable constants of one version of the forecast. The defaults are version 1's."""
 
     ensemble: EnsembleConstants = field(default_factory=EnsembleConstants)
+    interpolation: InterpolationConstants = field(default_factory=InterpolationConstants)
     intervals: IntervalConstants = field(default_factory=IntervalConstants)
     retraining: RetrainingConstants = field(default_factory=RetrainingConstants)
     surrogate: SurrogateConstants = field(default_factory=SurrogateConstants)

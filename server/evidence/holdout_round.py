@@ -1,0 +1,130 @@
+"""Round one at the members' holdouts. docs/holdouts.md, "Who judges what", describes it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from fedtally.common.protocol.evaluations import evaluation_layout
+from fedtally.common.seeds import generator
+from fedtally.common.util.arrays import Arrays
+from fedtally.common.util.progress import progress_step
+from fedtally.server.context import Coordinator
+from fedtally.server.evidence.ensemble_design import blocks_of, designed_coalitions, subjects_of
+from fedtally.server.evidence.judgements import Judgements, Subject
+from fedtally.server.evidence.judging import MESSAGE_BYTES, Question, ask, bytes_in, judge
+from fedtally.server.evidence.stages import Stage
+from fedtally.server.evidence.starts import start_models
+from fedtally.server.federation.holdouts import evaluation_request
+
+# That is every coalition of up to 9 members.
+_MAX_ENSEMBLES: Final = 502
+# Fewer are judged where all members' answers on them would take more than this.
+_ANSWER_BYTES: Final = 2**29
+
+
+def judge_round_one(
+    coordinator: Coordinator,
+    names: Sequence[str],
+    teachers: Mapping[str, Path],
+    joint: Callable[[], Arrays],
+) -> Judgements:
+    """Have the scored members judge the start, the teachers, and what stands for everyone's model.
+
+    That is the teachers' ensembles if models travel. A member that judges no ensemble gets the one
+    model that `joint` returns. `teachers` has the file of each teacher, if the method has any.
+    """
+    settings = coordinator.settings
+    starts = [coordinator.initial]
+    if settings.valuation.baseline == "no-data":
+        starts = start_models(
+            coordinator.task, coordinator.initial, coordinator.validation, settings.seed
+        )
+    with progress_step(Stage.JUDGING):
+        first = {Subject(kind="start", repeat=draw): model for draw, model in enumerate(starts)}
+        judgements = judge(coordinator, first, names, round_one=True)
+        if settings.privacy.models_travel and teachers:
+            judgements = _with_ensembles(judgements, coordinator, teachers)
+
+        # The rest judge only what they helped to train.
+        loaders: dict[Subject, Callable[[], Arrays]] = {
+            Subject.teacher(name): partial(load_file, path) for name, path in teachers.items()
+        }
+        if rest := _without_ensembles(judgements, coordinator, names):
+            model = joint()
+            loaders[Subject(kind="joint", members=tuple(names))] = lambda: model
+            own = judge(coordinator, _Loaded(loaders), rest, round_one=True)
+            judgements = judgements.joined(own)
+    return judgements
+
+
+def overflowing_teachers(judgements: Judgements, names: Sequence[str]) -> list[str]:
+    """Return the members whose teachers overflow on most of the holdouts that they reached."""
+    verdicts: dict[tuple[str, ...], list[bool]] = {(name,): [] for name in names}
+    for judge_name, answers in judgements.answers.items():
+        if judgements.has_judged(judge_name, Subject(kind="start")):
+            for subject in (s for answer in answers for s in answer.subjects):
+                if subject.kind == "teacher":
+                    verdicts[subject.members].append(judgements.has_judged(judge_name, subject))
+    return [name for (name,), are_sound in verdicts.items() if 2 * sum(are_sound) < len(are_sound)]
+
+
+def _with_ensembles(
+    judgements: Judgements, coordinator: Coordinator, teachers: Mapping[str, Path]
+) -> Judgements:
+    """Send the teachers to every judge, as many together as a message holds, with their mixes."""
+    federation = coordinator.federation
+    names = list(teachers)
+    rng = generator(coordinator.settings.seed, "judged ensembles")
+    blocks = blocks_of(names, max(1, MESSAGE_BYTES // bytes_in(coordinator.task.layout)), rng)
+    row_bytes = bytes_in(evaluation_layout(coordinator.settings.metric, 1))
+    ensembles = min(_MAX_ENSEMBLES, max(len(names), _ANSWER_BYTES // (len(names) * row_bytes)))
+    for block in blocks:
+        judges = [name for name in names if name not in judgements.missed]
+        coalitions = designed_coalitions(len(block), max(1, ensembles // len(blocks)), rng)
+        examples = np.array([federation.roster.profiles[name].examples for name in block], float)
+        member_request = evaluation_request(
+            federation,
+            judges,
+            [load_file(teachers[name]) for name in block],
+            mixes=coalitions * examples**2,  # as the ensemble forecast weighs teachers
+            foreign=len(names) > 1,
+            round_one=True,
+        )
+        question = Question(subjects_of(coalitions, block), member_request)
+        judgements = judgements.joined(ask(federation, [question]))
+    return judgements
+
+
+def _without_ensembles(
+    judgements: Judgements, coordinator: Coordinator, names: Sequence[str]
+) -> list[str]:
+    """Return the members that judged no ensemble, and have not stopped answering."""
+    refusing = coordinator.federation.roster.refuse_foreign_models
+    ensembles = judgements.of_kind("ensemble")
+    return [
+        name
+        for name in names
+        if (name in refusing or name not in judgements.missed)
+        and judgements.holdout_size(name)
+        and not any(judgements.has_judged(name, subject) for subject in ensembles)
+    ]
+
+
+class _Loaded(Mapping[Subject, Arrays]):
+    """Models that are read only when a message needs them."""
+
+    def __init__(self, loaders: Mapping[Subject, Callable[[], Arrays]]) -> None:
+        self._loaders = loaders
+
+    def __getitem__(self, subject: Subject) -> Arrays:
+        return self._loaders[subject]()
+
+    def __iter__(self) -> Iterator[Subject]:
+        return iter(self._loaders)
+
+    def __len__(self) -> int:
+        return len(self._loaders)
