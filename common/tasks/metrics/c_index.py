@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fedtally.common.tasks.metrics.disclosure.base import Disclosure
+from fedtally.common.tasks.metrics.disclosure.times import TimeRuns
 from fedtally.common.tasks.metrics.metric import Metric, ratio, running_sums
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Floats, Integers
@@ -16,6 +18,11 @@ class CIndex(Metric):
     name = "c-index"
     title = "C-index"
     score_range = (0, 1)
+
+    @property
+    def disclosure(self) -> Disclosure:
+        """Runs of times, with the risks of their examples."""
+        return TimeRuns(self)
 
     def scores(self, statistics: Floats, targets: Targets, weightings: Floats) -> Floats:
         """Return the weighted fraction of the comparable pairs that are in the right order."""

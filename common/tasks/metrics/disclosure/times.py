@@ -1,0 +1,130 @@
+"""The C-index, from runs of the times of the events, and of the censored examples."""
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+import numpy as np
+from scipy.special import ndtri
+
+from fedtally.common.tasks.metrics.disclosure.base import (
+    LARGEST,
+    Disclosure,
+    Field,
+    matched_pulls,
+    moved,
+    quotient,
+    stacked,
+)
+from fedtally.common.tasks.metrics.disclosure.runs import means_and_spreads, run_sizes
+from fedtally.common.tasks.metrics.disclosure.withholding import FEWEST_IN_A_SPREAD, disclosable
+from fedtally.common.tasks.targets import Targets
+from fedtally.common.util.arrays import Arrays, Floats
+
+_MOST_RUNS: Final = 16
+_RUN_FIELDS: Final = ("counts", "times", "time_spreads", "risks", "slopes", "risk_spreads")
+
+# The points that stand for a run. Both have a mean of 0 and a deviation of 1, and they are
+# uncorrelated. Times are even within a run. Risks are about normal, since runs aren't cut by them.
+_TIME_OFFSETS: Final = np.arange(-7, 8, 2) / np.sqrt(21)
+_QUANTILES: Final = ndtri(np.arange(0.5, 8) / 8).round(6)
+_RISK_OFFSETS: Final = _QUANTILES[[2, 7, 3, 1, 5, 0, 4, 6]] / _QUANTILES.std()
+
+
+class TimeRuns(Disclosure):
+    """Runs of times, 2 x runs, with the censored examples' first. They don't depend on the model.
+
+    A run has its `counts`, and the mean (`times`) and spread of its times. Its examples' risks are
+    a straight line in the time, with a mean (`risks`), a rise over one spread of time (`slopes`),
+    and a spread about the line. `correction` is the member's exact score less that of its runs.
+    """
+
+    def _fields(self, weightings: int) -> dict[str, Field]:
+        shape = (2, _MOST_RUNS)
+        signed = Field(shape, -LARGEST, LARGEST, np.float32)
+        unsigned = Field(shape, 0, LARGEST, np.float32)
+        return super()._fields(weightings) | {
+            "counts": Field(shape, dtype=np.float32),
+            "times": Field(shape, 0, LARGEST),
+            "time_spreads": unsigned,
+            "risks": signed,
+            "slopes": signed,
+            "risk_spreads": unsigned,
+            "correction": Field((), -1, 1),
+        }
+
+    def _measure(
+        self, predictions: Floats, targets: Targets, weightings: Floats, min_count: int
+    ) -> dict[str, Any]:
+        min_count = max(min_count, FEWEST_IN_A_SPREAD)
+        is_kept = disclosable(targets[:, 1].astype(np.int64), min_count)
+        if not is_kept.any():
+            return {}
+        predictions, targets = predictions[:, is_kept], targets[is_kept]
+        layout = self.layout(len(predictions), 1)
+        runs = {name: np.zeros(*layout[name]) for name in _RUN_FIELDS}
+        for event in np.unique(targets[:, 1]).astype(int):
+            rows = targets[:, 1] == event
+            cut = _cut_into_runs(targets[rows, 0], predictions[:, rows, 0], min_count)
+            for name, values in zip(_RUN_FIELDS, cut, strict=True):
+                runs[name][:, event, : values.shape[-1]] = values
+        if not _has_pairs(targets):
+            return runs
+        scores = self._own_scores(predictions, targets, weightings[is_kept])
+        correction = np.nan_to_num(scores[:, 0] - self._of_runs([runs]))
+        return runs | {"can_judge": 1, "scores": scores, "correction": correction}
+
+    def _of_runs(self, answers: Sequence[Arrays]) -> Floats:
+        """Score the points that stand for all the answers' runs: (models,), or NaN without pairs."""
+        # Each is models x 2 x runs x 1.
+        counts, times, time_spreads, risks, slopes, risk_spreads = (
+            np.concatenate([each[name] for each in answers], 2, dtype=np.float64)[..., None]
+            for name in _RUN_FIELDS
+        )
+        scores = np.full(len(counts), np.nan)
+        for model in range(len(counts)):
+            events, runs = np.nonzero(counts[model, :, :, 0])
+            used = (model, events, runs)
+            point_times = (times[used] + time_spreads[used] * _TIME_OFFSETS).ravel()
+            targets = np.column_stack([point_times, events.repeat(len(_TIME_OFFSETS))])
+            if _has_pairs(targets):
+                line = risks[used] + slopes[used] * _TIME_OFFSETS
+                point_risks = (line + risk_spreads[used] * _RISK_OFFSETS).reshape(1, -1, 1)
+                weights = counts[used].repeat(len(_TIME_OFFSETS), axis=0)
+                scores[model] = self.metric.scores(point_risks, targets, weights)[0, 0]
+        return scores
+
+    def _merge(self, answers: Sequence[Arrays]) -> Floats:
+        counts = stacked(answers, "counts").sum(axis=3)  # members x models x 2
+        examples, events = counts.sum(axis=2), counts[:, :, 1]
+        # About each member's share of the pairs. Those are counted exactly.
+        shares = quotient(events * examples, events.sum(axis=0) * examples.sum(axis=0), 0)
+        merged = self._of_runs(answers) + (shares * stacked(answers, "correction")).sum(axis=0)
+        # The variance is taken to be 1 / events + 1 / examples.
+        parts = sum(quotient(each, np.square(each.sum(axis=0)), 0) for each in (events, examples))
+        own = sum(quotient(stacked(answers, "can_judge"), each, 0) for each in (events, examples))
+        pulls = matched_pulls(np.asarray(parts), np.asarray(own))
+        return moved(merged, answers, "scores", pulls).clip(0, 1)
+
+    def _merge_constant(self, answers: Sequence[Arrays]) -> Floats:
+        return np.where(np.isnan(self.scores(answers)), np.nan, 0.5)
+
+
+def _cut_into_runs(times: Floats, risks: Floats, min_count: int) -> tuple[Any, ...]:
+    """Return the values of `_RUN_FIELDS`, each (runs,) or 1 x runs or models x runs."""
+    order = times.argsort(kind="stable")
+    times, risks = times[order], risks[:, order].astype(np.float64)
+    sizes = run_sizes(len(times), _MOST_RUNS, min_count)
+    mean_times, time_spreads = means_and_spreads(times[None], sizes)
+    mean_risks, _ = means_and_spreads(risks, sizes)
+    offsets = quotient(times - mean_times.repeat(sizes), time_spreads.repeat(sizes), 0)
+    centred = risks - mean_risks.repeat(sizes, axis=1)
+    slopes, _ = means_and_spreads(centred * offsets, sizes)
+    _, risk_spreads = means_and_spreads(centred - slopes.repeat(sizes, axis=1) * offsets, sizes)
+    return sizes, mean_times, time_spreads, mean_risks, slopes, risk_spreads
+
+
+def _has_pairs(targets: Targets) -> bool:
+    """Tell whether any example outlasted another's event."""
+    times, events = targets.T
+    first_event = times[events == 1].min(initial=np.inf)
+    return bool(((times > first_event) | ((times == first_event) & (events == 0))).any())
