@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedtally.common.tasks.metrics.disclosure.base import Disclosure
-from fedtally.common.tasks.metrics.disclosure.ranks import AurocRanks, PrecisionRanks
+from fedtally.common.tasks.metrics.disclosure.ranks import OddsRuns
 from fedtally.common.tasks.metrics.metric import Metric, ratio, running_sums
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Floats
@@ -54,6 +54,11 @@ def _ranked(predictions: Floats, weightings: Floats) -> Iterator[_Ranked]:
 class _RankingMetric(Metric):
     score_range = (0, 1)
 
+    @property
+    def disclosure(self) -> Disclosure:
+        """Runs of each class's log odds."""
+        return OddsRuns(self)
+
     def scores(self, statistics: Floats, targets: Targets, weightings: Floats) -> Floats:
         """Return the mean over the outputs that each weighting can judge."""
         totals = np.zeros((len(statistics), weightings.shape[1]))
@@ -83,11 +88,6 @@ class Auroc(_RankingMetric):
     name = "auroc"
     title = "AUROC"
 
-    @property
-    def disclosure(self) -> Disclosure:
-        """Runs of each class's log odds."""
-        return AurocRanks(self)
-
     def _of_output(self, positives: _Ranked, negatives: _Ranked) -> Floats:
         beaten = (negatives.below(positives.values) + negatives.up_to(positives.values)) / 2
         pairs = positives.total * negatives.total
@@ -99,11 +99,6 @@ class AveragePrecision(_RankingMetric):
 
     name = "average-precision"
     title = "average precision"
-
-    @property
-    def disclosure(self) -> Disclosure:
-        """Runs of each class's log odds."""
-        return PrecisionRanks(self)
 
     def _of_output(self, positives: _Ranked, negatives: _Ranked) -> Floats:
         true_positives = positives.total - positives.below(positives.values)

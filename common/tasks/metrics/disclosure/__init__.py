@@ -1,4 +1,4 @@
 """What a member discloses of its holdout under each metric, and how members' answers merge.
 
-`base.py` has what every answer holds. docs/tasks.md ("Scores from members' holdouts") has the rest.
+Start at `base.py`. See also "The statistics" in docs/holdouts.md.
 """

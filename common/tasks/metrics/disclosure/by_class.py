@@ -1,8 +1,4 @@
-"""Scores that are a mean over the classes of a ratio of sums: balanced accuracy and Dice.
-
-The sums of the data itself merge exactly. Under every resample too they would make an answer as
-many times larger as there are classes, so resamples move the merged score as `base.moved` says.
-"""
+"""Scores that are a mean over the classes of a ratio of sums: balanced accuracy and Dice."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,11 +9,11 @@ from fedtally.common.tasks.metrics.disclosure.base import (
     LARGEST,
     Disclosure,
     Field,
-    matched_pulls,
-    moved,
+    first_rows,
     quotient,
     stacked,
 )
+from fedtally.common.tasks.metrics.disclosure.moves import matched_pulls, merged_moves
 from fedtally.common.tasks.metrics.disclosure.withholding import disclosable
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Arrays, Floats
@@ -26,9 +22,9 @@ from fedtally.common.util.arrays import Arrays, Floats
 class HitsByClass(Disclosure):
     """For balanced accuracy: each class's `counts` of examples, and the `hits` among them."""
 
-    def _fields(self, weightings: int) -> dict[str, Field]:
+    def _fields(self, resamples: int) -> dict[str, Field]:
         by_class = Field((self.metric.task.outputs,))
-        return super()._fields(weightings) | {"counts": by_class, "hits": by_class}
+        return super()._fields(resamples) | {"counts": by_class, "hits": by_class}
 
     def _measure(
         self, predictions: Floats, targets: Targets, weightings: Floats, min_count: int
@@ -36,13 +32,12 @@ class HitsByClass(Disclosure):
         is_kept = disclosable(targets, min_count)
         if not is_kept.any():
             return {}
-        targets, weightings = targets[is_kept], weightings[is_kept]
-        weightings = np.where(weightings.any(axis=0), weightings, 1)
-        hits = self.metric.statistics(predictions[:, is_kept], targets)
+        predictions, targets = predictions[:, is_kept], targets[is_kept]
         counts = self.metric.task.class_counts(targets)
+        hits = self.metric.statistics(predictions, targets)
         return {
             "can_judge": np.count_nonzero(counts) > 1,
-            "scores": self.metric.scores(hits, targets, weightings),
+            "moves": self._own_scores(predictions, targets, weightings[is_kept]),
             "counts": counts,
             "hits": hits @ (targets[:, None] == np.arange(len(counts))),
         }
@@ -50,20 +45,14 @@ class HitsByClass(Disclosure):
     def _is_consistent(self, answer: Arrays) -> bool:
         return bool((answer["hits"] <= answer["counts"]).all())
 
-    def _merge(self, answers: Sequence[Arrays]) -> Floats:
-        own = stacked(answers, "counts")  # members x models x classes
-        counts = own.sum(axis=0)
-        classes = np.count_nonzero(counts, axis=1)
-        recalls = quotient(stacked(answers, "hits").sum(axis=0), counts, 0)
-        merged = np.where(classes > 1, quotient(recalls.sum(axis=1), classes), np.nan)
-        parts = quotient(own, np.square(counts * classes[:, None]), 0).sum(axis=2)
-        own_classes = np.count_nonzero(own, axis=2, keepdims=True)
-        variances = quotient(np.ones_like(own), own * np.square(own_classes), 0).sum(axis=2)
-        return moved(merged, answers, "scores", matched_pulls(parts, variances)).clip(0, 1)
+    def _merge(self, answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
+        counts = first_rows(answers, "counts")
+        recalls = quotient(stacked(answers, "hits").sum(axis=0), counts.sum(axis=0), 0)
+        moves = merged_moves(answers, matched_pulls(counts, counts > 0))
+        return recalls.sum(axis=1) * _one_in(counts), moves
 
-    def _merge_constant(self, answers: Sequence[Arrays]) -> Floats:
-        classes = np.count_nonzero(stacked(answers, "counts").sum(axis=0))
-        return np.full(answers[0]["scores"].shape, 1 / classes if classes > 1 else np.nan)
+    def _merge_constant(self, answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
+        return np.array([_one_in(first_rows(answers, "counts"))]), 0 * answers[0]["moves"]
 
 
 class PixelsByClass(Disclosure):
@@ -72,12 +61,12 @@ class PixelsByClass(Disclosure):
     A class is withheld if it marks some masks, but fewer than `min_count`. `area` is all pixels.
     """
 
-    def _fields(self, weightings: int) -> dict[str, Field]:
-        fields = super()._fields(weightings)
+    def _fields(self, resamples: int) -> dict[str, Field]:
+        fields = super()._fields(resamples)
         return fields | {
             "pixels": Field((3, self.metric.task.outputs - 1), highest=LARGEST),
             "area": Field(highest=LARGEST),
-            "constant": fields["scores"],
+            "constant_moves": fields["moves"],
         }
 
     def _measure(
@@ -92,8 +81,8 @@ class PixelsByClass(Disclosure):
         pixels, constants = pixels * is_kept, constants * is_kept
         return {
             "can_judge": (masks * is_kept).any(),
-            "scores": self.metric.scores(pixels, targets, weightings),
-            "constant": self.metric.scores(constants, targets, weightings).max(axis=0),
+            "moves": self.metric.scores(pixels, targets, weightings),
+            "constant_moves": self.metric.scores(constants, targets, weightings).max(axis=0),
             "pixels": pixels.sum(axis=1),
             "area": area,
         }
@@ -103,23 +92,29 @@ class PixelsByClass(Disclosure):
         fits = pixels.sum(axis=2) <= answer["area"][:, None]
         return bool(fits.all() and (pixels[:, :1] <= pixels).all())
 
-    def _merge(self, answers: Sequence[Arrays]) -> Floats:
+    def _merge(self, answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
         overlap, predicted, true = np.moveaxis(stacked(answers, "pixels").sum(axis=0), 1, 0)
         by_class = quotient(2 * overlap, predicted + true, 0)
-        merged = quotient(by_class.sum(axis=1), (true > 0).sum(axis=1))
-        return moved(merged, answers, "scores", _pixel_shares(answers)).clip(0, 1)
+        scores = quotient(by_class.sum(axis=1), (true > 0).sum(axis=1))
+        return scores, merged_moves(answers, _pixel_shares(answers))
 
-    def _merge_constant(self, answers: Sequence[Arrays]) -> Floats:
+    def _merge_constant(self, answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
         """Answer with the largest class everywhere."""
         true = stacked(answers, "pixels").sum(axis=0)[:, 2]
         largest = true.max(axis=1)
         dice = quotient(2 * largest, largest + stacked(answers, "area").sum(axis=0))
-        merged = quotient(dice, (true > 0).sum(axis=1))
-        return moved(merged, answers, "constant", _pixel_shares(answers)).clip(0, 1)
+        score = quotient(dice, (true > 0).sum(axis=1))
+        return score, merged_moves(answers, _pixel_shares(answers), "constant_moves")
+
+
+def _one_in(counts: Floats) -> float:
+    """Return 1 over the number of classes in members x classes, or NaN unless there are two."""
+    classes = np.count_nonzero(counts.sum(axis=0))
+    return float(1 / classes) if classes > 1 else np.nan
 
 
 def _pixel_shares(answers: Sequence[Arrays]) -> Floats:
-    """Return each member's share of the true pixels, as a mean over classes: members x models."""
-    true = stacked(answers, "pixels")[:, :, 2]
-    shares = quotient(true, true.sum(axis=0), 0).sum(axis=2)
+    """Return each member's share of the true pixels, as a mean over the classes: (members,)."""
+    true = first_rows(answers, "pixels")[:, 2]
+    shares = quotient(true, true.sum(axis=0), 0).sum(axis=1)
     return quotient(shares, shares.sum(axis=0), 0)

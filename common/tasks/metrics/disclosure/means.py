@@ -8,33 +8,35 @@ from scipy.special import xlogy
 
 from fedtally.common.errors import InputError
 from fedtally.common.tasks.metrics.disclosure.base import (
-    LARGEST,
+    MOST_EXAMPLES,
     Disclosure,
     Field,
-    moved,
+    Moves,
     quotient,
     stacked,
 )
+from fedtally.common.tasks.metrics.disclosure.moves import merged_moves
 from fedtally.common.tasks.metrics.disclosure.withholding import disclosable, disclosable_flags
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Arrays, Floats
 
 
 class _Mean(Disclosure):
-    """`totals` is what the member's score is a mean over, under each weighting."""
+    """`total` is the number of examples, or of known labels, that the score is a mean over."""
 
-    def _fields(self, weightings: int) -> dict[str, Field]:
-        return super()._fields(weightings) | {"totals": Field((weightings,))}
+    def _fields(self, resamples: int) -> dict[str, Field]:
+        return super()._fields(resamples) | {"total": Field()}
 
-    def _merge(self, answers: Sequence[Arrays]) -> Floats:
-        return _mean_by_size(answers, "scores")
+    def _merge(self, answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
+        return _mean_by_size(answers, "score", "moves")
 
 
 class AveragedBySize(_Mean):
     """For a score of unknown form. The mean of members' scores need not be the pooled score."""
 
-    def _fields(self, weightings: int) -> dict[str, Field]:
-        return super()._fields(weightings) | {"constant": Field((weightings,), -LARGEST, LARGEST)}
+    def _fields(self, resamples: int) -> dict[str, Field]:
+        fields = super()._fields(resamples)
+        return fields | {"constant": fields["score"], "constant_moves": fields["moves"]}
 
     def _measure(
         self, predictions: Floats, targets: Targets, weightings: Floats, min_count: int
@@ -44,32 +46,35 @@ class AveragedBySize(_Mean):
             if not is_kept.any():
                 return {}
             predictions, targets = predictions[:, is_kept], targets[is_kept]
-            weightings = weightings[is_kept]
+            weightings = np.where(weightings[is_kept].any(axis=0), weightings[is_kept], 1)
         try:
-            return {
-                "can_judge": 1,
-                "scores": self._own_scores(predictions, targets, weightings),
-                "constant": self.metric.constant_scores(targets, weightings),
-                "totals": weightings.sum(axis=0),
-            }
+            scores = self._own_scores(predictions, targets, weightings)
+            constant = self.metric.constant_scores(targets, weightings)
         except InputError:  # the function has no score for these examples
             return {}
+        return {
+            "can_judge": 1,
+            "moves": scores,
+            "total": len(targets),
+            "constant": constant[0],
+            "constant_moves": constant,
+        }
 
-    def _merge_constant(self, answers: Sequence[Arrays]) -> Floats:
-        return _mean_by_size(answers, "constant")
+    def _merge_constant(self, answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
+        return _mean_by_size(answers, "constant", "constant_moves")
 
 
 class ClassMean(_Mean):
     """For a mean over examples of one class each, such as accuracy.
 
-    The score rests on all the examples. Only a constant answer's needs `counts`, of each class, and
-    `largest`, which is the count of the member's largest class under each weighting.
+    The score rests on all the examples. Only a constant answer's needs the `counts` of the classes,
+    and the moves of the largest count.
     """
 
-    def _fields(self, weightings: int) -> dict[str, Field]:
-        return super()._fields(weightings) | {
+    def _fields(self, resamples: int) -> dict[str, Field]:
+        return super()._fields(resamples) | {
             "counts": Field((self.metric.task.outputs,)),
-            "largest": Field((weightings,), dtype=np.float32),
+            "count_moves": Moves.within(MOST_EXAMPLES, resamples),
         }
 
     def _measure(
@@ -79,35 +84,34 @@ class ClassMean(_Mean):
         counts = self.metric.task.class_counts(targets[is_kept])
         return {
             "can_judge": 1,
-            "scores": self._own_scores(predictions, targets, weightings),
-            "totals": weightings.sum(axis=0),
+            "moves": self._own_scores(predictions, targets, weightings),
+            "total": len(targets),
             "counts": counts,
-            "largest": (is_kept & (targets == counts.argmax())) @ weightings,
+            "count_moves": (is_kept & (targets == counts.argmax())) @ weightings,
         }
 
     def _is_consistent(self, answer: Arrays) -> bool:
-        totals = answer["totals"]
-        fits = answer["counts"].sum(axis=1) <= totals[:, 0]
-        return bool(fits.all() and (answer["largest"] <= totals.astype(np.float32)).all())
+        return bool((answer["counts"].sum(axis=1) <= answer["total"]).all())
 
-    def _merge_constant(self, answers: Sequence[Arrays]) -> Floats:
-        counts = np.sum([_estimated_counts(answer) for answer in answers], axis=0)
+    def _merge_constant(self, answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
+        counts = np.sum([_estimated_counts(answer) for answer in answers], axis=0).clip(min=0)
         if not counts[:, 0].any():
-            return np.full((1, counts.shape[1]), np.nan)
+            return np.array([np.nan]), answers[0]["moves"]
         # One example stands for each class, with the class's count as its weight.
         classes = np.arange(len(counts))
         frequencies = counts[:, 0] / counts[:, 0].sum()
         predictions = np.broadcast_to(frequencies.round(12), (1, len(classes), len(classes)))
-        return self._own_scores(predictions, classes, counts)
+        scores = self._own_scores(predictions, classes, counts)
+        return scores[:, 0], scores[:, 1:] - scores[:, :1]
 
 
 class LabelMean(_Mean):
     """For log loss over labels. `counts` is labels x 2: how often each is a no, and a yes."""
 
-    def _fields(self, weightings: int) -> dict[str, Field]:
-        fields = super()._fields(weightings)
+    def _fields(self, resamples: int) -> dict[str, Field]:
+        fields = super()._fields(resamples)
         counts = Field((self.metric.task.outputs, 2))
-        return fields | {"counts": counts, "constant": fields["scores"]}
+        return fields | {"counts": counts, "constant_moves": fields["moves"]}
 
     def _measure(
         self, predictions: Floats, targets: Targets, weightings: Floats, min_count: int
@@ -118,28 +122,23 @@ class LabelMean(_Mean):
         flags = disclosable_flags(targets, min_count)
         return {
             "can_judge": 1,
-            "scores": self._own_scores(predictions, targets, weightings),
-            "constant": self.metric.constant_scores(flags, weightings),
-            "totals": is_known.sum(axis=1) @ weightings,
+            "moves": self._own_scores(predictions, targets, weightings),
+            "total": is_known.sum(),
             "counts": np.column_stack([(flags == 0).sum(axis=0), (flags == 1).sum(axis=0)]),
+            "constant_moves": self.metric.constant_scores(flags, weightings),
         }
 
-    def _merge_constant(self, answers: Sequence[Arrays]) -> Floats:
-        by_member = stacked(answers, "counts")
-        counts = by_member.sum(axis=0)
+    def _merge_constant(self, answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
+        counts = stacked(answers, "counts").sum(axis=0)
         frequencies = quotient(counts, counts.sum(axis=2, keepdims=True), 0)
-        total = counts.sum(axis=(1, 2))
-        merged = quotient(xlogy(counts, frequencies).sum(axis=(1, 2)), total)
-        return moved(merged, answers, "constant", quotient(by_member.sum(axis=(2, 3)), total, 0))
+        score = quotient(xlogy(counts, frequencies).sum(axis=(1, 2)), counts.sum(axis=(1, 2)))
+        return score, _mean_by_size(answers, "score", "constant_moves")[1]
 
 
-def _mean_by_size(answers: Sequence[Arrays], name: str) -> Floats:
-    sums = np.zeros_like(answers[0][name])
-    totals = np.zeros_like(sums)
-    for answer in answers:
-        sums += answer[name] * answer["totals"]
-        totals += answer["totals"]
-    return quotient(sums, totals)
+def _mean_by_size(answers: Sequence[Arrays], score: str, moves: str) -> tuple[Floats, Floats]:
+    totals = stacked(answers, "total")
+    shares = quotient(totals, totals.sum(axis=0))
+    return (shares * stacked(answers, score)).sum(axis=0), merged_moves(answers, shares, moves)
 
 
 def _estimated_counts(answer: Arrays) -> Floats:
@@ -148,11 +147,10 @@ def _estimated_counts(answer: Arrays) -> Floats:
     Withheld examples are shared evenly by the classes that they could have. What the largest class
     gains in a resample, the others lose in proportion. So of two disclosed classes it is exact.
     """
-    counts, totals, largest = answer["counts"][0], answer["totals"][0], answer["largest"][0]
+    counts = answer["counts"][0]
     is_largest = np.arange(len(counts)) == counts.argmax()
     may_have_more = is_largest | (counts == 0)
-    counts = counts + (totals[0] - counts.sum()) * may_have_more / may_have_more.sum()
-    of_largest = np.minimum(counts[is_largest] + largest - largest[0], totals).clip(min=0)
-    others = np.where(is_largest, 0, counts)
-    of_others = np.outer(quotient(others, others.sum(), 0), totals - of_largest)
-    return np.where(is_largest[:, None], of_largest, of_others)
+    counts = counts + (answer["total"][0] - counts.sum()) * may_have_more / may_have_more.sum()
+    directions = np.where(is_largest, 1, -quotient(counts, counts[~is_largest].sum(), 0))
+    resampled: Floats = counts[:, None] + np.outer(directions, [0, *answer["count_moves"][0]])
+    return resampled

@@ -3,17 +3,10 @@
 A histogram's fixed bin may hold one example, or all of them. A run never holds too few.
 """
 
-from typing import Final
-
 import numpy as np
 
+from fedtally.common.tasks.metrics.disclosure.withholding import FEWEST_IN_A_SPREAD
 from fedtally.common.util.arrays import Floats, Integers
-
-POINTS_PER_RUN: Final = 4
-
-# Evenly spaced, with a mean of 0 and a deviation of 1.
-_STEPS: Final = np.arange(1 - POINTS_PER_RUN, POINTS_PER_RUN, 2)
-OFFSETS: Final = _STEPS / np.sqrt(np.square(_STEPS).mean())
 
 
 def run_sizes(count: int, most_runs: int, min_count: int) -> Integers:
@@ -41,6 +34,14 @@ def means_and_spreads(values: Floats, sizes: Integers) -> tuple[Floats, Floats]:
     return firsts + means, np.sqrt(np.add.reduceat(squares, starts, axis=1) / sizes)
 
 
-def points(means: Floats, spreads: Floats) -> Floats:
-    """Spread each run over a few points that have its mean and spread, along a new last axis."""
-    return means[..., None] + spreads[..., None] * OFFSETS
+def without_stragglers(values: Floats, sizes: Integers) -> Floats:
+    """Where all but one or two of a run's values tie, give those the tied value too.
+
+    The tied value is often known, as when a model saturates, and the run's mean and spread would
+    then give the others away. `values` is rows x values, with each row in rising order.
+    """
+    starts = sizes.cumsum() - sizes
+    medians = values[:, starts + sizes // 2].repeat(sizes, axis=1)
+    ties = np.add.reduceat(values == medians, starts, axis=1)
+    is_tied = (ties > 1) & (sizes - ties < FEWEST_IN_A_SPREAD)
+    return np.where(is_tied.repeat(sizes, axis=1), medians, values)

@@ -1,30 +1,42 @@
-"""R2 from sums of squares, which merge exactly under every weighting."""
+"""R2, from sums of squares."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fedtally.common.tasks.metrics.disclosure.base import LARGEST, Disclosure, Field, quotient
+from fedtally.common.tasks.metrics.disclosure.base import (
+    LARGEST,
+    Disclosure,
+    Field,
+    Moves,
+    first_rows,
+    quotient,
+    stacked,
+)
+from fedtally.common.tasks.metrics.disclosure.moves import merged_moves
 from fedtally.common.tasks.metrics.disclosure.withholding import FEWEST_IN_A_SPREAD
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Arrays, Floats
 
 
 class Squares(Disclosure):
-    """Under each weighting: the examples' `totals`, the targets' `means`, and two sums of squares.
+    """The `total` of examples, the targets' `mean`, and two sums of squares, with their moves.
 
-    `errors` is of the targets from the predictions, and `spreads` of the targets from their mean.
+    `error` is of the targets from the predictions, and `spread` of the targets from their mean.
     All are in the study's deviations from its mean, so that their ranges suit any unit.
     """
 
-    def _fields(self, weightings: int) -> dict[str, Field]:
-        squares = Field((weightings,), highest=LARGEST)
-        return super()._fields(weightings) | {
-            "totals": Field((weightings,)),
-            "means": Field((weightings,), -LARGEST, LARGEST),
-            "spreads": squares,
-            "errors": squares,
+    def _fields(self, resamples: int) -> dict[str, Field]:
+        moves = Moves.within(LARGEST, resamples)
+        return super()._fields(resamples) | {
+            "total": Field(),
+            "mean": Field((), -LARGEST, LARGEST),
+            "spread": Field(highest=LARGEST),
+            "error": Field(highest=LARGEST),
+            "mean_moves": moves,
+            "spread_moves": moves,
+            "error_moves": moves,
         }
 
     def _measure(
@@ -33,44 +45,42 @@ class Squares(Disclosure):
         if len(targets) < FEWEST_IN_A_SPREAD:
             return {}
         task = self.metric.task
-        errors = self.metric.statistics(predictions, targets)
         standard = (targets - task.target_mean) / task.target_deviation
-        totals = weightings.sum(axis=0)
-        means = standard @ weightings / totals
+        errors = self.metric.statistics(predictions, targets) @ weightings
+        errors /= task.target_deviation**2
+        spreads = np.square(standard - standard.mean()) @ weightings
         return {
             "can_judge": np.ptp(targets) > 0,
-            "scores": self.metric.scores(errors, targets, weightings),
-            "totals": totals,
-            "means": means,
-            "spreads": (weightings * np.square(standard[:, None] - means)).sum(axis=0),
-            "errors": errors @ weightings / task.target_deviation**2,
+            "moves": self._own_scores(predictions, targets, weightings),
+            "total": len(targets),
+            "mean": standard.mean(),
+            "spread": spreads[0],
+            "error": errors[:, 0],
+            "mean_moves": standard @ weightings / len(targets),
+            "spread_moves": spreads,
+            "error_moves": errors,
         }
 
-    def _merge(self, answers: Sequence[Arrays]) -> Floats:
-        errors = sum(answer["errors"] for answer in answers)
-        spreads = _pooled_spreads(answers)
-        return np.where(spreads[:, :1] > 0, 1 - quotient(np.asarray(errors), spreads, 1), np.nan)
+    def _merge(self, answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
+        """Move the ratio to first order, which a spread that moves near 0 can't blow up."""
+        spread, spread_moves = _pooled_spread(answers)
+        unexplained = quotient(stacked(answers, "error").sum(axis=0), spread)
+        error_moves = merged_moves(answers, np.ones(len(answers)), "error_moves")
+        moves = quotient(unexplained[:, None] * spread_moves - error_moves, spread)
+        return 1 - unexplained, moves
 
-    def _merge_constant(self, answers: Sequence[Arrays]) -> Floats:
-        """Answer with the mean of the data itself, which a resample's mean differs from."""
-        totals, means = _pooled_means(answers)
-        spreads = _pooled_spreads(answers)
-        excess = totals * np.square(means - means[:, :1])
-        return np.where(spreads[:, :1] > 0, 0 - quotient(excess, spreads, 0), np.nan)
-
-
-def _pooled_means(answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
-    """Return the number of all the examples, and their targets' mean: models x weightings."""
-    totals = np.asarray(sum(answer["totals"] for answer in answers))
-    sums = np.asarray(sum(answer["totals"] * answer["means"] for answer in answers))
-    return totals, quotient(sums, totals, 0)
+    def _merge_constant(self, answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
+        """Answer with the mean, whose score of 0 doesn't move to first order."""
+        spread, _ = _pooled_spread(answers)
+        return np.where([spread > 0], 0, np.nan), 0 * answers[0]["moves"]
 
 
-def _pooled_spreads(answers: Sequence[Arrays]) -> Floats:
-    """Add the squares between the members to those within them: models x weightings."""
-    totals, means = _pooled_means(answers)
-    spreads = np.asarray(
-        sum(each["spreads"] + each["totals"] * np.square(each["means"] - means) for each in answers)
-    )
+def _pooled_spread(answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
+    """Add the squares between the members to those within them. Return that, and its moves."""
+    totals, means = first_rows(answers, "total"), first_rows(answers, "mean")
+    mean = quotient(totals @ means, totals.sum(), 0)
+    spread = first_rows(answers, "spread").sum() + totals @ np.square(means - mean)
+    moves = first_rows(answers, "spread_moves").sum(axis=0)
+    moves += 2 * (totals * (means - mean)) @ first_rows(answers, "mean_moves")
     # Rounding leaves equal targets a tiny spread, which would give a huge ratio.
-    return np.where(spreads > 1e-24 * totals * np.square(means), spreads, 0)
+    return np.where(spread > 1e-24 * totals.sum() * mean**2, spread, 0), moves

@@ -10,12 +10,16 @@ from fedtally.common.tasks.metrics.disclosure.base import (
     LARGEST,
     Disclosure,
     Field,
-    matched_pulls,
-    moved,
+    first_rows,
     quotient,
     stacked,
 )
-from fedtally.common.tasks.metrics.disclosure.runs import means_and_spreads, run_sizes
+from fedtally.common.tasks.metrics.disclosure.moves import matched_pulls, merged_moves
+from fedtally.common.tasks.metrics.disclosure.runs import (
+    means_and_spreads,
+    run_sizes,
+    without_stragglers,
+)
 from fedtally.common.tasks.metrics.disclosure.withholding import FEWEST_IN_A_SPREAD, disclosable
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Arrays, Floats
@@ -38,11 +42,11 @@ class TimeRuns(Disclosure):
     and a spread about the line. `correction` is the member's exact score less that of its runs.
     """
 
-    def _fields(self, weightings: int) -> dict[str, Field]:
+    def _fields(self, resamples: int) -> dict[str, Field]:
         shape = (2, _MOST_RUNS)
         signed = Field(shape, -LARGEST, LARGEST, np.float32)
         unsigned = Field(shape, 0, LARGEST, np.float32)
-        return super()._fields(weightings) | {
+        return super()._fields(resamples) | {
             "counts": Field(shape, dtype=np.float32),
             "times": Field(shape, 0, LARGEST),
             "time_spreads": unsigned,
@@ -71,50 +75,44 @@ class TimeRuns(Disclosure):
             return runs
         scores = self._own_scores(predictions, targets, weightings[is_kept])
         correction = np.nan_to_num(scores[:, 0] - self._of_runs([runs]))
-        return runs | {"can_judge": 1, "scores": scores, "correction": correction}
+        return runs | {"can_judge": 1, "moves": scores, "correction": correction}
+
+    def _merge(self, answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
+        censored, events = first_rows(answers, "counts").sum(axis=2).T
+        counts = np.column_stack([events, events + censored])
+        # About each member's share of the pairs. Those are counted exactly.
+        shares_of_pairs = quotient(counts, counts.sum(axis=0), 0).prod(axis=1)
+        scores = self._of_runs(answers) + shares_of_pairs @ stacked(answers, "correction")
+        pulls = matched_pulls(counts, first_rows(answers, "can_judge")[:, None] > 0)
+        return scores, merged_moves(answers, pulls)
+
+    def _merge_constant(self, answers: Sequence[Arrays]) -> tuple[Floats, Floats]:
+        return np.where(np.isnan(self.scores(answers)[:, 0]), np.nan, 0.5), 0 * answers[0]["moves"]
 
     def _of_runs(self, answers: Sequence[Arrays]) -> Floats:
-        """Score the points that stand for all the answers' runs: (models,), or NaN without pairs."""
-        # Each is models x 2 x runs x 1.
+        """Score the points that stand for all the answers' runs: (models,). NaN without pairs."""
+        is_used = np.concatenate([answer["counts"][0] for answer in answers], 1) > 0
+        # Each is models x runs x 1.
         counts, times, time_spreads, risks, slopes, risk_spreads = (
-            np.concatenate([each[name] for each in answers], 2, dtype=np.float64)[..., None]
+            np.concatenate([each[name] for each in answers], 2, dtype=np.float64)[:, is_used, None]
             for name in _RUN_FIELDS
         )
-        scores = np.full(len(counts), np.nan)
-        for model in range(len(counts)):
-            events, runs = np.nonzero(counts[model, :, :, 0])
-            used = (model, events, runs)
-            point_times = (times[used] + time_spreads[used] * _TIME_OFFSETS).ravel()
-            targets = np.column_stack([point_times, events.repeat(len(_TIME_OFFSETS))])
-            if _has_pairs(targets):
-                line = risks[used] + slopes[used] * _TIME_OFFSETS
-                point_risks = (line + risk_spreads[used] * _RISK_OFFSETS).reshape(1, -1, 1)
-                weights = counts[used].repeat(len(_TIME_OFFSETS), axis=0)
-                scores[model] = self.metric.scores(point_risks, targets, weights)[0, 0]
-        return scores
-
-    def _merge(self, answers: Sequence[Arrays]) -> Floats:
-        counts = stacked(answers, "counts").sum(axis=3)  # members x models x 2
-        examples, events = counts.sum(axis=2), counts[:, :, 1]
-        # About each member's share of the pairs. Those are counted exactly.
-        shares = quotient(events * examples, events.sum(axis=0) * examples.sum(axis=0), 0)
-        merged = self._of_runs(answers) + (shares * stacked(answers, "correction")).sum(axis=0)
-        # The variance is taken to be 1 / events + 1 / examples.
-        parts = sum(quotient(each, np.square(each.sum(axis=0)), 0) for each in (events, examples))
-        own = sum(quotient(stacked(answers, "can_judge"), each, 0) for each in (events, examples))
-        pulls = matched_pulls(np.asarray(parts), np.asarray(own))
-        return moved(merged, answers, "scores", pulls).clip(0, 1)
-
-    def _merge_constant(self, answers: Sequence[Arrays]) -> Floats:
-        return np.where(np.isnan(self.scores(answers)), np.nan, 0.5)
+        point_times = (times[0] + time_spreads[0] * _TIME_OFFSETS).ravel()
+        targets = np.column_stack([point_times, is_used.nonzero()[0].repeat(len(_TIME_OFFSETS))])
+        if not _has_pairs(targets):
+            return np.full(len(risks), np.nan)
+        point_risks = risks + slopes * _TIME_OFFSETS + risk_spreads * _RISK_OFFSETS
+        weights = counts[0].repeat(len(_TIME_OFFSETS), axis=0)
+        return self.metric.scores(point_risks.reshape(len(risks), -1, 1), targets, weights)[:, 0]
 
 
 def _cut_into_runs(times: Floats, risks: Floats, min_count: int) -> tuple[Any, ...]:
-    """Return the values of `_RUN_FIELDS`, each (runs,) or 1 x runs or models x runs."""
+    """Return the values of `_RUN_FIELDS`, whose last axis is the runs."""
     order = times.argsort(kind="stable")
     times, risks = times[order], risks[:, order].astype(np.float64)
     sizes = run_sizes(len(times), _MOST_RUNS, min_count)
-    mean_times, time_spreads = means_and_spreads(times[None], sizes)
+    times = without_stragglers(times[None], sizes)
+    mean_times, time_spreads = means_and_spreads(times, sizes)
     mean_risks, _ = means_and_spreads(risks, sizes)
     offsets = quotient(times - mean_times.repeat(sizes), time_spreads.repeat(sizes), 0)
     centred = risks - mean_risks.repeat(sizes, axis=1)

@@ -36,9 +36,3 @@ def disclosable_flags(flags: Floats, min_count: int) -> Floats:
     classes = np.nan_to_num(flags, nan=-1).astype(np.int64)
     is_kept = np.column_stack([disclosable(label, min_count) for label in classes.T])
     return np.where(is_kept, flags, np.nan)
-
-
-def without_narrow_resamples(weightings: Floats) -> Floats:
-    """Replace each resample that drew only one or two different examples with the data itself."""
-    is_narrow = np.count_nonzero(weightings, axis=0) < FEWEST_IN_A_SPREAD
-    return np.where(is_narrow, weightings[:, :1], weightings)
