@@ -7,7 +7,7 @@ import json
 import logging
 from collections.abc import Callable
 from importlib import import_module
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
@@ -44,11 +44,15 @@ from fedtally.common.protocol.requests import (
     ProfileQuery,
     Request,
     Train,
+    TrainMany,
 )
 from fedtally.common.study.job import Job
 from fedtally.common.study.rules import Rules
 from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.files import write_atomically
+
+if TYPE_CHECKING:
+    from fedtally.client.many_models import Work
 
 log = logging.getLogger(__name__)
 
@@ -60,16 +64,22 @@ SiteFinder = Callable[[Message, Context], Site]
 """Returns the site that a message is for."""
 Trainer = Callable[[Site, Message, Context], Arrays]
 """Returns the weights that answer a `Train` request."""
+WorkFinder = Callable[[Site, Message, Context], "Work"]
+"""Returns the way to train the models of a `TrainMany` request."""
 
 
 def client_app(site_of: Callable[[Context], Site]) -> ClientApp:
     """Return a ClientApp that answers for the site that `site_of` finds for its node."""
     new_app = ClientApp()
-    add_handlers(new_app, lambda _message, context: site_of(context), _train_by_recipe)
+    add_handlers(
+        new_app, lambda _message, context: site_of(context), _train_by_recipe, _work_by_recipe
+    )
     return new_app
 
 
-def add_handlers(app: ClientApp, site_of: SiteFinder, trainer: Trainer) -> None:
+def add_handlers(
+    app: ClientApp, site_of: SiteFinder, trainer: Trainer, work_of: WorkFinder
+) -> None:
     """Give `app` a handler for each kind of request in common/protocol/requests.py."""
 
     # This request comes before any study, so it has no terms for a guard to check.
@@ -89,8 +99,21 @@ def add_handlers(app: ClientApp, site_of: SiteFinder, trainer: Trainer) -> None:
         _add_to_receipt(site, message, ProfileQuery(), "counts", counts)
         return _answer(message, counts)
 
-    @app.train("fedtally", mods=[_guard(Train, site_of)])
+    def train_many(message: Message, context: Context) -> Message:
+        site = site_of(message, context)
+        request = body_of(message.content, TrainMany)
+        limit = site.max_extra_models
+        if limit is not None and request.extra_models > limit:
+            log.info("%s refuses %s extra models.", site.name, request.extra_models)
+            return refusal(message, Fault.TOO_MANY_MODELS, str(limit))
+        from fedtally.client.many_models import answer_of
+
+        return _answer(message, answer_of(work_of(site, message, context), time_allowed(message)))
+
+    @app.train("fedtally", mods=[_guard(Train, site_of, or_else=TrainMany)])
     def train(message: Message, context: Context) -> Message:
+        if not _understands(message, Train):
+            return train_many(message, context)
         import_module("fedtally.client.training")  # or the deadline could cut the import short
         site = site_of(message, context)
         request = body_of(message.content, Train)
@@ -169,12 +192,16 @@ def simulated_site(job: Job, context: Context) -> Site:
     )
 
 
-def _guard(kind: type[Request], site_of: SiteFinder) -> Mod:
-    """Return a mod that refuses another protocol or study, and turns errors into refusals."""
+def _guard(kind: type[Request], site_of: SiteFinder, or_else: type[Request] | None = None) -> Mod:
+    """Return a mod that refuses another protocol or study, and turns errors into refusals.
+
+    The request must be a `kind`, `or_else` another one that has the same message type.
+    """
 
     def guard(message: Message, context: Context, handler: Handler) -> Message:
         terms = message.content.config_records[TERMS]
-        if terms["protocol"] != PROTOCOL_VERSION or not _understands(message, kind):
+        is_understood = any(_understands(message, each) for each in (kind, or_else) if each)
+        if terms["protocol"] != PROTOCOL_VERSION or not is_understood:
             return refusal(message, Fault.OTHER_PROTOCOL)
         site = site_of(message, context)
         if not terms["study"] == site.study.digest == site.pinned_hash:
@@ -219,6 +246,12 @@ def _train_by_recipe(site: Site, message: Message, _context: Context) -> Arrays:
     with cpu_threads(site.threads):
         site.require_frozen(load_task(site.study).frozen, weights)
     return training.train(site, weights, body_of(message.content, Train))
+
+
+def _work_by_recipe(site: Site, message: Message, _context: Context) -> "Work":
+    from fedtally.client.many_models import ByRecipe
+
+    return ByRecipe(site, body_of(message.content, TrainMany), arrays_of(message.content))
 
 
 def _answer(message: Message, arrays: Arrays) -> Message:

@@ -2,7 +2,8 @@
 
 Flower never interrupts a ClientApp, so a hung one would block its node. Every request therefore
 carries the study's `federation.deadline`. client/app.py reads it with `time_allowed`, works under
-`deadline`, and answers `Fault.LATE` once it has passed.
+`deadline`, and answers `Fault.LATE` once it has passed. A request with several models
+carries a deadline for each of them, added up. See client/many_models.py.
 
 The coordinator has a time limit of its own, after which it stops waiting: `Federation.timeout` in
 server/federation/federation.py. That is a deadline for each member that must wait its turn, plus

@@ -1,9 +1,9 @@
 """A member's site: its data, and the study that it agreed to."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from fedtally.client.privacy import profile_of
 from fedtally.common.data.examples import Data, Examples
@@ -12,6 +12,9 @@ from fedtally.common.model.frozen import Frozen
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Arrays
+
+if TYPE_CHECKING:
+    from fedtally.client.stack_trial import Stacking
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Site:
     """The result of `checked`. Without it, the data is read when it is first needed."""
     refuses_foreign_models: bool = False
     """The member's own refusal of models that were trained without it, whatever the study says."""
+    max_extra_models: int | None = None
+    """The most models that it trains for one request besides the main one. None: any number."""
+    stackings: "dict[tuple[int, str], Stacking | None]" = field(default_factory=dict, compare=False)
+    """What trials have shown of stacking the model, by batch size and loss."""
 
     def checked(self) -> Self:
         """Return a copy that has read and checked all its data, and keeps the result."""

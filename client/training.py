@@ -1,6 +1,6 @@
 """A member's local training, under the recipe in its request. See docs/recipes.md."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -31,6 +31,8 @@ torch.optim.SGD([torch.zeros(1)])
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From a batch's outputs and targets to the number to minimise."""
+Batch = tuple[Tensor, Tensor]
+"""Inputs and labels, on the model's device."""
 
 
 def train(site: Site, weights: Arrays, recipe: Train) -> Arrays:
@@ -61,13 +63,19 @@ def fit(
 ) -> None:
     """Train the model in place. `task_file` is needed if the recipe names a loss."""
     trainable: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
-    loss = recipe_loss(recipe, examples, trainable[0].device, task_file)
+    device = trainable[0].device
+    loss = recipe_loss(recipe, examples, device, task_file)
+    rng = np.random.default_rng(seed)
 
     def loss_of(inputs: Tensor, labels: Tensor) -> Tensor:
         return loss(layers.logits(model, inputs), labels)
 
+    def epoch() -> Iterator[Batch]:
+        for rows in shuffled_batches(len(examples), recipe.batch_size, rng):
+            yield to_device(examples.inputs(rows), device), to_device(examples.labels[rows], device)
+
     set_training_mode(model, min(recipe.batch_size, len(examples)))
-    minimise(trainable, loss_of, examples, recipe, seed)
+    minimise(trainable, loss_of, epoch, recipe, seed)
 
 
 def recipe_loss(
@@ -89,16 +97,15 @@ def recipe_loss(
 def minimise(
     weights: list[Tensor],
     loss_of: Callable[[Tensor, Tensor], Tensor],
-    examples: Examples,
+    epoch: Callable[[], Iterable[Batch]],
     recipe: Train,
     seed: int,
 ) -> None:
     """Minimise `loss_of(inputs, labels)` over `weights`, in place, for the recipe's rounds.
 
-    Only a teacher has more than one round, and it takes the server's step after each.
+    `epoch` returns the next epoch's batches, and `seed` is for dropout and the like. Only a teacher
+    has more than one round, and it takes the server's step after each.
     """
-    rng = np.random.default_rng(seed)
-    device = weights[0].device
     takes_server_step = recipe.is_teacher and recipe.server_optimizer in ADAPTIVE_OPTIMIZERS
     moments: Arrays = {}
     with seeded(seed):
@@ -107,9 +114,7 @@ def minimise(
             needs_start = takes_server_step or recipe.proximal > 0
             start = [weight.detach().clone() for weight in weights] if needs_start else []
             for _ in range(local_round.epochs):
-                for rows in shuffled_batches(len(examples), recipe.batch_size, rng):
-                    inputs = to_device(examples.inputs(rows), device)
-                    labels = to_device(examples.labels[rows], device)
+                for inputs, labels in epoch():
                     loss = loss_of(inputs, labels)
                     if recipe.proximal > 0:
                         loss = loss + recipe.proximal / 2 * _squared_distance(weights, start)

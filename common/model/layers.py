@@ -62,7 +62,11 @@ class Layers:
         """
         with running_every_hook():
             result = logits_in(self.inputs.call(model, inputs))
-        logits = result.reshape(len(inputs), -1, *self.output_shape[1:])
+        return self.shaped(result, len(inputs))
+
+    def shaped(self, result: Tensor, rows: int) -> Tensor:
+        """Return a model's result for so many examples as `logits` does."""
+        logits = result.reshape(rows, -1, *self.output_shape[1:])
         if logits.shape[1] < self.output_shape[0]:
             return torch.cat([torch.zeros_like(logits), logits], 1)
         return logits

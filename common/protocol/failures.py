@@ -15,6 +15,8 @@ class Fault(IntEnum):
     OTHER_PROTOCOL = 104
     OTHER_STUDY = 105
     CRASHED = 106
+    TOO_MANY_MODELS = 107
+    """It won't train so many extra models at once. The error's text is the most that it will."""
     FOREIGN_MODELS = 110
     """It won't judge a model that was trained without it, and otherwise takes part."""
 

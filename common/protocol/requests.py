@@ -149,6 +149,32 @@ class Train(Request):
         return rounds
 
 
+class TrainMany(Request):
+    """Asks a member to train several models. common/protocol/many_models.py has the arrays.
+
+    It has the message type of `Train`, so that a release from before it says that it can't read it.
+    """
+
+    message_type = Train.message_type
+
+    first_fields = "recipes may_stack"
+
+    recipes: tuple[Train, ...] = Field(min_length=1)
+    may_stack: tuple[bool, ...]
+    """For each model, whether it may be trained in a stack, which changes its last bits."""
+
+    @model_validator(mode="after")
+    def _one_flag_for_each_model(self) -> Self:
+        if len(self.may_stack) != len(self.recipes):
+            raise ValueError("may_stack needs a value for each recipe")
+        return self
+
+    @property
+    def extra_models(self) -> int:
+        """The number of its models besides the main one, which is never stacked."""
+        return len(self.recipes) if all(self.may_stack) else len(self.recipes) - 1
+
+
 class Embed(Request):
     """Asks a member for its prototypes under the feature extractors that come with it."""
 

@@ -45,6 +45,7 @@ def serve_member(
     min_class_size: int,
     local_port: int,
     refuses_foreign_models: bool = False,
+    max_extra_models: int | None = None,
 ) -> NoReturn:
     """Answer the coordinator as the member whose kit is in `folder`, reconnecting for ever."""
     os.environ.update(NO_DOWNLOADS)
@@ -59,10 +60,13 @@ def serve_member(
 
     # Each message gets a forked process, which then starts at once. CUDA must not start before it.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-    import_module("fedtally.client.training")
+    import_module("fedtally.client.many_models")
     import_module("fedtally.client.prototypes")
     site = Site(kit.name, study, kit.study_hash, data, threads, min_class_size, records)
-    site = _check_and_log(replace(site, refuses_foreign_models=refuses_foreign_models))
+    site = replace(
+        site, refuses_foreign_models=refuses_foreign_models, max_extra_models=max_extra_models
+    )
+    site = _check_and_log(site)
     app = client_app(lambda _: site)  # nothing in the coordinator's run config can redirect it
 
     home = Path(tempfile.mkdtemp(prefix="fedtally-"))

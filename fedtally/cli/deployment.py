@@ -138,13 +138,23 @@ def member(
     ] = None,
     min_class_size: MinClassSize = 1,
     refuse_foreign_models: RefuseForeignModels = False,
+    max_extra_models: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            envvar="FEDTALLY_MAX_EXTRA_MODELS",
+            help="Train at most this many coalitions' models in a round, besides the main one.",
+        ),
+    ] = None,
     local_port: Annotated[int, typer.Option(hidden=True)] = 0,
 ) -> None:
     """Take part in a study as a member, until stopped."""
     with service():
         from fedtally.deploy.services.member import serve_member
 
-        serve_member(kit, data, threads, min_class_size, local_port, refuse_foreign_models)
+        serve_member(
+            kit, data, threads, min_class_size, local_port, refuse_foreign_models, max_extra_models
+        )
 
 
 @members_app.command()

@@ -1,7 +1,6 @@
 """The member's side: round one's handlers, on an existing ClientApp."""
 
 import copy
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -14,12 +13,13 @@ from flwr.clientapp import ClientApp
 from fedtally.api.data import AnyData, Location
 from fedtally.api.in_memory import UserModel, as_data, model_factory
 from fedtally.client.app import add_handlers
+from fedtally.client.many_models import OneByOne
 from fedtally.client.site import Site
 from fedtally.common.data.examples import InMemoryData
 from fedtally.common.data.loading import DataCheck
 from fedtally.common.errors import InputError, RunError
-from fedtally.common.protocol.messages import body_of, from_record
-from fedtally.common.protocol.requests import Train
+from fedtally.common.protocol.messages import arrays_of, body_of, from_record, to_record
+from fedtally.common.protocol.requests import Train, TrainMany
 from fedtally.common.study.study import InMemoryInputs, Study
 from fedtally.common.util.arrays import Arrays
 from fedtally.deploy.flower_compat.messages import retyped
@@ -35,9 +35,10 @@ def join(
     *,
     name: Callable[[Context], str] | None = None,
     min_class_size: int = 1,
+    max_extra_models: int | None = None,
     records: Location | None = None,
 ) -> None:
-    """Let `app` answer a `Tally`. Its own training function trains its teacher.
+    """Let `app` answer a `Tally`. Its own training function trains every model.
 
     Args:
         app: A ClientApp with an `@app.train()` function.
@@ -46,8 +47,11 @@ def join(
         name: From a node's context to its name in the report, unless it is registered with one.
             By default its node config's `name`, or else its `partition-id`.
         min_class_size: Withhold classes with fewer examples, if the study's own minimum is lower.
+        max_extra_models: Refuse to train more coalitions' models than this in one request.
         records: A folder for this member's receipt.
     """
+    if max_extra_models is not None and max_extra_models < 0:
+        raise InputError(f"max_extra_models can't be {max_extra_models}. Use 0 or more, or None.")
     parts = InMemoryInputs(model_factory(model))
 
     def site_of(message: Message, context: Context) -> Site:
@@ -63,11 +67,12 @@ def join(
             InMemoryData(member_name, partial(data, context)),
             own_min_class_size=min_class_size,
             refuses_foreign_models=True,  # it has agreed to no study in which models travel
+            max_extra_models=max_extra_models,
             records=None if records is None else Path(records),
         )
 
     try:
-        add_handlers(app, site_of, partial(_train_alone, app))
+        add_handlers(app, site_of, partial(_train_one, app), partial(_work_of, app))
     except ValueError as error:
         raise InputError(
             "join needs a ClientApp with an @app.train() function, not a client_fn, and is "
@@ -93,17 +98,31 @@ def _name_in_config(context: Context) -> str:
     return f"partition {config['partition-id']}" if "partition-id" in config else ""
 
 
-def _train_alone(app: ClientApp, _site: Site, message: Message, context: Context) -> Arrays:
-    """Train a teacher by running the app's own rounds, as if this member were the only one."""
-    envelope = StudyEnvelope.of(message)
+def _train_one(app: ClientApp, _site: Site, message: Message, context: Context) -> Arrays:
     request = body_of(message.content, Train)
-    arrays = message.content.array_records["arrays"]
-    rounds = math.ceil(request.epochs / request.restart_every)
-    for server_round in range(1, rounds + 1):
+    return _train_by_app(app, message, context, arrays_of(message.content), request)
+
+
+def _work_of(app: ClientApp, _site: Site, message: Message, context: Context) -> OneByOne:
+    request = body_of(message.content, TrainMany)
+    train = partial(_train_by_app, app, message, context)
+    return OneByOne(request, arrays_of(message.content), train)
+
+
+def _train_by_app(
+    app: ClientApp, message: Message, context: Context, weights: Arrays, recipe: Train
+) -> Arrays:
+    """Run the app's own training function for each of the recipe's rounds.
+
+    A teacher has several, which it goes through as if this member were the only one.
+    """
+    envelope = StudyEnvelope.of(message)
+    arrays = to_record(weights)
+    for local_round in recipe.local_rounds():
         content = copy.deepcopy(app_records(message))
         for config in content.config_records.values():
             if "server-round" in config:
-                config["server-round"] = server_round
+                config["server-round"] = local_round.number
         content[envelope.arrays_key] = arrays
         reply = app(retyped(message, envelope.message_type, content), context)
         if reply.has_error() or len(reply.content.array_records) != 1:

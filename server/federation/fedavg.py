@@ -2,7 +2,7 @@
 
 The later rounds, `space-avg` and the benchmarks all train through `fedavg_round`, and differ only
 in their `Trainer`. fedtally/bench/stacks.py has a faster way to the same models, for hundreds of
-small ones at once. See docs/method.md, "Later rounds".
+small ones in one process. See docs/method.md, "Later rounds".
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -54,7 +54,7 @@ class Trainer(Protocol):
         """The coordinator's half of the recipe that its members follow."""
 
     def train(self, coalitions: Sequence[Coalition], round_number: int) -> list[dict[str, Arrays]]:
-        """Return each coalition's local models by member, without the members that failed."""
+        """Return each coalition's local models by member, without any that failed or diverged."""
 
 
 def fedavg_round(

@@ -1,6 +1,7 @@
 """The coordinator's link to its members: every request leaves here, and every answer is checked."""
 
 import json
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,10 +14,12 @@ from flwr.app import ArrayRecord, ConfigRecord, Error, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedtally.common.data.examples import ColumnAnomaly
+from fedtally.common.limits import MAX_WAIT_SECONDS
 from fedtally.common.model.server_optimizers import ServerOptimizer, server_optimizer_of
 from fedtally.common.model.task import load_task
 from fedtally.common.protocol.evaluations import is_plausible_evaluation
 from fedtally.common.protocol.failures import Failure, Fault
+from fedtally.common.protocol.many_models import answer_layout, joined, models_in_answer
 from fedtally.common.protocol.messages import (
     TERMS,
     BadAnswerError,
@@ -37,14 +40,16 @@ from fedtally.common.protocol.requests import (
     ProfileQuery,
     Request,
     Train,
+    TrainMany,
 )
 from fedtally.common.study.job import Job
 from fedtally.common.study.rules import used_values
 from fedtally.common.util.arrays import Arrays, Layout, layout_of
-from fedtally.common.util.progress import report_progress
+from fedtally.common.util.progress import log, report_progress
 from fedtally.server.federation.fedavg import Coalition
 from fedtally.server.federation.grid import StreamingGrid
 from fedtally.server.federation.roster import Roster
+from fedtally.server.federation.workloads import Assignment, Workload, workloads_of
 
 
 class FlowerErrorCode(IntEnum):
@@ -98,9 +103,8 @@ class _Sent:
     """A message that awaits one member's reply."""
 
     name: str
-    request_index: int
-    """Of `member_request`, among the requests of the exchange."""
-    member_request: MemberRequest
+    request: Request
+    answer: Layout
     message: Message
 
 
@@ -120,7 +124,6 @@ class Federation:
             "protocol": PROTOCOL_VERSION,
             "study": job.study.digest,
             "changes": json.dumps(used_values(job.study.changes)),
-            "deadline": self._limits.deadline,
         }
         self._unregistered_nodes = external_nodes.nodes if external_nodes else {}
         self._envelope_records = external_nodes.envelope_records if external_nodes else RecordDict()
@@ -180,21 +183,55 @@ class Federation:
     def train(self, coalitions: Sequence[Coalition], round_number: int) -> list[dict[str, Arrays]]:
         """Have each coalition's members train its model, and return their local models.
 
-        This makes the federation a `fedavg.Trainer`. It is one exchange, under one timeout, even
-        for a member that is in several of the coalitions.
+        This makes the federation a `fedavg.Trainer`. A member gets all of its models in one
+        message. If its main model doesn't come back, the extra work may be to blame, so it is asked
+        for that model alone before it counts as failed.
         """
-        request = Train.in_round(round_number, self.settings)
-        member_requests = [
-            MemberRequest(
-                list(each.weights), each.recipe or request, each.model, layout_of(each.model)
-            )
-            for each in coalitions
-        ]
-        replies = self.grid.send_and_receive(self.messages(member_requests), timeout=self.timeout)
+        workloads = workloads_of(coalitions, Train.in_round(round_number, self.settings))
         local_models: list[dict[str, Arrays]] = [{} for _ in coalitions]
-        for sent, arrays in self._checked_answers(replies):
-            local_models[sent.request_index][sent.name] = arrays
+
+        def keep(name: str, assignment: Assignment, model: Arrays) -> None:
+            for index in assignment.coalitions:
+                local_models[index][name] = model
+
+        ask_again: dict[str, Assignment] = {}
+        replies = self._exchange(_training_request(*each) for each in workloads.items())
+        for sent, reply in self._replies_to_sent(replies):
+            workload = workloads[sent.name]
+            main = workload.main
+            if workload.has_extra_models:
+                trained = self._models_in(sent, reply, workload)
+                for assignment, model in trained:
+                    keep(sent.name, assignment, model)
+                if main and sent.name not in local_models[main.coalitions[0]]:
+                    ask_again[sent.name] = main
+            elif main and (answer := self._recorded(sent, reply)) is not None:
+                keep(sent.name, main, answer)
+
+        if ask_again:
+            alone = (_training_request(name, Workload([main])) for name, main in ask_again.items())
+            for name, model in self.ask(alone).items():
+                keep(name, ask_again[name], model)
         return local_models
+
+    def _models_in(
+        self, sent: _Sent, reply: Message | None, workload: Workload
+    ) -> list[tuple[Assignment, Arrays]]:
+        """Return the models in a reply to `TrainMany`, and record any limit or failure."""
+        limit = _limit_in(reply)
+        if limit is not None and limit < workload.request.extra_models:
+            self.roster.note_limit(sent.name, limit)
+            return []
+        answer = self._check(sent, reply)
+        if not isinstance(answer, Failure):
+            self.roster.succeed(sent.name)
+            trained = models_in_answer(answer)
+            return [(workload.assignments[row], model) for row, model in trained.items()]
+        if workload.main:
+            log.info("%s %s, so it is asked for the main model alone.", sent.name, answer.reason)
+        else:
+            self.roster.fail(sent.name, answer)
+        return []
 
     def teacher_request(self, name: str, initial: Arrays) -> MemberRequest:
         """Return the request that has a member train its teacher from the initial model."""
@@ -205,13 +242,12 @@ class Federation:
         self, names: Sequence[str], extractors: Sequence[Arrays], width: int, round_number: int
     ) -> MemberRequest:
         """Return the request for members' prototypes under each extractor of `width` features."""
-        stacked = {key: np.stack([each[key] for each in extractors]) for key in extractors[0]}
         answer: Layout = {
             "means": ((len(extractors), self._classes, width), np.dtype(np.float32)),
             "counts": ((self._classes,), _COUNT),
         }
         return MemberRequest(
-            names, Embed(extractors=len(extractors), round=round_number), stacked, answer
+            names, Embed(extractors=len(extractors), round=round_number), joined(extractors), answer
         )
 
     def delivery_request(self, names: Sequence[str], model: Arrays) -> MemberRequest:
@@ -220,8 +256,13 @@ class Federation:
 
     def ask(self, member_requests: Iterable[MemberRequest]) -> dict[str, Arrays]:
         """Send the requests in one exchange, and return the usable answers by member."""
-        replies = self.grid.send_and_receive(self.messages(member_requests), timeout=self.timeout)
-        return dict(self.answers(replies))
+        return dict(self.answers(self._exchange(member_requests)))
+
+    def _exchange(self, member_requests: Iterable[MemberRequest]) -> Iterator[Message]:
+        """Send the requests, and return their replies, which may take as long as the largest."""
+        messages = self.messages(member_requests)
+        timeout = max((each.metadata.ttl for each in messages), default=self.timeout)
+        return self.grid.send_and_receive(messages, timeout=timeout)
 
     def messages(self, member_requests: Iterable[MemberRequest]) -> list[Message]:
         """Begin an exchange, and return its messages. Give their replies to `answers`."""
@@ -231,15 +272,20 @@ class Federation:
         # One copy of each set of arrays, however many members get it.
         distinct = {id(each.arrays): each.arrays for each in member_requests}
         records = {key: to_record(arrays) for key, arrays in distinct.items()}
-        for index, member_request in enumerate(member_requests):
+        deadlines = [self._deadline_for(each.request) for each in member_requests]
+        # A member may have to wait for its turn behind the slowest.
+        longest = max(deadlines, default=0)
+        timeout = self._job.turns * longest + self._limits.grace
+        for member_request, deadline in zip(member_requests, deadlines, strict=True):
             request = member_request.request
             record = records[id(member_request.arrays)]
             for name in member_request.names:
                 if name not in nodes:
                     self.roster.fail(name, _NOT_CONNECTED)
                 elif name in self.roster.profiles or isinstance(request, ProfileQuery):
-                    message = self._message(nodes[name], request, record)
-                    self._sent.append(_Sent(name, index, member_request, message))
+                    content = self._content(request, record, deadline)
+                    message = Message(content, nodes[name], request.message_type, ttl=timeout)
+                    self._sent.append(_Sent(name, request, member_request.answer, message))
         return [sent.message for sent in self._sent]
 
     def answers(self, replies: Iterable[Message], step: str = "") -> Iterator[tuple[str, Arrays]]:
@@ -247,12 +293,14 @@ class Federation:
 
         If `step` is given, progress is reported under that name.
         """
-        for sent, arrays in self._checked_answers(replies, step):
-            yield sent.name, arrays
+        for sent, reply in self._replies_to_sent(replies, step):
+            if (answer := self._recorded(sent, reply)) is not None:
+                yield sent.name, answer
 
-    def _checked_answers(
+    def _replies_to_sent(
         self, replies: Iterable[Message], step: str = ""
-    ) -> Iterator[tuple[_Sent, Arrays]]:
+    ) -> Iterator[tuple[_Sent, Message | None]]:
+        """Yield each message of the exchange with its reply, or last with None if it had none."""
         waiting = self._sent
         total = len(waiting)
         if step and total:
@@ -264,31 +312,38 @@ class Federation:
             if sent is None:
                 continue
             waiting = [other for other in waiting if other is not sent]
-            answer = self._check(sent, reply)
-            if _refuses_foreign_models(sent, reply):
-                self.roster.note_refusal_of_foreign_models(sent.name)
-            elif isinstance(answer, Failure):
-                self.roster.fail(sent.name, answer)
-            else:
-                self.roster.succeed(sent.name)
-                yield sent, answer
+            yield sent, reply
             if step:
                 report_progress(step, total - len(waiting), total)
         for sent in waiting:
-            self.roster.fail(sent.name, _LATE)
+            yield sent, None
 
-    def _check(self, sent: _Sent, reply: Message) -> Arrays | Failure:
+    def _recorded(self, sent: _Sent, reply: Message | None) -> Arrays | None:
+        """Put a reply's success or failure in the roster, and return its arrays if it has any."""
+        answer = self._check(sent, reply)
+        if reply and _refuses_foreign_models(sent, reply):
+            self.roster.note_refusal_of_foreign_models(sent.name)
+        elif isinstance(answer, Failure):
+            self.roster.fail(sent.name, answer)
+        else:
+            self.roster.succeed(sent.name)
+            return answer
+        return None
+
+    def _check(self, sent: _Sent, reply: Message | None) -> Arrays | Failure:
         """Return a reply's arrays if they are what was asked for, or else what is wrong."""
+        if reply is None:
+            return _LATE
         if reply.has_error():
             return _failure_of(reply.error)
         try:
-            arrays = checked_arrays(reply.content, sent.member_request.answer)
+            arrays = checked_arrays(reply.content, sent.answer)
         except BadAnswerError as error:
             return self.rejection(sent.name, str(error))
-        is_evaluation = isinstance(sent.member_request.request, (Evaluate, Personalise))
+        is_evaluation = isinstance(sent.request, (Evaluate, Personalise))
         if is_evaluation and not is_plausible_evaluation(self.settings.metric, arrays):
             return Failure(status="rejected", reason="sent impossible statistics of its holdout")
-        is_embedding = isinstance(sent.member_request.request, Embed)
+        is_embedding = isinstance(sent.request, Embed)
         if is_embedding and tuple(arrays["counts"]) != self.roster.profiles[sent.name].counts:
             return Failure(status="rejected", reason="sent other class counts than it declared")
         return arrays
@@ -299,11 +354,16 @@ class Federation:
         cause = self._task_type.fault_in_summary(profile.summary) if profile else None
         return Failure(status="rejected", reason=f"{reason}: {cause}" if cause else reason)
 
-    def _message(self, node: int, request: Request, arrays: ArrayRecord) -> Message:
+    def _deadline_for(self, request: Request) -> float:
+        """Return the seconds that a member has: `federation.deadline` for each model to train."""
+        models = len(request.recipes) if isinstance(request, TrainMany) else 1
+        return min(models * self._limits.deadline, MAX_WAIT_SECONDS)
+
+    def _content(self, request: Request, arrays: ArrayRecord, deadline: float) -> RecordDict:
         content = pack(request, arrays)
-        content[TERMS] = ConfigRecord({**self._terms})
+        content[TERMS] = ConfigRecord({**self._terms, "deadline": deadline})
         content.update(self._envelope_records)
-        return Message(content, node, request.message_type, ttl=self.timeout)
+        return content
 
 
 def query_node_names(
@@ -320,8 +380,29 @@ def query_node_names(
     }
 
 
+def _training_request(name: str, workload: Workload) -> MemberRequest:
+    main = workload.main
+    if main and not workload.has_extra_models:
+        return MemberRequest([name], main.recipe, main.model, layout_of(main.model))
+    arrays = joined([each.model for each in workload.assignments])
+    answer = answer_layout(arrays, len(workload.assignments))
+    return MemberRequest([name], workload.request, arrays, answer)
+
+
+def _limit_in(reply: Message | None) -> int | None:
+    """Return the most extra models that a member takes, if that is why it refused `TrainMany`."""
+    if reply is None or not reply.has_error():
+        return None
+    code, text = reply.error.code, reply.error.reason or ""
+    if code == Fault.TOO_MANY_MODELS and re.fullmatch("[0-9]{1,9}", text):
+        return int(text)
+    # Release 0.1.0 raises on a body that it can't read, and later ones refuse it.
+    is_unknown = code == Fault.OTHER_PROTOCOL or (code, text) == (Fault.RAISED, "BadAnswerError")
+    return 0 if is_unknown else None
+
+
 def _refuses_foreign_models(sent: _Sent, reply: Message) -> bool:
-    request = sent.member_request.request
+    request = sent.request
     is_foreign = isinstance(request, Evaluate) and request.foreign
     return is_foreign and reply.has_error() and reply.error.code == Fault.FOREIGN_MODELS
 

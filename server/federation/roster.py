@@ -17,7 +17,7 @@ class Roster:
         self.failures: dict[str, Failure] = {}
         """Members whose latest answer failed."""
         self.limits: dict[str, int] = {}
-        """The most models to train at once, of each member that has refused more."""
+        """The most extra models to train at once, of each member that has refused more."""
         self.refuse_foreign_models: set[str] = set()
         """Members that won't judge a model that was trained without them. They are not absent."""
         self._quorum = quorum
@@ -36,6 +36,12 @@ class Roster:
     def succeed(self, name: str) -> None:
         """Record that a member answered."""
         self.failures.pop(name, None)
+
+    def note_limit(self, name: str, limit: int) -> None:
+        """Record the most extra models that a member trains at once, and say so if it is news."""
+        if limit < self.limits.get(name, limit + 1):
+            log.warning("%s trains no more than %s extra models at once.", name, limit)
+            self.limits[name] = limit
 
     def note_refusal_of_foreign_models(self, name: str) -> None:
         """Record that a member won't judge others' models, and say so the first time."""

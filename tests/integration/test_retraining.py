@@ -145,7 +145,8 @@ def test_everyone_is_trained_apart_when_the_main_model_follows_another_plan(
 
 
 def test_a_round_that_a_member_missed_is_made_up(consortium, measured_run):
-    run = run_with(consortium, failing("beech", lambda n: n == 2), False, **EVERYTHING)
+    # It is asked twice in the second round: for all its models, and then for the main one alone.
+    run = run_with(consortium, failing("beech", lambda n: n in (2, 3)), False, **EVERYTHING)
     assert list(run.history[1]["missed"]) == ["beech"]
     assert run.shares == measured_run.shares
 
