@@ -27,6 +27,8 @@ def _from_table(table: object) -> OwnerPairs | None:
         owner = _name(written)
         if owner in members_of:
             raise ValueError(f"{owner!r} is there twice. Join the two lists")
+        if isinstance(listed, Mapping):  # which is how TOML reads a bare name with a dot
+            raise ValueError(f"{owner!r} holds a table: put a name that has a dot in quotes")
         if not isinstance(listed, list | tuple):
             raise ValueError(f'give {owner!r} a list of its members, such as ["a", "b"]')
         if not listed:

@@ -184,9 +184,10 @@ def _offsets_after_others(
     owners = len(ownership.names)
     is_own = ownership.coalitions[owner]
     size = int(is_own.sum())
-    # Members add most after few others, so those cases are drawn more often and weigh less.
+    # Members usually add most after few others, so those cases are drawn more often and weigh
+    # less. Half of the chance stays even, which keeps the errors right where that is not so.
     counts = np.arange(1, owners)
-    chances = (1 / counts) / (1 / counts).sum()
+    chances = ((1 / counts) / (1 / counts).sum() + 1 / len(counts)) / 2
     drawn = rng.choice(counts, _PAIRS_PER_BATCH, p=chances)
     weights = 1 / (owners * chances[drawn - 1])
     others = rng.permuted(np.arange(owners - 1) < drawn[:, None], axis=1)

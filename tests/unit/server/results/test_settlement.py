@@ -221,3 +221,34 @@ def test_a_rule_given_with_set_is_shown_and_leaves_the_studys_hash_alone(made, r
     for page in pages:
         assert "settlement.base-fee = 10.0 (agreed: 0.0)" in text_of(page)
         assert Study.load(made.study).digest in page.read_text("utf-8")
+
+
+def owned_by(report, owners):
+    """Return the report with each member's owner named by a letter."""
+    pairs = zip(report.members, owners, strict=True)
+    members = [member.model_copy(update={"owner": owner}) for member, owner in pairs]
+    return report.model_copy(update={"members": members})
+
+
+def test_an_owner_gets_one_fee_however_many_members_it_has(report):
+    owned = owned_by(with_values(report, [1, 1, 2], base_fee=10), "xxy")
+    assert column(owned, "fee", 100) == ["5.00", "5.00", "10.00"]
+    assert column(owned, "payout", 100) == ["25.00", "25.00", "50.00"]
+
+
+@pytest.mark.parametrize(("absent", "each"), [("base-fee", "5.00"), ("even-split", "15.00")])
+def test_absent_members_are_paid_only_if_their_whole_owner_is_absent(report, absent, each):
+    owned = owned_by(with_values(report, [1, 1], 3, base_fee=10, absent=absent), "xyxzz")
+    assert column(owned, "fee", 90) == ["10.00", "10.00", "0.00", each, each]
+
+
+def test_if_nobody_adds_anything_the_owners_split_the_pool_evenly(report):
+    owned = owned_by(with_values(report, [0, 0, 0]), "xxy")
+    assert column(owned, "payout", 100) == ["25.00", "25.00", "50.00"]
+
+
+def test_more_members_win_an_owner_no_odd_units(report):
+    owned = owned_by(with_values(report, [7, 7, 7, 19], decimals=0), "xxxy")
+    assert column(owned, "payout", 4) == ["1", "1", "0", "2"]  # quotas of 2.1 and 1.9
+    owned = owned_by(with_values(report, [6, 6, 6, 6, 6, 25, 45], decimals=0), "xxxxxyz")
+    assert sum(map(int, column(owned, "payout", 10)[:5])) == 3
