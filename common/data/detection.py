@@ -23,6 +23,9 @@ from fedtally.common.util.wording import listing
 _TABLE_SUFFIXES: Final = (".csv", ".tsv", ".xlsx", ".parquet")
 # These may be tables too. Beside images, they are more likely a licence or a note.
 _TEXT_SUFFIXES: Final = (".txt", ".tab", ".data")
+_SPLIT_NAMED: Final = (
+    dict.fromkeys(TRAINING_NAMES, "train") | dict.fromkeys(HOLDOUT_NAMES, "val") | {"test": "test"}
+)
 
 
 class Reader(NamedTuple):
@@ -38,7 +41,7 @@ class Reader(NamedTuple):
 def reader_for(data: Data, split: Split) -> Reader:
     """Return the reader for a file, a folder or data in memory."""
     if isinstance(data, InMemoryData):
-        return _in_memory_reader(data)
+        return _parts_reader(data, split) or _in_memory_reader(data)
     if data.is_dir():
         return _folder_reader(data)
     if not data.exists():
@@ -57,13 +60,20 @@ def reader_for(data: Data, split: Split) -> Reader:
     )
 
 
-def site_reader_for(data: Data) -> Reader:
+def site_reader_for(data: Data, has_masks: bool) -> Reader:
     """Return the reader for a site in a study with holdouts, whose folder may hold both parts."""
     if isinstance(data, InMemoryData) or not data.is_dir():
         return reader_for(data, "train")
     site = SiteFile.read(data)
     inside = entries(data)
     files = [entry for entry in inside if entry.suffix.lower() in _TABLE_SUFFIXES + _TEXT_SUFFIXES]
+    if files and any(file.lower().endswith(IMAGE_SUFFIXES) for file in files_below(data)):
+        # Beside images only a label table says which belong to a part, and masks have none.
+        files = [f for f in files if f.suffix.lower() in _TABLE_SUFFIXES and not has_masks]
+    if site.holdout_column and not files:
+        raise InputError(f"{data / SITE_FILE}: there is no table for its holdout-column.")
+    if site.holdout_column:
+        return _folder_reader(data)
     held = data / site.holdout_file if site.holdout_file else _named(files, HOLDOUT_NAMES)
     if held and held not in files:
         raise InputError(
@@ -78,8 +88,9 @@ def site_reader_for(data: Data) -> Reader:
         trained = _named(others, TRAINING_NAMES)
         training = _folder_reader(data, [trained] if trained else others, is_part=True)
         return _with_holdout(training, _folder_reader(data, [held], is_part=True))
-    trained = _named(inside, TRAINING_NAMES)
-    held = _named(inside, HOLDOUT_NAMES)
+    parts = [entry for entry in inside if entry.is_dir() or entry.suffix.lower() == ".npz"]
+    trained = _named(parts, TRAINING_NAMES)
+    held = _named(parts, HOLDOUT_NAMES)
     # One label table beside train/ and val/ labels both, and its reader tells them apart.
     if trained and held and not any(file.suffix.lower() in _TABLE_SUFFIXES for file in files):
         return _with_holdout(reader_for(trained, "train"), reader_for(held, "val"))
@@ -201,6 +212,25 @@ def _frame_reader(data: InMemoryData, frame: Any, labels: Any = None) -> Reader:
         return tables.read(sheet, spec, labelled, diagnostics)
 
     return Reader(describe, read)
+
+
+def _parts_reader(data: InMemoryData, split: Split) -> Reader | None:
+    """Return the reader for one part of a dict such as {"train": ..., "val": ...}, if it is one."""
+    content = data.content
+    if not isinstance(content, Mapping) or not content:
+        return None
+    splits = [_SPLIT_NAMED.get(str(key).lower()) for key in content]
+    if None in splits:
+        return None
+    parts = dict(zip(splits, content.values(), strict=True))
+    if split not in parts or len(parts) < len(content):
+        keys = listing([repr(key) for key in content])
+        raise InputError(f"{data}: its parts are {keys}. Give {split!r}, and each part only once.")
+    reader = _in_memory_reader(InMemoryData(data.name, parts[split]))
+    if "val" not in parts:
+        return reader
+    holdout = InMemoryData(f"{data} (its holdout)", parts["val"])
+    return _with_holdout(reader, _in_memory_reader(holdout))
 
 
 def _in_memory_reader(data: InMemoryData) -> Reader:

@@ -65,7 +65,7 @@ def read_site(data: Data, spec: DataSettings) -> DataCheck:
         return _read(data, spec, "train", labelled=True)
     diagnostics = Diagnostics()
     try:
-        reader = site_reader_for(data)
+        reader = site_reader_for(data, spec.task_type.has_masks)
         examples = reader.read(spec, True, diagnostics)
         holdout = reader.read_holdout(spec, diagnostics)
         is_own = holdout is not None or examples.origins.is_kept_back is not None
@@ -94,6 +94,10 @@ def _decoded(found: DataCheck) -> DataCheck:
             digests += [] if part is None else [part.digest()]
         except InputError as error:
             faults += error.faults
+    if found.is_own_split and found.holdout is not None and len(digests) > len(set(digests)):
+        faults.append(
+            f"{found.holdout.source}: this holdout repeats the training data. Split them."
+        )
     if faults:
         return replace(found, faults=list(dict.fromkeys(found.faults + faults)))
     if len(digests) > 1:

@@ -20,7 +20,7 @@ from fedtally.common.data.array_targets import ArrayTargets
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import Description, Examples, Hints, Split
 from fedtally.common.data.fields import PAD
-from fedtally.common.data.origins import Origins, identifier_hashes
+from fedtally.common.data.origins import HOLDOUT_NAMES, Origins, identifier_hashes
 from fedtally.common.data.rows import Rows
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.data.target_names import joined_targets, target_names
@@ -95,8 +95,9 @@ def read_holdout(path: Path, spec: DataSettings, diagnostics: Diagnostics) -> Ex
     """Return a site's own holdout, if its archive has arrays such as x_val and y_val."""
     fields = [field.name for field in spec.fields]
     with _opened(path) as opened:
-        archive = _Archive(path, opened, "val", only_split=True)
-        if not archive.entries:
+        parts = (_Archive(path, opened, name, only_split=True) for name in HOLDOUT_NAMES)
+        archive = next((part for part in parts if part.entries), None)
+        if archive is None:
             return None
         inputs, labels = archive.load(fields, True, spec.task_type.has_masks)
     source = f"{path} (its holdout)"
@@ -123,7 +124,7 @@ class _Archive:
     """An open archive, whose arrays for one split are chosen by their names."""
 
     def __init__(
-        self, path: Path, opened: zipfile.ZipFile, split: Split, only_split: bool = False
+        self, path: Path, opened: zipfile.ZipFile, split: str, only_split: bool = False
     ) -> None:
         """With `only_split`, ignore the arrays whose names don't say their split."""
         self._path = path
@@ -218,7 +219,7 @@ class _Archive:
         return found[0]
 
 
-def _is_of(split: Split, name: str) -> bool:
+def _is_of(split: str, name: str) -> bool:
     key = name.strip().lower()
     return key.startswith(f"{split}_") or key.endswith(f"_{split}")
 

@@ -38,7 +38,13 @@ def as_data(name: str, given: object) -> Data:
     """Return what a program gave as data: a path, or something in memory under this name."""
     if isinstance(given, (str, os.PathLike)):
         return Path(given).expanduser().absolute()
-    return InMemoryData(name, _drawn_by(given) if isinstance(given, DataLoader) else given)
+    if isinstance(given, dict):  # which may be a site's own split
+        return InMemoryData(name, {key: _without_loader(part) for key, part in given.items()})
+    return InMemoryData(name, _without_loader(given))
+
+
+def _without_loader(given: object) -> object:
+    return _drawn_by(given) if isinstance(given, DataLoader) else given
 
 
 def _drawn_by(loader: DataLoader[Any]) -> Dataset[Any]:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 
 from fedtally.common.data.examples import InMemoryData
@@ -169,7 +170,7 @@ def own_arrays(tmp_path, training=("x_train", "y_train"), holdout=("x_val", "y_v
 
 
 def own_arrays_beside_plain_ones(tmp_path):
-    return own_arrays(tmp_path, training=("features", "labels"))
+    return own_arrays(tmp_path, ("features", "labels"), ("X_valid", "Y_valid"))
 
 
 def own_class_folders(tmp_path):
@@ -219,9 +220,23 @@ def own_column_of_a_label_table(tmp_path):
     return tmp_path, IMAGES
 
 
+def own_frames(_tmp_path, keys=("train", "validation")):
+    table = frame(10)
+    return InMemoryData("site", dict(zip(keys, (table[:6], table[6:]), strict=True))), TABLE
+
+
+def own_datasets(_tmp_path):
+    items = [(torch.tensor([float(number)]), number % 2) for number in range(12)]
+    return InMemoryData(
+        "site", {"test": items[10:], "val": items[6:10], "train": items[:6]}
+    ), ARRAYS
+
+
 @pytest.mark.parametrize(
     "lay_out",
     [
+        own_frames,
+        own_datasets,
         own_arrays,
         own_arrays_beside_plain_ones,
         own_class_folders,
@@ -239,6 +254,29 @@ def test_a_sites_own_split_wins(tmp_path, lay_out):
     found = read_site(data, spec)
     assert (found.is_own_split, found.notes) == (True, [])
     assert sorted(found.holdout.labels) == [0, 0, 1, 1]
+
+
+def test_lists_of_files_beside_class_folders_are_no_split(tmp_path):
+    for number in range(8):
+        save_image(tmp_path / f"{number % 2}/{number}.png", number)
+    expected = parts(tmp_path, IMAGES)
+    (tmp_path / "train.txt").write_text("0/0.png")
+    (tmp_path / "val.txt").write_text("1/1.png")
+    assert parts(tmp_path, IMAGES) == expected
+    assert [len(part) for part in expected] == [6, 2]
+
+
+def test_a_datasets_draw_outlasts_its_random_transforms():
+    class Jittered(torch.utils.data.Dataset):
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, number):
+            return number + torch.from_numpy(np.random.default_rng().random(1) / 4), number % 2
+
+    training, holdout = parts(InMemoryData("site", Jittered()), ARRAYS)
+    assert (sorted(training + holdout), len(holdout)) == (list(range(40)), 10)
+    assert parts(InMemoryData("site", Jittered()), ARRAYS) == (training, holdout)
 
 
 def test_without_the_setting_nothing_is_kept_back(tmp_path):
@@ -265,6 +303,11 @@ def test_a_patient_on_both_sides_of_an_own_split_gets_a_note(tmp_path):
     assert "has 1 value of 'patient' on both sides" in note
 
 
+def own_column_without_a_table(tmp_path):
+    (tmp_path / "site.toml").write_text('holdout-column = "part"')
+    return own_class_folders(tmp_path)
+
+
 def with_site_file(text):
     def lay_out(tmp_path):
         data, spec = own_column(tmp_path)
@@ -281,6 +324,10 @@ def with_site_file(text):
         (lambda path: own_column(path, ["val"] * 10), "Leave some to train on"),
         (lambda path: own_column(path, ["0"] * 9 + ["maybe"]), "row 11 ('maybe')"),
         (lambda path: own_tables(path, ("val.csv", "holdout.csv")), "could each be its val part"),
+        (lambda path: own_frames(path, ("val", "test")), "Give 'train'"),
+        (lambda path: own_frames(path, ("train", "training")), "each part only once"),
+        (lambda _: (InMemoryData("s", {"train": frame(8), "val": frame(8)}), TABLE), "repeats"),
+        (own_column_without_a_table, "no table for its holdout-column"),
         (with_site_file('holdout-column = "prat"'), "Did you mean 'part'?"),
         (with_site_file('holdout-file = "none.csv"'), "there is no holdout-file 'none.csv'"),
         (with_site_file('holdout-file = "all.csv"'), "no table to train on"),

@@ -173,10 +173,14 @@ def test_a_deployment_is_never_overwritten_or_misread(consortium, deployment):
     assert "a newer fedtally" in fedtally("renew", deployment.folder).output
 
 
-def test_set_cannot_change_what_the_kits_fix(deployment, tmp_path):
+@pytest.mark.parametrize(
+    "overrides",
+    [{"privacy.min-class-size": 1}, {"privacy.models-travel": True}, {"data.holdout": 0.2}],
+)
+def test_set_cannot_change_what_the_kits_fix(deployment, tmp_path, overrides):
     with pytest.raises(InputError, match="the kits fix this"):
         run_deployed(
-            deployment.coordinator, RunOptions(tmp_path / "run", {"privacy.min-class-size": 1})
+            deployment.coordinator, RunOptions(tmp_path / "run", overrides)
         )
 
 
