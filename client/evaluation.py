@@ -8,9 +8,10 @@ from typing import Final
 import numpy as np
 import torch
 
-from fedtally.client.privacy import can_judge, disclosed_evaluation, withheld_evaluation
+from fedtally.client.privacy import disclosed_evaluation, withheld_evaluation
 from fedtally.client.site import Site
 from fedtally.common.data.examples import Examples
+from fedtally.common.data.holdout import can_judge
 from fedtally.common.model.compute import cpu_threads, seeded, to_device
 from fedtally.common.model.inference import batches_of, predict_logits
 from fedtally.common.model.task import Task, load_task
@@ -56,7 +57,7 @@ def judge(
     With `mixes` (rows x models), each row's weighted average of their predictions is judged.
     """
     holdout = site.holdout
-    if holdout is None or not can_judge(len(holdout), site.min_class_size):
+    if holdout is None or not can_judge(holdout, site.min_class_size):
         return withheld_evaluation(metric, len(list(models) if mixes is None else mixes))
     holdout = _read_once(holdout)
     targets = metric.task.kept_targets(holdout.labels)

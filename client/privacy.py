@@ -6,7 +6,6 @@ docs/security.md lists all that leaves a site. Trained weights leave as they are
 import numpy as np
 
 from fedtally.common.data.examples import ColumnAnomaly, Examples
-from fedtally.common.data.holdout import fewest_to_judge
 from fedtally.common.protocol.evaluations import evaluation_layout
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.tasks.metrics.metric import Metric
@@ -44,11 +43,6 @@ def disclosed_prototypes(means: Floats, profile: Profile) -> Arrays:
     disclosed = means.copy()
     disclosed[:, counts == 0] = 0  # the mean of a few examples is close to a record
     return {"means": disclosed, "counts": counts}
-
-
-def can_judge(holdout_size: int, min_class_size: int) -> bool:
-    """Tell whether a holdout is large enough to disclose anything of."""
-    return holdout_size >= fewest_to_judge(min_class_size)
 
 
 def disclosed_evaluation(

@@ -33,6 +33,16 @@ def fewest_to_judge(min_class_size: int) -> int:
     return max(min_class_size, 2)
 
 
+def can_judge(holdout: Examples, min_class_size: int) -> bool:
+    """Tell whether a holdout is large enough to disclose anything of.
+
+    A row of a multi-label task that has none of its labels doesn't count.
+    """
+    labels = holdout.labels
+    is_blank = np.isnan(labels).all(axis=tuple(range(1, labels.ndim)))
+    return bool(np.count_nonzero(~is_blank) >= fewest_to_judge(min_class_size))
+
+
 def note_shared_identifiers(training: Examples, holdout: Examples, notes: list[str]) -> None:
     """Add a note if a site's own split has the same identifier on both sides."""
     ours = training.origins.identifiers

@@ -136,8 +136,7 @@ class _Archive:
 
     def array(self, name: str) -> NDArray[Any] | None:
         """Return a small array by its name, or None if there is no such array."""
-        found = self._matching(_spellings(name)) if name else []
-        if not found:
+        if not (name and self._candidates(_spellings(name))):
             return None
         entry = self.entries[self._choose(_spellings(name))]
         if entry.file_size > MAX_UNPACKED_BYTES:
@@ -181,13 +180,7 @@ class _Archive:
 
     def _target_names(self, has_masks: bool) -> list[str]:
         """Return the stored name of the targets, or those of the times and the events."""
-        stored = {
-            name.strip()
-            .lower()
-            .removeprefix(f"{self._split}_")
-            .removesuffix(f"_{self._split}"): name
-            for name in self.entries
-        }
+        stored = {self._without_split(name): name for name in self.entries}
         names = [stored[name] for name in target_names(stored, has_masks)]
         masks = [name for name in names if "mask" in name.lower()]
         if masks or (names and not self._matching(_LABEL_NAMES)):
@@ -203,12 +196,20 @@ class _Archive:
         wanted = self._for_split(patterns)
         return [name for name in self.entries if name.strip().lower() in wanted]
 
+    def _candidates(self, patterns: Sequence[str]) -> list[str]:
+        """Return the names that match or, failing any, those that do without the split's name."""
+        plain = [name for name in self.entries if self._without_split(name) in patterns]
+        return self._matching(patterns) or plain
+
+    def _without_split(self, name: str) -> str:
+        return name.strip().lower().removeprefix(f"{self._split}_").removesuffix(f"_{self._split}")
+
     def _for_split(self, patterns: Sequence[str]) -> list[str]:
         return [pattern.replace("{split}", self._split) for pattern in patterns]
 
     def _choose(self, patterns: Sequence[str], or_else: str = "") -> str:
         """Return the one stored name that matches a pattern."""
-        found = self._matching(patterns)
+        found = self._candidates(patterns)
         if len(found) != 1:
             raise InputError(
                 f"{self._path}: it needs exactly one array named "

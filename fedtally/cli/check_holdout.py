@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedtally.cli.terminal import numbers_table
-from fedtally.client.privacy import can_judge
 from fedtally.client.site import Site
 from fedtally.common.data.examples import Examples
-from fedtally.common.data.holdout import fewest_to_judge
+from fedtally.common.data.holdout import can_judge, fewest_to_judge
 from fedtally.common.protocol.evaluations import HOLDOUT_RESAMPLES, evaluation_layout
 from fedtally.common.tasks.metrics.disclosure.withholding import disclosable
 from fedtally.common.util.console import show, stdout
@@ -30,7 +29,7 @@ def show_split(site: Site, holdout: Examples) -> None:
     if not (spec.task_type.has_classes and len(holdout)):
         return
     is_counted = disclosable(holdout.labels, site.min_class_size)
-    is_counted &= can_judge(len(holdout), site.min_class_size)
+    is_counted &= can_judge(holdout, site.min_class_size)
     counts = holdout.class_counts().tolist()
     sent_counts = spec.task_type.class_counts(holdout.labels[is_counted]).tolist()
     table = numbers_table("Class", "In the holdout", "Counted as")
@@ -43,7 +42,7 @@ def show_split(site: Site, holdout: Examples) -> None:
 def holdout_disclosures(site: Site, holdout: Examples) -> Iterator[str]:
     """Yield a sentence for each kind of thing that would leave the holdout, or come to it."""
     settings = site.study.settings
-    if can_judge(len(holdout), site.min_class_size):
+    if can_judge(holdout, site.min_class_size):
         yield from _statistics(site, holdout)
     else:
         yield (
@@ -71,14 +70,14 @@ def _statistics(site: Site, holdout: Examples) -> Iterator[str]:
     arrays = listing([f"{name} ({size:,})" for name, size in sizes.items()], most=len(sizes))
     yield (
         f"For each model that it is asked to judge: the holdout's size, the mean loss, and "
-        f"statistics of {metric.title} on the holdout and on {HOLDOUT_RESAMPLES} resamples of it. "
+        f"statistics of {metric.title}, with how they vary over {HOLDOUT_RESAMPLES} resamples. "
         f"That is {sum(sizes.values()):,} numbers: {arrays}. None is a row or one example's "
         f"prediction, and a count under {site.min_class_size} is withheld."
     )
     task = metric.task
     targets = task.kept_targets(holdout.labels)
     constant = task.constant_predictions(targets)[:1]
-    answer = metric.disclosed(constant, targets, np.ones((len(targets), 1)), site.min_class_size)
+    answer = metric.disclosed(constant, targets, np.ones((len(targets), 2)), site.min_class_size)
     if np.isnan(metric.merged_scores([answer])).all():
         yield (
             f"No {metric.title} of its own, since too little of its holdout can be disclosed. The "

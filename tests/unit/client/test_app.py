@@ -1,14 +1,9 @@
 """The ClientApp's answers and refusals, one message at a time."""
 
-import json
-
 import pytest
-from flwr.app import ConfigRecord, Context, Message, Metadata, RecordDict
 
-from fedtally.client.app import client_app
 from fedtally.client.site import Site
 from fedtally.common.protocol.failures import Fault
-from fedtally.common.protocol.messages import TERMS, pack, to_record
 from fedtally.common.protocol.requests import (
     PROTOCOL_VERSION,
     Deliver,
@@ -19,6 +14,7 @@ from fedtally.common.protocol.requests import (
 )
 from fedtally.common.study.study import Study
 from tests.support.consortium import Consortium
+from tests.support.messages import ask
 
 TRAIN = Train(
     seed=0, round=0, epochs=1, restart_every=1, batch_size=32, learning_rate=0.1, momentum=0.0
@@ -35,18 +31,6 @@ def consortium(tmp_path_factory):
 def site(consortium, tmp_path):
     study = Study.load(consortium.study)
     return Site("ash", study, study.digest, consortium.sites / "ash.npz", records=tmp_path)
-
-
-def ask(site, request, more_fields=None, **other_terms):
-    content = pack(request, to_record({}))
-    body = json.loads(content["body"]["json"]) | (more_fields or {})
-    content["body"] = ConfigRecord({"json": json.dumps(body)})
-    terms = {"protocol": PROTOCOL_VERSION, "study": site.pinned_hash, "changes": "{}"}
-    content[TERMS] = ConfigRecord(terms | {"deadline": 600.0} | other_terms)
-    message = Message(
-        content, metadata=Metadata(1, "1", 1, 2, "", "", 0, 600, request.message_type)
-    )
-    return client_app(lambda _: site)(message, Context(1, 2, {}, RecordDict(), {}))
 
 
 @pytest.mark.parametrize("sent", REQUESTS, ids=lambda sent: type(sent).__name__)

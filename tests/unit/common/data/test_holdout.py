@@ -173,6 +173,10 @@ def own_arrays_beside_plain_ones(tmp_path):
     return own_arrays(tmp_path, ("features", "labels"), ("X_valid", "Y_valid"))
 
 
+def own_arrays_of_any_name(tmp_path):
+    return own_arrays(tmp_path, ("train_features", "train_y"), ("features_val", "labels_val"))
+
+
 def own_class_folders(tmp_path):
     for number in range(10):
         save_image(tmp_path / ("train", "Val")[number > 5] / f"{number % 2}/{number}.png", number)
@@ -239,6 +243,7 @@ def own_datasets(_tmp_path):
         own_datasets,
         own_arrays,
         own_arrays_beside_plain_ones,
+        own_arrays_of_any_name,
         own_class_folders,
         own_folders_with_one_label_table,
         own_tables,
@@ -259,11 +264,10 @@ def test_a_sites_own_split_wins(tmp_path, lay_out):
 def test_lists_of_files_beside_class_folders_are_no_split(tmp_path):
     for number in range(8):
         save_image(tmp_path / f"{number % 2}/{number}.png", number)
-    expected = parts(tmp_path, IMAGES)
     (tmp_path / "train.txt").write_text("0/0.png")
     (tmp_path / "val.txt").write_text("1/1.png")
-    assert parts(tmp_path, IMAGES) == expected
-    assert [len(part) for part in expected] == [6, 2]
+    [fault] = check_site(tmp_path, IMAGES).faults
+    assert "no class folder holds train.txt and val.txt" in fault
 
 
 def test_a_datasets_draw_outlasts_its_random_transforms():

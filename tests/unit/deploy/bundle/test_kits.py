@@ -179,9 +179,7 @@ def test_a_deployment_is_never_overwritten_or_misread(consortium, deployment):
 )
 def test_set_cannot_change_what_the_kits_fix(deployment, tmp_path, overrides):
     with pytest.raises(InputError, match="the kits fix this"):
-        run_deployed(
-            deployment.coordinator, RunOptions(tmp_path / "run", overrides)
-        )
+        run_deployed(deployment.coordinator, RunOptions(tmp_path / "run", overrides))
 
 
 def ask(site, message_type, study_hash):
