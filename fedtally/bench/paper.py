@@ -250,6 +250,7 @@ class Partitioner:
             "training.learning-rate": scale.learning_rate,
             "training.momentum": 0,
             "valuation.baseline": "chance",  # as in the paper
+            "valuation.retrain": 0,
             "valuation.threshold": scale.threshold,
         }
         settings = Settings.model_validate(with_dotted_keys(table, new_study_settings() | chosen))

@@ -33,6 +33,7 @@ _DECIDED_BY: Final = {
     "model.loss": "its training function",
     "training.server-optimizer": "its strategy",
     "training.server-learning-rate": "its strategy",
+    "valuation.retrain": "its strategy",
     "model.send": "its strategy",
     "model.start": "initial_arrays",
 }

@@ -136,6 +136,12 @@ def test_retraining_takes_no_more_messages_and_report_only_stops_before_it(conso
     }
 
 
+def test_a_new_study_of_a_few_small_members_trains_every_coalition(consortium, measured_run):
+    retrain = Study.load(consortium.study).settings.valuation.retrain
+    assert retrain == "auto"
+    assert consortium.run(settings={"valuation.retrain": retrain}).shares == measured_run.shares
+
+
 def test_everyone_is_trained_apart_when_the_main_model_follows_another_plan(
     consortium, measured_run
 ):
@@ -211,7 +217,7 @@ def test_an_interrupted_run_resumes_to_the_same_reports(
     with monkeypatch.context() as patch:
         patch.setattr(store, step, interrupt)
         assert consortium.attempt(settings=EVERYTHING).exit_code == 130
-    run = consortium.run("--resume")
+    run = consortium.run("--resume", settings=EVERYTHING)
     assert run.report == measured_run.report
     verify(run.path)
 
@@ -222,7 +228,7 @@ def test_a_damaged_checkpoint_of_coalitions_is_trained_again(consortium, measure
         assert consortium.attempt(settings=EVERYTHING).exit_code == 1
     path = consortium.root / "run/checkpoints/retraining/under-way.safetensors"
     path.write_bytes(path.read_bytes()[:-8] + bytes(8))
-    result = consortium.attempt("--resume")
+    result = consortium.attempt("--resume", settings=EVERYTHING)
     assert "Its coalitions are trained again" in result.output
     assert Run(consortium.root / "run").shares == measured_run.shares
 
@@ -251,7 +257,7 @@ def test_a_dispute_buys_more_evidence_and_leaves_the_earlier_reports_as_they_wer
     assert "follow from the evidence" in verify(run.path / "earlier" / "1")
 
     report = run.report
-    consortium.run("--resume")
+    consortium.run("--resume", settings={"valuation.retrain": 7})
     assert run.report == report
     result = consortium.attempt("--resume", settings={"valuation.retrain": 5})
     assert "already has 7" in result.output

@@ -48,6 +48,7 @@ def net():
 QUICK = {
     "training.rounds": 3,
     "training.teacher-epochs": 4,
+    "valuation.retrain": 0,
     "amalgamation.epochs": 2,
     "amalgamation.min-steps": 40,
     "amalgamation.learning-rate": 0.02,

@@ -59,7 +59,8 @@ def digits_case(
     write(folder / "validation.npz", rows, digits.target[rows], generator(0, "held out"))
     data = {"classes": list(range(_CLASSES)), "input": "images", "shape": (3, _SIDE, _SIDE)}
     table = {"data": data | {"validation": "../validation.npz"}}
-    chosen = new_study_settings() | {"valuation.baseline": "chance"}  # as in SPACE's paper
+    # As in SPACE's paper.
+    chosen = new_study_settings() | {"valuation.baseline": "chance", "valuation.retrain": 0}
     settings = Settings.model_validate(with_dotted_keys(table, chosen))
     write_atomically(folder / "study" / SETTINGS_FILE, render_settings(settings))
     return Case("digits", 0, "", folder / "study", tuple(sites), overrides)
