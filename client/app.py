@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, cast
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
+from pydantic import JsonValue
 
 from fedtally.client.deadline import DeadlinePassed, deadline
 from fedtally.client.site import Site
 from fedtally.common.errors import InputError
 from fedtally.common.model.file import model_file
 from fedtally.common.model.frozen import OtherFrozenWeightsError
+from fedtally.common.protocol.evaluations import recorded_request
 from fedtally.common.protocol.failures import Fault
 from fedtally.common.protocol.messages import (
     TERMS,
@@ -96,7 +98,7 @@ def add_handlers(
             log.info("This run changes the study's rules: %s", json.dumps(changes))
         with deadline(time_allowed(message)):
             counts = site.profile().arrays()
-        _add_to_receipt(site, message, ProfileQuery(), "counts", counts)
+        _add_to_receipt(site, message, ProfileQuery().model_dump(), "counts", counts)
         return _answer(message, counts)
 
     def train_many(message: Message, context: Context) -> Message:
@@ -120,7 +122,7 @@ def add_handlers(
         with deadline(time_allowed(message)):
             weights = trainer(site, message, context)
         if request.round == 0:
-            _add_to_receipt(site, message, request, "teacher", weights)
+            _add_to_receipt(site, message, request.model_dump(), "teacher", weights)
         return _answer(message, weights)
 
     @app.evaluate("fedtally", mods=[_guard(Embed, site_of)])
@@ -132,7 +134,7 @@ def add_handlers(
         with deadline(time_allowed(message)):
             answer = prototypes.embed(site, arrays_of(message.content), request)
         if request.round == 0:
-            _add_to_receipt(site, message, request, "prototypes", answer)
+            _add_to_receipt(site, message, request.model_dump(), "prototypes", answer)
         return _answer(message, answer)
 
     @app.evaluate("fedtally_holdout", mods=[_guard(Evaluate, site_of)])
@@ -144,10 +146,11 @@ def add_handlers(
         if request.foreign and not site.judges_foreign_models:
             log.info("%s refuses to judge models that were trained without it.", site.name)
             return refusal(message, Fault.FOREIGN_MODELS)
+        arrays = arrays_of(message.content)
         with deadline(time_allowed(message)):
-            answer = evaluation.evaluate(site, arrays_of(message.content), request)
-        if request.round_one:
-            _add_to_receipt(site, message, request, "evaluation", answer)
+            answer = evaluation.evaluate(site, arrays, request)
+        if request.receipted:
+            _add_to_receipt(site, message, recorded_request(request, arrays), "evaluation", answer)
         return _answer(message, answer)
 
     @app.train("fedtally_personal", mods=[_guard(Personalise, site_of)])
@@ -259,7 +262,7 @@ def _answer(message: Message, arrays: Arrays) -> Message:
 
 
 def _add_to_receipt(
-    site: Site, message: Message, request: Request, kind: AnswerKind, answer: Arrays
+    site: Site, message: Message, request: dict[str, JsonValue], kind: AnswerKind, answer: Arrays
 ) -> None:
     if site.records:
         sent = Sent(
@@ -267,7 +270,7 @@ def _add_to_receipt(
             sha256=hash_of_arrays(answer),
             study_hash=site.pinned_hash,
             changes=_changed_rules(message),
-            request=request.model_dump(),
+            request=request,
         )
         record_sent(site.records / RECEIPT_FILE, site.name, sent)
 

@@ -16,7 +16,7 @@ from fedtally.common.model.compute import cpu_threads, seeded, to_device
 from fedtally.common.model.inference import batches_of, predict_logits
 from fedtally.common.model.task import Task, load_task
 from fedtally.common.model.weights import load_weights
-from fedtally.common.protocol.evaluations import HOLDOUT_RESAMPLES, MIXES
+from fedtally.common.protocol.evaluations import HOLDOUT_RESAMPLES, MIXES, models_in
 from fedtally.common.protocol.requests import Evaluate
 from fedtally.common.tasks.ensembles import Ensembles
 from fedtally.common.tasks.metrics.bootstrap import bootstrap_weightings
@@ -41,12 +41,8 @@ class _Predicted:
 
 def evaluate(site: Site, arrays: Arrays, request: Evaluate) -> Arrays:
     """Answer an `Evaluate`. Each array but the mixes has a first axis over the models."""
-    stacked = {name: array for name, array in arrays.items() if name != MIXES}
-    models = (
-        {name: array[index] for name, array in stacked.items()} for index in range(request.models)
-    )
     metric = site.study.metric_named(request.metric)
-    return judge(site, models, metric, arrays.get(MIXES))
+    return judge(site, models_in(request, arrays), metric, arrays.get(MIXES))
 
 
 def judge(

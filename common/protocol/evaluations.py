@@ -1,18 +1,49 @@
 """The arrays of a request to judge models on a holdout, and of its answer."""
 
+import hashlib
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 import numpy as np
+from pydantic import JsonValue
 
 from fedtally.common.limits import MAX_MEMBER_EXAMPLES
+from fedtally.common.protocol.receipts import hash_of_arrays
+from fedtally.common.protocol.requests import Evaluate
 from fedtally.common.tasks.metrics.metric import Metric
-from fedtally.common.util.arrays import Arrays, Layout
+from fedtally.common.util.arrays import Arrays, Floats, Layout
 
 HOLDOUT_RESAMPLES: Final = 100
 """The bootstrap resamples that a member draws of its holdout. They are the same in each answer."""
 
 MIXES: Final = ".mixes"
 """The array of a request that holds its mixes, rows x models. No state_dict can have this name."""
+
+JUDGED: Final = "judged"
+"""The key of a recorded request that holds `hash_of_judged`."""
+
+
+def models_in(request: Evaluate, arrays: Arrays) -> Iterator[Arrays]:
+    """Yield each of the models that came with a request."""
+    for index in range(request.models):
+        yield {name: array[index] for name, array in arrays.items() if name != MIXES}
+
+
+def hash_of_judged(model_hashes: Sequence[str], mixes: Floats | None = None) -> str:
+    """Return one SHA-256 of the models in a request, in order, and of any mixes of them."""
+    hashes = [*model_hashes] if mixes is None else [*model_hashes, hash_of_arrays({MIXES: mixes})]
+    return hashlib.sha256(" ".join(hashes).encode()).hexdigest()
+
+
+def recorded_request(request: Evaluate, arrays: Arrays) -> dict[str, JsonValue]:
+    """Return a request as a receipt and the evidence keep it.
+
+    The hash of what was judged stops a coordinator from crediting an answer to other models.
+    """
+    if not request.receipted:
+        return request.model_dump()
+    hashes = [hash_of_arrays(model) for model in models_in(request, arrays)]
+    return request.model_dump() | {JUDGED: hash_of_judged(hashes, arrays.get(MIXES))}
 
 
 def evaluation_layout(metric: Metric, rows: int) -> Layout:

@@ -196,7 +196,7 @@ class Evaluate(Request):
 
     message_type = "evaluate.fedtally_holdout"
 
-    first_fields = "models metric foreign round_one"
+    first_fields = "models metric foreign receipted"
 
     models: int = Field(gt=0)
     """The weights are stacked along a first axis of this length."""
@@ -204,7 +204,7 @@ class Evaluate(Request):
     """As in `valuation.metric`, which `--set` may have changed."""
     foreign: bool
     """Whether some model was trained without this member."""
-    round_one: bool
+    receipted: bool
     """Whether the answer goes in the member's receipt."""
 
 

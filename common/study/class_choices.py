@@ -43,7 +43,7 @@ def choose_for_classes(
         chosen[POSITIVE] = _positive_class(data.classes, counts)
     if is_lopsided and METRIC not in fixed:
         lopsided = (
-            f"The classes are lopsided: {counts.max():,} validation examples of "
+            f"The classes are lopsided: {counts.max():,} examples of "
             f"{data.classes[counts.argmax()]}, and {counts.min():,} of "
             f"{data.classes[counts.argmin()]}. Accuracy says little about the small ones, so"
         )

@@ -49,6 +49,11 @@ class Experiment:
         self.case = case
         self.study = self.study_with({})
         self.settings = self.study.settings
+        if not self.study.has_validation:
+            raise InputError(
+                f"{self.study.folder}: a benchmark scores every method on a validation set, and "
+                "this study has none. Start one with --validation."
+            )
         self.task = load_task(self.study)
         self.validation = self.study.validation_set()
         self.eval_set = self.study.test_set() or self.validation
@@ -144,7 +149,7 @@ class Experiment:
 def _within(limits: ValidationLimits, coordinator: Coordinator) -> Coordinator:
     """Return the coordinator with only as much of its validation set as the limits allow."""
     settings = coordinator.settings
-    validation = limits.apply(coordinator.validation, settings.seed)
+    validation = limits.apply(coordinator.validation_set, settings.seed)
     initial = coordinator.initial
     if limits.examples and settings.valuation.baseline == "no-data":
         # Round one draws other starts only if its own follows from its validation set.

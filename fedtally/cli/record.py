@@ -76,9 +76,8 @@ def verify(
         for path, receipt in by_path.items():
             if receipt.member not in usages:
                 raise InputError(f"{path}: this is {receipt.member}'s, who is not in {run}.")
-            _fail_on(
-                [f"{path}: {d}." for d in receipt_mismatches(usages[receipt.member], receipt)], run
-            )
+            mismatches = receipt_mismatches(usages[receipt.member], receipt, usages.values())
+            _fail_on([f"{path}: {mismatch}." for mismatch in mismatches], run)
             subject = "The statement says that the run" if run.is_file() else "The run"
             show(
                 f"{subject} used exactly what {receipt.member} sent, under the rules that it saw."

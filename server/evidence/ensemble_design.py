@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedtally.common.util.arrays import Booleans
+from fedtally.common.util.arrays import Booleans, Floats, Integers
 from fedtally.server.evidence.judgements import Subject
 
 
@@ -39,6 +39,17 @@ def designed_coalitions(members: int, ensembles: int, rng: np.random.Generator) 
         uses[order[:size]] += 1
         chosen[coalition] = None
     return np.vstack([alone, *(np.isin(np.arange(members), each) for each in chosen)])
+
+
+def mixes_of(coalitions: Booleans, examples: Integers) -> Floats | None:
+    """Return each teacher's weight in each coalition's ensemble, or None if each is alone.
+
+    As in the ensemble forecast, a teacher counts by the square of its member's examples.
+    """
+    if (coalitions.sum(axis=1) == 1).all():
+        return None
+    mixes: Floats = coalitions * examples.astype(np.float64) ** 2
+    return mixes
 
 
 def subjects_of(coalitions: Booleans, names: Sequence[str]) -> tuple[Subject, ...]:

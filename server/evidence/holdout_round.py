@@ -11,11 +11,16 @@ from safetensors.numpy import load_file
 from fedtally.common.protocol.evaluations import evaluation_layout
 from fedtally.common.seeds import generator
 from fedtally.common.util.arrays import Arrays
-from fedtally.common.util.progress import progress_step
+from fedtally.common.util.progress import log, progress_step
 from fedtally.server.context import Coordinator
-from fedtally.server.evidence.ensemble_design import blocks_of, designed_coalitions, subjects_of
+from fedtally.server.evidence.ensemble_design import (
+    blocks_of,
+    designed_coalitions,
+    mixes_of,
+    subjects_of,
+)
 from fedtally.server.evidence.judgements import Judgements, Subject
-from fedtally.server.evidence.judging import MESSAGE_BYTES, Question, ask, bytes_in, judge
+from fedtally.server.evidence.judging import Question, ask, bytes_in, judge, models_in_a_message
 from fedtally.server.evidence.stages import Stage
 from fedtally.server.evidence.starts import start_models
 from fedtally.server.federation.holdouts import evaluation_request
@@ -24,6 +29,8 @@ from fedtally.server.federation.holdouts import evaluation_request
 _MAX_ENSEMBLES: Final = 502
 # Fewer are judged where all members' answers on them would take more than this.
 _ANSWER_BYTES: Final = 2**29
+
+_TOO_SMALL: Final = "has a holdout too small to judge by"
 
 
 def judge_round_one(
@@ -45,19 +52,23 @@ def judge_round_one(
         )
     with progress_step(Stage.JUDGING):
         first = {Subject(kind="start", repeat=draw): model for draw, model in enumerate(starts)}
-        judgements = judge(coordinator, first, names, round_one=True)
-        if settings.privacy.models_travel and teachers:
+        judgements = judge(coordinator, first, names)
+        too_small = [name for name in judgements.answers if not judgements.holdout_size(name)]
+        judgements = judgements.joined(Judgements(missed=dict.fromkeys(too_small, _TOO_SMALL)))
+        if settings.privacy.models_travel and teachers and models_in_a_message(coordinator) > 1:
             judgements = _with_ensembles(judgements, coordinator, teachers)
 
-        # The rest judge only what they helped to train.
+        # The rest judge the teachers that they may see, one by one.
         loaders: dict[Subject, Callable[[], Arrays]] = {
             Subject.teacher(name): partial(load_file, path) for name, path in teachers.items()
         }
         if rest := _without_ensembles(judgements, coordinator, names):
             model = joint()
             loaders[Subject(kind="joint", members=tuple(names))] = lambda: model
-            own = judge(coordinator, _Loaded(loaders), rest, round_one=True)
+            own = judge(coordinator, _Loaded(loaders), rest)
             judgements = judgements.joined(own)
+    for name, reason in sorted(judgements.missed.items()):
+        log.warning("%s did not judge all of round one's models: it %s.", name, reason)
     return judgements
 
 
@@ -79,20 +90,20 @@ def _with_ensembles(
     federation = coordinator.federation
     names = list(teachers)
     rng = generator(coordinator.settings.seed, "judged ensembles")
-    blocks = blocks_of(names, max(1, MESSAGE_BYTES // bytes_in(coordinator.task.layout)), rng)
+    blocks = blocks_of(names, models_in_a_message(coordinator), rng)
     row_bytes = bytes_in(evaluation_layout(coordinator.settings.metric, 1))
     ensembles = min(_MAX_ENSEMBLES, max(len(names), _ANSWER_BYTES // (len(names) * row_bytes)))
     for block in blocks:
         judges = [name for name in names if name not in judgements.missed]
         coalitions = designed_coalitions(len(block), max(1, ensembles // len(blocks)), rng)
-        examples = np.array([federation.roster.profiles[name].examples for name in block], float)
+        examples = np.array([federation.roster.profiles[name].examples for name in block])
         member_request = evaluation_request(
             federation,
             judges,
             [load_file(teachers[name]) for name in block],
-            mixes=coalitions * examples**2,  # as the ensemble forecast weighs teachers
+            mixes=mixes_of(coalitions, examples),
             foreign=len(names) > 1,
-            round_one=True,
+            receipted=True,
         )
         question = Question(subjects_of(coalitions, block), member_request)
         judgements = judgements.joined(ask(federation, [question]))
@@ -109,7 +120,7 @@ def _without_ensembles(
         name
         for name in names
         if (name in refusing or name not in judgements.missed)
-        and judgements.holdout_size(name)
+        and judgements.holdout_size(name) > 0
         and not any(judgements.has_judged(name, subject) for subject in ensembles)
     ]
 

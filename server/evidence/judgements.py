@@ -24,6 +24,9 @@ SubjectKind = Literal[
     "start", "teacher", "ensemble", "joint", "trained", "round", "final", "personal"
 ]
 
+RECEIPTED_KINDS: Final = ("start", "teacher", "ensemble", "joint", "trained")
+"""Shares and groups rest on the answers about these, so members put them in their receipts."""
+
 # These come with every answer, beside the metric's statistics.
 _NOT_STATISTICS: Final = ("loss", "holdout")
 
@@ -55,9 +58,14 @@ class Answer:
 
     subjects: tuple[Subject, ...]
     request: dict[str, JsonValue]
-    """The body of the request that it replied to."""
+    """The request that it replied to, as the member's receipt has it."""
     arrays: Arrays
     """Each has a row for each subject."""
+
+    @property
+    def is_receipted(self) -> bool:
+        """Whether the member's receipt must vouch for it."""
+        return any(subject.kind in RECEIPTED_KINDS for subject in self.subjects)
 
 
 class _StoredAnswer(BaseModel, frozen=True):

@@ -3,16 +3,20 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from typing import Final
 
+from fedtally.common.protocol.evaluations import recorded_request
+from fedtally.common.protocol.requests import Evaluate
 from fedtally.common.util.arrays import Arrays, Layout
 from fedtally.server.context import Coordinator
-from fedtally.server.evidence.judgements import Answer, Judgements, Subject
+from fedtally.server.evidence.judgements import RECEIPTED_KINDS, Answer, Judgements, Subject
 from fedtally.server.federation.federation import Federation, MemberRequest
 from fedtally.server.federation.holdouts import evaluation_request
 
-MESSAGE_BYTES: Final = 2**28
-"""The most that the models in one message take, unless one model alone takes more."""
+# The most that the models in one message take, unless one model alone takes more.
+_MESSAGE_BYTES: Final = 2**28
 # The most that the different messages of one exchange take together, at the coordinator.
 _EXCHANGE_BYTES: Final = 2**30
 
@@ -31,14 +35,12 @@ def judge(
     coordinator: Coordinator,
     models: Mapping[Subject, Arrays],
     names: Sequence[str] | None = None,
-    *,
-    round_one: bool = False,
 ) -> Judgements:
     """Have members judge the models that they may see. By default, all who are answering do.
 
     A member sees a model that was trained without it only if `privacy.models-travel` is on, and its
-    kit allows it. `models` is read one message at a time, so it may load them from disk. Answers
-    in `round_one` go in the members' receipts.
+    kit allows it. `models` is read one message at a time, so it may load them from disk. Each
+    message has subjects of one kind.
     """
     federation = coordinator.federation
     roster = federation.roster
@@ -54,7 +56,7 @@ def judge(
         waiting = {name: subjects for name, subjects in waiting.items() if subjects}
         if not waiting:
             break
-        answered = ask(federation, _next_questions(coordinator, models, waiting, round_one))
+        answered = ask(federation, _next_questions(coordinator, models, waiting))
         judgements = judgements.joined(answered)
         for name, [answer] in answered.answers.items():
             del waiting[name][: len(answer.subjects)]
@@ -78,8 +80,11 @@ def ask(federation: Federation, questions: Sequence[Question]) -> Judgements:
     answers = {}
     missed = {}
     for question in questions:
-        request = question.member_request.request.model_dump()
-        for name in question.member_request.names:
+        asked = question.member_request
+        request = asked.request.model_dump()
+        if isinstance(asked.request, Evaluate):
+            request = recorded_request(asked.request, asked.arrays)
+        for name in asked.names:
             if name in replies:
                 answers[name] = (Answer(question.subjects, request, replies[name]),)
             elif request.get("foreign") and name in roster.refuse_foreign_models:
@@ -88,6 +93,11 @@ def ask(federation: Federation, questions: Sequence[Question]) -> Judgements:
                 missed[name] = roster.failures[name].reason
     roster.failures = failures
     return Judgements(answers, missed)
+
+
+def models_in_a_message(coordinator: Coordinator) -> int:
+    """Return the most models that travel together, which is one at least."""
+    return max(1, _MESSAGE_BYTES // bytes_in(coordinator.task.layout))
 
 
 def bytes_in(layout: Layout) -> int:
@@ -99,15 +109,15 @@ def _next_questions(
     coordinator: Coordinator,
     models: Mapping[Subject, Arrays],
     waiting: Mapping[str, list[Subject]],
-    round_one: bool,
 ) -> list[Question]:
     """Return each member's next message. Members that get the same models share one copy."""
     different = len({tuple(subjects) for subjects in waiting.values()})
-    room = min(MESSAGE_BYTES, _EXCHANGE_BYTES // different)
+    room = min(_MESSAGE_BYTES, _EXCHANGE_BYTES // different)
     most = max(1, room // bytes_in(coordinator.task.layout))
     askers: dict[tuple[tuple[Subject, ...], bool], list[str]] = {}
     for name, left in waiting.items():
-        batch = tuple(left[:most])
+        _, of_one_kind = next(groupby(left[:most], attrgetter("kind")))
+        batch = tuple(of_one_kind)
         is_foreign = any(subject.is_foreign_to(name) for subject in batch)
         askers.setdefault((batch, is_foreign), []).append(name)
     return [
@@ -118,7 +128,7 @@ def _next_questions(
                 names,
                 [models[subject] for subject in batch],
                 foreign=is_foreign,
-                round_one=round_one,
+                receipted=batch[0].kind in RECEIPTED_KINDS,
             ),
         )
         for (batch, is_foreign), names in askers.items()

@@ -143,6 +143,12 @@ class Evidence:
         return self.metadata.judged_on
 
     @property
+    def all_judgements(self) -> Judgements:
+        """What members said in round one, and then for each later part."""
+        first = self.judgements or Judgements()
+        return first.joined(*(part.judgements for part in self.parts))
+
+    @property
     def panel(self) -> Panel | None:
         """The members whose merged holdouts judged round one. None if the validation set did."""
         if self.judged_on == "validation" or self.judgements is None:
@@ -161,7 +167,7 @@ class Evidence:
         return self.metadata.requests[name] | evaluations
 
     def _evaluations(self, name: str) -> dict[AnswerName, Answer]:
-        answers = self.judgements.answers.get(name, ()) if self.judgements else ()
+        answers = [each for each in self.all_judgements.answers.get(name, ()) if each.is_receipted]
         return {f"evaluation {number}": answer for number, answer in enumerate(answers, start=1)}
 
     def sent_by(self, name: str) -> dict[AnswerName, str]:

@@ -17,13 +17,13 @@ def evaluation_request(
     *,
     mixes: Floats | None = None,
     foreign: bool,
-    round_one: bool = False,
+    receipted: bool = False,
 ) -> MemberRequest:
     """Return the request for members' statistics of each model, or of mixes of their predictions.
 
     `mixes` is rows x models. `foreign` says that some model was trained without the member, and
-    members that have refused such models are not asked again. In `round_one`, a member puts its
-    answer in its receipt.
+    members that have refused such models are not asked again. If it is `receipted`, a member
+    puts its answer in its receipt.
     """
     settings = federation.settings
     arrays = {key: np.stack([model[key] for model in models]) for key in models[0]}
@@ -35,7 +35,7 @@ def evaluation_request(
     if foreign:
         names = [name for name in names if name not in federation.roster.refuse_foreign_models]
     request = Evaluate(
-        models=len(models), metric=settings.valuation.metric, foreign=foreign, round_one=round_one
+        models=len(models), metric=settings.valuation.metric, foreign=foreign, receipted=receipted
     )
     rows = len(models if mixes is None else mixes)
     return MemberRequest(names, request, arrays, evaluation_layout(settings.metric, rows))

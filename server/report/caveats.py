@@ -48,6 +48,12 @@ def warnings(report: Report) -> Iterator[str]:
             "rewarded, scores are overstated, and nobody's labels were checked. Don't pay by "
             "these shares."
         )
+    silent = [member.name for member in report.ranked if member.name not in report.judges]
+    if report.judged_on == "holdouts" and silent:
+        yield (
+            f"Take care: no holdout of {listing(silent)} judged all the models, so the shares say "
+            "what each member's data is worth to the others."
+        )
     if not scores_accuracy:
         yield from _limits_of_space(report)
     elif scoring.utility == "logistic":
@@ -197,10 +203,11 @@ def _margins(report: Report) -> Iterator[str]:
         yield "Nor can others whose ranges overlap."
     if not ties:
         yield "No two ranges overlap, so the order is clear."
+    kind = "holdout" if report.judged_on == "holdouts" else "validation"
     if narrowing >= _USEFUL_NARROWING:
-        yield f"Four times the validation examples would narrow the ranges by {narrowing:.0%}."
+        yield f"Four times the {kind} examples would narrow the ranges by {narrowing:.0%}."
     else:
-        yield "A larger validation set would not help much."
+        yield f"A larger {kind} set would not help much."
 
 
 def _ties(report: Report) -> list[list[Member]]:

@@ -31,7 +31,7 @@ def check_evidence(store: EvidenceStore, evidence: Evidence) -> Iterator[str]:
         if teacher is None or hash_of_arrays(teacher) != sha256:
             yield f"{METADATA_FILE}: {name} is not scored on the teacher that is kept for it."
 
-    if faults := list(check_judgements(evidence)):
+    if faults := list(check_judgements(store, evidence)):
         yield from faults
         return
 

@@ -98,7 +98,7 @@ class Layout1:
     def _warnings(self) -> Texts:
         """Yield the figures of the warning that the model has learned little."""
         scoring = self.report.scoring
-        counts = self.report.validation_counts
+        counts = self.report.judging_counts
         alone = (member.score_alone or 0 for member in self.report.ranked)
         yield from map(_percent, (scoring.extractor_accuracy, max(counts) / sum(counts)))
         yield _percent(max(scoring.score_together, *alone))
@@ -224,7 +224,8 @@ class Layout1:
             yield from (finding.message for finding in member.findings)
             for each in (prospects.alone, prospects.in_group, prospects.with_everyone):
                 yield f"{self._score(each.score)} {_units(each.benefit, each.cost, each.net)}"
-        yield from (report.study_hash, report.evidence_hash, *(member.sent or {}).values())
+        yield from (report.study_hash, report.evidence_hash)
+        yield from (f"{answer} {sha256}" for answer, sha256 in (member.sent or {}).items())
         yield from _changes(report)
 
     def _score(self, score: float | None) -> str:

@@ -37,13 +37,13 @@ class Layout2(Layout1):
     def _warnings(self) -> Texts:
         report = self.report
         scoring = report.scoring
-        if report.validation_counts:
+        if any(report.judging_counts):
             yield from super()._warnings()
         alone = [member.score_alone for member in report.ranked if member.score_alone is not None]
         yield from map(self._score, (scoring.chance_score, max([scoring.score_together, *alone])))
 
     def _class_counts(self) -> Texts:
-        if self.report.validation_counts:
+        if self.report.settings.data.task_type.has_classes:
             yield from super()._class_counts()
 
     def _training(self) -> Texts:

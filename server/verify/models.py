@@ -13,6 +13,7 @@ from fedtally.common.data.examples import Examples
 from fedtally.common.errors import InputError
 from fedtally.common.model.inference import class_means, run_inference
 from fedtally.common.model.task import Task, load_task
+from fedtally.common.protocol.receipts import hash_of_arrays
 from fedtally.common.study.rules import TASK, VALIDATION, changes_between
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Floats, layout_of
@@ -20,11 +21,12 @@ from fedtally.common.util.progress import track
 from fedtally.server.evidence.collecting import update_norm
 from fedtally.server.evidence.part_store import part_folders
 from fedtally.server.evidence.schema import ClassEvidence, Evidence
-from fedtally.server.evidence.starts import start_predictions
+from fedtally.server.evidence.starts import start_models, start_predictions
 from fedtally.server.evidence.store import ARRAYS_FILE, METADATA_FILE, OWN_SCORES_FILE
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.valuation.forecast.scorer import EnsembleScorer
 from fedtally.server.valuation.forecast.versions import forecast_constants
+from fedtally.server.verify.judgements import check_starts
 from fedtally.server.verify.parts import check_scores
 
 # A network's float32 outputs differ by this fraction of their size between a CPU and a GPU.
@@ -50,10 +52,14 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
         update={"settings": metadata.settings.model_copy(update={"data": data})}
     )
     task = load_task(study)
-    if not metadata.has_validation:
+    validation = study.validation_set() if metadata.has_validation else None
+    if evidence.judgements is not None:
+        seed = metadata.settings.seed
+        drawn = start_models(task, task.initial_weights(seed, validation), validation, seed)
+        yield from check_starts(evidence, [hash_of_arrays(model) for model in drawn])
+    if validation is None:
         yield from _check_teachers(folder, evidence, task)
         return
-    validation = study.validation_set()
 
     if not validation.labelled:
         validation = replace(validation, labels=evidence.targets)

@@ -2,10 +2,11 @@
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from fedtally.common.errors import RunError
+from fedtally.common.protocol.evaluations import JUDGED
 from fedtally.common.protocol.receipts import Receipt, Sent
 from fedtally.server.results.usage import Usage
 
@@ -24,11 +25,21 @@ def usage_in_statement(page: str) -> Usage:
     return usage
 
 
-def receipt_mismatches(usage: Usage, receipt: Receipt) -> Iterator[str]:
-    """Describe each way in which the member's receipt contradicts the usage."""
-    # Prototypes come last, so a member that never sent them was rightly left unscored.
-    if not usage.used and any(entry.sent.kind == "prototypes" for entry in receipt.entries):
+def receipt_mismatches(
+    usage: Usage, receipt: Receipt, everyones: Iterable[Usage] = ()
+) -> Iterator[str]:
+    """Describe each way in which the member's receipt contradicts its usage, or `everyones`."""
+    kinds = {entry.sent.kind for entry in receipt.entries}
+    # These come last, so a member that sent neither was rightly left unscored.
+    if not usage.used and kinds & {"prototypes", "evaluation"}:
         yield f"{usage.member} was not scored, though it finished this round one or an earlier"
+    judged = _judged(entry.sent for entry in receipt.entries)
+    asked = _judged(sent for other in everyones for sent in other.used)
+    if usage.used and judged & asked - _judged(usage.used):
+        yield (
+            f"the run counts others' judgements of models that {usage.member} also judged, in this "
+            "run or an earlier, and leaves out its own"
+        )
     for used in usage.used:
         matching = [
             entry.sent
@@ -41,6 +52,12 @@ def receipt_mismatches(usage: Usage, receipt: Receipt) -> Iterator[str]:
             yield f"{usage.member} sent its {used.kind} under other rules than the run states"
 
 
+def _judged(answers: Iterable[Sent]) -> set[str]:
+    """Return the hash of the models that each evaluation among these answers was about."""
+    return {str(sent.request.get(JUDGED)) for sent in answers if sent.kind == "evaluation"}
+
+
 def _on_the_same_terms(sent: Sent, used: Sent) -> bool:
     # A resumed run may keep a teacher from before it changed its plan for later rounds.
-    return sent.request == used.request if used.kind == "teacher" else sent == used
+    # So it may change that plan before it has the retrained coalitions judged.
+    return sent.request == used.request if used.kind in ("teacher", "evaluation") else sent == used

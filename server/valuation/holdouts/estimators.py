@@ -17,7 +17,7 @@ def merged_estimator(evidence: Evidence) -> Estimator:
 
     If a judge has dropped out since round one, the forecast is made again without it.
     """
-    scorer = HoldoutScorer(evidence, Panel.of_everyone(_all_judgements(evidence), evidence.names))
+    scorer = HoldoutScorer(evidence, Panel.of_everyone(evidence.all_judgements, evidence.names))
     return _estimator(evidence, scorer, EnsembleForecast(evidence, scorer).resampled)
 
 
@@ -29,7 +29,7 @@ def own_estimators(evidence: Evidence) -> list[Estimator | None] | None:
     """
     if evidence.judgements is None:
         return None
-    judgements = _all_judgements(evidence)
+    judgements = evidence.all_judgements
     return [_own_estimator(evidence, judgements, name) for name in evidence.names]
 
 
@@ -53,8 +53,3 @@ def _estimator(evidence: Evidence, scorer: HoldoutScorer, forecast: Game | None)
         for part in evidence.parts
     ]
     return Judge(scorer.baseline, forecast, scorer.teachers).estimator(evidence, part_scores)
-
-
-def _all_judgements(evidence: Evidence) -> Judgements:
-    first = evidence.judgements or Judgements()
-    return first.joined(*(part.judgements for part in evidence.parts))
