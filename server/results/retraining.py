@@ -70,9 +70,15 @@ class Retraining(ResultModel):
     complete: bool
     """Whether every coalition was trained, so that the values are those of the measured table."""
     forecast_held: bool | None
-    """Whether the measured shares bear out the forecast's intervals. Null without a forecast."""
+    """Whether the real trainings bear out the forecast's scores and shares. Null without one."""
+    forecast_p_value: float | None
+    """How often a sound forecast would miss by as much. It has failed if this is below 0.05."""
     forecast_error: float | None
     """The mean distance from forecast to score, over the retrained coalitions."""
+    luck: float
+    """The standard deviation of everyone's score between seeds."""
+    shrunk: float
+    """The fraction of the pool that shrinking noisy differences moved. 0 if `complete`."""
     moved: float
     """The fraction of the pool that changed hands since round one."""
     round_one_shares: dict[str, float]

@@ -27,12 +27,17 @@ class Judge:
     """Each teacher's score, not floored: members x weightings. None without teachers."""
 
     def estimator(self, evidence: Evidence, part_scores: list[Floats]) -> Estimator:
-        """Return the estimator, given each part's scores by this judge: trainings x weightings."""
+        """Return the estimator, given each part's scores by this judge: trainings x weightings.
+
+        A row of NaN, here or among the teachers, is a model that this judge didn't score.
+        """
         settings = evidence.metadata.settings
         trainings = real_trainings(evidence)
-        scores = [np.empty((0, len(self.baseline))), *part_scores]
-        if self.teachers is not None:
-            scores.insert(0, self.teachers[has_whole_teacher(evidence)])
+        is_whole = has_whole_teacher(evidence)
+        teachers = self.teachers
+        if teachers is None:
+            teachers = np.full((len(is_whole), len(self.baseline)), np.nan)
+        scores = [teachers[is_whole], *part_scores]
         trained = ScoreTable(
             coalitions_of(trainings, evidence.names),
             np.array([training.repeat for training in trainings], dtype=np.int64),
@@ -44,6 +49,7 @@ class Judge:
             self.forecast,
             trained,
             has_floor=settings.valuation.baseline == "no-data",
+            has_teacher=is_whole,
             constants=forecast_constants(settings).retraining,
         )
 

@@ -1,5 +1,6 @@
 """The report's account of the real trainings, and of what they changed."""
 
+from itertools import compress
 from typing import Final
 
 import numpy as np
@@ -16,6 +17,7 @@ from fedtally.server.valuation.method import MethodResult
 from fedtally.server.valuation.retraining.estimator import Estimator
 from fedtally.server.valuation.retraining.judge import has_whole_teacher, real_trainings
 from fedtally.server.valuation.retraining.measured import MeasuredVariance
+from fedtally.server.valuation.retraining.verdict import LEVEL, forecast_p_value
 
 _LARGER_VALIDATION: Final = 4
 
@@ -25,7 +27,7 @@ def summarise(
 ) -> Retraining:
     """Compare the measured result with the one that round one paid by."""
     trained = estimator.trained
-    teachers = int(has_whole_teacher(evidence).sum())
+    teachers = int(estimator.is_judged[: has_whole_teacher(evidence).sum()].sum())
     scores = trained.scores[:, 0]
     if estimator.has_floor:
         scores = scores.clip(min=estimator.baseline[0])
@@ -35,6 +37,11 @@ def summarise(
     parts = np.array([variance.forecast.sum(), variance.training.sum(), variance.validation.sum()])
     parts /= parts.sum() or 1
     moved = np.abs(measured.valuation.shares - round_one.valuation.shares).sum() / 2
+    p_value = error = None
+    if forecasts is not None and len(scores) > teachers:
+        p_value = forecast_p_value(estimator, measured, round_one)
+        error = np.abs(forecasts - scores)[teachers:].mean()
+    [luck] = estimator.luck(np.ones((1, estimator.members), dtype=bool))
     return Retraining(
         parts=len(evidence.parts),
         trainings=tuple(
@@ -45,7 +52,7 @@ def summarise(
                 forecast=None if forecasts is None else forecasts[row],
                 score=scores[row],
             )
-            for row, training in enumerate(real_trainings(evidence))
+            for row, training in enumerate(compress(real_trainings(evidence), estimator.is_judged))
         ),
         left_out=tuple(
             LeftOutTraining(
@@ -55,8 +62,11 @@ def summarise(
             for each in part.metadata.left_out
         ),
         complete=estimator.is_complete,
-        forecast_held=None if forecasts is None else bool(moved < 0.1),
-        forecast_error=None if forecasts is None else np.abs(forecasts - scores)[teachers:].mean(),
+        forecast_held=None if p_value is None else p_value >= LEVEL,
+        forecast_p_value=p_value,
+        forecast_error=error,
+        luck=luck,
+        shrunk=np.abs(measured.valuation.shares - variance.unshrunk).sum() / 2,
         moved=moved,
         round_one_shares=dict(zip(evidence.names, round_one.valuation.shares, strict=True)),
         sources=Sources(forecast=parts[0], training=parts[1], validation=parts[2]),
