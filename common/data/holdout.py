@@ -80,7 +80,7 @@ def _draw(examples: Examples, fraction: float) -> Booleans:
     strata = examples.spec.task_type.strata(examples.labels)
     _, strata, sizes = np.unique(strata, return_inverse=True, return_counts=True)
     # The units come in the order of their hashes.
-    _, unit_of_row = np.unique(_unit_hashes(examples, strata), return_inverse=True)
+    _, unit_of_row = np.unique(_unit_hashes(examples), return_inverse=True)
     # A unit counts for the rarest stratum among its rows, such as a patient's one positive scan.
     by_rarity = np.lexsort((strata, sizes[strata]))
     _, first_rows = np.unique(unit_of_row[by_rarity], return_index=True)
@@ -91,7 +91,7 @@ def _draw(examples: Examples, fraction: float) -> Booleans:
     return is_kept_back
 
 
-def _unit_hashes(examples: Examples, strata: Integers) -> Integers:
+def _unit_hashes(examples: Examples) -> Integers:
     """Return for each row a hash that only the rows of its unit share."""
     keys = examples.origins.keys
     if keys is None:
@@ -99,9 +99,12 @@ def _unit_hashes(examples: Examples, strata: Integers) -> Integers:
             row.tobytes() for rows in examples.chunks() for row in examples.inputs(rows)
         )
     # Equal rows are drawn one by one: a table of a few yes-or-no columns has little else.
-    by_stratum = np.argsort(strata, kind="stable")
+    # They are numbered in the order of their targets, which is the same in any order of rows.
+    order = np.arange(len(keys))
+    if not examples.spec.task_type.has_masks:
+        order = np.lexsort(examples.labels.reshape(len(keys), -1).T)
     copies = np.empty(len(keys), np.int64)
-    copies[by_stratum] = _earlier_copies(keys[by_stratum])
+    copies[order] = _earlier_copies(keys[order])
     pairs = zip(keys.tolist(), copies.tolist(), strict=True)
     hashes = hashes_of(f"{key} {copy}" for key, copy in pairs)
     identifiers = examples.origins.identifiers

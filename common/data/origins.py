@@ -24,7 +24,7 @@ class Origins:
     """Each array has an entry for each example, in the examples' order."""
 
     keys: Integers | None = None
-    """A hash that tells rows apart, whatever the study. None: a hash of the inputs will do."""
+    """A number that tells rows apart, where their inputs may not repeat to the last bit."""
     identifiers: Integers | None = None
     """A hash of each row's `data.identifier-column`, if the data has it, or NO_IDENTIFIER."""
     is_kept_back: Booleans | None = None

@@ -96,6 +96,8 @@ class Deployment:
             project=project,
             own_key=own_key,
             packages=study.settings.model.packages,
+            has_holdout=study.settings.data.holdout is not None,
+            models_travel=study.settings.privacy.models_travel,
         )
         key = None if own_key else keys.create_member_key(kit / "keys/member.key")
         self._save(members=registry.members | {name: key})

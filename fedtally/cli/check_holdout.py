@@ -60,8 +60,6 @@ def holdout_disclosures(site: Site, holdout: Examples) -> Iterator[str]:
             "That it refuses to judge models that were trained without it. Other members still "
             "get this site's model, to judge it."
         )
-    if settings.training.personal_epochs:
-        yield "The same of the model that it fine-tunes for itself, whose weights stay here."
 
 
 def _statistics(site: Site, holdout: Examples) -> Iterator[str]:
@@ -72,8 +70,11 @@ def _statistics(site: Site, holdout: Examples) -> Iterator[str]:
         f"For each model that it is asked to judge: the holdout's size, the mean loss, and "
         f"statistics of {metric.title}, with how they vary over {HOLDOUT_RESAMPLES} resamples. "
         f"That is {sum(sizes.values()):,} numbers: {arrays}. None is a row or one example's "
-        f"prediction, and a count under {site.min_class_size} is withheld."
+        f"prediction. A count under {site.min_class_size} is withheld, though a score may give it "
+        "away."
     )
+    if site.study.settings.training.personal_epochs:
+        yield "The same of the model that it fine-tunes for itself, whose weights stay here."
     task = metric.task
     targets = task.kept_targets(holdout.labels)
     constant = task.constant_predictions(targets)[:1]

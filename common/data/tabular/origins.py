@@ -1,23 +1,20 @@
-"""What a table says of its rows for a holdout: their keys, identifiers and any own split."""
+"""What a table says of its rows for a holdout: their identifiers, and any own split."""
 
 from typing import Final
 
-import numpy as np
-
 from fedtally.common.data.diagnostics import Diagnostics
-from fedtally.common.data.labels import column_key, flag_key, is_number, label_key
+from fedtally.common.data.labels import flag_key
 from fedtally.common.data.origins import (
     HOLDOUT_NAMES,
     TRAINING_NAMES,
     Origins,
-    hashes_of,
     identifier_hashes,
 )
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.data.tabular.numbers import BLANK_WORDS
 from fedtally.common.data.tabular.sheet import Sheet
 from fedtally.common.data.tabular.site_file import SITE_FILE
-from fedtally.common.util.arrays import Booleans, Integers
+from fedtally.common.util.arrays import Booleans
 
 _KEPT_BACK: Final = {"1", "test", *HOLDOUT_NAMES}
 _TRAINED_ON: Final = {"0", *TRAINING_NAMES}
@@ -32,26 +29,7 @@ def origins_of(sheet: Sheet, spec: DataSettings, diagnostics: Diagnostics) -> Or
         cells = sheet.cells(column)
         texts = ("" if text.lower() in BLANK_WORDS else text for text in cells.texts)
         identifiers = cells.per_row(identifier_hashes(texts))
-    return Origins(_row_keys(sheet), identifiers, _marked_rows(sheet, diagnostics))
-
-
-def _row_keys(sheet: Sheet) -> Integers:
-    """Hash each row's cells, in any order of columns, and whichever of them the study uses."""
-    keys = np.zeros(len(sheet.row_numbers), np.uint64)
-    for column, name in enumerate(sheet.names):
-        if name and not name.startswith("Unnamed: "):  # which would be row numbers
-            cells = sheet.cells(column)
-            heading = column_key(name)
-            keys += cells.per_row(hashes_of(f"{heading}={_plain(text)}" for text in cells.texts))
-    return keys
-
-
-def _plain(text: str) -> str:
-    """Spell a cell as it would be whether it came from a CSV file, a workbook or a DataFrame."""
-    key = label_key(text)
-    if key in BLANK_WORDS:
-        return ""
-    return repr(float(key.replace(",", "."))) if is_number(key) else key
+    return Origins(identifiers=identifiers, is_kept_back=_marked_rows(sheet, diagnostics))
 
 
 def _marked_rows(sheet: Sheet, diagnostics: Diagnostics) -> Booleans | None:

@@ -1,5 +1,8 @@
 """Setting a site's holdout apart: the draw, and each way in which a site can choose its own."""
 
+import hashlib
+import struct
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,8 +73,12 @@ def test_a_draw_parts_the_rows_and_takes_its_fraction_of_each_class(seed):
 
 def test_the_draw_is_the_same_in_every_release_and_on_every_machine():
     """A holdout that moved between a run and its resumption would have been trained on."""
-    assert parts(arrays(range(12), np.arange(12) % 2), ARRAYS)[1] == [0, 5, 8]
-    assert parts(InMemoryData("site", frame(12)), TABLE)[1] == [8, 9, 10]
+
+    def hashed(content):
+        return int.from_bytes(hashlib.sha256(content).digest()[:8], "little")
+
+    ranked = sorted(range(20), key=lambda n: hashed(b"%d 0" % hashed(struct.pack("<f", n))))
+    assert parts(arrays(range(20), [0] * 20), ARRAYS)[1] == sorted(ranked[:5])
 
 
 def test_a_larger_fraction_or_more_rows_leave_most_of_a_holdout_where_it_was():
@@ -83,17 +90,21 @@ def test_a_larger_fraction_or_more_rows_leave_most_of_a_holdout_where_it_was():
     assert len(holdout(200, 0.2) - holdout(204, 0.2)) <= 4
 
 
-def test_a_tables_draw_depends_neither_on_the_study_nor_on_the_files_form(tmp_path):
-    table = frame(60, ward=list("ab?") * 20, weight=np.arange(60) / 4)
-    expected = parts(InMemoryData("site", table), TABLE)
-    other_form = table.iloc[::-1, ::-1].replace("?", "")
+def test_a_tables_draw_does_not_depend_on_how_it_was_saved(tmp_path):
+    expected = parts(InMemoryData("site", frame(60)), TABLE)
+    other_form = frame(60, exported="today").astype({"dose": float}).iloc[::-1, ::-1]
     other_form.to_csv(tmp_path / "site.csv", sep=";", decimal=",", float_format="%.2f")
     assert parts(tmp_path / "site.csv", TABLE) == expected
 
-    columns = (*TABLE.columns, Column(name="weight", mean=3, deviation=7))
-    assert (
-        parts(InMemoryData("site", table), changed(TABLE, columns=columns, shape=(2,))) == expected
+
+def test_equal_inputs_with_other_targets_are_drawn_alike_in_any_order():
+    spec = changed(ARRAYS, task="regression", classes=())
+    first, second = (
+        sorted(check_site(arrays([0] * 80, targets), spec).holdout.labels)
+        for targets in (np.arange(80.0), np.arange(80.0)[::-1])
     )
+    assert first == second
+    assert 25 < np.mean(first) < 55
 
 
 def test_equal_rows_are_drawn_one_by_one():
