@@ -39,7 +39,7 @@ def log_odds(site, weights):
 
 def request(**fields):
     return Evaluate(
-        **{"models": 3, "metric": "auroc", "foreign": False, "round_one": True} | fields
+        **{"models": 3, "metric": "auroc", "foreign": False, "receipted": True} | fields
     )
 
 
