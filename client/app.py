@@ -40,6 +40,7 @@ from fedtally.common.protocol.requests import (
     Deliver,
     Embed,
     Evaluate,
+    Limits,
     Name,
     NameQuery,
     Personalise,
@@ -99,7 +100,9 @@ def add_handlers(
         with deadline(time_allowed(message)):
             counts = site.profile().arrays()
         _add_to_receipt(site, message, ProfileQuery().model_dump(), "counts", counts)
-        return _answer(message, counts)
+        limit = site.max_extra_models
+        limits = None if limit is None else Limits(extra_models=limit)
+        return Message(pack(limits, to_record(counts)), reply_to=message)
 
     def train_many(message: Message, context: Context) -> Message:
         site = site_of(message, context)

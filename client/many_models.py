@@ -134,12 +134,15 @@ class ByRecipe:
         recipes = [self.request.recipes[row] for row in rows]
         with cpu_threads(site.threads):
             site.require_frozen(self._task.frozen, starts[0])
-            if not self._stacking(rows[0]):
+            stacking = self._stacking(rows[0])
+            if not stacking:
                 return [training.train(site, starts[0], recipes[0])]
             model = self._task.model(starts[0])
             seeds = [training.training_seed(site, recipe) for recipe in recipes]
             layers, task_file = self._task.layers, site.study.task_file
-            return train_stack(model, layers, starts, site.examples, recipes[0], seeds, task_file)
+            return train_stack(
+                model, layers, starts, site.examples, recipes[0], seeds, task_file, stacking.size
+            )
 
     @cached_property
     def _task(self) -> Task:

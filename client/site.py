@@ -37,7 +37,7 @@ class Site:
     refuses_foreign_models: bool = False
     """The member's own refusal of models that were trained without it, whatever the study says."""
     max_extra_models: int | None = None
-    """The most models that it trains for one request besides the main one. None: any number."""
+    """The most coalitions' models that it trains besides the main one. None: any number."""
     stackings: "dict[tuple[int, str], Stacking | None]" = field(default_factory=dict, compare=False)
     """What trials have shown of stacking the model, by batch size and loss."""
 

@@ -30,10 +30,14 @@ log = logging.getLogger(__name__)
 _VALUES_PER_STACK: Final = 2**22
 # A step of a model with more values than this is arithmetic, which a stack doesn't save.
 _MAX_VALUES_PER_MODEL: Final = 2**19
+# More would save next to nothing.
+_MAX_MODELS: Final = 32
 # A weight, its gradient and the optimiser's two moments.
 _VALUES_PER_WEIGHT: Final = 4
 # Of the trial's step. Rounding moves it by less, and another dropout mask by far more.
 _TOLERANCE: Final = 1e-3
+# Enough for a model's values to begin at every alignment in a vector register.
+_TRIAL_MODELS: Final = 8
 
 
 @dataclass(frozen=True)
@@ -78,15 +82,18 @@ def _tried(
     # Stacked convolutions are grouped ones, which are slow on a CPU.
     if values > _MAX_VALUES_PER_MODEL or (meter.has_convolution and task.device.type == "cpu"):
         return None
-    if not _steps_alike(task, batch, recipe, task_file):
+    size = min(_MAX_MODELS, _VALUES_PER_STACK // values)
+    if not _steps_alike(task, batch, recipe, task_file, size):
         return None
     state = model.state_dict(keep_vars=True)
     trained_keys = frozenset(key for key, tensor in state.items() if tensor.requires_grad)
-    return Stacking(_VALUES_PER_STACK // values, is_random, trained_keys)
+    return Stacking(size, is_random, trained_keys)
 
 
-def _steps_alike(task: Task, batch: Examples, recipe: Train, task_file: TaskFile | None) -> bool:
-    """Tell whether one step moves each model of a stack as it moves a model alone.
+def _steps_alike(
+    task: Task, batch: Examples, recipe: Train, task_file: TaskFile | None, size: int
+) -> bool:
+    """Tell whether one step moves a model as it moves it alone, wherever it is in a stack.
 
     It doesn't if the model changes a buffer, as BatchNorm does, or draws other random numbers.
     """
@@ -94,14 +101,19 @@ def _steps_alike(task: Task, batch: Examples, recipe: Train, task_file: TaskFile
     step = recipe.model_copy(update=plain_step)
     model = task.model({})
     start = weights_of(model)
-    stacked = train_stack(model, task.layers, [start] * 2, batch, step, [0] * 2, task_file)
+    first, *others = (
+        weights
+        for count in (1, _TRIAL_MODELS)
+        for weights in train_stack(
+            model, task.layers, [start] * count, batch, step, [0] * count, task_file, size
+        )
+    )
     model = task.model({})
     fit(model, task.layers, batch, step, 0, task_file)
     for key, plain in weights_of(model).items():
         moved = np.abs(plain.astype(np.float64) - start[key]).max(initial=0)
-        if not all(
-            np.allclose(each[key], plain, atol=_TOLERANCE * moved + 1e-6) for each in stacked
-        ):
+        is_close = np.allclose(first[key], plain, atol=_TOLERANCE * moved + 1e-6)
+        if not (is_close and all(np.array_equal(each[key], first[key]) for each in others)):
             return False
     return True
 

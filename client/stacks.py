@@ -16,7 +16,12 @@ from torch.func import functional_call, vmap
 
 from fedtally.client.training import Batch, Loss, minimise, recipe_loss
 from fedtally.common.data.examples import Examples
-from fedtally.common.model.compute import set_training_mode, shuffled_batches, to_device
+from fedtally.common.model.compute import (
+    cpu_threads,
+    set_training_mode,
+    shuffled_batches,
+    to_device,
+)
 from fedtally.common.model.layers import Layers, logits_in
 from fedtally.common.model.presets import Standardise
 from fedtally.common.protocol.requests import Train
@@ -40,21 +45,30 @@ def train_stack(
     examples: Examples,
     recipe: Train,
     seeds: Sequence[int],
-    task_file: TaskFile | None = None,
+    task_file: TaskFile | None,
+    size: int,
 ) -> list[Arrays]:
     """Train a model from each of `starts`, under its own seed, and return their new weights.
 
-    All take their buffers and frozen weights from `model`, which is left as it is.
+    All take their buffers and frozen weights from `model`, which is left as it is. `size` is the
+    most that are ever passed. A model's last bits don't depend on the others, or on their number.
     """
     trainable = {id(each): name for name, each in model.named_parameters() if each.requires_grad}
     state = model.state_dict(keep_vars=True)
     # A tied weight has several keys in the state_dict, and one name.
     names = {key: trainable[id(tensor)] for key, tensor in state.items() if id(tensor) in trainable}
+    device = state[next(iter(names))].device
+    # A CPU has other kernels for a stack of one and for a tensor's last values, which a spare model
+    # absorbs. A GPU chooses its kernels by the stack's size, so there all stacks are full.
+    spares = 1 if device.type == "cpu" else size - len(starts)
+    rows = [*range(len(starts)), *[0] * spares]
     stack = {
-        name: to_device(np.stack([start[key] for start in starts]), state[key].device)
+        name: to_device(np.stack([starts[row][key] for row in rows]), device)
         for key, name in names.items()
     }
-    stack = fit_stack(model, layers, stack, examples, recipe, seeds, task_file)
+    seeds = [seeds[row] for row in rows]
+    with cpu_threads(1):  # or the threads' split of the work would follow the stack's size
+        stack = fit_stack(model, layers, stack, examples, recipe, seeds, task_file)
     trained = {key: stack[name].contiguous().cpu().numpy() for key, name in names.items()}
     return [
         start | {key: array[row, ...] for key, array in trained.items()}

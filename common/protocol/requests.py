@@ -54,6 +54,15 @@ class ProfileQuery(Request):
     message_type = "query.fedtally_hello"
 
 
+class Limits(Payload):
+    """The work that a member accepts. It comes with its profile, if it has set any limit."""
+
+    first_fields = "extra_models"
+
+    extra_models: NonNegativeInt
+    """The most coalitions to retrain with, besides that of everyone."""
+
+
 @dataclass(frozen=True)
 class LocalRound:
     """Training at one learning rate, with a fresh optimiser."""

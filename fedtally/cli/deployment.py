@@ -143,7 +143,7 @@ def member(
         typer.Option(
             min=0,
             envvar="FEDTALLY_MAX_EXTRA_MODELS",
-            help="Train at most this many coalitions' models in a round, besides the main one.",
+            help="Train at most this many coalitions' models, besides the main one.",
         ),
     ] = None,
     local_port: Annotated[int, typer.Option(hidden=True)] = 0,

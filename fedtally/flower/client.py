@@ -47,7 +47,7 @@ def join(
         name: From a node's context to its name in the report, unless it is registered with one.
             By default its node config's `name`, or else its `partition-id`.
         min_class_size: Withhold classes with fewer examples, if the study's own minimum is lower.
-        max_extra_models: Refuse to train more coalitions' models than this in one request.
+        max_extra_models: Train at most this many coalitions' models, besides the main one.
         records: A folder for this member's receipt.
     """
     if max_extra_models is not None and max_extra_models < 0:

@@ -1,16 +1,14 @@
 """The coordinator's link to its members: every request leaves here, and every answer is checked."""
 
 import json
-import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property
 from typing import Final
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Error, Message, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedtally.common.data.examples import ColumnAnomaly
@@ -33,6 +31,7 @@ from fedtally.common.protocol.requests import (
     Deliver,
     Embed,
     Evaluate,
+    Limits,
     Name,
     NameQuery,
     Personalise,
@@ -48,34 +47,17 @@ from fedtally.common.util.arrays import Arrays, Layout, layout_of
 from fedtally.common.util.progress import log, report_progress
 from fedtally.server.federation.fedavg import Coalition
 from fedtally.server.federation.grid import StreamingGrid
+from fedtally.server.federation.refusals import (
+    LATE,
+    NOT_CONNECTED,
+    failure_of,
+    is_unknown_request,
+    limit_in,
+)
 from fedtally.server.federation.roster import Roster
 from fedtally.server.federation.workloads import Assignment, Workload, workloads_of
 
-
-class FlowerErrorCode(IntEnum):
-    """The codes in Flower's error replies that we tell apart. Flower keeps its own list private."""
-
-    MESSAGE_UNAVAILABLE = 3
-    REPLY_MESSAGE_UNAVAILABLE = 4
-    NODE_UNAVAILABLE = 5
-    CLIENT_APP_CRASHED = 8
-
-
 _COUNT: Final = np.dtype(np.int64)
-_LATE: Final = Failure(status="absent", reason="did not answer by its deadline")
-_CRASHED: Final = Failure(status="absent", reason="crashed")
-_NOT_CONNECTED: Final = Failure(status="absent", reason="was not connected")
-_FAILURES_BY_CODE: Final[dict[int, Failure]] = {
-    FlowerErrorCode.MESSAGE_UNAVAILABLE: _LATE,
-    FlowerErrorCode.REPLY_MESSAGE_UNAVAILABLE: _LATE,
-    FlowerErrorCode.NODE_UNAVAILABLE: Failure(status="absent", reason="lost its connection"),
-    FlowerErrorCode.CLIENT_APP_CRASHED: _CRASHED,
-    Fault.CRASHED: _CRASHED,
-    Fault.LATE: _LATE,
-    Fault.BAD_DATA: Failure(status="absent", reason="could not read its data"),
-    Fault.OTHER_PROTOCOL: Failure(status="rejected", reason="runs another version of fedtally"),
-    Fault.OTHER_STUDY: Failure(status="rejected", reason="holds another version of the study"),
-}
 
 
 @dataclass(frozen=True)
@@ -154,7 +136,7 @@ class Federation:
         return {name: node for name, node in nodes.items() if name in self.roster.names}
 
     def fetch_profiles(self) -> None:
-        """Ask each member for its counts of examples, and put them in the roster."""
+        """Ask each member for its counts of examples and any limits, and put them in the roster."""
         answer: Layout = {
             "examples": ((), _COUNT),
             "counts": ((self._classes,), _COUNT),
@@ -164,15 +146,20 @@ class Federation:
             answer["summary"] = ((size,), np.dtype(np.float64))
         queries = self.messages([MemberRequest(self.roster.names, ProfileQuery(), {}, answer)])
         replies = self.grid.send_and_receive(queries, timeout=self.timeout)
-        for name, arrays in self.answers(replies, "Members count their examples"):
+        for sent, reply in self._replies_to_sent(replies, "Members count their examples"):
+            name, arrays = sent.name, self._recorded(sent, reply)
+            if reply is None or arrays is None:
+                continue
             try:
+                if "body" in reply.content:
+                    self.roster.note_limit(name, body_of(reply.content, Limits).extra_models)
                 self.roster.profiles[name] = Profile(
                     examples=arrays["examples"].item(),
                     counts=tuple(arrays["counts"].tolist()),
                     oddities=tuple(map(ColumnAnomaly, arrays["oddities"].tolist())),
                     summary=tuple(arrays.get("summary", np.zeros(0)).tolist()),
                 )
-            except ValueError:
+            except (ValueError, BadAnswerError):
                 self.roster.fail(name, Failure(status="rejected", reason="sent impossible counts"))
 
     @cached_property
@@ -218,10 +205,14 @@ class Federation:
         self, sent: _Sent, reply: Message | None, workload: Workload
     ) -> list[tuple[Assignment, Arrays]]:
         """Return the models in a reply to `TrainMany`, and record any limit or failure."""
-        limit = _limit_in(reply)
-        if limit is not None and limit < workload.request.extra_models:
-            self.roster.note_limit(sent.name, limit)
-            return []
+        if reply and reply.has_error():
+            if is_unknown_request(reply.error):
+                self.roster.note_old_release(sent.name)
+                return []
+            limit = limit_in(reply.error)
+            if limit is not None and limit < workload.request.extra_models:
+                self.roster.note_limit(sent.name, limit)
+                return []
         answer = self._check(sent, reply)
         if not isinstance(answer, Failure):
             self.roster.succeed(sent.name)
@@ -281,7 +272,7 @@ class Federation:
             record = records[id(member_request.arrays)]
             for name in member_request.names:
                 if name not in nodes:
-                    self.roster.fail(name, _NOT_CONNECTED)
+                    self.roster.fail(name, NOT_CONNECTED)
                 elif name in self.roster.profiles or isinstance(request, ProfileQuery):
                     content = self._content(request, record, deadline)
                     message = Message(content, nodes[name], request.message_type, ttl=timeout)
@@ -333,9 +324,9 @@ class Federation:
     def _check(self, sent: _Sent, reply: Message | None) -> Arrays | Failure:
         """Return a reply's arrays if they are what was asked for, or else what is wrong."""
         if reply is None:
-            return _LATE
+            return LATE
         if reply.has_error():
-            return _failure_of(reply.error)
+            return failure_of(reply.error)
         try:
             arrays = checked_arrays(reply.content, sent.answer)
         except BadAnswerError as error:
@@ -389,30 +380,7 @@ def _training_request(name: str, workload: Workload) -> MemberRequest:
     return MemberRequest([name], workload.request, arrays, answer)
 
 
-def _limit_in(reply: Message | None) -> int | None:
-    """Return the most extra models that a member takes, if that is why it refused `TrainMany`."""
-    if reply is None or not reply.has_error():
-        return None
-    code, text = reply.error.code, reply.error.reason or ""
-    if code == Fault.TOO_MANY_MODELS and re.fullmatch("[0-9]{1,9}", text):
-        return int(text)
-    # Release 0.1.0 raises on a body that it can't read, and later ones refuse it.
-    is_unknown = code == Fault.OTHER_PROTOCOL or (code, text) == (Fault.RAISED, "BadAnswerError")
-    return 0 if is_unknown else None
-
-
 def _refuses_foreign_models(sent: _Sent, reply: Message) -> bool:
     request = sent.request
     is_foreign = isinstance(request, Evaluate) and request.foreign
     return is_foreign and reply.has_error() and reply.error.code == Fault.FOREIGN_MODELS
-
-
-def _failure_of(error: Error) -> Failure:
-    """Put an error reply in our own words. Of a member's text only an exception's name is kept."""
-    name = error.reason or ""
-    if error.code == Fault.RAISED and name == "OutOfMemoryError":
-        return Failure(status="absent", reason="ran out of GPU memory at this training.batch-size")
-    if error.code == Fault.RAISED and name.isidentifier() and len(name) <= 60:
-        return Failure(status="absent", reason=f"raised {name}")
-    stopped = Failure(status="absent", reason=f"stopped with Flower's error code {error.code}")
-    return _FAILURES_BY_CODE.get(error.code, stopped)

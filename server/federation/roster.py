@@ -17,7 +17,7 @@ class Roster:
         self.failures: dict[str, Failure] = {}
         """Members whose latest answer failed."""
         self.limits: dict[str, int] = {}
-        """The most extra models to train at once, of each member that has refused more."""
+        """The most coalitions to retrain with, of each member that has a limit."""
         self.refuse_foreign_models: set[str] = set()
         """Members that won't judge a model that was trained without them. They are not absent."""
         self._quorum = quorum
@@ -38,10 +38,20 @@ class Roster:
         self.failures.pop(name, None)
 
     def note_limit(self, name: str, limit: int) -> None:
-        """Record the most extra models that a member trains at once, and say so if it is news."""
+        """Record the most extra models that a member trains, and say so if it is news."""
         if limit < self.limits.get(name, limit + 1):
-            log.warning("%s trains no more than %s extra models at once.", name, limit)
+            log.info("%s takes part in no more than %s retrained coalitions.", name, limit)
             self.limits[name] = limit
+
+    def note_old_release(self, name: str) -> None:
+        """Record that a member's fedtally can't train extra models, and say so the first time."""
+        if self.limits.get(name) != 0:
+            log.warning(
+                "%s runs a fedtally from before retraining, so it trains only the main model, and "
+                "no coalition with it is retrained. To measure its share, upgrade its fedtally.",
+                name,
+            )
+            self.limits[name] = 0
 
     def note_refusal_of_foreign_models(self, name: str) -> None:
         """Record that a member won't judge others' models, and say so the first time."""

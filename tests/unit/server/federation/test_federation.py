@@ -2,7 +2,7 @@ import pytest
 from flwr.common.constant import ErrorCode
 
 from fedtally.server.federation.fedavg import Coalition
-from fedtally.server.federation.federation import FlowerErrorCode
+from fedtally.server.federation.refusals import FlowerErrorCode
 
 
 @pytest.mark.parametrize("code", FlowerErrorCode, ids=lambda code: code.name)

@@ -220,6 +220,12 @@ def test_a_main_model_that_diverges_is_rejected_as_it_is_alone(setup):
     assert "sent NaN" in setup.roster.failures["ash"].reason
 
 
+def test_a_member_states_its_limit_with_its_profile(setup):
+    setup.members.limit_at_ash = 0
+    setup.federation.fetch_profiles()
+    assert (setup.roster.limits, setup.roster.failures) == ({"ash": 0}, {})
+
+
 def test_a_member_refuses_more_than_its_limit_before_any_training(setup, monkeypatch):
     setup.members.limit_at_ash = 2
     sides = [setup.side(number, "ash") for number in (1, 2, 3)]
