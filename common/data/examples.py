@@ -114,9 +114,9 @@ class ColumnAnomaly(IntEnum):
     HIGH = 4
     LOW = 5
 
-    def in_words(self, column: Column) -> str:
+    def in_words(self, column: Column, whose: str = "the validation set's") -> str:
         """Return a sentence that names the column, the anomaly and what to do about it."""
-        usual = f"the validation set's mean of {column.mean:.4g}. Check its unit."
+        usual = f"{whose} mean of {column.mean:.4g}. Check its unit."
         words = {
             self.MISSING: "is missing throughout. Export it, if the site records it.",
             self.ZERO: "is 0 throughout. If that means not measured, leave those cells blank.",

@@ -39,6 +39,20 @@ _INVERSIONS: Final = {
         "which value in the site's masks is the background."
     ),
 }
+_OPPOSITIONS: Final = {
+    "classification": "Check how the site's own codes or folder names were mapped to the classes.",
+    "regression": "Check their sign, and which end of their scale is high.",
+    "multi-label": "Check which of the site's codes means yes.",
+    "survival": "Check which of the site's codes means an event, and how its times are counted.",
+    "segmentation": "Check which value in the site's masks is the background.",
+}
+# By an observation's `against`: what a member was compared with, and advice if it truly differs.
+_OWNER_OF_THE_USUAL: Final = {"validation": "the validation set's", "members": "a typical member's"}
+_DATA_SETS: Final = {"validation": "validation set", "sample": "sample"}
+_IF_REAL: Final = {
+    "validation": " If the difference is real, add such examples to the validation set.",
+    "members": "",
+}
 
 
 def message_of(observations: Sequence[Observation]) -> str:
@@ -113,26 +127,68 @@ def _targets(classes: list[str]) -> str:
     return listing(classes, most=_MAX_CLASSES_NAMED) if classes else "the targets"
 
 
-def _target_scale(factor: float, is_larger: bool) -> str:
+def _unpredictable_targets(classes: list[str], fraction: float) -> str:
+    how = f"more than {about(fraction)} as well as" if fraction else "at all, though"
+    ending = "at other members" if fraction else "they do at other members"
     return (
-        f"Its targets are {_times(factor, is_larger)} than the validation set's. Check their "
-        "unit. If the difference is real, add such examples to the validation set."
+        f"On its holdout, neither its own model nor the others' predict {_targets(classes)} {how} "
+        f"{ending}. Check that targets were joined to the right examples."
     )
 
 
-def _target_offset(mean: float, validation_mean: float) -> str:
+def _opposed_targets(task: str, classes: list[str]) -> str:
     return (
-        f"Its targets average about {_rough(mean)}, far from the validation set's "
-        f"{_rough(validation_mean)}. Check their unit, their sign and where their scale starts. "
-        "If the difference is real, add such examples to the validation set."
+        f"Its own model predicts {_targets(classes)} on its holdout, but models that work at the "
+        f"other members get them the wrong way round there. {_OPPOSITIONS[task]}"
     )
 
 
-def _time_scale(factor: float, is_larger: bool) -> str:
+def _unlike_targets(classes: list[str]) -> str:
     return (
-        f"Its times are {_times(factor, is_larger)} than the validation set's. That doesn't harm "
-        "training, which uses only their order within a site. If they are in another unit, check "
-        "that any of its records in the validation set were converted."
+        f"Its own model predicts {_targets(classes)} on its holdout, but models that work at the "
+        "other members hardly do. Check that its inputs and targets mean what theirs do. If so, "
+        "its data simply differs."
+    )
+
+
+def _own_evaluations(share: float, recused_share: float, is_shared: bool) -> str:
+    whose = "Its owner's" if is_shared else "Its"
+    meaning = "They count against it, so its data probably just differs from the others'."
+    if share > recused_share:
+        meaning = (
+            "A site whose data differs from the others' does this honestly, and so would a judge "
+            "that favours itself. If that is in doubt, have its answers audited on its holdout."
+        )
+    return (
+        f"{whose} share is {share:.1%} with its own evaluations and {recused_share:.1%} without, "
+        f"which is further apart than chance would put them. {meaning}"
+    )
+
+
+def _target_scale(factor: float, is_larger: bool, against: str = "validation") -> str:
+    return (
+        f"Its targets are {_times(factor, is_larger)} than {_OWNER_OF_THE_USUAL[against]}. Check "
+        f"their unit.{_IF_REAL[against]}"
+    )
+
+
+def _target_offset(mean: float, validation_mean: float, against: str = "validation") -> str:
+    return (
+        f"Its targets average about {_rough(mean)}, far from {_OWNER_OF_THE_USUAL[against]} "
+        f"{_rough(validation_mean)}. Check their unit, their sign and where their scale starts."
+        f"{_IF_REAL[against]}"
+    )
+
+
+def _time_scale(factor: float, is_larger: bool, against: str = "validation") -> str:
+    check = {
+        "validation": "check that any of its records in the validation set were converted.",
+        "members": "convert them, since the merged holdouts compare times across sites.",
+    }
+    return (
+        f"Its times are {_times(factor, is_larger)} than {_OWNER_OF_THE_USUAL[against]}. That "
+        "doesn't harm training, which uses only their order within a site. If they are in another "
+        f"unit, {check[against]}"
     )
 
 
@@ -145,9 +201,16 @@ def _rough(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.4g}"
 
 
-def _odd_column(column: str, anomaly: str, validation_mean: float = 0, value: int = 0) -> str:
+def _odd_column(
+    column: str,
+    anomaly: str,
+    validation_mean: float = 0,
+    value: int = 0,
+    against: str = "validation",
+) -> str:
     del value  # only the anomaly "zero" has one, and its words already say 0
-    words = ColumnAnomaly[anomaly.upper()].in_words(Column(name=column, mean=validation_mean))
+    usual = Column(name=column, mean=validation_mean)
+    words = ColumnAnomaly[anomaly.upper()].in_words(usual, f"the {_DATA_SETS[against]}'s")
     return f"Its {words}"
 
 
@@ -197,6 +260,13 @@ def _same_teacher(other_member: str) -> str:
     )
 
 
+def _same_holdout(other_member: str) -> str:
+    return (
+        f"Every model has the same loss on its holdout as on that of {other_member}, so the two "
+        "hold the same records, which count twice. Keep each record at one site, and run again."
+    )
+
+
 def _absent_classes(classes: list[str], total_classes: int, some_withheld: bool) -> str:
     amount = "next to no" if some_withheld else "no"
     taught = "little" if some_withheld else "nothing"
@@ -206,10 +276,13 @@ def _absent_classes(classes: list[str], total_classes: int, some_withheld: bool)
     )
 
 
-def _dominant_class(label: str, fraction: float, validation_fraction: float) -> str:
+def _dominant_class(
+    label: str, fraction: float, validation_fraction: float, against: str = "validation"
+) -> str:
+    usual = {"validation": "the validation set", "members": "the other members'"}[against]
     return (
         f"It is nearly all one class: {fraction:.0%} of its examples are {label}, against "
-        f"{validation_fraction:.0%} of the validation set."
+        f"{validation_fraction:.0%} of {usual}."
     )
 
 
@@ -284,6 +357,11 @@ WORDINGS: Final[dict[str, Callable[..., str]]] = {
     "same-teacher": _same_teacher,
     "small-site": _small_site,
     "few-events": _few_events,
+    "unpredictable-targets": _unpredictable_targets,
+    "opposed-targets": _opposed_targets,
+    "unlike-targets": _unlike_targets,
+    "same-holdout": _same_holdout,
+    "own-evaluations": _own_evaluations,
 }
 """For each code, the function that takes its parameters by name and returns its sentences."""
 

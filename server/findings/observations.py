@@ -1,7 +1,7 @@
 """Building blocks with which a check states what it saw. docs/findings.md lists the codes."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from fedtally.server.findings.messages import message_of
 from fedtally.server.results.schema import Finding, Observation
@@ -14,6 +14,11 @@ _LARGEST: Final = 1e308
 def observe(code: str, **parameters: Any) -> Observation:
     """Return an observation. Its parameters are JSON values, rounded as a message shows them."""
     return Observation(code=code, parameters=parameters)
+
+
+def compared_with(against: Literal["members", "sample"], seen: Observation) -> Observation:
+    """Mark an observation whose usual values come from elsewhere than the validation set."""
+    return observe(seen.code, **seen.parameters, against=against)
 
 
 def finding_of(kind: str, classes: Iterable[str], observations: Sequence[Observation]) -> Finding:

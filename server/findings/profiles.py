@@ -9,7 +9,7 @@ from fedtally.server.evidence.schema import Evidence
 from fedtally.server.findings.columns import column_observations
 from fedtally.server.findings.counts import count_findings, rare_class_mask
 from fedtally.server.findings.duplicates import same_teacher_findings
-from fedtally.server.findings.observations import finding_of, observe
+from fedtally.server.findings.observations import compared_with, finding_of, observe
 from fedtally.server.findings.targets import meter_of
 from fedtally.server.results.base import Names
 from fedtally.server.results.schema import Finding
@@ -27,13 +27,18 @@ def profile_findings(evidence: Evidence, name: str) -> Iterator[Finding]:
     elif not shortage:  # with nothing to learn from, a sound teacher stays where it started
         yield finding_of("inconsistent", (), [observe("untrained-teacher")])
     if columns := column_observations(profile, settings):
-        yield finding_of("shift", (), columns)
+        yield finding_of("shift", (), [compared_with("sample", seen) for seen in columns])
     if shortage:
         yield finding_of("few-examples", (), [shortage])
     if has_classes:
         others = _class_counts(evidence).sum(axis=0) - profile.counts
         usual = others.tolist() if others.any() else profile.counts
-        yield from count_findings(profile, settings, usual)
+        for finding in count_findings(profile, settings, usual):
+            observations = [
+                compared_with("members", seen) if seen.code == "dominant-class" else seen
+                for seen in finding.observations
+            ]
+            yield finding_of(finding.kind, finding.classes, observations)
 
 
 def rare_classes(evidence: Evidence) -> list[Names]:

@@ -1,18 +1,24 @@
 """Runs every check on every member's data, as the study's version of the findings has them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
 import numpy as np
 
 from fedtally.common.study.settings import Settings
+from fedtally.server.evidence.judgements import Judgements
 from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.findings.columns import column_observations
 from fedtally.server.findings.confusion import Confusion
 from fedtally.server.findings.consistency import prototype_findings
 from fedtally.server.findings.counts import count_findings, rare_class_mask
-from fedtally.server.findings.duplicates import duplicate_findings, same_teacher_findings
+from fedtally.server.findings.cross_site import cross_site_findings
+from fedtally.server.findings.duplicates import (
+    duplicate_findings,
+    same_holdout_pairs,
+    same_teacher_findings,
+)
 from fedtally.server.findings.feature_shift import FeatureShift
 from fedtally.server.findings.geometry import Geometry
 from fedtally.server.findings.labels import label_findings, label_summary
@@ -22,9 +28,9 @@ from fedtally.server.findings.profiles import profile_findings, rare_classes
 from fedtally.server.findings.separation import separated_label_findings
 from fedtally.server.findings.targets import TargetCheck, meter_of
 from fedtally.server.findings.teachers import teacher_findings, teacher_skills
-from fedtally.server.findings.units import unit_findings
+from fedtally.server.findings.units import unit_findings, unit_findings_among
 from fedtally.server.results.base import Names
-from fedtally.server.results.schema import Finding, Labels, Observation
+from fedtally.server.results.schema import Finding, Labels, Observation, Unchecked
 
 # With fewer examples a class's spread is underrated, and sound members would be accused.
 _MIN_VALIDATION: Final = 30
@@ -46,22 +52,45 @@ class DataReview:
     """None if its labels could not be checked."""
     rare_classes: Names = ()
     """Those that the others have little of, and that no finding casts doubt on."""
+    unchecked: tuple[Unchecked, ...] = ()
+    """The faults that would not have shown, where holdouts judge."""
 
 
 def review_members(evidence: Evidence, settings: Settings) -> list[DataReview]:
     """Return a review of each member, in the order of the evidence's members."""
-    if not evidence.metadata.has_validation:
-        return [
-            DataReview(list(profile_findings(evidence, name)), rare_classes=rare)
-            for name, rare in zip(evidence.names, rare_classes(evidence), strict=True)
-        ]
-    return FINDINGS_VERSIONS[settings.versions.of("findings")](evidence, settings)
+    review = FINDINGS_VERSIONS[settings.versions.of("findings")]
+    if evidence.judged_on == "validation":
+        return review(evidence, settings)
+    has_inputs = evidence.metadata.has_validation
+    reviews = review(evidence, settings) if has_inputs else _review_profiles(evidence)
+    for each, (findings, unchecked) in zip(reviews, cross_site_findings(evidence), strict=True):
+        each.findings[:0] = findings
+        each.unchecked = (*unchecked, *each.unchecked, "counts")
+        doubted = {name for finding in findings for name in finding.classes}
+        each.rare_classes = tuple(name for name in each.rare_classes if name not in doubted)
+    return reviews
 
 
-def can_check_labels(evidence: Evidence) -> bool:
-    """Return whether the validation set has enough real targets to check the members' against."""
-    if not evidence.metadata.has_validation:
-        return False
+def _review_profiles(evidence: Evidence) -> list[DataReview]:
+    """Review the members of a study with no validation set, in all but their targets' truth."""
+    twins = same_holdout_pairs(evidence.judgements or Judgements(), evidence.names)
+    reviews = []
+    for name, rare in zip(evidence.names, rare_classes(evidence), strict=True):
+        findings = list(profile_findings(evidence, name))
+        units = unit_findings_among(evidence.metadata.profiles[name], evidence)
+        findings[:0] = units or []
+        if not any(finding.kind == "duplicate" for finding in findings):
+            seen = [observe("same-holdout", other_member=b) for a, b in twins if a == name]
+            findings[:0] = [finding_of("duplicate", (), [each]) for each in seen]
+        unchecked: tuple[Unchecked, ...] = ("unit", "overlap") if units is None else ("overlap",)
+        reviews.append(DataReview(findings, rare_classes=rare, unchecked=unchecked))
+    return reviews
+
+
+def can_check_labels(evidence: Evidence, reviews: Sequence[DataReview] = ()) -> bool:
+    """Return whether the data that judges has enough real targets to check every member's."""
+    if evidence.judged_on == "holdouts":
+        return not any("shuffled" in review.unchecked for review in reviews)
     if isinstance(evidence, ClassEvidence):
         return _can_check_classes(evidence)
     if evidence.metadata.settings.versions.of("findings") == 1:

@@ -27,17 +27,18 @@ _WORDS: Final = {
         "Correct the swapped classes. They teach the model to be wrong.",
     ),
     # Its own message says what to do, since a survival model is none the worse for it.
-    "other-unit": FindingWords(
-        "Other unit", "The unit at {} seems not to be the validation set's."
-    ),
+    "other-unit": FindingWords("Other unit", "The unit at {} seems not to be the study's."),
     "duplicate": FindingWords("Duplicate", "The same records seem to be at more than one of {}."),
     "inconsistent": FindingWords(
         "Inconsistent", "What was sent by {} doesn't fit the data declared."
     ),
+    "own-evaluations": FindingWords(
+        "Own evaluations", "The share of {} changes much without its own evaluations."
+    ),
     "shift": FindingWords(
         "Shift",
-        "The data at {} differs from the validation set's.",
-        "Prepare your data as the validation set was, or have data like yours added to it.",
+        "The data at {} differs from the data that judges it.",
+        "Prepare your data as the data that judges it was, or have data like yours added to that.",
     ),
     "missing-classes": FindingWords("Missing classes", "Some classes are missing at {}."),
     "few-examples": FindingWords(

@@ -34,6 +34,7 @@ def contributions(report: Report) -> bytes:
             *(getattr(member, column) for column in _FIELDS_AFTER_INTERVAL),
             " ".join(finding.kind for finding in member.findings),
             member.teacher_score,
+            member.recused_share,
         ]
         for member in report.members
     )
@@ -44,6 +45,7 @@ def contributions(report: Report) -> bytes:
         *_FIELDS_AFTER_INTERVAL,
         "findings",
         "teacher_score",
+        "recused_share",
     ]
     return _with_owners(report, header, rows)
 

@@ -8,12 +8,12 @@ from fedtally.common.util.wording import counted, group_title, listing, percent,
 from fedtally.server.report.caveats import caveats, disagreements, warnings
 from fedtally.server.report.scores import ScoreWords
 from fedtally.server.report.task_words import TaskWords
-from fedtally.server.results.schema import Member, Report, RoundResult
+from fedtally.server.results.schema import Member, Report, RoundResult, Unchecked
 from fedtally.server.results.settlement import Settlement
 from fedtally.server.valuation.registry import METHODS
 
 # The kinds of finding that leave a member nothing to repair.
-_NOT_FAULTS: Final = ("missing-classes", "few-examples")
+_NOT_FAULTS: Final = ("missing-classes", "few-examples", "own-evaluations")
 # A member's negative value can be chance while it is within this many of the score's errors.
 _ERRORS_OF_A_VALUE: Final = 2
 # A final score and the baseline may be from different sets, each with its own luck.
@@ -90,10 +90,25 @@ def _data_problems(report: Report) -> Iterator[str]:
             yield "That can be chance."
     if report.labels_checked and not unexplained and not any(m.findings for m in members):
         yield "Nobody's stands out."
-    if not report.labels_checked:
+    if report.judged_on == "holdouts":
+        yield from _unchecked_by_holdouts(report, task.targets)
+    elif not report.labels_checked:
         needed = "more" if report.validation_labelled else "labelled"
         targets = task.targets.capitalize()
         yield f"{targets} could not be checked: that takes {needed} validation examples."
+
+
+def _unchecked_by_holdouts(report: Report, targets: str) -> Iterator[str]:
+    faults: dict[Unchecked, str] = {
+        "shuffled": f"Shuffled {targets}",
+        "inverted": f"Swapped or inverted {targets}",
+        "unit": "Another unit",
+    }
+    for fault, words in faults.items():
+        if names := [member.name for member in report.ranked if fault in member.unchecked]:
+            yield f"{words} might not have shown at {listing(names)}."
+    if any("overlap" in member.unchecked for member in report.ranked):
+        yield "With no validation set, counts and partly shared records are not checked."
 
 
 def _harm_can_be_chance(member: Member, report: Report) -> bool:

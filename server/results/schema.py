@@ -25,6 +25,10 @@ PAGE_LAYOUT: Final = 2
 """Which figures today's pages show. Rewording or restyling them leaves it as it is."""
 
 
+Unchecked = Literal["shuffled", "inverted", "unit", "overlap", "counts"]
+"""A fault that would not have shown: docs/findings.md, "What can't be checked"."""
+
+
 class Observation(ResultModel):
     """One thing that a check saw, as a code and its parameters, with no words."""
 
@@ -44,6 +48,7 @@ class Finding(ResultModel):
         "inconsistent",
         "duplicate",
         "other-unit",
+        "own-evaluations",
     ]
     classes: Names
     message: str
@@ -129,6 +134,10 @@ class Member(ResultModel):
     """Those that it judged by in round one, which may be none. Null without holdouts."""
     missed_judging: str | None = None
     """Why it did not judge all that it was asked to in round one."""
+    recused_share: float | None = None
+    """Its share without its owner's evaluations. Null unless the others' holdouts can give one."""
+    unchecked: tuple[Unchecked, ...] = ()
+    """The faults that its data could have unseen. Empty unless holdouts judge the study."""
 
     @property
     def owner_name(self) -> str:
@@ -159,6 +168,8 @@ class Owner(ResultModel):
     """The standard error of a sampled value."""
     share: float | None = None
     interval: tuple[float, float] | None = None
+    recused_share: float | None = None
+    """Its share without its members' evaluations, which is the sum of theirs."""
 
 
 class Group(ResultModel):
@@ -356,7 +367,7 @@ class Report(ResultModel):
     judges: Names = ()
     """Under "holdouts", the members whose holdouts were merged in round one."""
     labels_checked: bool
-    """False if the validation set has no labels, or too few, to check the members' against."""
+    """False if the data that judges is too little, or unlabelled, to check every member's."""
     members: tuple[Member, ...]
     owners: tuple[Owner, ...] = ()
     """Empty if the study has none."""

@@ -15,6 +15,7 @@ from fedtally.server.groups.grouping import Grouping, form_groups
 from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.schema import Member, Report, Scoring
 from fedtally.server.run.owner_results import owner_results
+from fedtally.server.run.recused_shares import recused_shares
 from fedtally.server.valuation.game import empty_and_grand_values
 from fedtally.server.valuation.retraining.budget import retraining_cost
 from fedtally.server.valuation.retraining.summary import summarise
@@ -59,7 +60,7 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
         validation_labelled=metadata.labelled,
         judged_on=metadata.judged_on,
         judges=evidence.panel.judges if evidence.panel else (),
-        labels_checked=can_check_labels(evidence),
+        labels_checked=can_check_labels(evidence, reviews),
         members=tuple(sorted(members, key=lambda member: member.name)),
         owners=owner_results(members, valuations),
         groups=grouping.groups,
@@ -115,6 +116,7 @@ def _scored_members(
     intervals = valuations.intervals()
     group_of = {name: group.label for group in grouping.groups for name in group.members}
     prospects = grouping.prospects()
+    recused = recused_shares(evidence, valuations)
     for row, (name, review) in enumerate(zip(names, reviews, strict=True)):
         yield Member(
             name=name,
@@ -133,7 +135,9 @@ def _scored_members(
             teacher_score=metadata.teacher_score.get(name),
             group=group_of[name],
             prospects=prospects[name],
-            findings=tuple(review.findings),
+            findings=(*review.findings, *recused.findings.get(name, ())),
+            unchecked=review.unchecked,
+            recused_share=recused.shares.get(name),
             rare_classes=review.rare_classes,
             labels=review.labels,
             sent=evidence.sent_by(name),

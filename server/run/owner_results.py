@@ -24,6 +24,9 @@ def owner_results(members: Sequence[Member], valuations: Valuations) -> tuple[Ow
         if name not in valuation.ownership.names:  # none of its members was scored
             owners.append(Owner(name=name, members=listed))
             continue
+        recused = [
+            m.recused_share for m in members if m.owner == name and m.recused_share is not None
+        ]
         row = valuation.ownership.names.index(name)
         owners.append(
             Owner(
@@ -33,6 +36,7 @@ def owner_results(members: Sequence[Member], valuations: Valuations) -> tuple[Ow
                 value_error=among_owners.errors[row] if among_owners.sampled else None,
                 share=among_owners.shares[row],
                 interval=None if intervals is None else tuple(intervals[row]),
+                recused_share=sum(recused) if recused else None,
             )
         )
     return tuple(owners)

@@ -133,8 +133,8 @@ def test_csv_columns_that_are_named_for_accuracy_hold_it_or_nothing(finished):
         run, _ = finished(*study)
         ash = read_csv(run.path / "contributions.csv")[0]
         last = read_csv(run.path / "history.csv")[-1]
-        assert (list(ash)[-2:], list(last)[-2:]) == (
-            ["findings", "teacher_score"],
+        assert (list(ash)[-3:], list(last)[-2:]) == (
+            ["findings", "teacher_score", "recused_share"],
             ["missed", "score"],
         )
         assert float(ash["teacher_score"]) == run.members["ash"]["teacher_score"]

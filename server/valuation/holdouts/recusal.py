@@ -1,5 +1,6 @@
-"""The evidence without one member's evaluations, to see whether a judge favoured itself."""
+"""The evidence without some members' evaluations, to see whether a judge favoured itself."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -9,16 +10,16 @@ from fedtally.server.evidence.panel import Panel
 from fedtally.server.evidence.schema import Evidence
 
 
-def without_judge(evidence: Evidence, name: str) -> Evidence | None:
-    """Return the evidence as if a member had judged nothing. It is still valued like the others.
+def without_judges(evidence: Evidence, names: Collection[str]) -> Evidence | None:
+    """Return the evidence as if these members had judged nothing. They are still valued.
 
-    `Valuations.of` then gives the shares without its evaluations, and their resamples pair up with
+    `Valuations.of` then gives the shares without their evaluations, whose resamples pair up with
     those of the whole evidence. The result is None unless holdouts judge the study, and the others'
     can do so alone.
     """
     if evidence.judged_on != "holdouts" or evidence.judgements is None:
         return None
-    others = set(evidence.names) - {name}
+    others = set(evidence.names) - set(names)
     parts = tuple(
         replace(part, judgements=part.judgements and part.judgements.of_members(others))
         for part in evidence.parts

@@ -134,6 +134,34 @@ EXAMPLES = [
     ([observe("small-site", examples=14)], "only 14 examples, so"),
     ([observe("few-events", events=7)], "only 7 events"),
     ([observe("few-events", events=0)], "too few events to disclose"),
+    (
+        [observe("unpredictable-targets", classes=[], fraction=0.15)],
+        "predict the targets more than about 15% as well as at other members",
+    ),
+    ([observe("unpredictable-targets", classes=PETS, fraction=0.0)], "predict cat and dog at all"),
+    ([observe("opposed-targets", task="survival", classes=[])], "the wrong way round there. Check"),
+    ([observe("unlike-targets", classes=PETS)], "its data simply differs"),
+    ([observe("same-holdout", other_member="ash")], "as on that of ash"),
+    (
+        [observe("own-evaluations", share=0.5, recused_share=0.25, is_shared=False)],
+        "Its share is 50.0% with its own evaluations and 25.0% without",
+    ),
+    (
+        [observe("own-evaluations", share=0.25, recused_share=0.5, is_shared=True)],
+        "They count against it",
+    ),
+    (
+        [observe("target-scale", factor=10.0, is_larger=True, against="members")],
+        "larger than a typical member's",
+    ),
+    (
+        [
+            observe(
+                "odd-column", column="age", anomaly="low", validation_mean=51.5, against="sample"
+            )
+        ],
+        "far below the sample's mean",
+    ),
 ]
 each_example = pytest.mark.parametrize(
     ("observations", "phrase"), EXAMPLES, ids=[seen[-1].code for seen, _ in EXAMPLES]
