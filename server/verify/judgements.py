@@ -1,6 +1,6 @@
 """Checking that members' judgements agree with the rest of the evidence."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -40,13 +40,13 @@ def check_judgements(store: EvidenceStore, evidence: Evidence) -> Iterator[str]:
                 yield f"{source}: an answer of {name} {fault}."
 
 
-def check_starts(evidence: Evidence, start_hashes: Sequence[str]) -> Iterator[str]:
-    """Name each member whose answer on the starting model is about another, given each draw's."""
-    hashes = {Subject(kind="start", repeat=draw): each for draw, each in enumerate(start_hashes)}
-    for name, answers in evidence.all_judgements.answers.items():
-        on_starts = [answer for answer in answers if answer.subjects[0].kind == "start"]
-        if not all(_is_about_its_subjects(answer, evidence, hashes) for answer in on_starts):
-            yield f"{JUDGEMENTS_FILE}: {name} did not judge the study's starting model."
+def check_remade_models(evidence: Evidence, hashes: Mapping[Subject, str]) -> Iterator[str]:
+    """Check the answers on the models that aren't kept, given their hashes when made again."""
+    for kind, model in (("start", "the study's starting model"), ("joint", "everyone's model")):
+        for name, answers in evidence.all_judgements.answers.items():
+            of_kind = [answer for answer in answers if answer.subjects[0].kind == kind]
+            if not all(_is_about_its_subjects(answer, evidence, hashes) for answer in of_kind):
+                yield f"{JUDGEMENTS_FILE}: {name} did not judge {model}."
 
 
 def _model_hashes(store: EvidenceStore, evidence: Evidence) -> dict[Subject, str]:

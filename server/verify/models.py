@@ -18,7 +18,8 @@ from fedtally.common.study.rules import TASK, VALIDATION, changes_between
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Floats, layout_of
 from fedtally.common.util.progress import track
-from fedtally.server.evidence.collecting import update_norm
+from fedtally.server.evidence.collecting import average_files, update_norm
+from fedtally.server.evidence.judgements import Subject
 from fedtally.server.evidence.part_store import part_folders
 from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.evidence.starts import start_models, start_predictions
@@ -26,7 +27,7 @@ from fedtally.server.evidence.store import ARRAYS_FILE, METADATA_FILE, OWN_SCORE
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.valuation.forecast.scorer import EnsembleScorer
 from fedtally.server.valuation.forecast.versions import forecast_constants
-from fedtally.server.verify.judgements import check_starts
+from fedtally.server.verify.judgements import check_remade_models
 from fedtally.server.verify.parts import check_scores
 
 # A network's float32 outputs differ by this fraction of their size between a CPU and a GPU.
@@ -54,9 +55,7 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
     task = load_task(study)
     validation = study.validation_set() if metadata.has_validation else None
     if evidence.judgements is not None:
-        seed = metadata.settings.seed
-        drawn = start_models(task, task.initial_weights(seed, validation), validation, seed)
-        yield from check_starts(evidence, [hash_of_arrays(model) for model in drawn])
+        yield from check_remade_models(evidence, _remade_hashes(folder, evidence, task, validation))
     if validation is None:
         yield from _check_teachers(folder, evidence, task)
         return
@@ -89,6 +88,22 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
     if evidence.judged_on == "validation":
         yield from _check_own_scores(replace(evidence, own_metric=study.metric))
         yield from _check_retrained(folder.path, evidence, study, validation)
+
+
+def _remade_hashes(
+    folder: RunFolder, evidence: Evidence, task: Task, validation: Examples | None
+) -> dict[Subject, str]:
+    """Make the starting models, and the one that stood for everyone's, and return their hashes."""
+    seed = evidence.metadata.settings.seed
+    starts = start_models(task, task.initial_weights(seed, validation), validation, seed)
+    models = {Subject(kind="start", repeat=draw): model for draw, model in enumerate(starts)}
+    if evidence.all_judgements.of_kind("joint"):
+        store = folder.evidence
+        sizes = {store.teacher_path(n): p.examples for n, p in evidence.metadata.profiles.items()}
+        has_teachers = bool(evidence.metadata.teacher_hashes)
+        joint = average_files(sizes) if has_teachers else store.extractor("student")
+        models[Subject(kind="joint", members=tuple(evidence.names))] = joint
+    return {subject: hash_of_arrays(model) for subject, model in models.items()}
 
 
 def _check_teachers(folder: RunFolder, evidence: Evidence, task: Task) -> Iterator[str]:

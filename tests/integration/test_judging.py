@@ -21,12 +21,13 @@ from tests.support.judges import (
     probabilities,
     refusing,
 )
-from tests.support.tampering import verify
+from tests.support.tampering import change, verify
 
 NAMES = tuple(SIZES)
 COALITIONS = (np.arange(1, 8)[:, None] >> np.arange(3) & 1).astype(bool)
 # Teachers that are cut short are no real trainings, so the estimators give the forecast itself.
-SHORT = {"training.teacher-epochs": 2, "valuation.retrain": 0}
+# Under Adam a validation set gives the ensemble forecast too.
+SHORT = {"training.teacher-epochs": 2, "training.optimizer": "adam", "training.learning-rate": 0.01}
 
 
 @pytest.fixture
@@ -72,16 +73,10 @@ def test_each_member_judges_every_ensemble_and_the_shares_are_those_of_the_poole
 
     features, labels = holdouts_of(made, NAMES)
     np.savez(tmp_path / "pooled.npz", features=features, labels=labels)
-    pooled = SHORT | {"data.validation": tmp_path / "pooled.npz", "training.optimizer": "adam"}
-    study = made.study / "study.toml"
-    at_members = made.run("--report-only", out="a", settings=SHORT | {"training.optimizer": "adam"})
-    text = study.read_text().replace(
-        'validation = ""', f"validation = '{pooled.pop('data.validation')}'"
-    )
-    study.write_text(text)
-    at_coordinator = made.run("--report-only", out="b", settings=pooled)
+    change(made.study / "study.toml", 'validation = ""', 'validation = "../pooled.npz"')
+    at_coordinator = made.run("--report-only", out="pooled", settings=SHORT)
     assert at_coordinator.report["judged_on"] == "validation"
-    assert at_members.shares == pytest.approx(at_coordinator.shares, abs=0.005)
+    assert run.shares == pytest.approx(at_coordinator.shares, abs=0.005)
 
 
 def test_where_models_do_not_travel_a_member_sees_no_other_teacher_and_has_its_own_gain(tmp_path):
@@ -115,6 +110,19 @@ def test_where_models_do_not_travel_a_member_sees_no_other_teacher_and_has_its_o
     verify_with_receipts(made, run)
 
 
+@pytest.mark.slow
+def test_under_space_avg_members_judge_the_model_that_they_trained_together(tmp_path):
+    made = judging_consortium(tmp_path, given="--validation")
+    run = made.run("--report-only", settings={"valuation.method": "space-avg"})
+    evidence = evidence_of(run)
+    model = RunFolder(run.path).evidence.extractor("student")
+    features, labels = holdouts_of(made, ["ash"])
+    joint = evidence.judgements.of_kind("joint")
+    [[score, *_]] = evidence.judgements.own_scores(evidence.metric, "ash", joint)
+    assert score == pytest.approx(np.mean(probabilities(model, features).argmax(axis=1) == labels))
+    verify_with_receipts(made, run)
+
+
 @pytest.mark.parametrize(
     ("fault", "reason"), [(Fault.FOREIGN_MODELS, "refuses to judge"), (Fault.LATE, "deadline")]
 )
@@ -143,12 +151,14 @@ def test_a_holdout_too_small_to_disclose_judges_nothing(made):
     verify_with_receipts(made, run)
 
 
+@pytest.mark.slow
 def test_a_run_that_nobody_can_judge_stops_and_says_why(made):
     with pytest.raises(RunError, match=r"(?s)can't judge the teachers.*cherry refuses"):
         run_with(made, refusing(*NAMES))
     assert made.run("--resume", "--report-only").report["judges"] == list(NAMES)
 
 
+@pytest.mark.slow
 def test_a_teacher_that_overflows_is_rejected_and_the_rest_are_judged_again(made):
     add_judge(made, "dogwood", 50, 9)
 
@@ -166,6 +176,7 @@ def test_a_teacher_that_overflows_is_rejected_and_the_rest_are_judged_again(made
     verify(run.path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("teachers_in_a_message", [1, 2])
 def test_teachers_that_do_not_fit_one_message_travel_in_blocks(
     made, monkeypatch, teachers_in_a_message
@@ -188,6 +199,7 @@ def test_teachers_that_do_not_fit_one_message_travel_in_blocks(
     verify_with_receipts(made, run)
 
 
+@pytest.mark.slow
 def test_with_an_unlabelled_set_holdouts_judge_and_the_student_is_made(made, tmp_path):
     np.savez(tmp_path / "inputs.npz", features=holdouts_of(made, NAMES)[0])
     bare = made.run("--report-only", out="bare")

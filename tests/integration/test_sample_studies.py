@@ -11,6 +11,7 @@ from tests.support.tampering import verify
 from tests.support.task_studies import DRAWS, shuffled, task_consortium
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", DRAWS)
 def test_every_task_is_valued_settled_and_verified(tmp_path, task):
     made = task_consortium(tmp_path, task, given="--sample")
@@ -35,6 +36,7 @@ def test_every_task_is_valued_settled_and_verified(tmp_path, task):
     assert faults == dict.fromkeys(pages)
 
 
+@pytest.mark.slow
 def test_members_compute_the_studys_own_metric(tmp_path):
     made = judging_consortium(tmp_path)
     source = (made.study / "task.py").read_text()

@@ -25,15 +25,15 @@ EXAMPLES = REPOSITORY / "examples"
 ACCURACY = re.compile(r"MetricRecord: \{'accuracy': ([0-9.]+)")
 
 
-def follow(name, tmp_path):
+def follow(name, tmp_path, block=0, out="run"):
     written = shutil.ignore_patterns("run*", "sites", "study.toml", "validation*", "test*")
     folder = shutil.copytree(EXAMPLES / name, tmp_path / name, ignore=written)
-    [commands] = re.findall(r"```sh\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    commands = re.findall(r"```sh\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[block]
     path = {"PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"}
     said = subprocess.check_output(
         ["sh", "-ec", commands], cwd=folder, env=os.environ | path, text=True
     )
-    return Run(folder / "run"), said
+    return Run(folder / out), said
 
 
 @pytest.mark.slow
