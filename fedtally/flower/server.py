@@ -34,8 +34,8 @@ from fedtally.server.results.schema import RoundResult
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.run.later_rounds import publish_training
 from fedtally.server.run.setup import RunOptions, open_job
+from fedtally.server.training.history import TrainedRound, round_results
 from fedtally.server.training.plan import member_weights, training_groups
-from fedtally.server.training.rounds import evaluate_round
 from fedtally.server.training.state import RunState
 
 __all__ = ["Tally"]
@@ -196,7 +196,8 @@ class _StrategyRounds:
             sorted((names[node], weight / total) for node, weight in applied_weights.items())
         )
         selected = sorted(names.values())
-        return evaluate_round(self._coordinator, number, self._label, model, weights, selected)
+        trained = TrainedRound(self._label, tuple(selected), model, weights, selected)
+        return round_results(self._coordinator, number, [trained])[0]
 
 
 class _ToFlowersLog(logging.Handler):

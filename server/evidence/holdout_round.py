@@ -1,6 +1,6 @@
 """Round one at the members' holdouts. docs/holdouts.md, "Who judges what", describes it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Final
@@ -21,6 +21,7 @@ from fedtally.server.evidence.ensemble_design import (
 )
 from fedtally.server.evidence.judgements import Judgements, Subject
 from fedtally.server.evidence.judging import Question, ask, bytes_in, judge, models_in_a_message
+from fedtally.server.evidence.loaded_models import LoadedModels
 from fedtally.server.evidence.stages import Stage
 from fedtally.server.evidence.starts import start_models
 from fedtally.server.federation.holdouts import evaluation_request
@@ -65,7 +66,7 @@ def judge_round_one(
         if rest := _without_ensembles(judgements, coordinator, names):
             model = joint()
             loaders[Subject(kind="joint", members=tuple(names))] = lambda: model
-            own = judge(coordinator, _Loaded(loaders), rest)
+            own = judge(coordinator, LoadedModels(loaders), rest)
             judgements = judgements.joined(own)
     for name, reason in sorted(judgements.missed.items()):
         log.warning("%s did not judge all of round one's models: it %s.", name, reason)
@@ -123,19 +124,3 @@ def _without_ensembles(
         and judgements.holdout_size(name) > 0
         and not any(judgements.has_judged(name, subject) for subject in ensembles)
     ]
-
-
-class _Loaded(Mapping[Subject, Arrays]):
-    """Models that are read only when a message needs them."""
-
-    def __init__(self, loaders: Mapping[Subject, Callable[[], Arrays]]) -> None:
-        self._loaders = loaders
-
-    def __getitem__(self, subject: Subject) -> Arrays:
-        return self._loaders[subject]()
-
-    def __iter__(self) -> Iterator[Subject]:
-        return iter(self._loaders)
-
-    def __len__(self) -> int:
-        return len(self._loaders)

@@ -14,6 +14,7 @@ from fedtally.common.util.arrays import Arrays, Floats
 from fedtally.common.util.files import write_atomically
 from fedtally.common.util.formats import Format
 from fedtally.common.util.models import as_json
+from fedtally.server.evidence.judgements import Judgements
 from fedtally.server.evidence.parts import Part, PartMetadata
 
 PART_PATTERN: Final = "evidence/part-*/part.json"
@@ -38,6 +39,11 @@ class PartFolder:
         return self.path / "scores.safetensors"
 
     @property
+    def judgements_path(self) -> Path:
+        """Where members' judgements are kept, if they have holdouts."""
+        return self.path / "judgements.safetensors"
+
+    @property
     def own_scores_path(self) -> Path:
         """Where the answers of the study's own metric are kept, for the report on this part."""
         return self.path / "own-scores.safetensors"
@@ -51,14 +57,19 @@ class PartFolder:
         return self.path / "predictions" / f"{row + 1}.safetensors"
 
     def save(self, part: Part) -> None:
-        """Write the part's list of trainings, and their scores."""
+        """Write the part's list of trainings, and what judged them."""
+        if part.judgements:
+            write_atomically(self.judgements_path, part.judgements.to_bytes())
         write_atomically(self.scores_path, save({"scores": part.scores}))
         write_atomically(self.metadata_path, as_json(part.metadata))
 
     def load(self) -> Part:
         """Read what `save` wrote."""
+        metadata = _METADATA.read(self.metadata_path)
+        path = self.judgements_path
+        judgements = Judgements.read(path) if path.exists() else None
         with _METADATA.reading(self.scores_path):
-            return Part(_METADATA.read(self.metadata_path), load_file(self.scores_path)["scores"])
+            return Part(metadata, load_file(self.scores_path)["scores"], judgements)
 
     def save_model(self, row: int, weights: Arrays) -> None:
         """Write a training's final weights."""

@@ -9,7 +9,7 @@ from pydantic import BaseModel, NonNegativeInt
 
 from fedtally.common.study.rules import Change
 from fedtally.common.util.arrays import Booleans, Floats
-from fedtally.server.evidence.judgements import Judgements
+from fedtally.server.evidence.judgements import Judgements, Subject
 
 
 class CoalitionTraining(BaseModel, frozen=True):
@@ -19,6 +19,11 @@ class CoalitionTraining(BaseModel, frozen=True):
     """In the order of the evidence."""
     repeat: NonNegativeInt = 0
     """0 under the study's seed. A repeat has another start and other batches."""
+
+    @property
+    def subject(self) -> Subject:
+        """What members' judgements call its final model."""
+        return Subject(kind="trained", members=self.members, repeat=self.repeat)
 
 
 class LeftOut(BaseModel, frozen=True):
@@ -47,7 +52,10 @@ class Part:
 
     metadata: PartMetadata
     scores: Floats
-    """Trainings x weightings: on the validation set, and then on each resample of it."""
+    """Trainings x weightings: on the validation set, and then on each resample of it.
+
+    It has no columns if members' holdouts judge the study.
+    """
     judgements: Judgements | None = None
     """What members said of its models, by their holdouts. None without holdouts."""
 

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LinearLocator, MaxNLocator, PercentFormatter
 
 from fedtally.common.util.wording import group_title
-from fedtally.server.report.scores import ScoreWords
+from fedtally.server.report.scores import MEASURED_ON, ScoreWords
 from fedtally.server.results.schema import Curve, Curves, Training
 
 _COLOURS: Final = ("#1f5fa8", "#b45309", "#17795e", "#7c3a96", "#555555", "#b3264f")
@@ -48,14 +48,15 @@ def training_curve(training: Training, scores: ScoreWords) -> str:
     figure = Figure(figsize=(7.5, 3.2), layout="constrained")
     axes = figure.subplots()
     for label, style in _line_styles(training):
-        results = [result for result in training.history if result.group == label]
+        by_round = {
+            result.round: scores.as_known(result.score)
+            for result in training.history
+            if result.group == label and result.score is not None
+        }
         axes.plot(
-            [result.round for result in results],
-            [scores.as_known(result.score) for result in results],
-            markevery=max(1, len(results) // 25),
-            **style,
+            list(by_round), list(by_round.values()), markevery=max(1, len(by_round) // 25), **style
         )
-    axes.set(xlabel="Round", ylabel=f"{scores.axis_title}, {training.measured_on} set")
+    axes.set(xlabel="Round", ylabel=f"{scores.axis_title}, {MEASURED_ON[training.measured_on]}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if scores.metric.is_accuracy:
         axes.set_ylim(0, 1)

@@ -8,6 +8,12 @@ from fedtally.common.tasks.metrics.metric import Metric
 from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.util.wording import number, percent, significant
 
+MEASURED_ON: Final = {
+    "test": "test set",
+    "validation": "validation set",
+    "holdouts": "members' holdouts",
+}
+
 DEFINITIONS: Final = {
     "accuracy": "Accuracy is the part of the examples whose class the model gets right.",
     "balanced-accuracy": (

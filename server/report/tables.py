@@ -35,6 +35,8 @@ def contributions(report: Report) -> bytes:
             " ".join(finding.kind for finding in member.findings),
             member.teacher_score,
             member.recused_share,
+            member.own_gain,
+            *(member.own_gain_interval or (None, None)),
         ]
         for member in report.members
     )
@@ -46,6 +48,9 @@ def contributions(report: Report) -> bytes:
         "findings",
         "teacher_score",
         "recused_share",
+        "own_gain",
+        "own_gain_low",
+        "own_gain_high",
     ]
     return _with_owners(report, header, rows)
 

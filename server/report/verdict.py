@@ -6,7 +6,7 @@ from typing import Final
 
 from fedtally.common.util.wording import counted, group_title, listing, percent, span
 from fedtally.server.report.caveats import caveats, disagreements, warnings
-from fedtally.server.report.scores import ScoreWords
+from fedtally.server.report.scores import MEASURED_ON, ScoreWords
 from fedtally.server.report.task_words import TaskWords
 from fedtally.server.results.schema import Member, Report, RoundResult, Unchecked
 from fedtally.server.results.settlement import Settlement
@@ -219,11 +219,14 @@ def _training(report: Report) -> Iterator[str]:
         "the model" if training.groups == "one" else f"{group_title(first.group).lower()}'s model"
     )
     scores = ScoreWords.of(report.settings)
-    if scores.metric.is_accuracy:
+    data = MEASURED_ON[training.measured_on]
+    if first.score is None:
+        outcome = "has no score, since none of its members' holdouts could judge it"
+    elif scores.metric.is_accuracy:
         averaging = ", as a mean over its classes" if report.is_balanced else ""
-        outcome = f"is right on {percent(first.score)} of the {training.measured_on} set{averaging}"
+        outcome = f"is right on {percent(first.score)} of the {data}{averaging}"
     else:
-        outcome = f"reaches {scores.named(first.score)} on the {training.measured_on} set"
+        outcome = f"reaches {scores.named(first.score)} on the {data}"
     yield f"After {counted(first.round, 'round')}, {model} {outcome}."
     yield from _worse_than_the_baseline(first, report)
     if training.measured_on == "validation" and not report.validation_labelled:
@@ -241,12 +244,13 @@ def _worse_than_the_baseline(result: RoundResult, report: Report) -> Iterator[st
     """Yield a warning if a final model is clearly worse than what needs no member's data."""
     baseline = report.scoring.chance_score
     margin = _ERRORS_OF_A_FINAL_SCORE * (report.formation.score_error or 0)
-    if not METHODS[report.method].scores_accuracy or result.score >= baseline - margin:
+    is_worse = result.score is not None and result.score < baseline - margin
+    if not (METHODS[report.method].scores_accuracy and is_worse):
         return
     scores = ScoreWords.of(report.settings)
     yield (
         f"Take care: that is worse than the {scores.show(baseline)} that {scores.baseline} gives "
-        "on the validation set."
+        f"on the {MEASURED_ON[report.judged_on]}."
     )
     best = report.groups[0].members
     harmful = [m.name for m in report.ranked if (m.value or 0) < 0 and m.name not in best]

@@ -18,11 +18,14 @@ from fedtally.common.util.build import Build
 from fedtally.common.util.models import same_as
 from fedtally.server.results.base import Names, ResultModel
 from fedtally.server.results.cost import RetrainingCost
+from fedtally.server.results.gains import CrossSite, OwnResults
 from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.separation import Caution, Separation
 
 PAGE_LAYOUT: Final = 2
 """Which figures today's pages show. Rewording or restyling them leaves it as it is."""
+
+MeasuredOn = Literal["test", "validation", "holdouts"]
 
 
 Unchecked = Literal["shuffled", "inverted", "unit", "overlap", "counts"]
@@ -134,6 +137,10 @@ class Member(ResultModel):
     """Those that it judged by in round one, which may be none. Null without holdouts."""
     missed_judging: str | None = None
     """Why it did not judge all that it was asked to in round one."""
+    own_gain: float | None = None
+    """Its score with everyone less that alone, on its own holdout. Null if that can't judge."""
+    own_gain_interval: tuple[float, float] | None = None
+    own: OwnResults | None = None
     recused_share: float | None = None
     """Its share without its owner's evaluations. Null unless the others' holdouts can give one."""
     unchecked: tuple[Unchecked, ...] = ()
@@ -267,12 +274,14 @@ class RoundResult(ResultModel):
     group: str
     accuracy: float | None
     """Null if examples have no class."""
-    score: float = same_as("accuracy")
-    """By the study's metric."""
-    loss: float
+    score: float | None = same_as("accuracy")
+    """By the study's metric. Null if it is measured on holdouts, and none of them could judge."""
+    loss: float | None
     weights: dict[str, float]
     """The members whose models were averaged."""
     missed: dict[str, Failure]
+    own_scores: dict[str, float] = Field(default_factory=dict)
+    """Its score on the holdout of each of the group's members that judged it."""
 
 
 class Curve(ResultModel):
@@ -307,7 +316,7 @@ class Training(ResultModel):
     start: str
     changes: tuple[Change, ...]
     """Settings of training and retraining that were changed after the report."""
-    measured_on: Literal["test", "validation"]
+    measured_on: MeasuredOn
     history: tuple[RoundResult, ...]
     models: dict[str, str]
     """Each trained group's file, within the run folder."""
@@ -379,6 +388,8 @@ class Report(ResultModel):
     """Those in force in round one."""
     evidence: dict[str, str]
     """The hash of each file that all of this follows from."""
+    cross_site: CrossSite | None = None
+    """Null if no member has a holdout that can judge."""
     retraining: Retraining | None = None
     """Null until real trainings have corrected round one's shares."""
     training: Training | None = None

@@ -14,6 +14,7 @@ from fedtally.server.findings.review import DataReview, can_check_labels, review
 from fedtally.server.groups.grouping import Grouping, form_groups
 from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.schema import Member, Report, Scoring
+from fedtally.server.run.own_results import cross_site, own_results, with_own_results
 from fedtally.server.run.owner_results import owner_results
 from fedtally.server.run.recused_shares import recused_shares
 from fedtally.server.valuation.game import empty_and_grand_values
@@ -36,7 +37,9 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
     grouping = form_groups(evidence, valuations, reviews)
     stems = file_stems([*metadata.profiles, *metadata.failures])
     statements = {name: f"statements/{stem}.html" for name, stem in stems.items()}
-    members = list(_scored_members(evidence, valuations, grouping, reviews, statements))
+    own = own_results(evidence, valuations, grouping.groups)
+    scored = _scored_members(evidence, valuations, grouping, reviews, statements)
+    members = [with_own_results(member, own.get(member.name)) for member in scored]
     members += (
         Member(name=name, status=failure.status, reason=failure.reason, statement=statements[name])
         for name, failure in metadata.failures.items()
@@ -68,6 +71,7 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
         scoring=_scoring(evidence, valuations),
         rules=metadata.rules,
         evidence=files,
+        cross_site=cross_site(evidence, list(own)),
         retraining_cost=retraining_cost(evidence),
         retraining=_retraining(evidence, valuations),
     )

@@ -10,6 +10,7 @@ from fedtally.common.model.inference import evaluate
 from fedtally.common.study.rules import changes_between
 from fedtally.common.util.progress import log, report_progress
 from fedtally.server.context import Coordinator
+from fedtally.server.evidence.judgements import Subject
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.evidence.store import RESTORE
 from fedtally.server.federation.federation import Federation
@@ -20,8 +21,10 @@ from fedtally.server.run.folder import RunFolder
 from fedtally.server.run.manifest import may_change_later
 from fedtally.server.run.reporting import load_evidence, report_on_evidence
 from fedtally.server.training.curves import final_curves
-from fedtally.server.training.measuring import add_part, planner_for
+from fedtally.server.training.history import measured_on
+from fedtally.server.training.measuring import add_part
 from fedtally.server.training.plan import EVERYONE, TrainingGroup, training_groups
+from fedtally.server.training.planning import planner_for
 from fedtally.server.training.retrainer import Retrainer
 from fedtally.server.training.rounds import run_round
 from fedtally.server.training.state import RunState
@@ -36,8 +39,9 @@ def run_later_rounds(coordinator: Coordinator) -> None:
     folder = RunFolder(coordinator.out)
     rounds = coordinator.settings.training.rounds
     evidence = load_evidence(coordinator)
-    if not coordinator.validation.labelled:  # it takes the labels that round one gave it
-        validation = replace(coordinator.validation, labels=evidence.targets)
+    if coordinator.judged_on == "validation" and not coordinator.validation_set.labelled:
+        # It takes the labels that round one gave it.
+        validation = replace(coordinator.validation_set, labels=evidence.targets)
         coordinator = replace(coordinator, validation=validation)
     # By round one alone, so that later evidence can't change a training that is under way.
     round_one = replace(evidence, parts=())
@@ -54,7 +58,11 @@ def run_later_rounds(coordinator: Coordinator) -> None:
         folder.save_checkpoint(state)
         report_progress("Training", state.round, rounds)
     retrainer.finish()
-    add_part(coordinator, evidence, retrainer)
+    finals = {
+        Subject(kind="final", members=group.names, round=state.round): state.models[group.label]
+        for group in groups
+    }
+    add_part(coordinator, evidence, retrainer, finals)
     publish_training(coordinator, state)
     _deliver(coordinator.federation, groups, state)
 
@@ -93,7 +101,7 @@ def _training_of(coordinator: Coordinator, report: Report, state: RunState) -> T
         groups=recipe.groups,
         start=recipe.start,
         changes=tuple(change for change in changes if may_change_later(change.key)),
-        measured_on="test" if coordinator.test else "validation",
+        measured_on=measured_on(coordinator),
         history=state.history,
         models={
             label: folder.save_model(label, model_file(model, settings))
@@ -120,12 +128,12 @@ def _starting_state(
 def _require_recorded_loss(coordinator: Coordinator, checkpoint: Checkpoint) -> None:
     """Refuse a checkpoint whose models no longer give the loss that its history records."""
     state = checkpoint.state
-    eval_set = coordinator.test or coordinator.validation
+    eval_set = coordinator.test or coordinator.validation_set  # which every such run has
     for result in state.history:
         if result.round == state.round:
             model = state.models[result.group]
             loss = evaluate(coordinator.task, model, eval_set, coordinator.study.metric).loss
-            if not math.isclose(loss, result.loss, rel_tol=_LOSS_TOLERANCE, abs_tol=1e-6):
+            if not math.isclose(loss, result.loss or 0, rel_tol=_LOSS_TOLERANCE, abs_tol=1e-6):
                 raise InputError(f"{checkpoint.path}: its model is damaged or altered. {RESTORE}")
 
 

@@ -10,6 +10,7 @@ from fedtally.common.tasks.classification import Classification
 from fedtally.common.util.arrays import Arrays, Booleans, Floats
 from fedtally.server.context import Coordinator
 from fedtally.server.results.schema import Curve, Curves
+from fedtally.server.training.history import evaluation_set
 
 _MAX_POINTS: Final = 100
 _DECIMALS: Final = 4
@@ -19,13 +20,13 @@ _CALIBRATION_BINS: Final = 10
 def final_curves(coordinator: Coordinator, models: Mapping[str, Arrays]) -> dict[str, Curves]:
     """Return each model's curves on the test set, or else the validation set.
 
-    There are none unless the study has two classes, and that set has examples of both.
+    There are none unless the study has two classes, and there is such a set with both.
     """
     task_type = coordinator.task.task_type
     positive = task_type.positive_index if isinstance(task_type, Classification) else None
-    if positive is None:
+    eval_set = evaluation_set(coordinator)
+    if positive is None or eval_set is None:
         return {}
-    eval_set = coordinator.test or coordinator.validation
     is_positive = eval_set.labels == positive
     if is_positive.all() or not is_positive.any():
         return {}

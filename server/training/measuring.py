@@ -1,91 +1,92 @@
-"""Adding a part to the evidence: what to retrain, and the scores of what was trained."""
+"""Adding a part to the evidence: the retrained models, and all that judges them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
-import numpy as np
-
-from fedtally.common.model.compute import backend_on
 from fedtally.common.model.inference import run_inference
-from fedtally.common.study.rules import changes_between, used_values
-from fedtally.common.util.arrays import Floats
+from fedtally.common.study.rules import changes_between
+from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.build import this_build
-from fedtally.common.util.progress import log, track
+from fedtally.common.util.progress import progress_step, track
 from fedtally.server.context import Coordinator
-from fedtally.server.evidence.model_size import size_of_model
-from fedtally.server.evidence.part_store import adding_part
+from fedtally.server.evidence.judgements import Judgements, Subject
+from fedtally.server.evidence.part_store import PartFolder, adding_part, part_folders
 from fedtally.server.evidence.parts import CoalitionTraining, LeftOut, Part, PartMetadata
 from fedtally.server.evidence.schema import Evidence
-from fedtally.server.groups.questions import groups_in_question
-from fedtally.server.training.retrainer import Planner, Retrainer
-from fedtally.server.valuation.retraining.budget import remaining_budget, spent_budget
-from fedtally.server.valuation.retraining.choice import choose_trainings
-from fedtally.server.valuation.retraining.validation_set import weightings_of
-from fedtally.server.valuation.valuations import Valuations
+from fedtally.server.training.final_judging import judge_models, personalise
+from fedtally.server.training.retrainer import Retrainer
+from fedtally.server.valuation.retraining.part_scores import validation_scores
 
 
-def planner_for(coordinator: Coordinator, evidence: Evidence) -> Planner:
-    """Return the function that chooses what is left of the budget in force."""
-    retrain = coordinator.settings.valuation.retrain
-    if not retrain or _is_spent(evidence, coordinator):
-        return lambda _limits: []
-    size = evidence.metadata.model_size or size_of_model(coordinator.task)
-    budget = remaining_budget(evidence, retrain, size)
-    has_left_out = bool(evidence.parts and evidence.parts[-1].metadata.left_out)
-    if not (budget or has_left_out):
-        if spent := spent_budget(evidence):
-            log.warning(
-                "The evidence already has %d retrained coalitions. Nothing is added.", spent
+def add_part(
+    coordinator: Coordinator,
+    evidence: Evidence,
+    retrainer: Retrainer,
+    finals: Mapping[Subject, Arrays] | None = None,
+) -> None:
+    """Add what the later rounds measured to the evidence, unless nothing in it is new.
+
+    `finals` are the groups' own models, which members judge if they keep holdouts.
+    """
+    with adding_part(coordinator.out) as folder:
+        trainings, diverged = _keep_models(coordinator, retrainer, folder)
+        left_out = (*retrainer.left_out, *diverged)
+        judgements = _judgements(coordinator, evidence, folder, trainings, finals or {})
+        earlier = evidence.parts[-1].metadata.left_out if evidence.parts else ()
+        if trainings or set(left_out) - set(earlier) or (judgements and judgements.answers):
+            metadata = PartMetadata(
+                fedtally_version=this_build().fedtally_version,
+                source_hash=this_build().source_hash,
+                changes=changes_between(evidence.metadata.rules, coordinator.study.rules),
+                trainings=tuple(trainings),
+                left_out=left_out,
             )
-        return lambda _limits: []
-    valuations = Valuations.of(evidence, backend_on(coordinator.task.device))
-    wanted = groups_in_question(evidence, valuations)
-
-    def plan(limits: Mapping[str, int]) -> list[CoalitionTraining]:
-        return choose_trainings(evidence, valuations, budget, wanted=wanted, limits=limits)
-
-    return plan
+            scores = validation_scores(folder, len(trainings), evidence, coordinator.study.metric)
+            folder.save(Part(metadata, scores, judgements))
+    retrainer.store.discard_trained()
 
 
-def _is_spent(evidence: Evidence, coordinator: Coordinator) -> bool:
-    """Tell whether the latest part has trained all that it chose under this very budget."""
-    if not evidence.parts:
-        return False
-    latest = evidence.parts[-1].metadata
-    rules = evidence.metadata.rules | used_values(latest.changes)
-    is_same_budget = rules.get("valuation.retrain") == coordinator.settings.valuation.retrain
-    return is_same_budget and not latest.left_out
-
-
-def add_part(coordinator: Coordinator, evidence: Evidence, retrainer: Retrainer) -> None:
-    """Score the retrained models and add them to the evidence, unless nothing in it is new."""
-    earlier = evidence.parts[-1].metadata.left_out if evidence.parts else ()
-    if not retrainer.trained and set(retrainer.left_out) <= set(earlier):
-        return
-    weightings = weightings_of(evidence)
-    metric = coordinator.study.metric
-    trainings: list[CoalitionTraining] = []
-    left_out = list(retrainer.left_out)
-    scores: list[Floats] = []
+def _keep_models(
+    coordinator: Coordinator, retrainer: Retrainer, folder: PartFolder
+) -> tuple[list[CoalitionTraining], list[LeftOut]]:
+    """Write each finished model and its predictions, and return those kept and those not."""
+    kept: list[CoalitionTraining] = []
+    diverged = []
     # In the plan's order, so that nothing depends on which of them were held up.
     finished = [training for training in retrainer.plan if training in retrainer.trained]
-    with adding_part(coordinator.out) as folder:
-        for training in track(finished, "Scoring the retrained coalitions"):
-            model = retrainer.store.trained(training)
-            outputs = model and run_inference(coordinator.task, model, coordinator.validation)
-            if not (model and outputs):
-                left_out.append(LeftOut(training=training, reason="its model diverged"))
-                continue
-            folder.save_model(len(trainings), model)
-            folder.save_predictions(len(trainings), outputs.predictions)
-            statistics = metric.statistics(outputs.predictions[None], evidence.targets)
-            scores.append(metric.scores(statistics, evidence.targets, weightings)[0])
-            trainings.append(training)
-        metadata = PartMetadata(
-            fedtally_version=this_build().fedtally_version,
-            source_hash=this_build().source_hash,
-            changes=changes_between(evidence.metadata.rules, coordinator.study.rules),
-            trainings=tuple(trainings),
-            left_out=tuple(left_out),
-        )
-        folder.save(Part(metadata, np.reshape(scores, (len(scores), weightings.shape[1]))))
-    retrainer.store.discard_trained()
+    for training in track(finished, "Scoring the retrained coalitions"):
+        model = retrainer.store.trained(training)
+        if model and coordinator.judged_on == "validation":
+            if outputs := run_inference(coordinator.task, model, coordinator.validation_set):
+                folder.save_predictions(len(kept), outputs.predictions)
+            else:
+                model = None
+        if model:
+            folder.save_model(len(kept), model)
+            kept.append(training)
+        else:
+            diverged.append(LeftOut(training=training, reason="its model diverged"))
+    return kept, diverged
+
+
+def _judgements(
+    coordinator: Coordinator,
+    evidence: Evidence,
+    draft: PartFolder,
+    trainings: list[CoalitionTraining],
+    finals: Mapping[Subject, Arrays],
+) -> Judgements | None:
+    """Have members judge the retrained and the final models, and fine-tune their own."""
+    if evidence.judgements is None:
+        return None
+    folders = [*part_folders(coordinator.out), draft]
+    by_part = [*(part.metadata.trainings for part in evidence.parts), tuple(trainings)]
+    models: dict[Subject, Callable[[], Arrays]] = {
+        training.subject: partial(folder.model, row)
+        for folder, of_part in zip(folders, by_part, strict=True)
+        for row, training in enumerate(of_part)
+    }
+    models |= {subject: partial(finals.__getitem__, subject) for subject in finals}
+    with progress_step("Members judge the trained models"):
+        judged = judge_models(coordinator, evidence, models)
+        return judged.joined(personalise(coordinator, evidence, finals))

@@ -1,20 +1,18 @@
 """The later rounds: FedAvg with the weights and the selection that the study chose."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from fedtally.common.errors import RunError
-from fedtally.common.model.inference import class_means, evaluate
+from fedtally.common.model.inference import class_means
 from fedtally.common.seeds import generator
 from fedtally.common.util.arrays import Arrays, Floats
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.prototypes import Prototypes
 from fedtally.server.federation.fedavg import Coalition, CoalitionRound, fedavg_round
-from fedtally.server.results.schema import RoundResult
+from fedtally.server.training.history import TrainedRound, round_results
 from fedtally.server.training.plan import TrainingGroup, member_weights, select
 from fedtally.server.training.state import RunState
 from fedtally.server.valuation.space import PrototypeGame, SpaceMethod
@@ -66,7 +64,7 @@ def run_round(
     models = dict(state.models)
     moments = dict(state.moments)
     updates = dict(state.updates)
-    history = list(state.history)
+    trained = []
     for group, coalition, result in zip(groups, coalitions, results, strict=True):
         models[group.label] = result.after
         if result.moments:
@@ -75,40 +73,9 @@ def run_round(
             for name, local_model in result.local_models.items():
                 updates[name] = _sampled_update(coordinator, result.before, local_model)
         asked = group.names if is_rescoring else list(coalition.weights)
-        history.append(
-            evaluate_round(
-                coordinator, round_number, group.label, result.after, result.weights, asked
-            )
-        )
-    return RunState(round_number, models, updates, tuple(history), moments)
-
-
-def evaluate_round(
-    coordinator: Coordinator,
-    round_number: int,
-    label: str,
-    model: Arrays,
-    weights: dict[str, float],
-    asked: Sequence[str],
-) -> RoundResult:
-    """Evaluate a group's model on the test set, or else the validation set, for the history.
-
-    `weights` are those of the round's average, and `asked` the members that it sent a request.
-    """
-    eval_set = coordinator.test or coordinator.validation
-    evaluation = evaluate(coordinator.task, model, eval_set, coordinator.study.metric)
-    if not math.isfinite(evaluation.loss):
-        raise RunError(f"The model diverged in round {round_number}. Lower training.learning-rate.")
-    failures = coordinator.federation.roster.failures
-    return RoundResult(
-        round=round_number,
-        group=label,
-        accuracy=evaluation.accuracy,
-        score=evaluation.score,
-        loss=evaluation.loss,
-        weights=weights,
-        missed={name: failures[name] for name in asked if name in failures},
-    )
+        trained.append(TrainedRound(group.label, group.names, result.after, result.weights, asked))
+    history = (*state.history, *round_results(coordinator, round_number, trained))
+    return RunState(round_number, models, updates, history, moments)
 
 
 def _with_rescored_shares(
@@ -126,7 +93,8 @@ def _with_rescored_shares(
     for group in groups:
         shares = np.zeros(len(group.names))
         if answered := {name: answers[name] for name in group.names if name in answers}:
-            means = class_means(coordinator.task, state.models[group.label], coordinator.validation)
+            model = state.models[group.label]
+            means = class_means(coordinator.task, model, coordinator.validation_set)
             prototypes = Prototypes.collect(answered)
             rng = generator(settings.seed, "shapley", state.round, group.label)
             game = PrototypeGame(prototypes, means)

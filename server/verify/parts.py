@@ -13,7 +13,7 @@ from fedtally.server.evidence.part_store import PartFolder, part_folders
 from fedtally.server.evidence.parts import CoalitionTraining, Part
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.run.manifest import may_change_later
-from fedtally.server.valuation.retraining.validation_set import weightings_of
+from fedtally.server.valuation.retraining.part_scores import validation_scores
 
 _TOLERANCE: Final = 1e-9
 
@@ -47,11 +47,7 @@ def check_scores(
 ) -> Iterator[str]:
     """Say so if a part's scores are not what the metric makes of its predictions."""
     part = folder.load()
-    weightings = weightings_of(evidence)
-    true = np.empty((len(part.metadata.trainings), weightings.shape[1]))
-    for row in range(len(true)):
-        statistics = metric.statistics(folder.predictions(row)[None], evidence.targets)
-        [true[row]] = metric.scores(statistics, evidence.targets, weightings)
+    true = validation_scores(folder, len(part.metadata.trainings), evidence, metric)
     if true.shape != part.scores.shape or not np.allclose(part.scores, true, tolerance, _TOLERANCE):
         name = folder.scores_path.relative_to(run).as_posix()
         yield f"{name}: its scores are not what the models' predictions give."
