@@ -17,7 +17,8 @@ from fedtally.common.tasks.metrics.disclosure.base import (
 )
 from fedtally.common.tasks.metrics.disclosure.moves import matched_pulls, merged_moves
 from fedtally.common.tasks.metrics.disclosure.runs import (
-    means_and_spreads,
+    lines,
+    points,
     run_sizes,
     without_stragglers,
 )
@@ -32,13 +33,11 @@ from fedtally.common.util.arrays import Arrays, Floats
 
 # Just beyond the float32 probabilities that are nearest to 0 and to 1.
 _PROBABILITIES: Final = (2.0**-150, 1 - 2.0**-25)
-_MOST_LOG_ODDS: Final = 128
+_LOG_ODDS: Final = tuple(logit(_PROBABILITIES).astype(np.float32).tolist())
 _MOST_RUNS: Final = 32
 _FEWEST_RUNS: Final = 4
 _RUNS_OF_ALL_OUTPUTS: Final = 160
-
-# The points that stand for a run: evenly spaced, with a mean of 0 and a deviation of 1.
-_OFFSETS: Final = np.array([-3, -1, 1, 3]) / np.sqrt(5)
+_MOST_POINTS: Final = 8
 
 
 class OddsRuns(Disclosure):
@@ -61,8 +60,8 @@ class OddsRuns(Disclosure):
         fields = super()._fields(resamples)
         return fields | {
             "counts": Field(shape, dtype=np.float32),
-            "means": Field(shape, -_MOST_LOG_ODDS, _MOST_LOG_ODDS, np.float32),
-            "spreads": Field(shape, 0, _MOST_LOG_ODDS, np.float32),
+            "means": Field(shape, _LOG_ODDS[0], _LOG_ODDS[1], np.float32),
+            "spreads": Field(shape, 0, _LOG_ODDS[1] - _LOG_ODDS[0], np.float32),
             "corrections": Field((outputs,), -1, 1),
             "constant_moves": fields["moves"],
         }
@@ -127,24 +126,25 @@ class OddsRuns(Disclosure):
             sizes = run_sizes(chosen.shape[1], counts.shape[3], min_count)
             if len(sizes):
                 log_odds = logit(np.sort(chosen, axis=1).clip(*_PROBABILITIES))
+                log_odds = without_stragglers(log_odds, sizes)
+                _, _, offsets = points(sizes)
                 used = np.s_[:, output, flag, : len(sizes)]
                 counts[used] = sizes
-                means[used], spreads[used] = means_and_spreads(
-                    without_stragglers(log_odds, sizes), sizes
-                )
+                means[used], spreads[used] = lines(log_odds, sizes, offsets)
         return {"counts": counts, "means": means, "spreads": spreads}
 
     def _of_runs(self, answers: Sequence[Arrays], output: int) -> Floats:
         """Score the points that stand for all the answers' runs of one output: (models,)."""
+        # Each is models x 2 x members x runs.
         counts, means, spreads = (
-            np.concatenate([answer[name][:, output] for answer in answers], 2, dtype=np.float64)
+            np.stack([answer[name][:, output] for answer in answers], 2, dtype=np.float64)
             for name in ("counts", "means", "spreads")
         )
-        flags, runs = np.nonzero(counts[0])
-        points = means[:, flags, runs, None] + spreads[:, flags, runs, None] * _OFFSETS
-        of_runs = np.column_stack([flags, counts[0, flags, runs]])
-        flags, weights = np.hsplit(of_runs.repeat(len(_OFFSETS), axis=0), 2)
-        return self._of_flags(points.reshape(len(points), -1, 1), flags, weights)[:, 0]
+        runs, weights, offsets = points(counts[0], _MOST_POINTS)
+        flags, members, runs = np.unravel_index(runs, counts[0].shape)
+        log_odds = means[:, flags, members, runs] + spreads[:, flags, members, runs] * offsets
+        log_odds = log_odds.clip(*_LOG_ODDS)  # so that saturated predictions tie
+        return self._of_flags(log_odds[:, :, None], flags[:, None], weights[:, None])[:, 0]
 
     def _of_flags(self, predictions: Floats, flags: Floats, weightings: Floats) -> Floats:
         """Score exactly, with each output as a label, since a label may be missing."""

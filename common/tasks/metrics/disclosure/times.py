@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 import numpy as np
-from scipy.special import ndtri
 
 from fedtally.common.tasks.metrics.disclosure.base import (
     LARGEST,
@@ -16,8 +15,10 @@ from fedtally.common.tasks.metrics.disclosure.base import (
 )
 from fedtally.common.tasks.metrics.disclosure.moves import matched_pulls, merged_moves
 from fedtally.common.tasks.metrics.disclosure.runs import (
-    means_and_spreads,
+    lines,
+    points,
     run_sizes,
+    sorted_within,
     without_stragglers,
 )
 from fedtally.common.tasks.metrics.disclosure.withholding import FEWEST_IN_A_SPREAD, disclosable
@@ -27,11 +28,12 @@ from fedtally.common.util.arrays import Arrays, Floats
 _MOST_RUNS: Final = 16
 _RUN_FIELDS: Final = ("counts", "times", "time_spreads", "risks", "slopes", "risk_spreads")
 
-# The points that stand for a run. Both have a mean of 0 and a deviation of 1, and they are
-# uncorrelated. Times are even within a run. Risks are about normal, since runs aren't cut by them.
-_TIME_OFFSETS: Final = np.arange(-7, 8, 2) / np.sqrt(21)
-_QUANTILES: Final = ndtri(np.arange(0.5, 8) / 8).round(6)
-_RISK_OFFSETS: Final = _QUANTILES[[2, 7, 3, 1, 5, 0, 4, 6]] / _QUANTILES.std()
+_FEWEST_IN_A_RUN: Final = FEWEST_IN_A_SPREAD + 1
+"""A run tells three numbers of its risks, which would give three risks away."""
+
+# A grid of points stands for a run: a few times, with a few risks at each.
+_MOST_TIMES: Final = 4
+_RISK_OFFSETS: Final = points(np.array([4]))[2]
 
 
 class TimeRuns(Disclosure):
@@ -59,7 +61,7 @@ class TimeRuns(Disclosure):
     def _measure(
         self, predictions: Floats, targets: Targets, weightings: Floats, min_count: int
     ) -> dict[str, Any]:
-        min_count = max(min_count, FEWEST_IN_A_SPREAD)
+        min_count = max(min_count, _FEWEST_IN_A_RUN)
         is_kept = disclosable(targets[:, 1].astype(np.int64), min_count)
         if not is_kept.any():
             return {}
@@ -91,33 +93,36 @@ class TimeRuns(Disclosure):
 
     def _of_runs(self, answers: Sequence[Arrays]) -> Floats:
         """Score the points that stand for all the answers' runs: (models,). NaN without pairs."""
-        is_used = np.concatenate([answer["counts"][0] for answer in answers], 1) > 0
-        # Each is models x runs x 1.
-        counts, times, time_spreads, risks, slopes, risk_spreads = (
-            np.concatenate([each[name] for each in answers], 2, dtype=np.float64)[:, is_used, None]
+        # Each is models x 2 x members x runs.
+        counts, *fields = (
+            np.stack([answer[name] for answer in answers], 2, dtype=np.float64)
             for name in _RUN_FIELDS
         )
-        point_times = (times[0] + time_spreads[0] * _TIME_OFFSETS).ravel()
-        targets = np.column_stack([point_times, is_used.nonzero()[0].repeat(len(_TIME_OFFSETS))])
+        runs, weights, offsets = points(counts[0], _MOST_TIMES)
+        runs, weights, offsets = (a.repeat(len(_RISK_OFFSETS)) for a in (runs, weights, offsets))
+        events, members, runs = np.unravel_index(runs, counts[0].shape)
+        times, time_spreads, risks, slopes, risk_spreads = (
+            field[:, events, members, runs] for field in fields
+        )
+        targets = np.column_stack([times[0] + time_spreads[0] * offsets, events])
         if not _has_pairs(targets):
             return np.full(len(risks), np.nan)
-        point_risks = risks + slopes * _TIME_OFFSETS + risk_spreads * _RISK_OFFSETS
-        weights = counts[0].repeat(len(_TIME_OFFSETS), axis=0)
-        return self.metric.scores(point_risks.reshape(len(risks), -1, 1), targets, weights)[:, 0]
+        risks = risks + slopes * offsets + risk_spreads * np.resize(_RISK_OFFSETS, len(runs))
+        return self.metric.scores(risks[:, :, None], targets, weights[:, None])[:, 0]
 
 
 def _cut_into_runs(times: Floats, risks: Floats, min_count: int) -> tuple[Any, ...]:
     """Return the values of `_RUN_FIELDS`, whose last axis is the runs."""
     order = times.argsort(kind="stable")
-    times, risks = times[order], risks[:, order].astype(np.float64)
     sizes = run_sizes(len(times), _MOST_RUNS, min_count)
-    times = without_stragglers(times[None], sizes)
-    mean_times, time_spreads = means_and_spreads(times, sizes)
-    mean_risks, _ = means_and_spreads(risks, sizes)
-    offsets = quotient(times - mean_times.repeat(sizes), time_spreads.repeat(sizes), 0)
-    centred = risks - mean_risks.repeat(sizes, axis=1)
-    slopes, _ = means_and_spreads(centred * offsets, sizes)
-    _, risk_spreads = means_and_spreads(centred - slopes.repeat(sizes, axis=1) * offsets, sizes)
+    times = without_stragglers(times[None, order], sizes)
+    risks = without_stragglers(risks[:, order].astype(np.float64), sizes)
+    _, _, offsets = points(sizes)
+    mean_times, time_spreads = lines(times, sizes, offsets)
+    mean_risks, slopes = lines(risks, sizes, offsets)
+    about_the_lines = sorted_within(risks - slopes.repeat(sizes, axis=1) * offsets, sizes)
+    _, _, offsets = points(sizes[:, None])  # here each run is a set of its own
+    _, risk_spreads = lines(about_the_lines, sizes, offsets)
     return sizes, mean_times, time_spreads, mean_risks, slopes, risk_spreads
 
 
