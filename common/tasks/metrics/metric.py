@@ -75,8 +75,8 @@ class Metric(ABC):
         """Return a member's answer: statistics of its holdout that merge with other members'.
 
         `predictions` is models x examples x outputs. The first weighting is the holdout itself,
-        and the others must stay secret. Every array's first axis is the models. An answer tells
-        nothing of a class with fewer than `min_count` examples, and is zeros if there are no more.
+        and the others must stay secret. Every array's first axis is the models. No statistic is
+        of a class with fewer than `min_count` examples, and a holdout of fewer answers zeros.
         """
         return self.disclosure.answer(predictions, targets, weightings, min_count)
 
@@ -92,6 +92,7 @@ class Metric(ABC):
         """Return the scores on one or more members' holdouts together: models x weightings.
 
         They are NaN if those holdouts can't judge, as when they have only one class under AUROC.
+        Columns after the first spread and pair up as resamples would, but aren't any one's scores.
         """
         return self.disclosure.scores(answers)
 

@@ -23,7 +23,8 @@ def run_sizes(count: int, most_runs: int, min_count: int) -> Integers:
     places = np.arange(1, runs + 1)
     shares = np.cumsum(np.square(places * places[::-1]))
     spare = (count - runs * min_count) * shares // shares[-1]
-    return min_count + np.diff(spare, prepend=0)
+    sizes: Integers = min_count + np.diff(spare, prepend=0)
+    return sizes
 
 
 def points(
