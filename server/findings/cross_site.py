@@ -160,7 +160,7 @@ def verdict_on(member: int, skills: Skills, target: int, examples: Integers) -> 
         and expected.exceeds(best, _LOWER_Z_SCORE)
     )
 
-    has_learned = bool(at_least[member, member] > limit(usual))
+    has_learned = own.value > limit(usual)
     is_unlike = usual.is_positive and guided.value < limit(usual) and usual.exceeds(guided)
 
     opposed = _middle(mirrored[:, member], errors[:, member], is_guide)

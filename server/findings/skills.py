@@ -124,9 +124,12 @@ def _of_scores(evidence: Evidence, judgements: Judgements) -> Skills:
         span = highest - guessing
         knows = mixes[:, None] >= _KNOWN_CLASS * mixes
         is_comparable = (knows * mixes).sum(axis=2) >= _KNOWN_EXAMPLES * mixes.sum(axis=1)
+    elif isinstance(metric, Dice):
+        guessing = depth = _dice_of_guessing(_summaries(evidence)[:, 1:])
+        span = highest - guessing
     elif isinstance(metric, R2):
         guessing, depth = -np.square(_offsets(evidence)), _INVERTED_R2 * span
-    elif not isinstance(metric, CIndex | Dice):
+    elif not isinstance(metric, CIndex):
         # A teacher that is merely too sure of itself may score far below guessing.
         depth, is_comparable = np.nan * span, _are_alike(evidence)
 
@@ -147,6 +150,13 @@ def _accuracy_of_guessing(mixes: Floats, is_balanced: bool) -> Floats:
         return np.tile(chances, (len(mixes), 1))
     guessing: Floats = np.minimum(mixes @ mixes.T, mixes.T[mixes.argmax(axis=1)])
     return guessing
+
+
+def _dice_of_guessing(fractions: Floats) -> Floats:
+    """Return the Dice of marking pixels at random. `fractions` is members x foreground classes."""
+    teachers = fractions[:, None]
+    by_class = quotient(2 * teachers * fractions, teachers + fractions, 0)
+    return quotient(by_class.sum(axis=2), np.count_nonzero(fractions, axis=1).astype(np.float64))
 
 
 def _teacher(names: tuple[str, ...], member: int) -> Subject:

@@ -4,6 +4,7 @@ import numpy as np
 from flwr.app import Array
 
 from fedtally.client.prototypes import embed
+from fedtally.common.protocol.evaluations import MIXES
 from fedtally.common.protocol.messages import arrays_of, body_of
 from fedtally.common.protocol.requests import Embed
 from tests.support.interception import edit
@@ -52,5 +53,26 @@ def untrained_teacher(cheat, jitter=0.0):
             for key, weights in arrays_of(message.content).items():
                 noise = rng.normal(0, jitter, weights.shape)
                 arrays[key] = Array(np.asarray(weights + noise, weights.dtype))
+
+    return _only(cheat, spoil)
+
+
+def running_down(cheat, teacher):
+    """Judge each ensemble that lacks the cheat's teacher as badly as the starting model.
+
+    `teacher` is its index among those that travel, which a member can tell by the weights.
+    """
+    of_start = {}
+
+    def spoil(message, arrays):
+        if "holdout" not in arrays:
+            return
+        mixes = arrays_of(message.content).get(MIXES)
+        for key in list(arrays):
+            rows = arrays[key].numpy().copy()
+            of_start.setdefault(key, rows[0])  # the start is the first that a member judges
+            if mixes is not None:
+                rows[mixes[:, teacher] == 0] = of_start[key]
+                arrays[key] = Array(rows)
 
     return _only(cheat, spoil)

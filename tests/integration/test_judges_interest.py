@@ -1,0 +1,64 @@
+"""Each share without its owner's evaluations, with honest judges and with one that lies."""
+
+import pytest
+
+from tests.support import cheats
+from tests.support.consortium import read_csv
+from tests.support.interception import run_with
+from tests.support.judges import add_judge, judging_consortium, refusing
+from tests.support.tampering import verify
+
+RECIPE = {"training.teacher-epochs": 10}
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    made = judging_consortium(tmp_path_factory.mktemp("interest"))
+    for seed, name in enumerate(["ash", "beech", "cherry", "damson"]):
+        add_judge(made, name, 60, seed, holdout=150)
+    return made
+
+
+@pytest.fixture(scope="module")
+def honest(made):
+    return made.run("--report-only", settings=RECIPE)
+
+
+def recused(run):
+    return {name: member["recused_share"] for name, member in run.members.items()}
+
+
+def test_a_recused_share_is_that_of_a_run_in_which_the_member_did_not_judge(made, honest):
+    without = run_with(made, refusing("ash"), out="without", **RECIPE)
+    assert recused(honest)["ash"] == pytest.approx(without.shares["ash"])
+    assert recused(honest)["ash"] != pytest.approx(honest.shares["ash"])
+    assert honest.findings == {}
+    rows = read_csv(honest.path / "contributions.csv")
+    assert {row["name"]: float(row["recused_share"]) for row in rows} == recused(honest)
+
+
+def test_a_liar_is_named_alone_and_cannot_move_its_recused_share(made, honest):
+    run = run_with(made, cheats.running_down("beech", teacher=1), out="lying", **RECIPE)
+    assert run.shares["beech"] > honest.shares["beech"] + 0.1
+    assert recused(run)["beech"] == pytest.approx(recused(honest)["beech"])
+    assert run.findings.keys() == {"beech"}
+    assert "own-evaluations" in run.findings["beech"]
+
+
+def test_all_of_an_owners_members_are_recused_together(made):
+    settings = RECIPE | {"owners.chain": '["ash", "beech"]'}
+    run = made.run("--report-only", out="owned", settings=settings)
+    owners = {"owners": {"chain": ["ash", "beech"]}}
+    without = run_with(made, refusing("ash", "beech"), out="no-chain", **RECIPE, **owners)
+    for name in ("ash", "beech"):
+        assert recused(run)[name] == pytest.approx(without.shares[name])
+    assert run.report["owners"][0]["recused_share"] == pytest.approx(
+        without.report["owners"][0]["share"]
+    )
+    verify(run.path)
+
+
+def test_the_only_judge_has_no_recused_share(made):
+    run = run_with(made, refusing("beech", "cherry", "damson"), out="one-judge", **RECIPE)
+    assert recused(run)["ash"] is None
+    assert recused(run)["beech"] == pytest.approx(run.shares["beech"])
