@@ -33,9 +33,13 @@ from fedtally.server.federation.federation import ExternalNodes, Federation, que
 from fedtally.server.results.schema import RoundResult
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.run.later_rounds import publish_training
+from fedtally.server.run.reporting import load_evidence
 from fedtally.server.run.setup import RunOptions, open_job
 from fedtally.server.training.history import TrainedRound, round_results
+from fedtally.server.training.measuring import add_part
 from fedtally.server.training.plan import member_weights, training_groups
+from fedtally.server.training.planning import planner_for
+from fedtally.server.training.retrainer import Retrainer
 from fedtally.server.training.state import RunState
 
 __all__ = ["Tally"]
@@ -127,6 +131,7 @@ class Tally:
                     evaluate_config,
                     rounds.evaluate,
                 )
+                _retrain(coordinator)
                 publish_training(coordinator, rounds.state)
                 self.report = Report.of(RunFolder(job.out).report())
                 return result
@@ -211,6 +216,17 @@ class _ToFlowersLog(logging.Handler):
         if event.level >= logging.INFO and not event.done and event != self._last:
             self._last = event
             flower.handle(flower.makeRecord("flwr", event.level, "", 0, event.text, (), None))
+
+
+def _retrain(coordinator: Coordinator) -> None:
+    """Train the coalitions of `valuation.retrain` by FedAvg, with the app's own training function.
+
+    They follow the strategy's rounds, whose messages and whose state at the nodes they can't upset.
+    """
+    evidence = load_evidence(coordinator)
+    retrainer = Retrainer(coordinator, evidence, planner_for(coordinator, evidence))
+    retrainer.finish()
+    add_part(coordinator, evidence, retrainer)
 
 
 def _wait_for_nodes(grid: Grid, least: int) -> None:

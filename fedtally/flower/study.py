@@ -33,7 +33,6 @@ _DECIDED_BY: Final = {
     "model.loss": "its training function",
     "training.server-optimizer": "its strategy",
     "training.server-learning-rate": "its strategy",
-    "valuation.retrain": "its strategy",
     "model.send": "its strategy",
     "model.start": "initial_arrays",
 }
@@ -57,7 +56,8 @@ def own_apps_study(
         defaults = {k: v for k, v in new_study_settings().items() if k not in _DECIDED_BY}
         # The app's own loss takes its targets as they are, so its model answers in their unit.
         unscaled = {"data.target-mean": 0.0, "data.target-deviation": 1.0}
-        settings = {**defaults, **unscaled, **settings}
+        # Retraining calls the app's training function more often, so the user must ask for it.
+        settings = {**defaults, **unscaled, "valuation.retrain": 0, **settings}
 
     hints = hints_of(
         task=task, label_columns=(), time_column="", text_column="", kinds={}, settings=settings

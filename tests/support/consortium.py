@@ -122,6 +122,12 @@ class Run:
         """The results of the later rounds."""
         return self.report["training"]["history"]
 
+    @property
+    def retrained_models(self):
+        """The bytes of each retrained coalition's model, by its path in the evidence."""
+        paths = self.path.glob("evidence/part-*/models/*")
+        return {path.relative_to(self.path): path.read_bytes() for path in paths}
+
     def model(self, label="all"):
         """Return the weights of one group's trained model."""
         return load_file(self.path / "models" / f"{label}.safetensors")

@@ -178,6 +178,10 @@ def missed(out):
     return [int(row["missed"]) for row in csv.DictReader(path.read_text().splitlines())]
 
 
+def is_hanging(container):
+    return succeeds("docker", "exec", container, "test", "-e", "/tmp/hanging")
+
+
 def turn_into_tables(made):
     """Rewrite the data as tables, in several formats, since the image has to read them all."""
     for path in list(made.root.rglob("*.npz")):
@@ -411,7 +415,30 @@ def test_a_member_cut_from_the_network_misses_rounds_and_rejoins(deployed, kille
         assert re.fullmatch("0+1+0+", "".join(map(str, missed(out))))
 
 
-# Any order works, but after this test `deployed` waits up to a minute for the killed member.
+# Any order works, but after the next tests `deployed` may wait a minute for a killed member.
+def test_shares_are_measured_as_they_are_inline_though_a_member_is_killed(
+    deployed, killed_run, tmp_path
+):
+    run, killed = Run(killed_run.copy_to(tmp_path)), deployed.members["beech"].container("member")
+    settings = UNANIMOUS | {"valuation.retrain": 6, "federation.quorum": 1}
+    # Patient enough to wait for the member's return, but not for the answer that it has lost.
+    waits = {"federation.deadline": 10, "federation.grace": 120}
+    with deployed.training(run.path, "--resume", settings=settings | waits) as command:
+        docker("exec", killed, "touch", "/tmp/hang")
+        wait_for(partial(is_hanging, killed), pause=DOCKER_PAUSE)
+        docker("kill", killed)
+        deployed.connect(["beech"])
+        docker("exec", killed, "rm", "-f", "/tmp/hanging")
+        assert command.wait() == 0
+
+    inline = deployed.consortium.run(out="measured inline", settings=settings)
+    assert len(run.retrained_models) == 1 + 6
+    assert run.retrained_models == inline.retrained_models
+    assert run.shares == pytest.approx(inline.shares, abs=1e-6)
+    assert run.shares != pytest.approx(Run(killed_run.path).shares, abs=1e-6)
+    assert fedtally("verify", run.path).exit_code == 0
+
+
 def test_members_killed_or_hung_in_round_one_are_absent_and_the_rest_are_scored(deployed, tmp_path):
     killed, hung = (deployed.members[name].container("member") for name in ("beech", "cherry"))
     run = Run(tmp_path / "run")
@@ -419,8 +446,7 @@ def test_members_killed_or_hung_in_round_one_are_absent_and_the_rest_are_scored(
         for container in (killed, hung):
             docker("exec", container, "touch", "/tmp/hang")
         with deployed.running(run.path, "--report-only", settings=IMPATIENT) as command:
-            is_hanging = partial(succeeds, "docker", "exec", killed, "test", "-e", "/tmp/hanging")
-            wait_for(is_hanging, pause=DOCKER_PAUSE)
+            wait_for(partial(is_hanging, killed), pause=DOCKER_PAUSE)
             docker("kill", killed)
             assert command.wait() == 0
     finally:

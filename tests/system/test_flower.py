@@ -84,12 +84,15 @@ def test_a_killed_command_leaves_no_process_and_resumes_to_the_same_model(consor
 
 
 @pytest.mark.alone
-def test_both_runtimes_agree_on_a_task_without_classes_under_another_recipe(tmp_path):
+def test_both_runtimes_measure_the_same_shares_of_a_task_without_classes(tmp_path):
     made = task_consortium(tmp_path, "survival", "--model", "linear")
-    settings = {"training.optimizer": "adamw", "training.server-optimizer": "yogi"}
+    recipe = {"training.optimizer": "adamw", "training.server-optimizer": "yogi"}
+    settings = recipe | {"valuation.retrain": "all"}
     words = made.words(runtime="flower", settings=settings)
     subprocess.run([SCRIPTS / "fedtally", *words], check=True)
 
     flower, inline = Run(tmp_path / "run"), made.run(out="inline", settings=settings)
     assert flower.report == inline.report
     assert_same_weights(flower.model(), inline.model())
+    assert flower.retrained_models == inline.retrained_models
+    assert len(flower.retrained_models) > 3

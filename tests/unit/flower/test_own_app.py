@@ -2,6 +2,8 @@
 
 import logging
 import random
+from collections import Counter
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -133,6 +135,34 @@ def test_a_member_keeps_its_own_min_class_size_and_its_receipt(tmp_path):
     assert (tmp_path / "records" / "receipt.json").exists()
 
 
+def test_coalitions_are_retrained_by_the_apps_own_function_after_the_strategys_rounds(tmp_path):
+    def run(out, retrain):
+        strategy = FedAdam(fraction_evaluate=0)
+        tallied = tally(strategy, tmp_path / out, **{"valuation.retrain": retrain})
+        app = own_app([], max_extra_models=2)
+        return arrays_in(start(tallied, app)), RunFolder(tmp_path / out).evidence
+
+    (plain, _), (model, evidence) = run("plain", 0), run("run", 3)
+    assert_same_weights(model, plain)
+    [part] = evidence.load().parts
+    trainings = [each.members for each in part.metadata.trainings]
+    assert max(Counter(chain(*trainings[1:])).values()) == 2
+    for index, training in enumerate(part.metadata.trainings):
+        parts = [PARTS[int(name[-1])] for name in training.members]
+        sizes = [len(each["labels"]) for each in parts]
+        state = net().state_dict()  # under any seed, since `net` sets its own
+        for _ in range(ROUNDS):
+            trained = [run_sgd(state, each, 0.5) for each in parts]
+            state = {
+                key: sum(size * each[key] for size, each in zip(sizes, trained, strict=True))
+                / sum(sizes)
+                for key in state
+            }
+        stored = load_file(tmp_path / f"run/evidence/part-1/models/{index + 1}.safetensors")
+        np.testing.assert_allclose(stored["0.weight"], state["0.weight"], atol=1e-5)
+    assert fedtally("verify", tmp_path / "run").exit_code == 0
+
+
 def test_flowers_log_names_each_stage_once(tmp_path, monkeypatch):
     lines = []
     monkeypatch.setattr(logging.getLogger("flwr"), "handle", lambda line: lines.append(line.msg))
@@ -183,6 +213,7 @@ def test_another_task_or_metric_judges_the_apps_own_outputs(tmp_path, settings, 
     assert run.history[-1]["score"] == pytest.approx(oracle(targets, outputs), abs=1e-4)
     assert run.shares["partition 2"] < 0.15
     assert run.report["rules"]["valuation.baseline"] == "no-data"
+    assert run.report["retraining"] is None
     assert run.report["versions"] == LATEST_VERSIONS
     assert fedtally("verify", tmp_path).exit_code == 0
 
