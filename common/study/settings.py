@@ -302,7 +302,7 @@ class FederationSettings(Section):
     first_fields = "deadline grace quorum"
 
     deadline: float = Field(default=3600.0, gt=0, le=MAX_WAIT_SECONDS)
-    """Seconds that a member has for each request."""
+    """Seconds that a member has for each request, or for each model in one that has several."""
     grace: float = Field(default=120.0, ge=0, le=MAX_WAIT_SECONDS)
     """Seconds for members to connect when a run starts, and for messages to travel."""
     quorum: PositiveInt = 1

@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from dataclasses import replace
 from itertools import combinations, permutations
 
 import numpy as np
@@ -9,7 +10,9 @@ import pytest
 from flwr.app import Error, Message
 from safetensors.numpy import load_file
 
+from fedtally.client import app as client
 from fedtally.common.model.task import load_task
+from fedtally.common.protocol.failures import Fault
 from fedtally.common.study.study import Study
 from fedtally.server.run.build_report import build_report
 from fedtally.server.run.folder import RunFolder
@@ -170,6 +173,42 @@ def test_the_coalitions_of_a_member_that_stays_away_are_left_out_until_it_is_bac
     assert not left_out(run)
     assert run.shares == pytest.approx(measured_run.shares)
     verify(run.path)
+
+
+@pytest.mark.slow
+def test_a_members_limit_holds_for_the_whole_plan_however_small_the_waves(
+    consortium, measured_run, monkeypatch
+):
+    simulated_site = client.simulated_site
+
+    def limited_site(job, context):
+        site = simulated_site(job, context)
+        return replace(site, max_extra_models={"ash": 1, "beech": 0}.get(site.name))
+
+    monkeypatch.setattr(client, "simulated_site", limited_site)
+    monkeypatch.setattr(retrainer, "_MAX_UNDER_WAY", 1)
+    run = run_with(consortium, lambda _name, message, answer: answer(message), False, **EVERYTHING)
+    everyone, *others = trainings(run)
+    asked = Counter(name for each in others for name in each.members)
+    assert (everyone.members, asked["ash"], asked["beech"]) == (NAMES, 1, 0)
+    assert not left_out(run)
+    assert_same_weights(run.model(), measured_run.model())
+    verify(run.path)
+
+
+def test_a_member_from_before_retraining_trains_the_main_model_and_is_named(
+    consortium, measured_run, caplog
+):
+    def old_beech(name, message, answer):
+        if name == "beech" and "recipes" in str(message.content.config_records["body"]["json"]):
+            return Message(Error(int(Fault.OTHER_PROTOCOL), ""), reply_to=message)
+        return answer(message)
+
+    run = run_with(consortium, old_beech, False, **EVERYTHING)
+    assert caplog.text.count("beech runs a fedtally from before retraining") == 1
+    assert [each.members for each in trainings(run) if "beech" in each.members] == [NAMES]
+    assert len(trainings(run)) > 1
+    assert_same_weights(run.model(), measured_run.model())
 
 
 def test_small_waves_bound_the_models_in_a_round_and_change_no_share(
