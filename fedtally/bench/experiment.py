@@ -72,8 +72,13 @@ class Experiment:
         self.sizes = {site.name: len(site.examples) for site in sites}
 
     def study_with(self, overrides: Mapping[str, Any]) -> Study:
-        """Load the case's study with these further settings."""
-        return Study.load(self.case.study, {**self.case.overrides, **overrides})
+        """Load the case's study with these further settings.
+
+        It never retrains coalitions by itself, since each benchmark chooses what trains. It has
+        no owners, since the truth is the members' Shapley value.
+        """
+        overrides = {**self.case.overrides, **overrides, "valuation.retrain": 0, "owners": {}}
+        return Study.load(self.case.study, overrides)
 
     @cached_property
     def recipe_key(self) -> str:

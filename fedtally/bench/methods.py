@@ -6,17 +6,17 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Final
 
 import numpy as np
 
+from fedtally.bench.budgets.truths import MAX_EXACT
 from fedtally.bench.case import Case
 from fedtally.bench.experiment import Experiment
 from fedtally.bench.method_runner import METHODS, MethodRunner, MethodVariant, Outcome
 from fedtally.bench.no_member import no_member
 from fedtally.bench.plots import error_against_cost, estimates_against_truth
 from fedtally.bench.retraining import retrain
-from fedtally.bench.variants import TRUTH
+from fedtally.bench.variants import EVEN_SPLIT, MEASURED, TRUTH
 from fedtally.bench.workers import Workers
 from fedtally.common.errors import InputError
 from fedtally.common.tasks.metrics.metric import Metric
@@ -25,10 +25,6 @@ from fedtally.common.util.files import write_atomically
 from fedtally.server.report.tables import as_csv
 from fedtally.server.valuation.game import all_coalitions
 from fedtally.server.valuation.shapley.exact import shapley_from_table, shares_from_values
-
-MAX_MEMBERS: Final = 12
-EVEN_SPLIT: Final = "even split"
-"""The row that every table has, since a method that doesn't beat it is of no use."""
 
 
 @dataclass(frozen=True)
@@ -87,10 +83,11 @@ def compare_methods(
     It continues from whatever earlier calls left there. Cases must come by setting, then seed.
     """
     for case in cases:
-        if not 2 <= len(case.sites) <= MAX_MEMBERS:
+        if not 2 <= len(case.sites) <= MAX_EXACT:
             raise InputError(
-                f"Retraining every coalition needs 2 to {MAX_MEMBERS} sites, and there are "
-                f"{len(case.sites)}. Give --sites a folder with that many."
+                f"Retraining every coalition needs 2 to {MAX_EXACT} sites, and there are "
+                f"{len(case.sites)}. Give --sites a folder with that many. With more, "
+                f"--method {MEASURED} alone can run, against a sample of coalitions."
             )
     first = Experiment(cases[0])
     for variant in variants:  # a bad option is refused before hours of training

@@ -2,15 +2,37 @@
 
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import (
+    FuncFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+)
 
 from fedtally.common.util.arrays import Floats
 
 _MARKERS = "osD^vP*Xhp<>"
 _MIN_COST = 1e-2
+# On a logarithmic axis, a smaller error is drawn as this.
+_MIN_ERROR = 1e-3
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The fractions that estimators misallocate in one setting, against one truth."""
+
+    title: str
+    budgets: Sequence[int]
+    curves: Mapping[str, Sequence[tuple[float, float]]]
+    """By name, the error and its standard error at each budget."""
+    levels: Mapping[str, float]
+    """The errors that don't depend on a budget."""
 
 
 def as_png(figure: Figure) -> bytes:
@@ -46,6 +68,35 @@ def error_against_cost(points: Mapping[tuple[str, str], tuple[float, float, floa
     figure.supylabel("Fraction of the pool misallocated")
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return as_png(figure)
+
+
+def error_against_trainings(panels: Sequence[Panel]) -> bytes:
+    """Plot error against the number of trainings, two panels to a row."""
+    rows = math.ceil(len(panels) / 2)
+    figure = Figure(figsize=(11, 1 + 4 * rows), layout="constrained")
+    grid = figure.subplots(rows, 2, squeeze=False, sharey="row")
+    for axes, panel in zip(grid.flat, panels, strict=False):
+        _draw_panel(axes, panel)
+    figure.supylabel("Fraction of the pool misallocated")
+    figure.legend(*grid[0, 1].get_legend_handles_labels(), loc="outside lower center", ncols=7)
+    return as_png(figure)
+
+
+def _draw_panel(axes: Axes, panel: Panel) -> None:
+    for style, (name, curve) in enumerate(panel.curves.items()):
+        errors = [max(error, _MIN_ERROR) for error, _ in curve]
+        bars = [bar for _, bar in curve]
+        axes.errorbar(
+            panel.budgets, errors, bars, marker=_MARKERS[style], color=f"C{style}", label=name
+        )
+    for (name, error), dashes in zip(panel.levels.items(), ("--", ":", "-."), strict=False):
+        axes.axhline(max(error, _MIN_ERROR), color="grey", linestyle=dashes, label=name)
+    axes.set(title=panel.title, xscale="log", yscale="log", xlabel="Trainings", xmargin=0.12)
+    axes.set_xticks(panel.budgets, [str(budget) for budget in panel.budgets])
+    axes.set_xticks([], minor=True)
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda error, _: f"{100 * error:g}%"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
 
 
 def estimates_against_truth(truth: Floats, estimates: Mapping[str, Floats]) -> bytes:

@@ -5,18 +5,37 @@ float32, and so doesn't go through `fedavg_round`, which would copy out every me
 every coalition. tests/unit/bench/test_stacks.py holds the two equal to rounding.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Final
 
 import torch
 
+from fedtally.bench.case import Case
 from fedtally.bench.experiment import Experiment
+from fedtally.client.stack_trial import stacking_of
 from fedtally.client.stacks import Stack, column_major, fit_stack
 from fedtally.client.training import training_seed
+from fedtally.common.errors import InputError
 from fedtally.common.model.server_optimizers import ADAPTIVE_OPTIMIZERS, ServerOptimizer
 from fedtally.common.protocol.requests import Train
 from fedtally.common.util.arrays import Arrays, Booleans
 
 COALITIONS_PER_STACK: Final = 512
+
+
+def as_stacks(cases: Sequence[Case]) -> list[Case]:
+    """Return the cases to be trained in stacks, or refuse a model that a member wouldn't stack."""
+    experiment = Experiment(cases[0])
+    task = experiment.task
+    recipe = Train.in_round(1, experiment.settings)
+    stacking = stacking_of(task, experiment.sites[0].examples, recipe, experiment.study.task_file)
+    if stacking is None or stacking.trained_keys != dict(task.model({}).named_parameters()).keys():
+        raise InputError(
+            "--stack is only for a small model without BatchNorm, frozen weights or, on a CPU, "
+            "convolutions. Leave it out."
+        )
+    return [replace(case, is_stackable=True) for case in cases]
 
 
 def train_stacked(experiment: Experiment, coalitions: Booleans, seed: int) -> list[Arrays]:

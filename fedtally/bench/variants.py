@@ -12,6 +12,12 @@ from fedtally.common.util.progress import log
 from fedtally.server.valuation import registry
 
 TRUTH: Final = "retraining"
+EVEN_SPLIT: Final = "even split"
+"""The row that every table has, since a method that doesn't beat it is of no use."""
+MEASURED: Final = "measured"
+"""The product's estimator from a few real trainings. It has a curve, where others have a row."""
+# Of two members, round one and the main model already train every coalition.
+_MIN_TO_MEASURE: Final = 3
 
 
 @dataclass(frozen=True)
@@ -53,10 +59,22 @@ class Ablations:
 
 def require_known(methods: Sequence[str]) -> None:
     """Refuse a name that is no method's."""
+    names = [*METHODS, MEASURED]
     for method in methods:
-        if method not in METHODS:
-            hint = suggest(method, METHODS) or f" Use {', '.join(METHODS)}."
+        if method not in names:
+            hint = suggest(method, names) or f" Use {', '.join(names)}."
             raise InputError(f"--method {method}: there is no such method.{hint}")
+
+
+def has_curves(methods: Sequence[str], members: int, is_logistic: bool) -> bool:
+    """Tell whether `measured` runs. Where it can't, it is refused if named, and else left out."""
+    can_run = members >= _MIN_TO_MEASURE and not is_logistic
+    if MEASURED in methods and not can_run:
+        raise InputError(
+            f"--method {MEASURED} needs at least {_MIN_TO_MEASURE} sites, and doesn't go with "
+            "--truth logistic. Leave it out."
+        )
+    return can_run and (MEASURED in methods or not methods)
 
 
 def variants_for(

@@ -84,7 +84,10 @@ def methods(
     study: Annotated[
         Path | None, typer.Argument(help="Your study, unless --paper is given.")
     ] = None,
-    sites: Annotated[Path | None, typer.Option(metavar="DIR", help="Its 2 to 12 sites.")] = None,
+    sites: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Its 2 to 12 sites, or more for --method measured."),
+    ] = None,
     out: Results = _OUT,
     chosen: Annotated[
         list[str] | None,
@@ -95,6 +98,12 @@ def methods(
     ] = Truth.score,
     seeds: Seeds = 1,
     retrainings: Annotated[int, typer.Option(min=1, help="To average the truth over.")] = 1,
+    draws: Annotated[
+        int, typer.Option(min=1, help="Of each sampling estimator, at each number of trainings.")
+    ] = 10,
+    stack: Annotated[
+        bool, typer.Option("--stack", help="Train a small model's coalitions hundreds at a time.")
+    ] = False,
     worker_count: WorkerCount = None,
     assignments: Assignments = None,
     paper: Paper = None,
@@ -143,12 +152,15 @@ def methods(
         if not (is_own_study or is_papers):
             raise InputError("Give either STUDY and --sites, or --paper and --data.")
 
+        from fedtally.bench.budgets.curves import compare_budgets
+        from fedtally.bench.budgets.truths import MAX_EXACT
         from fedtally.bench.case import cases_of_study
         from fedtally.bench.methods import compare_methods
         from fedtally.bench.paper import FRACTIONS, Source, paper_cases
-        from fedtally.bench.variants import Ablations, require_known, variants_for
+        from fedtally.bench.stacks import as_stacks
+        from fedtally.bench.variants import Ablations, has_curves, require_known, variants_for
         from fedtally.bench.workers import workers
-        from fedtally.cli.bench_tables import show_methods
+        from fedtally.cli.bench_tables import show_curves, show_methods
         from fedtally.common.study.file import parse_overrides
 
         overrides = parse_overrides(assignments or [])
@@ -166,11 +178,22 @@ def methods(
                     source, paper or [], sorted(set(faulty or FRACTIONS)), overrides
                 )
             variants = variants_for(cases[0].settings().data.task_type, chosen or [], ablations)
-            case_results, results = compare_methods(
-                cases, variants, retrainings, is_logistic, out, pool
-            )
-        show_methods(case_results, results)
-        show(f"Results: {out / 'methods.csv'}, {out / 'methods.png'}")
+            members = len(cases[0].sites)
+            with_curves = has_curves(chosen or [], members, is_logistic)
+            # Past that size, `measured` needs no table of every coalition, and the others do.
+            with_rows = members <= MAX_EXACT or len(variants) > 1 or not with_curves
+            if stack:
+                cases = as_stacks(cases)
+            if with_rows:
+                rows = compare_methods(cases, variants, retrainings, is_logistic, out, pool)
+            if with_curves:
+                points = compare_budgets(cases, draws, retrainings, out, pool)
+        if with_rows:
+            show_methods(*rows)
+            show(f"Results: {out / 'methods.csv'}, {out / 'methods.png'}")
+        if with_curves:
+            show_curves(points)
+            show(f"Results: {out / 'trainings.csv'}, {out / 'trainings.png'}")
 
 
 @app.command()

@@ -13,6 +13,7 @@ from fedtally.common.util.console import show, stdout
 
 if TYPE_CHECKING:  # these import torch, and the last needs the bench extra
     from fedtally.bench import methods, selection
+    from fedtally.bench.budgets.curves import Point
     from fedtally.bench.speed.comparison import Speeds
 
 
@@ -49,6 +50,27 @@ def show_methods(
                     f"Its intervals hold {result.covered:.0%} of the true shares, at a width of "
                     f"{result.width:.2f}."
                 )
+
+
+def show_curves(points: Sequence[Point]) -> None:
+    """Print what each estimator misallocates at each budget, by setting and truth."""
+    from fedtally.bench.budgets import curves
+
+    for same in curves.by_setting_and_truth(points):
+        by_name = curves.curves_of(same)
+        table = numbers_table("Trainings", *by_name)
+        table.title = curves.title_of(same[0])
+        for row in zip(*by_name.values(), strict=True):
+            cells = [_with_deviation(p.misallocated, p.standard_error, ".1%") for p in row]
+            table.add_row(str(row[0].budget), *cells)
+        stdout.print(table)
+        if best := by_name.get(curves.SHAPIQS_BEST):
+            names = [f"{p.method.removeprefix(curves.SHAPIQ)} at {p.budget}" for p in best]
+            show(f"shapiq's best: {', '.join(names)}.")
+        levels = [f"{p.method} {p.misallocated:.1%}" for p in same if p.budget is None]
+        show(f"For comparison: {', '.join(levels)}.")
+        if error := same[0].truth_error:
+            show(f"This truth is sampled. A share's standard error is {100 * error:.2f} points.")
 
 
 def show_plans(results: Sequence[selection.Result]) -> None:

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 
+from fedtally.bench.case import cases_of_study
 from fedtally.bench.experiment import Experiment
 from fedtally.bench.paper import paper_cases
 from fedtally.bench.retraining import train_each
-from fedtally.bench.stacks import train_stacked
+from fedtally.bench.stacks import as_stacks, train_stacked
+from fedtally.common.errors import InputError
 from fedtally.server.valuation.game import all_coalitions
+from tests.support.town import TASK
 from tests.unit.bench.digits import source
 
 pytestmark = pytest.mark.patient
@@ -52,3 +55,21 @@ def test_training_a_stack_gives_what_training_each_gives(data, tmp_path, changes
     for stacked, plain in pairs:
         for key, array in plain.items():
             np.testing.assert_allclose(stacked[key], array, atol=1e-5, strict=True)
+
+
+UNSTACKABLE = """
+def normalised():
+    return nn.Sequential(nn.BatchNorm1d(24), nn.Linear(24, 6))
+
+def frozen():
+    return nn.Sequential(nn.Linear(24, 8).requires_grad_(False), nn.Linear(8, 6))
+"""
+
+
+def test_only_a_plain_model_is_stacked(made):
+    made.write_task(TASK + UNSTACKABLE)
+    [case] = as_stacks(cases_of_study(made.study, made.sites, 1, {}))
+    assert case.is_stackable
+    for name in ("task:normalised", "task:frozen"):
+        with pytest.raises(InputError, match="--stack is only for"):
+            as_stacks(cases_of_study(made.study, made.sites, 1, {"model.name": name}))
