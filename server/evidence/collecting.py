@@ -136,6 +136,15 @@ def build_bare_evidence(
     return Evidence(metadata=metadata, targets=np.empty(0), predictions=None)
 
 
+def with_average_score(evidence: Evidence, coordinator: Coordinator, average: Arrays) -> Evidence:
+    """Add the validation score of the teachers' average, unless its outputs overflow."""
+    outputs = run_inference(coordinator.task, average, coordinator.validation_set)
+    if outputs is None:
+        return evidence
+    score = coordinator.study.metric.score(outputs.predictions, evidence.targets)
+    return replace(evidence, metadata=evidence.metadata.model_copy(update={"average_score": score}))
+
+
 def with_judgements(evidence: Evidence, judgements: Judgements) -> Evidence:
     """Add members' judgements. Where holdouts judge the study, they score the teachers too."""
     evidence = replace(evidence, judgements=judgements)

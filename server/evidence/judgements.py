@@ -8,6 +8,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Final, Literal, Self
 
@@ -124,8 +125,11 @@ class Judgements:
         """Return the metric's statistics from one member, with a row for each subject."""
         rows = [self._rows[name][subject] for subject in subjects]
         first = self.answers[name][0].arrays
+        # Rows of one answer are taken together, since a large study has hundreds.
+        runs = [list(run) for _, run in groupby(rows, lambda place: id(place[0]))]
+        takes = [(run[0][0], np.array([row for _, row in run])) for run in runs]
         return {
-            key: np.stack([arrays[key][row] for arrays, row in rows]) if rows else first[key][:0]
+            key: np.concatenate([first[key][:0], *(arrays[key][at] for arrays, at in takes)])
             for key in first
             if key not in _NOT_STATISTICS
         }
@@ -249,10 +253,10 @@ class Judgements:
         sizes = {name: self.holdout_size(name) for name in self.answers}
         return {
             name: {
-                subject: (answer.arrays, row)
+                answer.subjects[row]: (answer.arrays, row)
                 for answer in answers
-                for row, subject in enumerate(answer.subjects)
-                if answer.arrays["holdout"][row] == sizes[name] > 0
+                for row in np.flatnonzero(answer.arrays["holdout"] == sizes[name]).tolist()
+                if sizes[name]
             }
             for name, answers in self.answers.items()
         }

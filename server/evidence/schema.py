@@ -66,6 +66,8 @@ class EvidenceMetadata(BaseModel, frozen=True):
     """False if the validation labels were guessed."""
     judged_on: JudgedOn = "validation"
     """What scores the teachers and the coalitions."""
+    average_score: float | None = None
+    """The validation score of the teachers' average, if members judged that model."""
     device: str
     model_size: ModelSize | None = None
     """None in evidence by release 0.1.0."""

@@ -23,6 +23,7 @@ from fedtally.server.evidence.collecting import (
     build_class_evidence,
     build_evidence,
     evaluate_teacher,
+    with_average_score,
     with_judgements,
 )
 from fedtally.server.evidence.holdout_round import judge_round_one, overflowing_teachers
@@ -113,7 +114,11 @@ class TeacherStrategy(Strategy):
         """Add what members say of round one's models, if they have holdouts."""
         if self.coordinator.settings.data.holdout is None:
             return evidence
-        return with_judgements(evidence, self._judgements(evidence.names))
+        judgements = self._judgements(evidence.names)
+        if self._teachers and evidence.judged_on == "validation" and judgements.of_kind("joint"):
+            average = self._joint_model(evidence.names)
+            evidence = with_average_score(evidence, self.coordinator, average)
+        return with_judgements(evidence, judgements)
 
     def _judgements(self, names: Sequence[str]) -> Judgements:
         teachers = {name: self._teachers[name].path for name in names if name in self._teachers}

@@ -65,7 +65,7 @@ class Valuations:
             paid, method = measured_result(evidence, pooled()), MEASURED_BY
         else:
             paid = round_one
-        own = cache(partial(own_estimators, evidence))
+        own = cache(partial(own_estimators, evidence, forecast))
         return cls(paid, space, forecast, round_one, method, pooled, own)
 
     @property

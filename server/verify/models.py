@@ -16,7 +16,7 @@ from fedtally.common.model.task import Task, load_task
 from fedtally.common.protocol.receipts import hash_of_arrays
 from fedtally.common.study.rules import TASK, VALIDATION, changes_between
 from fedtally.common.study.study import Study
-from fedtally.common.util.arrays import Floats, layout_of
+from fedtally.common.util.arrays import Arrays, Floats, layout_of
 from fedtally.common.util.progress import track
 from fedtally.server.evidence.collecting import average_files, update_norm
 from fedtally.server.evidence.judgements import Subject
@@ -85,6 +85,11 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
         starts = start_predictions(task, task.initial_weights(seed, validation), validation, seed)
         if not _is_near(starts, evidence.start_predictions):
             yield f"{ARRAYS_FILE}: its baseline's predictions are not the starting model's."
+    if metadata.average_score is not None:
+        outputs = run_inference(task, _joint_model(folder, evidence), validation)
+        score = study.metric.score(outputs.predictions, evidence.targets) if outputs else math.nan
+        if not math.isclose(score, metadata.average_score, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE):
+            yield f"{METADATA_FILE}: average_score is not that of the teachers' average."
     if evidence.judged_on == "validation":
         yield from _check_own_scores(replace(evidence, own_metric=study.metric))
         yield from _check_retrained(folder.path, evidence, study, validation)
@@ -98,12 +103,17 @@ def _remade_hashes(
     starts = start_models(task, task.initial_weights(seed, validation), validation, seed)
     models = {Subject(kind="start", repeat=draw): model for draw, model in enumerate(starts)}
     if evidence.all_judgements.of_kind("joint"):
-        store = folder.evidence
-        sizes = {store.teacher_path(n): p.examples for n, p in evidence.metadata.profiles.items()}
-        has_teachers = bool(evidence.metadata.teacher_hashes)
-        joint = average_files(sizes) if has_teachers else store.extractor("student")
-        models[Subject(kind="joint", members=tuple(evidence.names))] = joint
+        joint = Subject(kind="joint", members=tuple(evidence.names))
+        models[joint] = _joint_model(folder, evidence)
     return {subject: hash_of_arrays(model) for subject, model in models.items()}
+
+
+def _joint_model(folder: RunFolder, evidence: Evidence) -> Arrays:
+    store = folder.evidence
+    if not evidence.metadata.teacher_hashes:
+        return store.extractor("student")
+    profiles = evidence.metadata.profiles
+    return average_files({store.teacher_path(name): profiles[name].examples for name in profiles})
 
 
 def _check_teachers(folder: RunFolder, evidence: Evidence, task: Task) -> Iterator[str]:

@@ -9,6 +9,7 @@ from fedtally.common.protocol.failures import Fault
 from fedtally.common.protocol.messages import arrays_of
 from fedtally.server.evidence import judging
 from fedtally.server.run.folder import RunFolder
+from fedtally.server.valuation.holdouts.averaging import AveragingLoss
 from fedtally.server.valuation.valuations import Valuations
 from tests.support.consortium import fedtally
 from tests.support.interception import edit, run_with
@@ -96,6 +97,11 @@ def test_where_models_do_not_travel_a_member_sees_no_other_teacher_and_has_its_o
         for key in teachers[0]
     }
     own = Valuations.of(evidence_of(run)).own
+    given = np.load(tmp_path / "given.npz")
+    average = np.mean(probabilities(joint, given["features"]).argmax(axis=1) == given["labels"])
+    assert evidence_of(run).metadata.average_score == pytest.approx(average)
+    scoring = run.report["scoring"]
+    loss = AveragingLoss(scoring["chance_score"], average, scoring["score_together"], 1)
     for row, name in enumerate(NAMES):
         saw = [any(np.array_equal(t["0.weight"], w) for w in seen[name]) for t in teachers]
         assert saw == [other == name for other in NAMES]
@@ -104,6 +110,7 @@ def test_where_models_do_not_travel_a_member_sees_no_other_teacher_and_has_its_o
             np.mean(probabilities(model, features).argmax(axis=1) == labels)
             for model in (teachers[row], joint)
         ]
+        expected[1] = loss.made_good(np.array([[expected[1]]]))[0, 0]
         alone_and_together = np.array([np.arange(3) == row, [True] * 3])
         assert own[row].scores(alone_and_together) == pytest.approx(expected, abs=0.005)
     assert (run.report["judged_on"], run.report["judges"]) == ("validation", [])

@@ -1,6 +1,6 @@
 """Scoring the teachers' ensembles by what members said of them on their holdouts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -22,7 +22,10 @@ class HoldoutScorer:
 
     is_labelled = True
 
-    def __init__(self, evidence: Evidence, panel: Panel) -> None:
+    def __init__(
+        self, evidence: Evidence, panel: Panel, for_joint: Callable[[Floats], Floats] | None = None
+    ) -> None:
+        """`for_joint` turns the scores of the teachers' average into those of FedAvg's model."""
         settings = evidence.metadata.settings
         self._panel = panel
         self._metric = settings.metric
@@ -49,6 +52,8 @@ class HoldoutScorer:
         together = [s for s in together if len(s.members) > 1 and {*s.members} <= {*evidence.names}]
         coalitions = _coalitions_of(together, evidence.names)
         scores = self.scores_of(together)
+        if for_joint and together and together[0].kind == "joint":
+            scores = for_joint(scores)
         # A teacher that didn't travel here is taken to be like those that did.
         teachers = np.where(np.isnan(self.teachers), np.nanmean(self.teachers, 0), self.teachers)
         self._weights = evidence.examples.astype(np.float64) ** 2

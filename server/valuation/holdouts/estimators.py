@@ -7,7 +7,9 @@ from fedtally.server.evidence.panel import Panel
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.valuation.forecast.ensemble import EnsembleForecast
 from fedtally.server.valuation.forecast.holdout_scorer import HoldoutScorer
-from fedtally.server.valuation.game import Game
+from fedtally.server.valuation.game import Game, empty_and_grand_values
+from fedtally.server.valuation.holdouts.averaging import AveragingLoss
+from fedtally.server.valuation.method import MethodResult
 from fedtally.server.valuation.retraining.estimator import Estimator
 from fedtally.server.valuation.retraining.judge import Judge
 
@@ -21,7 +23,9 @@ def merged_estimator(evidence: Evidence) -> Estimator:
     return _estimator(evidence, scorer, EnsembleForecast(evidence, scorer).resampled)
 
 
-def own_estimators(evidence: Evidence) -> list[Estimator | None] | None:
+def own_estimators(
+    evidence: Evidence, forecast: MethodResult | None
+) -> list[Estimator | None] | None:
     """Return an estimator by each member's own holdout, or None if the study has no holdouts.
 
     An entry is None if that holdout can't judge. Where models don't travel, a member has judged
@@ -30,14 +34,25 @@ def own_estimators(evidence: Evidence) -> list[Estimator | None] | None:
     if evidence.judgements is None:
         return None
     judgements = evidence.all_judgements
-    return [_own_estimator(evidence, judgements, name) for name in evidence.names]
+    loss = _averaging_loss(evidence, forecast)
+    return [_own_estimator(evidence, judgements, name, loss) for name in evidence.names]
 
 
-def _own_estimator(evidence: Evidence, judgements: Judgements, name: str) -> Estimator | None:
+def _averaging_loss(evidence: Evidence, forecast: MethodResult | None) -> AveragingLoss | None:
+    average = evidence.metadata.average_score
+    if average is None or forecast is None:
+        return None
+    baseline, together = empty_and_grand_values(forecast.scores, len(evidence.names))
+    return AveragingLoss(baseline, average, together, evidence.metric.score_range[1])
+
+
+def _own_estimator(
+    evidence: Evidence, judgements: Judgements, name: str, loss: AveragingLoss | None
+) -> Estimator | None:
     [start] = judgements.own_scores(evidence.metric, name, [Subject(kind="start")])
     if np.isnan(start[0]):
         return None
-    scorer = HoldoutScorer(evidence, Panel(judgements, (name,)))
+    scorer = HoldoutScorer(evidence, Panel(judgements, (name,)), loss.made_good if loss else None)
     # No learning curve: on one site's data, more of the others' may well do harm.
     return _estimator(evidence, scorer, scorer.of_coalitions if scorer.has_teachers else None)
 
