@@ -36,7 +36,9 @@ class Draft:
 def new_study_settings() -> dict[str, Any]:
     """Return what a new study is given, by dotted key, in place of the settings' own defaults."""
     versions = {f"versions.{formula}": version for formula, version in LATEST_VERSIONS.items()}
-    return versions | {"valuation.baseline": "no-data", "valuation.retrain": "auto"}
+    # A pair cost that nobody chose would split a large federation of like members.
+    costs = {"groups.pair-cost": 0.0}
+    return versions | costs | {"valuation.baseline": "no-data", "valuation.retrain": "auto"}
 
 
 def draft_study(

@@ -12,7 +12,7 @@ Formula = Literal["forecast", "findings", "groups", "settlement", "presets"]
 LATEST_VERSIONS: Final[dict[Formula, int]] = {
     "forecast": 1,
     "findings": 2,
-    "groups": 1,
+    "groups": 2,
     "settlement": 1,
     "presets": 1,
 }

@@ -7,9 +7,10 @@ from fedtally.common.study.rules import used_values
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.findings.review import DataReview
 from fedtally.server.groups.base import Grouping, benefit_kind
+from fedtally.server.groups.cautious.grouping import CautiousGrouping
 from fedtally.server.valuation.valuations import Valuations
 
-GROUPS_VERSIONS: Final[dict[int, type[Grouping]]] = {1: Grouping}
+GROUPS_VERSIONS: Final[dict[int, type[Grouping]]] = {1: Grouping, 2: CautiousGrouping}
 """Every version of how groups form and share their cost. Old ones stay, for `verify`.
 
 To change a result, add a subclass of `Grouping` here, and raise `LATEST_VERSIONS["groups"]`.

@@ -170,8 +170,10 @@ def _groups(report: Report) -> Iterator[str]:
             yield f"{listing(names)} should train together."
         if more := joint_groups[3:]:
             yield f"The report lists {counted(len(more), 'more group')}."
-        if alone:
-            yield f"No group takes in {listing(alone)}."
+        if leavers := [name for name in alone if _gains_alone(name, report)]:
+            yield f"{listing(leavers)} would do better alone."
+        if left_out := [name for name in alone if name not in leavers]:
+            yield f"No group takes in {listing(left_out)}."
         best = report.groups[0].forecast_score
         prospects = report.ranked[0].prospects  # any member's has the score with everyone
         together = prospects.with_everyone.score if prospects else None
@@ -185,6 +187,12 @@ def _groups(report: Report) -> Iterator[str]:
             )
             if abs(best - together) < (report.formation.score_error or 0):
                 yield "That difference can be chance."
+
+
+def _gains_alone(name: str, report: Report) -> bool:
+    """Tell whether a member that is alone scores higher than it would with the largest group."""
+    [separation] = [group.separation for group in report.groups if group.members == (name,)]
+    return separation is not None and separation.ours.gain > 0
 
 
 def _everyone_gains_nothing(report: Report) -> Iterator[str]:

@@ -240,7 +240,9 @@ class Formation(ResultModel):
 
     @property
     def tolerates_losses(self) -> bool:
-        """Whether a loss within `score_error` could block no merge. Under accuracy it can."""
+        """Whether a member may be in a group where it loses, by no more than can be chance."""
+        if self.caution:
+            return True
         return self.benefit == "forecast" and self.accuracy_error is None
 
 

@@ -19,6 +19,8 @@ class Gain(ResultModel):
     judged_by: JudgedBy
     saving: float
     """The fall in a member's cost, in the study's own units."""
+    has_wrong_labels: bool
+    """Whether all of them have a finding on their labels. Others may leave those at any gain."""
 
 
 class Separation(ResultModel):
@@ -29,7 +31,7 @@ class Separation(ResultModel):
     ours: Gain
     theirs: Gain
     is_clear: bool
-    """Whether these gains are beyond chance. If not, the two as one would split another way."""
+    """Whether one side would leave the other. If not, the two as one would split another way."""
 
 
 class Caution(ResultModel):
@@ -40,5 +42,3 @@ class Caution(ResultModel):
     tried: int
     """The number of ways to split everyone that were tried."""
     judged_by: JudgedBy
-    pair_cost: float
-    """The `groups.pair-cost` that counted: 0, unless the study changed it from its default."""

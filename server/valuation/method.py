@@ -58,6 +58,8 @@ class MethodResult:
     """The standard error that the validation set's size alone puts on everyone's score."""
     resampled: Game | None = None
     """`scores`, and then the same on each bootstrap resample: coalitions x weightings."""
+    estimates: Game | None = None
+    """Any coalition's stacked `Estimates`, if the method is a forecast."""
 
 
 class ValuationMethod(ABC):

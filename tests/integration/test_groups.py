@@ -12,9 +12,10 @@ PAIR_COST = 0.1
 MEMBER_COST = 0.3
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
+@pytest.fixture(scope="module", params=[1, 2], ids="version-{}".format)
+def run(tmp_path_factory, request):
     prices = {
+        "versions.groups": request.param,
         "groups.point-value": POINT_VALUE,
         "groups.pair-cost": PAIR_COST,
         "groups.member-cost": MEMBER_COST,
@@ -31,8 +32,10 @@ def accuracies(run):
 def test_the_harmful_member_is_left_out_and_the_best_model_comes_first(run, accuracies):
     groups = [group["members"] for group in run.report["groups"]]
     assert groups[-1] == ["wrong"]
-    assert accuracies[frozenset(groups[0])] == pytest.approx(max(accuracies.values()), abs=0.01)
     together, error = accuracies[frozenset(run.members)], run.report["formation"]["accuracy_error"]
+    # Version 2 takes in a member that costs the others less than can be chance.
+    tolerance = error if run.report["formation"]["caution"] else 0.01
+    assert accuracies[frozenset(groups[0])] >= max(accuracies.values()) - tolerance
     assert error == pytest.approx((together * (1 - together) / 900) ** 0.5, rel=0.02)
 
 
@@ -70,8 +73,11 @@ def test_the_partition_is_stable_and_the_optimum_is_brute_forces(run, accuracies
         table[sum(1 << names.index(name) for name in coalition)] = worth
     truth, formation = BruteForce(table_game(table), 5), run.report["formation"]
     groups = np.array([np.isin(names, group["members"]) for group in run.report["groups"]])
-    truth.assert_stable(groups, "pareto")
-    assert formation["optimum"]["total"] == pytest.approx(truth.optimum())
+    if formation["caution"]:  # other groups count for less than their forecasts
+        assert formation["total"] <= formation["optimum"]["total"] <= truth.optimum() + 1e-9
+    else:
+        truth.assert_stable(groups, "pareto")
+        assert formation["optimum"]["total"] == pytest.approx(truth.optimum())
     assert formation["total"] == pytest.approx(table_game(table)(groups).sum())
     assert formation["total_together"] == pytest.approx(table[-1])
 

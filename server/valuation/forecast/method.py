@@ -71,7 +71,7 @@ class ForecastMethod(ValuationMethod):
             result = self._result_with_surrogate(evidence, forecast, valuation)
         else:
             result = self._result_of_ensemble(evidence, forecast, valuation)
-        return replace(result, resampled=resampled)
+        return replace(result, resampled=resampled, estimates=forecast)
 
     def with_defaults(self, settings: ValuationSettings) -> ValuationSettings:
         """Fill in the defaults, and score fewer coalitions under a costly metric."""
