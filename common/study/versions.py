@@ -10,7 +10,7 @@ from fedtally.common.util.models import Section
 Formula = Literal["forecast", "findings", "groups", "settlement", "presets"]
 
 LATEST_VERSIONS: Final[dict[Formula, int]] = {
-    "forecast": 1,
+    "forecast": 2,
     "findings": 2,
     "groups": 2,
     "settlement": 1,

@@ -20,7 +20,7 @@ Both use the rest:
 
 - `baseline.py` scores the empty coalition, and `bootstrap.py` resamples the validation set.
 - `estimates.py` names the values that a forecast gives each coalition.
-- `intervals.py` puts an interval around each share.
+- `intervals.py` puts an interval around each share, and `gain_errors.py` an error on a gain.
 - `fitted_weights.py` searches for the training weights with the best forecast.
 - `versions.py` holds the constants of every version of all these.
 """

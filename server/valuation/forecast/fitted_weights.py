@@ -4,6 +4,7 @@ import numpy as np
 
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.server.valuation.forecast.ensemble import EnsembleForecast
+from fedtally.server.valuation.forecast.gain_errors import model_errors
 from fedtally.server.valuation.forecast.game import Forecast
 
 
@@ -32,11 +33,25 @@ def fitted_weights(
         weights[coalition] *= constants.max_factor ** (slopes / np.abs(slopes).max())
         path.append(weights / weights.sum())
 
-    scores = forecast.scores_of_weights(np.array(path), resample=True)
-    gains = scores - scores[0]
-    errors = gains[:, 1:].std(axis=1)
-    best: Floats = path[np.argmax(gains[:, 0] - constants.standard_errors * errors)]
+    best: Floats = path[np.argmax(_sure_gains(forecast, np.array(path)))]
     return best[coalition]
+
+
+def _sure_gains(forecast: Forecast | EnsembleForecast, path: Floats) -> Floats:
+    """Return the gain of each row of weights over the first, less its margin of error."""
+    constants = forecast.constants.weight_search
+    scores = forecast.scores_of_weights(path, resample=True)
+    gaps = np.zeros(len(path))  # the ensemble forecast has no second estimate of other weights
+    if isinstance(forecast, Forecast):
+        estimates = forecast.of_weights(path, resample=False)
+        gaps = estimates.ensemble - estimates.surrogate
+    gains = scores - scores[0]
+    sampling = gains[:, 1:].std(axis=1)
+    model = model_errors(gaps - gaps[0], scores[0, 1:].std())
+    model[0] = 0
+    margins = np.hypot(constants.standard_errors * sampling, constants.model_errors * model)
+    sure: Floats = gains[:, 0] - margins
+    return sure
 
 
 def _slopes(forecast: Forecast | EnsembleForecast, weights: Floats, coalition: Booleans) -> Floats:

@@ -21,6 +21,8 @@ class WeightSearchConstants:
     """The most that one step multiplies or divides a weight by."""
     standard_errors: float = 1.0
     """A step's gain counts for what is left of it after this many of its standard errors."""
+    model_errors: float = 0.0
+    """The same for the forecast's own error, which is added to that in quadrature."""
     min_signal: float = 0.02
     """A member starts with at least this fraction of its examples, however wrong its labels."""
 
@@ -104,7 +106,13 @@ class ForecastConstants:
     """An offset is capped at the median plus this, or poor prototypes would earn a large one."""
 
 
-FORECAST_VERSIONS: Final[dict[int, ForecastConstants]] = {1: ForecastConstants()}
+FORECAST_VERSIONS: Final[dict[int, ForecastConstants]] = {
+    1: ForecastConstants(),
+    # One-sided 5 %, for the best of 12 steps and for the forecast.
+    2: ForecastConstants(
+        weight_search=WeightSearchConstants(standard_errors=2.64, model_errors=1.645)
+    ),
+}
 """Every version of the forecast. Old ones stay as they are, for `verify`.
 
 To change a constant, never edit its default. Add an entry, made by `dataclasses.replace` from the

@@ -1,5 +1,9 @@
+import numpy as np
 import pytest
 
+from fedtally.server.valuation.forecast.fitted_weights import fitted_weights
+from fedtally.server.valuation.forecast.method import forecast_of
+from tests.support.stored import EVIDENCE_DIR, load_evidence
 from tests.support.task_studies import quantities, shuffled, task_consortium
 from tests.support.town import RECIPE, records, town
 
@@ -35,3 +39,21 @@ def test_fitted_weights_serve_a_task_without_classes(tmp_path):
     fitted = made.run(out="fitted", settings={"training.weights": "fitted"})
     assert fitted.history[0]["weights"]["shuffled"] < 0.1
     assert fitted.history[-1]["score"] > by_size.history[-1]["score"] + 0.1
+
+
+def weights_by(version, name):
+    """Return a stored federation's fitted weights, and its weights by size."""
+    evidence = load_evidence(EVIDENCE_DIR / name, {"versions.forecast": version})
+    everyone = np.ones(len(evidence.names), dtype=bool)
+    weights = fitted_weights(forecast_of(evidence), everyone, np.zeros(len(everyone)))
+    return weights, evidence.examples / evidence.examples.sum()
+
+
+def test_only_version_1_follows_a_gain_that_can_be_chance():
+    assert not np.allclose(*weights_by(1, "duplicate-165"))
+    assert np.allclose(*weights_by(2, "duplicate-165"))
+
+
+def test_version_2_follows_a_clear_gain_without_a_finding():
+    fitted, by_size = weights_by(2, "narrow-and-wrong")
+    assert fitted[-1] < by_size[-1] / 2

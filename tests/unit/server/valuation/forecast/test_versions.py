@@ -28,6 +28,7 @@ VERSION_1 = {
     "weight_search.steps": 12,
     "weight_search.max_factor": 1.5,
     "weight_search.standard_errors": 1,
+    "weight_search.model_errors": 0,  # likewise
     "weight_search.min_signal": 0.02,
     "resamples": 200,
     "max_extra_offset": 0.05,
@@ -77,7 +78,8 @@ def test_every_version_up_to_the_latest_has_its_constants():
 
 def test_version_1_keeps_the_constants_of_release_0_1_0():
     constants = asdict(FORECAST_VERSIONS[1])
-    del constants["ensemble"]  # which no study of that release can reach
+    for section in ("ensemble", "interpolation", "retraining"):
+        del constants[section]  # which no study of that release can reach
     assert flattened(constants) == VERSION_1
 
 
