@@ -123,7 +123,7 @@ def _mix(
 ) -> Iterator[_Predicted]:
     """Yield the results of the mixes, in batches. One with a part that overflows has no loss."""
     ensembles = Ensembles(models.predictions, task_type)
-    overflows = mixes[:, np.isnan(models.losses)].any(axis=1)
+    overflows = mixes @ np.isnan(models.losses) > 0
     for rows in ensembles.batches(np.arange(len(mixes))):
         predictions = ensembles.predictions(mixes[rows])
         losses = [_loss_of(task_type, each, targets) for each in predictions]

@@ -157,6 +157,11 @@ def _disclosures(
         f"then in each of {counted(settings.training.rounds, 'round')} that it is chosen for. A "
         "trained model can reveal things about its data."
     )
+    if settings.valuation.retrain:
+        yield (
+            "In those rounds, one more such model for each retrained coalition that it is in. That "
+            "coalition's members get their average. `member --max-extra-models` limits these."
+        )
     if has_classes:
         yield _prototype_disclosure(study, profile, task)
 
@@ -168,6 +173,8 @@ def _prototype_disclosure(study: Study, profile: Profile, task: "Task | None") -
     again = ""
     if study.settings.training.weights == "dynamic":
         again = " Under dynamic weights, one more in each later round."
+    elif study.settings.data.holdout is not None:
+        again = " A coordinator with no validation set doesn't ask for them."
     return (
         f"Two averages of the model's {width}features for each class that isn't withheld: "
         f"{listing(sent_classes, most=12) or 'none'}.{again}"

@@ -50,6 +50,10 @@ def test_it_lists_the_arrays_that_a_member_really_sends(study, tmp_path):
     assert listed == {name: np.size(array) for name, array in answer.items()}
 
 
+def test_it_names_the_models_of_retraining(study, tmp_path):
+    assert "for each retrained coalition" in check(study, table(tmp_path / "north.csv", 40, 60))
+
+
 def test_it_shows_what_is_too_small_to_leave(study, tmp_path):
     shown = check(study, table(tmp_path / "north.csv", 10, 90))
     assert "sick 2 0 (2 withheld) well 18 15 (3 withheld)" in shown
