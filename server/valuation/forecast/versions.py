@@ -55,29 +55,31 @@ class RetrainingConstants:
 
     reach: float = 1.8
     """An interval reaches this many standard deviations to each side of its share."""
-    errors: tuple[float, float, float] = (0.01, 0.05, 0.03)
+    errors: tuple[float, float, float] = (0.01, 0.025, 0.03)
     """A forecast's usual errors, as fractions of the gain: alone, in the trend and in the mix."""
     errors_without_forecast: tuple[float, float, float] = (0.2, 0.2, 0.08)
     """The same for the scores themselves, about their mean."""
-    luck: float = 0.009
-    """The usual size of each of the three terms of a training's luck, as a fraction of the gain."""
-    prior_weight: float = 2.0
+    luck: float = 0.008
+    """The usual size of a training's luck, as a fraction of the gain."""
+    common_luck: float = 0.6
+    """The weight of luck that all of one seed's trainings share, against each member's own."""
+    prior_weight: float = 3.0
     """Each of those usual sizes counts as this many trainings."""
     least_gain: float = 5.0
     """In those sizes, the gain counts as at least this many standard errors of a score."""
-    shortfall: float = 2.5
+    shortfall: float = 4.0
     """Errors and luck grow by this many times themselves as a score falls to the baseline."""
-    slope: float = 3.0
+    slope: float = 4.0
     """The weight of errors that are in proportion to the forecast."""
-    interaction: float = 1.0
+    interaction: float = 1.2
     """The weight of errors that like mixes of members share, against each member's own."""
-    peculiarity: float = 0.3
+    peculiarity: float = 0.15
     """The same for errors that one coalition has to itself."""
-    mix_length: float = 0.7
+    mix_length: float = 0.6
     """The length scale in the direction of a coalition's weights."""
     spread_length: float = 0.5
     """The length scale in the norm of its weights."""
-    size_length: float = 2.0
+    size_length: float = 3.0
     """The length scale in the logarithm of its examples."""
     draws: int = 256
     """The number of draws of the estimate's error, from which the intervals follow."""

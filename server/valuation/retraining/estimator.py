@@ -114,9 +114,9 @@ class Estimator:
         return in_batches(lambda batch: self._estimates(batch, draw=False), coalitions)
 
     def with_draws(self, coalitions: Booleans) -> Floats:
-        """Return `resampled`, and then the estimate plus draws of its error.
+        """Return `resampled`, and then draws of what training with a new seed would score.
 
-        First come `constants.draws` of the forecast's error, and then as many of luck.
+        The first `constants.draws` have the forecast's error alone, and as many more have luck.
         """
         return in_batches(lambda batch: self._estimates(batch, draw=True), coalitions)
 
@@ -219,7 +219,8 @@ class Estimator:
         if not draw:
             return self._floored(scores)
         # What conditioning leaves of a draw from the prior is a draw of the estimate's error.
-        errors = np.hstack(self.prior.draws(points, self.scales))
+        errors, luck = self.prior.draws(points, self.scales)
+        errors = np.hstack([errors, luck + self.prior.fresh_luck(points, self.scales)])
         errors -= covariance @ self._coefficients[:, weightings:]
         return self._beside(scores, errors)
 
@@ -229,7 +230,8 @@ class Estimator:
         if not draw:
             return self._floored(scores)
         points = self.prior.points(coalitions, self._trained_levels[rows], np.zeros_like(rows))
-        luck = self.prior.luck_draws(points, self.scales)
+        # Both the measured table and any other have their luck.
+        luck = np.sqrt(2) * self.prior.fresh_luck(points, self.scales)
         return self._beside(scores, np.hstack([np.zeros_like(luck), luck]))
 
     def _beside(self, scores: Floats, errors: Floats) -> Floats:

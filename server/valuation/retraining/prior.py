@@ -111,8 +111,9 @@ class Prior:
         level = levels[:, None] * is_someone
         synergy = level - weights @ self._alone[:, None]
         # Small coalitions, and those that score badly, are the harder to forecast and the luckier.
-        roughness = np.sqrt(spread) * (1 + constants.shortfall * (-level).clip(0, 1))
+        roughness = spread * (1 + constants.shortfall * (-level).clip(0, 1))
         mixed = mixing * roughness
+        lucky = roughness + mixed
         stage = spread / constants.spread_length
         identity = _APART * coalitions
         slope = constants.slope
@@ -125,8 +126,8 @@ class Prior:
             _Term(Process.MIX, constants.peculiarity * mixed, identity),
             _Term(Process.MIX, slope * mixing * np.hstack([level, synergy])),
             _Term(Process.MIX, weights**2 * ~self._has_teacher),
-            _Term(Process.LUCK, roughness * np.hstack([directions, is_someone])),
-            _Term(Process.LUCK, roughness, identity),
+            _Term(Process.LUCK, np.hstack([lucky * directions, constants.common_luck * lucky])),
+            _Term(Process.LUCK, lucky, identity),
         ]
         return Points(terms, repeats, weights**2 * self._has_teacher)
 
@@ -139,13 +140,17 @@ class Prior:
 
     def covariance_of(self, process: Process, rows: Points, columns: Points) -> Floats:
         """Return one process's covariance at a scale of 1: rows x columns."""
-        covariance = _sum_of_terms(rows, columns, process)
-        if process == Process.LUCK:
-            # A difference has its own seed's luck, less what its forecast inherited.
-            covariance *= (rows.repeats[:, None] == columns.repeats) & (columns.repeats != EXPECTED)
-            covariance += rows.inherited @ self._among_teachers @ columns.inherited.T
-            covariance -= rows.inherited @ self._with_teachers(columns).T
+        if process != Process.LUCK:
+            return _sum_of_terms(rows, columns, process)
+        # A difference has its own seed's luck, less what its forecast inherited.
+        covariance: Floats = rows.inherited @ self._among_teachers @ columns.inherited.T
+        covariance -= rows.inherited @ self._with_teachers(columns).T
+        if (rows.repeats != EXPECTED).any():
             covariance -= self._with_teachers(rows) @ columns.inherited.T
+            is_same_seed = (rows.repeats[:, None] == columns.repeats) & (
+                columns.repeats != EXPECTED
+            )
+            covariance += is_same_seed * _sum_of_terms(rows, columns, process)
         return covariance
 
     def luck_variances(self, points: Points) -> Floats:
@@ -170,10 +175,11 @@ class Prior:
             luck[is_its] += self._draws_of(Process.LUCK, points, repeat)[is_its]
         return np.asarray(errors), np.sqrt(scales[Process.LUCK]) * luck
 
-    def luck_draws(self, points: Points, scales: Floats) -> Floats:
-        """Return draws of what one seed adds to the scores themselves: points x draws."""
-        draws: Floats = np.sqrt(scales[Process.LUCK]) * self._draws_of(Process.LUCK, points)
-        return draws
+    def fresh_luck(self, points: Points, scales: Floats) -> Floats:
+        """Return draws of what a seed that no training has had would add: points x draws."""
+        draws = self._draws_of(Process.LUCK, points, EXPECTED)
+        luck: Floats = np.sqrt(scales[Process.LUCK]) * draws
+        return luck
 
     def _with_teachers(self, points: Points) -> Floats:
         """Return the covariance of the points' own luck with each teacher's: points x members."""

@@ -54,13 +54,7 @@ def summarise(
             )
             for row, training in enumerate(compress(real_trainings(evidence), estimator.is_judged))
         ),
-        left_out=tuple(
-            LeftOutTraining(
-                members=each.training.members, repeat=each.training.repeat, reason=each.reason
-            )
-            for part in evidence.parts
-            for each in part.metadata.left_out
-        ),
+        left_out=_left_out(evidence),
         complete=estimator.is_complete,
         forecast_held=None if p_value is None else p_value >= LEVEL,
         forecast_p_value=p_value,
@@ -74,4 +68,17 @@ def summarise(
             trainings=variance.narrowing_by_training_all(),
             validation=variance.narrowing(_LARGER_VALIDATION),
         ),
+    )
+
+
+def _left_out(evidence: Evidence) -> tuple[LeftOutTraining, ...]:
+    """Return each training that no part has finished, with the latest reason."""
+    finished = set(real_trainings(evidence))
+    reasons = {
+        each.training: each.reason for part in evidence.parts for each in part.metadata.left_out
+    }
+    return tuple(
+        LeftOutTraining(members=training.members, repeat=training.repeat, reason=reason)
+        for training, reason in reasons.items()
+        if training not in finished
     )
