@@ -6,8 +6,9 @@ from pathlib import Path
 
 from fedtally.common.data.examples import Examples
 from fedtally.common.model.task import Task
+from fedtally.common.study.judge import JudgedOn
 from fedtally.common.study.settings import Settings
-from fedtally.common.study.study import JudgedOn, Study
+from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Arrays
 from fedtally.server.federation.federation import Federation, MemberRequest
 

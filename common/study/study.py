@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Any, Final
 
 from pydantic import BaseModel, Field, InstanceOf
 
@@ -15,6 +15,7 @@ from fedtally.common.data.loading import DataCheck, check_site, read_examples, r
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
 from fedtally.common.study.file import read_settings
+from fedtally.common.study.judge import JudgedOn, judged_on
 from fedtally.common.study.model_files import files_of, hash_with_files
 from fedtally.common.study.rules import Change, Rules, changes_between, hash_of, rules_of
 from fedtally.common.study.settings import Settings
@@ -27,8 +28,6 @@ from fedtally.common.util.arrays import Floats
 from fedtally.common.util.wording import counted
 
 SETTINGS_FILE: Final = "study.toml"
-
-JudgedOn = Literal["validation", "holdouts"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,21 +221,6 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
 
     def _at(self, path: str) -> Path | None:
         return (self.folder / path).resolve() if path else None
-
-
-def judged_on(settings: Settings, has_validation: bool) -> JudgedOn:
-    """Return what judges the models by which a study's members are valued.
-
-    Members' holdouts do if there is no validation set. They also take the place of guessed labels,
-    if models travel and the study pays by the forecast.
-    """
-    replace_guesses = (
-        not settings.data.validation_labels
-        and settings.data.holdout is not None
-        and settings.privacy.models_travel
-        and settings.valuation.method == "forecast"
-    )
-    return "validation" if has_validation and not replace_guesses else "holdouts"
 
 
 def _start_and_tokenizer(settings: Settings) -> tuple[str, str]:

@@ -23,7 +23,7 @@ from fedtally.common.util.progress import track
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.amalgamation.batches import Teacher
 from fedtally.server.evidence.guessed_labels import guess_labels
-from fedtally.server.evidence.judgements import Judgements
+from fedtally.server.evidence.judgements import Judgements, Subject
 from fedtally.server.evidence.model_size import size_of_model
 from fedtally.server.evidence.panel import merged_teacher_scores
 from fedtally.server.evidence.prototypes import Prototypes
@@ -152,11 +152,14 @@ def with_judgements(evidence: Evidence, judgements: Judgements) -> Evidence:
         return evidence
     metric = evidence.metadata.settings.metric
     scores = merged_teacher_scores(judgements, evidence.names, metric)
-    if not np.isfinite(list(scores.values())).all():
+    # The margins come from the resamples of holdouts that can judge by themselves.
+    start = [Subject(kind="start")]
+    own = [judgements.own_scores(metric, name, start)[0, 0] for name in evidence.names]
+    if not np.isfinite(list(scores.values())).all() or np.isnan(own).all():
         reasons = "".join(f"\n  {name} {why}." for name, why in sorted(judgements.missed.items()))
         raise RunError(
             "The members' holdouts can't judge the teachers. Too few members judged them all, or "
-            "their holdouts have too few examples to disclose, perhaps of one class. Raise "
+            "their holdouts have too few examples to disclose, or one class each. Raise "
             f"data.holdout, lower privacy.min-class-size, or give a validation set.{reasons}"
         )
     by_holdouts = {

@@ -5,6 +5,7 @@ docs/holdouts.md, "Who judges what", has the rules.
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -54,7 +55,7 @@ def mixes_of(coalitions: Booleans, examples: Integers) -> Floats | None:
 
 def subjects_of(coalitions: Booleans, names: Sequence[str]) -> tuple[Subject, ...]:
     """Return each coalition's subject: a teacher, or an ensemble of teachers."""
-    groups = (tuple(names[index] for index in np.flatnonzero(row)) for row in coalitions)
+    groups = (tuple(compress(names, row)) for row in coalitions)
     return tuple(
         Subject(kind="teacher" if len(group) == 1 else "ensemble", members=group)
         for group in groups

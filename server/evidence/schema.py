@@ -9,9 +9,9 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt, model_validator
 from fedtally.common.protocol.failures import Failure
 from fedtally.common.protocol.receipts import AnswerName, RequestsSent, hash_of_arrays
 from fedtally.common.protocol.requests import Profile
+from fedtally.common.study.judge import JudgedOn
 from fedtally.common.study.rules import Rules, settings_of
 from fedtally.common.study.settings import Settings
-from fedtally.common.study.study import JudgedOn
 from fedtally.common.study.versions import Formula
 from fedtally.common.tasks.metrics.metric import Metric
 from fedtally.common.tasks.targets import Targets

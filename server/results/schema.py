@@ -10,9 +10,9 @@ from pydantic import Field, JsonValue, PositiveInt, model_validator
 
 from fedtally.common.protocol.failures import Failure
 from fedtally.common.protocol.receipts import AnswerName, RequestsSent
+from fedtally.common.study.judge import JudgedOn
 from fedtally.common.study.rules import Change, Rules, hash_of, settings_of, used_values
 from fedtally.common.study.settings import CostRule, Plan, Settings, ValuationSettings
-from fedtally.common.study.study import JudgedOn
 from fedtally.common.study.versions import Formula
 from fedtally.common.util.build import Build
 from fedtally.common.util.models import same_as

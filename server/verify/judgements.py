@@ -6,8 +6,8 @@ import numpy as np
 
 from fedtally.common.protocol.evaluations import JUDGED, evaluation_layout, hash_of_judged
 from fedtally.common.protocol.receipts import hash_of_arrays
+from fedtally.common.study.judge import judged_on
 from fedtally.common.study.rules import VALIDATION
-from fedtally.common.study.study import judged_on
 from fedtally.common.util.arrays import layout_of
 from fedtally.server.evidence.ensemble_design import mixes_of
 from fedtally.server.evidence.judgements import Answer, Subject
@@ -54,8 +54,7 @@ def _model_hashes(store: EvidenceStore, evidence: Evidence) -> dict[Subject, str
     hashes = {Subject.teacher(name): sha for name, sha in evidence.metadata.teacher_hashes.items()}
     for folder, part in zip(part_folders(store.path), evidence.parts, strict=True):
         for row, training in enumerate(part.metadata.trainings):
-            subject = Subject(kind="trained", members=training.members, repeat=training.repeat)
-            hashes[subject] = hash_of_arrays(folder.model(row))
+            hashes[training.subject] = hash_of_arrays(folder.model(row))
     return hashes
 
 

@@ -116,3 +116,13 @@ def test_verify_finds_missing_or_damaged_judgements(run):
     path = run / JUDGEMENTS_FILE
     path.write_bytes(path.read_bytes()[:-8])
     assert JUDGEMENTS_FILE in verify(run, code=1)
+
+
+@pytest.mark.slow
+def test_verify_finds_a_retrained_model_that_is_not_the_one_that_was_judged(made):
+    run = made.run(out="retrained", settings={"valuation.retrain": 3}).path
+    verify(run, "--receipt", run / "members/ash/receipt.json")
+    models = run / "evidence/part-1/models"
+    shutil.copyfile(models / "1.safetensors", models / "2.safetensors")
+    republish(run)
+    assert "part-1: an answer of ash is about other models" in verify(run, code=1)

@@ -209,14 +209,22 @@ def test_teachers_that_do_not_fit_one_message_travel_in_blocks(
 @pytest.mark.slow
 def test_with_an_unlabelled_set_holdouts_judge_and_the_student_is_made(made, tmp_path):
     np.savez(tmp_path / "inputs.npz", features=holdouts_of(made, NAMES)[0])
-    bare = made.run("--report-only", out="bare")
+    bare = made.run(out="bare", settings={"valuation.retrain": 2})
     (made.study / "study.toml").unlink()
     words = ["--sample", tmp_path / "given.npz", "--model", "task:net"]
     words += ["--set", "data.validation=../inputs.npz", "--set", "data.validation-labels=false"]
     result = fedtally("init", made.study, *words)
     assert result.exit_code == 0, result.output
-    run = made.run("--report-only")
+    run = made.run(settings={"valuation.retrain": 2})
     assert (run.report["judged_on"], run.shares) == ("holdouts", pytest.approx(bare.shares))
     assert bare.members["ash"]["space_share"] is None
     assert sum(member["space_share"] for member in run.members.values()) == pytest.approx(1)
     verify_with_receipts(made, run)
+
+
+@pytest.mark.slow
+def test_holdouts_of_one_class_each_give_no_margin_for_a_ranking_and_stop_the_run(made):
+    for label, name in enumerate(NAMES):
+        add_judge(made, name, 30, label, classes=(label,))
+    result = made.attempt("--report-only", settings={"valuation.metric": "auroc"})
+    assert (result.exit_code, "one class each" in " ".join(result.output.split())) == (1, True)

@@ -40,7 +40,7 @@ class HoldoutScorer:
         """Whether the panel judged any teacher. If not, only the baseline can be scored."""
         if not self.has_teachers:
             return
-        best_teacher = np.nanmax(self.teachers[:, 0])
+        best_teacher = float(np.nanmax(self.teachers[:, 0]))
         self.starts_trained = bool(settings.model.start) or is_trained(
             constant[0], self.baseline[0], best_teacher
         )

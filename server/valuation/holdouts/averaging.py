@@ -34,4 +34,5 @@ class AveragingLoss:
             fraction = np.minimum(fraction, (own - self.baseline) / (self.average - self.baseline))
         if np.isfinite(self.best):
             fraction = np.minimum(fraction, (self.best - own) / (self.best - self.average))
-        return scores + loss * fraction.clip(min=0)
+        raised: Floats = scores + loss * fraction.clip(min=0)
+        return raised

@@ -59,12 +59,7 @@ def _own_estimator(
 
 def _estimator(evidence: Evidence, scorer: HoldoutScorer, forecast: Game | None) -> Estimator:
     part_scores = [
-        scorer.scores_of(
-            [
-                Subject(kind="trained", members=training.members, repeat=training.repeat)
-                for training in part.metadata.trainings
-            ]
-        )
+        scorer.scores_of([training.subject for training in part.metadata.trainings])
         for part in evidence.parts
     ]
     return Judge(scorer.baseline, forecast, scorer.teachers).estimator(evidence, part_scores)
