@@ -15,8 +15,11 @@ from fedtally.server.evidence.schema import Evidence
 from fedtally.server.valuation.retraining.estimator import Estimator
 from fedtally.server.valuation.retraining.judge import has_whole_teacher
 
-REACH: Final = 2.0
-"""An own gain's interval reaches this many standard errors to each side."""
+REACH: Final = 2.5
+"""An own gain's interval reaches this many standard errors to each side.
+
+Two would hold the true gain. A member checks it on fresh rows, which have their own luck.
+"""
 
 
 @dataclass(frozen=True)
