@@ -135,7 +135,7 @@ def _candidates(
 ) -> Booleans:
     """Return at least `count` coalitions of the willing members in a random order, or all."""
     willing = int(is_willing.sum())
-    sizes = np.arange(smallest, willing + 1)
+    sizes = range(smallest, willing + 1)
     if sum(math.comb(willing, size) for size in sizes) <= 2 * count:
         subsets = [subset for size in sizes for subset in combinations(range(willing), size)]
         rows = np.zeros((len(subsets), willing), dtype=bool)
@@ -147,7 +147,7 @@ def _candidates(
     else:
         rows = np.empty((0, willing), dtype=bool)
         # Small coalitions differ most.
-        odds = 1 / sizes
+        odds = 1 / np.array(sizes)
         while len(rows) < count:
             drawn = rng.choice(sizes, (count, 1), p=odds / odds.sum())
             rows = _distinct(np.vstack([rows, rng.permuted(np.arange(willing) < drawn, axis=1)]))

@@ -169,7 +169,8 @@ class Estimator:
     def _usual_scales(self) -> Floats:
         constants = self.constants
         errors = constants.errors if self.forecast else constants.errors_without_forecast
-        return (self._unit * np.array([*errors, constants.luck])) ** 2
+        scales: Floats = (self._unit * np.array([*errors, constants.luck])) ** 2
+        return scales
 
     @cached_property
     def _sample(self) -> tuple[Floats, Floats]:
@@ -267,7 +268,7 @@ class Estimator:
 
 def in_batches(compute: Callable[[_Rows], Floats], rows: _Rows) -> Floats:
     """Apply a function to bounded batches of rows, and join the results."""
-    first = compute(rows[:_ROWS_PER_BATCH])
+    first: Floats = compute(rows[:_ROWS_PER_BATCH])
     results = np.empty((len(rows), *first.shape[1:]))
     results[:_ROWS_PER_BATCH] = first
     for start in range(_ROWS_PER_BATCH, len(rows), _ROWS_PER_BATCH):

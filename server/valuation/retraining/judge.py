@@ -60,12 +60,13 @@ def has_whole_teacher(evidence: Evidence) -> Booleans:
     epochs = recipe.rounds * recipe.local_epochs
     cosine_rounds = recipe.rounds if recipe.schedule == "cosine" else 0
     requests = [evidence.metadata.requests[name].get("teacher", {}) for name in evidence.names]
-    return np.array(
+    is_whole: Booleans = np.array(
         [
             request.get("epochs") == epochs and request.get("cosine_rounds", 0) == cosine_rounds
             for request in requests
         ]
-    ) & bool(evidence.metadata.teacher_score)
+    )
+    return is_whole & bool(evidence.metadata.teacher_score)
 
 
 def real_trainings(evidence: Evidence) -> list[CoalitionTraining]:
