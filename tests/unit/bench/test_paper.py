@@ -58,7 +58,7 @@ def test_fractions_that_round_to_one_federation_count_once(data, tmp_path):
 @pytest.mark.slow
 def test_a_small_run_of_the_papers_table_on_two_workers(data, tmp_path):
     flags = ("--paper", "cifar10-noniid", "--examples", 200, "--faulty", 0.4, "--faulty", 0.8)
-    bench("methods", data, tmp_path, *flags, "--seeds", 2, "--workers", 2)
+    bench("methods", data, tmp_path, *flags, "--seeds", 2, "--workers", 2, "--draws", 1)
     rows = {row["method"]: row for row in read_csv(tmp_path / "methods.csv")}
     assert rows["size"]["pearson"] == ""
     for method in ("tmc", "space", "forecast"):

@@ -69,7 +69,7 @@ def test_every_method_that_suits_a_task_pays_a_shuffled_member_least(tmp_path, t
     settings = {"training.rounds": 6, "training.teacher-epochs": 6, "training.learning-rate": 0.2}
     if task == "classification":
         settings["valuation.metric"] = "auroc"
-    methods, shares, retrained = tables_of(made, "--validation-size", 200, **settings)
+    methods, shares, retrained = tables_of(made, "--validation-size=200", "--draws=1", **settings)
 
     assert ("space" in methods) == ("space-avg" in methods) == (task == "classification")
     for method in ("retraining", "gtg", "dig-fl", "alone", "forecast", "forecast, 200 to validate"):
@@ -95,13 +95,17 @@ def test_the_truth_counts_from_the_baseline_and_only_no_data_is_a_floor(regressi
 @pytest.mark.slow
 def test_the_users_own_metric_is_the_truth_and_the_forecast(regression):
     own = {"valuation.metric": "task:minus_error"}
-    methods, shares, retrained = tables_of(regression, "--method=forecast", "--method=alone", **own)
+    flags = ("--method=forecast", "--method=alone", "--method=measured", "--draws=1")
+    methods, shares, retrained = tables_of(regression, *flags, **own)
     targets = np.load(regression.root / "test.npz")["labels"]
     by_the_median = mean_absolute_error(targets, np.full(len(targets), np.median(targets)))
     assert float(retrained[0]["score"]) == pytest.approx(-by_the_median)
     assert float(shares["cherry"]["alone"]) == float(shares["cherry"]["forecast"]) == 0
     for method in ("forecast", "alone"):
         assert float(methods[method]["misallocated"]) < 0.2
+    # Three trainings are all that three members lack, so the estimate is the table's own values.
+    ours = read_csv(regression.root / "bench/trainings.csv")[0]
+    assert (ours["method"], float(ours["misallocated"]) < 0.01) == ("measured", True)
 
 
 def test_a_trained_start_is_the_baseline_on_each_set(regression, tmp_path):
