@@ -167,6 +167,7 @@ def _fail_on(faults: list[str], run: Path) -> None:
 def _show_settlement(report: "Report", settled: "Settlement") -> None:
     from fedtally.common.util.wording import listing, money, payers, percent
     from fedtally.server.report.caveats import warnings
+    from fedtally.server.report.retraining import share_basis
 
     table = numbers_table("Member", "Share", "Payout", "Cost", "Net")
     for member in (*report.ranked, *report.unscored):
@@ -176,8 +177,17 @@ def _show_settlement(report: "Report", settled: "Settlement") -> None:
     table.add_section()
     table.add_row("All", "", *map(money, (settled.pool, settled.cost, settled.pool - settled.cost)))
     stdout.print(table)
+    if report.owners:
+        table = numbers_table("Owner", "Share", "Payout", "Cost", "Net")
+        for owner in report.owners:
+            total = settled.total_of(owner)
+            amounts = map(money, (total.payout, total.cost, total.net))
+            table.add_row(owner.name, percent(owner.share), *amounts)
+        stdout.print(table)
+    show(share_basis(report))
     if settled.cost:
         show(f"The cost is borne by {payers(settled.plan)}.")
+    _show_joining(report, settled)
     cautions = list(warnings(report))
     if not report.ranked[0].share:
         cautions.append("Nobody has a share, so the pool is divided evenly.")
@@ -186,3 +196,15 @@ def _show_settlement(report: "Report", settled: "Settlement") -> None:
             cautions.append(f"Before you pay {listing(names)}, read the finding '{kind}'.")
     for caution in cautions:
         show(caution, stderr, "yellow")
+
+
+def _show_joining(report: "Report", settled: "Settlement") -> None:
+    from fedtally.server.report.joining import how_joining_is_priced, joining_table
+
+    columns, rows = joining_table(report, settled)
+    if rows:
+        table = numbers_table("Member", *columns)
+        for name, cells in rows.items():
+            table.add_row(name, *cells)
+        stdout.print(table)
+        show(how_joining_is_priced(report.settings.settlement))

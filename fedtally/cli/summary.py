@@ -8,9 +8,11 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from fedtally.cli.terminal import numbers_table
 from fedtally.common.errors import RunError
 from fedtally.common.util.console import show, showing_progress, stdout
 from fedtally.common.util.wording import percent, span
+from fedtally.server.report.gains import how_known, points, points_span
 from fedtally.server.report.scores import ScoreWords
 from fedtally.server.report.task_words import TaskWords
 from fedtally.server.report.verdict import verdict
@@ -32,10 +34,14 @@ def showing_run(out: Path) -> Iterator[None]:
     stdout.print()
     for answer in verdict(report, folder.settlement()):
         stdout.print(Text.assemble((answer.question, "bold"), " ", answer.text))
-    scores = ScoreWords.of(report.settings)
+    scores = ScoreWords.of(report.settings, has_validation=report.validation_examples > 0)
     if report.metric != "accuracy":
         stdout.print(Text(scores.definition))
     stdout.print(_members_table(report, scores))
+    if report.owners:
+        stdout.print(_owners_table(report))
+    if any(member.own for member in report.ranked):
+        stdout.print(_gains_table(report, scores))
     show(f"Report:     {folder.page}\nStatements: {out / 'statements'}")
     if report.training:
         for model in report.training.models.values():
@@ -65,4 +71,25 @@ def _members_table(report: Report, scores: ScoreWords) -> Table:
     no_values = [percent(None)] * len(number_columns)
     for member in report.unscored:
         table.add_row(member.name, *no_values, member.status)
+    return table
+
+
+def _owners_table(report: Report) -> Table:
+    table = numbers_table("Owner", "Members", "Share", "Range")
+    for owner in report.owners:
+        table.add_row(
+            owner.name, str(len(owner.members)), percent(owner.share), span(owner.interval)
+        )
+    return table
+
+
+def _gains_table(report: Report, scores: ScoreWords) -> Table:
+    table = numbers_table("Own holdout", "Alone", "With everyone", "Points", "Range", "Basis")
+    for member in report.ranked:
+        if own := member.own:
+            gain = own.gain_with_everyone
+            shown = (scores.show(each.score) for each in (own.alone, own.with_everyone))
+            table.add_row(
+                member.name, *shown, points(gain.gain), points_span(gain.interval), how_known(gain)
+            )
     return table

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Final
 
 from fedtally.common.util.wording import listing, percent
+from fedtally.server.report.basis import Basis
+from fedtally.server.report.retraining import largest_doubt
 from fedtally.server.report.scores import ScoreWords
 from fedtally.server.results.schema import Member, Report
-from fedtally.server.valuation.registry import METHODS
 
 # Sizes further apart than this are where SPACE is known to misjudge.
 _UNEVEN_SIZES: Final = 2
@@ -27,20 +28,26 @@ _WIDE_GAP: Final = 0.25
 # A member this many times larger or smaller than the median has an unusual size.
 _UNUSUAL_SIZE: Final = 1.5
 _STOPPED_EARLY: Final = "Sampling stopped before it reached the precision that the study asks for."
-_CHECK_THE_STUDY: Final = "Check the model, the learning rate and the validation set."
+# Members' statistics give these only nearly.
+_MERGED_NEARLY: Final = ("auroc", "average-precision", "c-index")
 _CONSIDER_AUROC: Final = "Consider valuation.metric=auroc, which judges how examples are ranked."
 
 
 def caveats(report: Report) -> Iterator[str]:
     """Yield the sentences that say how sure the shares are: their margins, then any warnings."""
     yield from _margins(report)
+    if report.judged_on == "holdouts" and report.metric in _MERGED_NEARLY:
+        yield (
+            f"The {ScoreWords.of(report.settings).name} is merged from members' statistics, so it "
+            "is approximate, most of all where a member withheld counts too small to disclose."
+        )
     yield from warnings(report)
 
 
 def warnings(report: Report) -> Iterator[str]:
     """Yield the reasons to distrust the shares that their intervals don't cover."""
     scoring = report.scoring
-    scores_accuracy = METHODS[report.method].scores_accuracy
+    by_score = Basis.of(report).by_score
     if report.judged_on == "validation" and not report.validation_labelled:
         yield (
             "The validation set has no labels, so the members' own models supplied them. A share "
@@ -54,15 +61,15 @@ def warnings(report: Report) -> Iterator[str]:
             f"Take care: no holdout of {listing(silent)} judged all the models, so the shares say "
             "what each member's data is worth to the others."
         )
-    if not scores_accuracy:
+    if not by_score:
         yield from _limits_of_space(report)
     elif scoring.utility == "logistic":
         yield "Take care: the ranges were not tested under the logistic utility."
-    if scores_accuracy and not report.settings.metric.is_accuracy:
+    if by_score and not report.settings.metric.is_accuracy:
         yield from _no_gain_in_score(report)
     else:
         yield from _no_gain_in_accuracy(report)
-    if not scoring.converged and not scores_accuracy:
+    if not scoring.converged and not by_score:
         yield _STOPPED_EARLY
     if scoring.pruned:
         yield "Weak coalitions were skipped to save time, which biases the shares."
@@ -75,7 +82,7 @@ def disagreements(report: Report) -> Iterator[str]:
         for member in report.ranked
         if None not in (member.forecast_share, member.space_share)
     ]
-    if len(members) < 2:
+    if len(members) < 2 or report.retraining:  # real trainings have overtaken both
         return
     apart = [member for member in members if abs(_gap(member)) > _WIDE_GAP / len(members)]
     if not apart:
@@ -96,7 +103,11 @@ def disagreements(report: Report) -> Iterator[str]:
         yield f"Only the forecast goes by {ScoreWords.of(report.settings).name}."
 
 
-def _best_forecast(report: Report) -> float:
+def _check_the_study(report: Report) -> str:
+    return f"Check the model, the learning rate and {Basis.of(report).data}."
+
+
+def _best_score(report: Report) -> float:
     """Return the best score of everyone together and of each member alone."""
     alone = [member.score_alone for member in report.ranked if member.score_alone is not None]
     return max([report.scoring.score_together, *alone])
@@ -105,14 +116,14 @@ def _best_forecast(report: Report) -> float:
 def _no_gain_in_score(report: Report) -> Iterator[str]:
     """Yield a warning if no model can be told from the baseline by the study's metric."""
     scores = ScoreWords.of(report.settings)
-    best = _best_forecast(report)
+    best = _best_score(report)
     baseline = report.scoring.chance_score
     errors = _STANDARD_ERRORS_OF_A_LOSS if scores.metric.is_negated else _STANDARD_ERRORS
     if best - baseline <= errors * (report.formation.score_error or 0):
         yield (
             f"Don't rely on these shares: the model behind them reaches {scores.named(best)}, and "
-            f"{scores.baseline} gives {scores.show(baseline)}. With this validation set, so small "
-            f"a gain can be chance. {_CHECK_THE_STUDY}"
+            f"{scores.baseline} gives {scores.show(baseline)}. With {Basis.of(report).this_data}, "
+            f"so small a gain can be chance. {_check_the_study(report)}"
         )
 
 
@@ -121,8 +132,8 @@ def _no_gain_in_accuracy(report: Report) -> Iterator[str]:
     scoring = report.scoring
     scores = ScoreWords.of(report.settings)
     counts = report.judging_counts
-    is_forecast = METHODS[report.method].scores_accuracy
-    accuracy = _best_forecast(report) if is_forecast else scoring.extractor_accuracy or 0
+    by_score = Basis.of(report).by_score
+    accuracy = _best_score(report) if by_score else scoring.extractor_accuracy or 0
     guessing = _majority_class_accuracy(report)
     commonest = report.classes[counts.index(max(counts))]
     is_imbalanced = not report.is_balanced and guessing > _IMBALANCE / len(counts)
@@ -131,12 +142,12 @@ def _no_gain_in_accuracy(report: Report) -> Iterator[str]:
         "time, which is little or no better than"
     )
     # With no data, a starting model may already be far better than guessing.
-    has_better_start = is_forecast and scoring.chance_score > guessing + _MIN_SKILL * (1 - guessing)
+    has_better_start = by_score and scoring.chance_score > guessing + _MIN_SKILL * (1 - guessing)
     if has_better_start:
         yield from _no_gain_in_score(report)
     elif accuracy <= guessing + _MIN_SKILL * (1 - guessing):
         if not is_imbalanced:
-            yield f"{opening} guessing. {_CHECK_THE_STUDY}"
+            yield f"{opening} guessing. {_check_the_study(report)}"
         elif scores.metric.is_accuracy:
             yield (
                 f"{opening} always answering {commonest}. With classes so uneven, that can be true "
@@ -154,10 +165,10 @@ def _no_gain_in_accuracy(report: Report) -> Iterator[str]:
 
 def _pays_for_guessing(report: Report) -> bool:
     """Tell whether most of the gain over chance is what the commonest class alone would give."""
-    if not METHODS[report.method].scores_accuracy or report.settings.valuation.baseline != "chance":
+    if not Basis.of(report).by_score or report.settings.valuation.baseline != "chance":
         return False
     guessing = _majority_class_accuracy(report)
-    return 2 * guessing > _best_forecast(report) + report.scoring.chance_score
+    return 2 * guessing > _best_score(report) + report.scoring.chance_score
 
 
 def _majority_class_accuracy(report: Report) -> float:
@@ -193,8 +204,9 @@ def _margins(report: Report) -> Iterator[str]:
         return
     if len(report.ranked) == 1:
         return
-    yield "Each share has a range, meant to hold what retraining would give nine times in ten."
-    if not report.scoring.converged and METHODS[report.method].scores_accuracy:
+    truth = "the true share" if report.retraining else "what retraining would give"
+    yield f"Each share has a range, meant to hold {truth} nine times in ten."
+    if not report.scoring.converged and Basis.of(report).by_score:
         yield f"{_STOPPED_EARLY} The ranges allow for that."
     ties = _ties(report)
     for tie in ties[:2]:
@@ -203,11 +215,13 @@ def _margins(report: Report) -> Iterator[str]:
         yield "Nor can others whose ranges overlap."
     if not ties:
         yield "No two ranges overlap, so the order is clear."
-    kind = "holdout" if report.judged_on == "holdouts" else "validation"
-    if narrowing >= _USEFUL_NARROWING:
-        yield f"Four times the {kind} examples would narrow the ranges by {narrowing:.0%}."
+    basis = Basis.of(report)
+    if report.retraining:
+        yield from largest_doubt(report.retraining, basis)
+    elif narrowing >= _USEFUL_NARROWING:
+        yield f"Four times the {basis.kind} examples would narrow the ranges by {narrowing:.0%}."
     else:
-        yield f"A larger {kind} set would not help much."
+        yield f"A larger {basis.kind} set would not help much."
 
 
 def _ties(report: Report) -> list[list[Member]]:

@@ -1,4 +1,4 @@
-"""Draws the charts of the later rounds, as SVG to put inside the page.
+"""Draws the report's charts, as SVG to put inside the page.
 
 `verify` can't check what is inside a chart, so the page gives every figure outside it as well.
 """
@@ -8,13 +8,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LinearLocator, MaxNLocator, PercentFormatter
 
 from fedtally.common.util.wording import group_title
+from fedtally.server.report.cross_site import Matrix
 from fedtally.server.report.scores import MEASURED_ON, ScoreWords
+from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.schema import Curve, Curves, Training
 
 _COLOURS: Final = ("#1f5fa8", "#b45309", "#17795e", "#7c3a96", "#555555", "#b3264f")
@@ -30,6 +33,7 @@ _STYLE: Final[dict[Any, Any]] = {
     "grid.color": "#e3e6ea",
     "lines.markersize": 4,
 }
+_MANY_MARKS: Final = 200
 _DIAGONAL: Final = Curve(x=(0, 1), y=(0, 1))
 
 
@@ -95,6 +99,46 @@ def two_class_charts(training: Training) -> TwoClassCharts | None:
             limit=_calibration_limit(training.curves),
         ),
     )
+
+
+@rc_context(_STYLE)
+def forecast_chart(retraining: Retraining, scores: ScoreWords) -> str | None:
+    """Return a chart of each real training's score against its forecast, if there was one."""
+    trainings = retraining.trainings
+    pairs = [(each.forecast, each.score) for each in trainings if each.forecast is not None]
+    if not pairs:
+        return None
+    shown = np.array([[scores.as_known(score) for score in pair] for pair in pairs])
+    is_teacher = np.array([each.kind == "teacher" for each in trainings])
+    axes = Figure(figsize=(4.4, 4.1), layout="constrained").subplots()
+    size, alpha = (6, 0.85) if len(pairs) < _MANY_MARKS else (3, 0.35)
+    axes.plot(*shown[~is_teacher].T, "o", color=_COLOURS[0], markersize=size, alpha=alpha, mew=0)
+    axes.plot(*shown[is_teacher].T, "s", color=_COLOURS[1], markersize=size, fillstyle="none")
+    margin = 0.06 * np.ptp(shown) or 0.01
+    limits = (shown.min() - margin, shown.max() + margin)
+    axes.plot(limits, limits, color="#566170", linestyle="--", linewidth=1, zorder=1.9)
+    axes.set(xlabel="Round one's forecast", ylabel="Measured", xlim=limits, ylim=limits)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(5))
+        if scores.metric.is_accuracy:
+            axis.set_major_formatter(PercentFormatter(1))
+    axes.grid()
+    return _as_svg(axes.figure)
+
+
+@rc_context(_STYLE)
+def matrix_picture(matrix: Matrix) -> str:
+    """Return the cross-site matrix as shades, for a study with too many sites to print it."""
+    shades = np.array([row.shades for row in matrix.rows], dtype=float)  # models x sites
+    models, sites = shades.shape
+    axes = Figure(figsize=(5.5, 5), layout="constrained").subplots()
+    # Below 0, so that a site's worst model is still darker than one that it didn't judge.
+    shading: dict[str, Any] = {"cmap": "Blues", "vmin": -0.15, "vmax": 1, "interpolation": "none"}
+    axes.imshow(shades, extent=(0.5, sites + 0.5, models + 0.5, 0.5), aspect="auto", **shading)
+    axes.set(xlabel="Site, in the order of the table", ylabel="Model, by its row in the table")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True))
+    return _as_svg(axes.figure)
 
 
 def _line_styles(training: Training) -> Iterator[tuple[str, dict[str, Any]]]:

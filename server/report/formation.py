@@ -2,7 +2,7 @@
 
 from fedtally.common.util.wording import listing, number
 from fedtally.server.results.base import Names
-from fedtally.server.results.schema import Formation, Move, Prospects
+from fedtally.server.results.schema import Formation, Move
 
 
 def move_in_words(move: Move) -> str:
@@ -34,15 +34,6 @@ def optimality_gap_in_words(formation: Formation) -> str:
             f"{number(optimum.bound)}."
         )
     return " ".join(sentences)
-
-
-def worth_joining(prospects: Prospects) -> str:
-    """Answer whether a member nets more in its group, or with everyone, than alone."""
-    gains_in_group = prospects.in_group.net > prospects.alone.net
-    gains_with_everyone = prospects.with_everyone.net > prospects.alone.net
-    if gains_in_group:
-        return "Yes" if gains_with_everyone else "Its group only"
-    return "With everyone" if gains_with_everyone else "No"
 
 
 def _list_groups(groups: tuple[Names, ...]) -> str:

@@ -5,11 +5,24 @@ from html import escape
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedtally.common.util import wording
-from fedtally.server.report import formation
-from fedtally.server.report.chart import training_curve, two_class_charts
+from fedtally.server.report import formation, gains, retraining
+from fedtally.server.report.basis import Basis
+from fedtally.server.report.chart import (
+    forecast_chart,
+    matrix_picture,
+    training_curve,
+    two_class_charts,
+)
+from fedtally.server.report.cross_site import Matrix, SiteCurve
+from fedtally.server.report.joining import how_joining_is_priced, joining_table
 from fedtally.server.report.recipe import model_in_words, recipe_in_words
 from fedtally.server.report.scores import ScoreWords
-from fedtally.server.report.statement import advice_for, answers_for
+from fedtally.server.report.statement import (
+    advice_for,
+    answers_for,
+    options_for,
+    unchecked_in_words,
+)
 from fedtally.server.report.task_words import TaskWords
 from fedtally.server.report.verdict import verdict
 from fedtally.server.results.schema import Report
@@ -38,18 +51,34 @@ _templates.filters |= {
     "recipe_in_words": recipe_in_words,
     "move_in_words": formation.move_in_words,
     "optimality_gap_in_words": formation.optimality_gap_in_words,
-    "worth_joining": formation.worth_joining,
+    "reason_apart": gains.reason_apart,
+    "how_joining_is_priced": how_joining_is_priced,
+    "points": gains.points,
+    "points_span": gains.points_span,
+    "with_margin": gains.with_margin,
+    "how_known": gains.how_known,
+    "why_no_own_gain": gains.why_no_own_gain,
+    "by_miss": retraining.by_miss,
+    "doubts": retraining.doubts,
+    "coalition_in_words": retraining.coalition_in_words,
+}
+_templates.globals |= {
+    "JUDGED_BY": gains.JUDGED_BY,
+    "SIGNS": gains.SIGNS,
+    "MAX_NAMED_MEMBERS": retraining.MAX_NAMED_MEMBERS,
 }
 
 
 def render_page(report: Report, settlement: Settlement | None) -> str:
     """Return the HTML of report.html."""
     settings = report.settings
-    scores = ScoreWords.of(settings)
+    scores = ScoreWords.of(settings, has_validation=report.validation_examples > 0)
     training = report.training
+    matrix = Matrix.of(report)
     return _templates.get_template("report.html").render(
         report=report,
         method=METHODS[report.method],
+        basis=Basis.of(report),
         settings=settings,
         trained_by=report.final_settings.training,
         scores=scores,
@@ -59,6 +88,14 @@ def render_page(report: Report, settlement: Settlement | None) -> str:
         verdict=verdict(report, settlement),
         curve=training_curve(training, scores) if training else None,
         charts=two_class_charts(training) if training else None,
+        forecast_chart=forecast_chart(report.retraining, scores) if report.retraining else None,
+        numbers={member.name: number for number, member in enumerate(report.ranked, 1)},
+        falling_back=[m.name for m in report.ranked if gains.falls_back(m, report)],
+        has_holdouts=gains.has_holdouts(report),
+        joining=joining_table(report, settlement) if settlement else None,
+        matrix=matrix,
+        matrix_picture=matrix_picture(matrix) if matrix and matrix.is_large else None,
+        site_curves=[each for m in report.ranked if (each := SiteCurve.of(m, report, scores))],
     )
 
 
@@ -73,11 +110,15 @@ def render_frame(report: Report) -> str:
 def render_statements(report: Report, settlement: Settlement | None) -> dict[str, str]:
     """Return the HTML of each member's statement, by its path in the run folder."""
     settings = report.settings
+    scores = ScoreWords.of(settings, has_validation=report.validation_examples > 0)
     return {
         member.statement: _templates.get_template("statement.html").render(
             report=report,
             member=member,
-            scores=ScoreWords.of(settings),
+            basis=Basis.of(report),
+            scores=scores,
+            options=options_for(member, report),
+            unchecked=unchecked_in_words(member, report),
             task=TaskWords.of(settings),
             answers=answers_for(member, report, settlement),
             advice=advice_for(member, report),

@@ -66,14 +66,16 @@ class ScoreWords:
     counts_from_chance: bool
     """Otherwise values count from the better of a constant answer and the starting model."""
 
+    has_validation: bool
+
     @classmethod
-    def of(cls, settings: Settings) -> Self:
+    def of(cls, settings: Settings, has_validation: bool = True) -> Self:
         """Return the words for a study with these settings."""
         metric = settings.metric
         name = "accuracy" if metric.is_accuracy else metric.title
         if isinstance(metric, UserFunction):
             name = settings.valuation.metric.removeprefix("task:")
-        return cls(metric, name, settings.valuation.baseline == "chance")
+        return cls(metric, name, settings.valuation.baseline == "chance", has_validation)
 
     @property
     def heading(self) -> str:
@@ -90,7 +92,7 @@ class ScoreWords:
         """The sentences that define the metric."""
         task = self.metric.task
         text = DEFINITIONS[self.metric.name].format(name=self.name)
-        if task.has_masks:
+        if task.has_masks and self.has_validation:
             return f"{text} {_SAMPLED_PIXELS}"
         if self.metric.name not in _ONE_CLASS_AT_A_TIME:
             return text

@@ -12,13 +12,28 @@ from fedtally.common.util.wording import (
     percent,
     span,
 )
+from fedtally.server.report.basis import Basis
 from fedtally.server.report.caveats import warnings
+from fedtally.server.report.gains import (
+    SIGNS,
+    beats,
+    falls_back,
+    has_holdouts,
+    how_known,
+    points,
+    points_span,
+    why_apart,
+    why_no_own_gain,
+)
+from fedtally.server.report.joining import joining_in_words
+from fedtally.server.report.retraining import remedy, share_basis
 from fedtally.server.report.scores import ScoreWords
 from fedtally.server.report.task_words import TaskWords
 from fedtally.server.report.verdict import Answer, collect_answers
+from fedtally.server.results.gains import OwnGain
+from fedtally.server.results.joining import Joining
 from fedtally.server.results.schema import Member, Report
 from fedtally.server.results.settlement import STALE, Settlement
-from fedtally.server.valuation.registry import METHODS
 
 _MAX_WEAK_CLASSES: Final = 3
 # Above this accuracy, a class has little left to gain.
@@ -27,13 +42,35 @@ _LEARNED_ACCURACY: Final = 0.98
 
 def answers_for(member: Member, report: Report, settlement: Settlement | None) -> list[Answer]:
     """Return the answers at the top of a member's statement."""
-    return collect_answers(
-        {
-            "Your share": _share(member, report),
-            "Your money": _money(member, report, settlement),
-            "Your group": _group(member, report),
-        }
-    )
+    gain = {"Your own gain": _own_gain(member, report)}
+    share = {"Your share": _share(member, report)}
+    joining = Joining.of(member, report, settlement)
+    currency = report.settings.settlement.currency
+    rest = {
+        "Your money": _money(member, report, settlement),
+        "Worth joining?": joining_in_words(joining, currency) if joining else iter(()),
+        "Your group": _group(member, report),
+    }
+    return collect_answers((gain | share if has_holdouts(report) else share | gain) | rest)
+
+
+def options_for(member: Member, report: Report) -> dict[str, str]:
+    """Return the title of each distinct way in which a member could train, by its field's name."""
+    if member.prospects is None or (member.own is None and member.prospects.alone.score is None):
+        return {}
+    options = {"alone": "Alone"}
+    if _has_a_smaller_group(member, report):
+        options["in_group"] = "In your group"
+    if len(report.ranked) > 1:
+        options["with_everyone"] = "With everyone"
+    return options
+
+
+def unchecked_in_words(member: Member, report: Report) -> str:
+    """Return a sentence on the faults that a member's data could have unseen, if there are any."""
+    faults = TaskWords.of(report.settings).unchecked
+    unseen = [words for fault, words in faults.items() if fault in member.unchecked]
+    return f"The checks could have missed {listing(unseen)}." if unseen else ""
 
 
 def advice_for(member: Member, report: Report) -> Iterator[str]:
@@ -54,11 +91,46 @@ def advice_for(member: Member, report: Report) -> Iterator[str]:
     ]
     if weakest:
         yield f"Add sound examples where the model of all members is weakest: {listing(weakest)}."
-    if METHODS[report.method].scores_accuracy:
+    if Basis.of(report).by_score:
         of_any_class = " of any class" if task.has_classes else ""
         yield f"More sound examples{of_any_class} help, though each adds less than the last."
     else:
         yield "Hold a mix of examples like the validation set's. This method barely counts size."
+
+
+def _has_a_smaller_group(member: Member, report: Report) -> bool:
+    """Tell whether a member's group is neither itself alone nor everyone."""
+    [size] = [len(group.members) for group in report.groups if group.label == member.group]
+    return 1 < size < len(report.ranked)
+
+
+def _own_gain(member: Member, report: Report) -> Iterator[str]:
+    def in_words(gain: OwnGain) -> str:
+        within = f"range {points_span(gain.interval)}, {how_known(gain)}"
+        return f"{points(gain.gain)} points ({within}): {SIGNS[gain.sign]}"
+
+    if member.status != "scored" or len(report.ranked) == 1:
+        return
+    own = member.own
+    if own is None:
+        if has_holdouts(report):
+            yield f"Not known, because your site {why_no_own_gain(member)}."
+        else:
+            yield f"Not known: models were judged only on {Basis.of(report).pooled}."
+        return
+    yield (
+        "On your own holdout, training with everyone and not alone gives you "
+        f"{in_words(own.gain_with_everyone)}."
+    )
+    if falls_back(member, report):
+        yield (
+            f"That counts on your falling back on {ScoreWords.of(report.settings).baseline}. "
+            "Everyone's model itself may do far worse for you."
+        )
+    if _has_a_smaller_group(member, report):
+        yield f"Training in your group gives you {in_words(own.gain_in_group)}."
+    if own.personal:
+        yield f"Your personal model, fine-tuned on your data, clearly beats {beats(own.personal)}."
 
 
 def _share(member: Member, report: Report) -> Iterator[str]:
@@ -68,8 +140,16 @@ def _share(member: Member, report: Report) -> Iterator[str]:
         return
     within = f", with a likely range of {span(member.interval)}" if member.interval else ""
     yield f"{percent(member.share)}{within}, for {counted(member.examples or 0, 'example')}."
+    has_siblings = sum(other.owner_name == member.owner_name for other in report.ranked) > 1
+    if has_siblings:
+        yield "Your owner is valued as one, and this is your part of its share."
+    if member.recused_share is not None:
+        whose = "your owner's" if has_siblings else "your own"
+        yield f"Without {whose} evaluations it would be {percent(member.recused_share)}."
+    if member.missed_judging and member.own:  # otherwise it is given as why there is no own gain
+        yield f"Your site was missing as a judge in round one, because it {member.missed_judging}."
     value = member.value or 0
-    if METHODS[report.method].scores_accuracy and report.scoring.utility == "linear":
+    if Basis.of(report).in_points:
         scores = ScoreWords.of(report.settings)
         yield f"On average your data {scores.effect(value)}."
         if not scores.metric.is_accuracy:
@@ -80,6 +160,8 @@ def _share(member: Member, report: Report) -> Iterator[str]:
         yield "A negative value earns nothing, and is never a debt."
     if any(warnings(report)):
         yield "The full report gives reasons for caution about all the shares."
+    yield share_basis(report)
+    yield remedy(report)
 
 
 def _money(member: Member, report: Report, settlement: Settlement | None) -> Iterator[str]:
@@ -114,21 +196,17 @@ def _money(member: Member, report: Report, settlement: Settlement | None) -> Ite
 
 
 def _group(member: Member, report: Report) -> Iterator[str]:
-    prospects = member.prospects
-    if prospects is None:
+    if member.prospects is None:
         return
     [group] = [group for group in report.groups if group.label == member.group]
     if len(group.members) == 1:
         yield f"{group_title(group.label)}, alone."
     else:
         yield f"{group_title(group.label)}, of {len(group.members)} members."
-        gain = prospects.in_group.net - prospects.alone.net
-        if gain > 0:
-            yield "Joining it is worth your part of its cost."
-        elif -gain < _tolerated_loss(report):
-            yield "Joining it nets you no more than training alone, but that can be chance."
-        else:
-            yield "Joining it is not worth your part of its cost."
+    if group.separation:
+        yield from why_apart(member, group.separation)
+    if report.formation.is_kept:
+        yield "These are round one's groups, kept because they have trained."
     if report.plan == "one" and len(report.groups) > 1:
         yield "The study trains one model with everyone all the same."
     elif report.plan == "best" and group != report.groups[0]:
@@ -136,11 +214,3 @@ def _group(member: Member, report: Report) -> Iterator[str]:
     model = report.training.model_of(member) if report.training else None
     if model:
         yield f"Your model goes to your kit's records folder. The coordinator keeps it as {model}."
-
-
-def _tolerated_loss(report: Report) -> float:
-    """Return the loss of benefit that did not count against a merge."""
-    formation = report.formation
-    if not formation.tolerates_losses:
-        return 0
-    return 100 * report.settings.groups.point_value * (formation.score_error or 0)

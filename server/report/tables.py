@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Final
 
-from fedtally.server.results.schema import Report, RoundResult
+from fedtally.server.results.joining import Joining
+from fedtally.server.results.schema import Member, Report, RoundResult
 from fedtally.server.results.settlement import Settlement
 from fedtally.server.valuation.game import Game, all_coalitions
 
@@ -23,6 +24,7 @@ _FIELDS_AFTER_INTERVAL: Final = (
     "group",
     "reason",
 )
+_JOINING_COLUMNS: Final = ("gain_points", "gain_judged_on", "gain_worth", "break_even_price")
 
 
 def contributions(report: Report) -> bytes:
@@ -68,11 +70,20 @@ def settlement(report: Report, settled: Settlement) -> bytes:
             account.fee,
             account.cost_part,
             member.statement,
+            *_joining(member, report, settled),
         ]
         for member, account in zip(report.members, settled.accounts, strict=True)
     )
     header = ["name", "payout", "cost", "net", "status", "share", "fee", "cost_part", "statement"]
-    return _with_owners(report, header, rows)
+    return _with_owners(report, [*header, *_JOINING_COLUMNS], rows)
+
+
+def _joining(member: Member, report: Report, settled: Settlement) -> list[object]:
+    case = Joining.of(member, report, settled)
+    if case is None:
+        return [None] * len(_JOINING_COLUMNS)
+    worth = None if case.price is None else case.worth(case.points)
+    return [case.points, "own" if case.is_own else "pooled", worth, case.break_even(case.points)]
 
 
 def _with_owners(report: Report, header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:

@@ -6,6 +6,7 @@ from typing import Final, Self
 from fedtally.common.study.settings import Settings
 from fedtally.common.tasks.classification import Classification
 from fedtally.server.report.finding_words import FindingWords, finding_words
+from fedtally.server.results.schema import Unchecked
 
 # For each task: how the header sums it up, and what its targets are called.
 WORDS: Final = {
@@ -41,6 +42,17 @@ class TaskWords:
             positive = task.classes[task.positive_index]
         summary = summary.format(classes=classes, s="" if classes == 1 else "s")
         return cls(summary, targets, task.has_classes, positive)
+
+    @property
+    def unchecked(self) -> dict[Unchecked, str]:
+        """The words for each fault that holdouts may not show."""
+        return {
+            "shuffled": f"shuffled {self.targets}",
+            "inverted": f"swapped or inverted {self.targets}",
+            "unit": "another unit",
+            "overlap": "partly shared records",
+            "counts": "false counts",
+        }
 
     @property
     def findings(self) -> dict[str, FindingWords]:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Final
 
 from fedtally.common.util.wording import counted, group_title, listing, percent, span
+from fedtally.server.report.basis import Basis
 from fedtally.server.report.caveats import caveats, disagreements, warnings
+from fedtally.server.report.gains import own_gains
+from fedtally.server.report.retraining import forecast_check
 from fedtally.server.report.scores import MEASURED_ON, ScoreWords
 from fedtally.server.report.task_words import TaskWords
-from fedtally.server.results.schema import Member, Report, RoundResult, Unchecked
+from fedtally.server.results.schema import Member, Report, RoundResult
 from fedtally.server.results.settlement import Settlement
-from fedtally.server.valuation.registry import METHODS
 
 # The kinds of finding that leave a member nothing to repair.
 _NOT_FAULTS: Final = ("missing-classes", "few-examples", "own-evaluations")
@@ -35,9 +37,11 @@ def verdict(report: Report, settlement: Settlement | None = None) -> list[Answer
             "Who contributes most?": _top_contributors(report),
             "Whose data needs a look?": _data_problems(report),
             "What should we do next?": _next_steps(report, settlement),
+            "Who gains by joining?": own_gains(report),
             "Who should train together?": _groups(report),
             "Who was not scored?": _unscored(report),
             "Were the rules changed?": _rule_changes(report),
+            "Forecast or measured?": forecast_check(report),
             "How sure is this?": caveats(report),
             "Do the methods agree?": disagreements(report),
             "How did training go?": _training(report),
@@ -54,7 +58,7 @@ def collect_answers(questions: Mapping[str, Iterator[str]]) -> list[Answer]:
 def _top_contributors(report: Report) -> Iterator[str]:
     best, *others = report.ranked
     if not best.share:
-        if METHODS[report.method].scores_accuracy:
+        if Basis.of(report).by_score:
             baseline = ScoreWords.of(report.settings).baseline
             yield f"No member's data improves on {baseline}, so nobody has a share."
         elif any(any(member.class_counts or ()) for member in report.ranked):
@@ -91,36 +95,29 @@ def _data_problems(report: Report) -> Iterator[str]:
     if report.labels_checked and not unexplained and not any(m.findings for m in members):
         yield "Nobody's stands out."
     if report.judged_on == "holdouts":
-        yield from _unchecked_by_holdouts(report, task.targets)
+        yield from _unchecked_by_holdouts(report, task)
     elif not report.labels_checked:
         needed = "more" if report.validation_labelled else "labelled"
         targets = task.targets.capitalize()
         yield f"{targets} could not be checked: that takes {needed} validation examples."
 
 
-def _unchecked_by_holdouts(report: Report, targets: str) -> Iterator[str]:
-    faults: dict[Unchecked, str] = {
-        "shuffled": f"Shuffled {targets}",
-        "inverted": f"Swapped or inverted {targets}",
-        "unit": "Another unit",
-    }
-    for fault, words in faults.items():
+def _unchecked_by_holdouts(report: Report, task: TaskWords) -> Iterator[str]:
+    faults_by_place: dict[str, list[str]] = {}
+    for fault, words in task.unchecked.items():
         if names := [member.name for member in report.ranked if fault in member.unchecked]:
-            yield f"{words} might not have shown at {listing(names)}."
-    if any("overlap" in member.unchecked for member in report.ranked):
-        yield "With no validation set, counts and partly shared records are not checked."
+            place = "any member" if len(names) == len(report.ranked) else listing(names, most=3)
+            faults_by_place.setdefault(place, []).append(words)
+    if faults_by_place:
+        unseen = [f"{listing(faults)} at {place}" for place, faults in faults_by_place.items()]
+        yield f"The checks could have missed {'; '.join(unseen)}."
 
 
 def _harm_can_be_chance(member: Member, report: Report) -> bool:
     error = report.formation.score_error
-    if error is None or not _values_are_scores(report):
+    if error is None or not Basis.of(report).in_points:
         return True
     return -(member.value or 0) <= _ERRORS_OF_A_VALUE * error
-
-
-def _values_are_scores(report: Report) -> bool:
-    """Tell whether the members' values are in the unit of the study's metric."""
-    return METHODS[report.method].scores_accuracy and report.scoring.utility == "linear"
 
 
 def _next_steps(report: Report, settlement: Settlement | None) -> Iterator[str]:
@@ -182,8 +179,8 @@ def _groups(report: Report) -> Iterator[str]:
         elif best is not None and together is not None:
             scores = ScoreWords.of(report.settings)
             yield (
-                f"The best group is forecast to reach {scores.named(best)}, and everyone together "
-                f"{scores.show(together)}."
+                f"The best group {Basis.of(report).reaches} {scores.named(best)}, and everyone "
+                f"together {scores.show(together)}."
             )
             if abs(best - together) < (report.formation.score_error or 0):
                 yield "That difference can be chance."
@@ -200,12 +197,12 @@ def _everyone_gains_nothing(report: Report) -> Iterator[str]:
     scoring = report.scoring
     scores = ScoreWords.of(report.settings)
     best = report.groups[0].forecast_score
-    if scores.counts_from_chance or not METHODS[report.method].scores_accuracy or best is None:
+    if scores.counts_from_chance or not Basis.of(report).by_score or best is None:
         return
     if scoring.score_together <= scoring.chance_score < best:
         yield (
-            f"The best group is forecast to reach {scores.named(best)}. Everyone together would "
-            f"not improve on {scores.baseline}, and may do far worse."
+            f"The best group {Basis.of(report).reaches} {scores.named(best)}. Everyone together "
+            f"would not improve on {scores.baseline}, and may do far worse."
         )
 
 
@@ -253,7 +250,7 @@ def _worse_than_the_baseline(result: RoundResult, report: Report) -> Iterator[st
     baseline = report.scoring.chance_score
     margin = _ERRORS_OF_A_FINAL_SCORE * (report.formation.score_error or 0)
     is_worse = result.score is not None and result.score < baseline - margin
-    if not (METHODS[report.method].scores_accuracy and is_worse):
+    if not (Basis.of(report).by_score and is_worse):
         return
     scores = ScoreWords.of(report.settings)
     yield (

@@ -22,7 +22,7 @@ from fedtally.server.results.gains import CrossSite, OwnResults
 from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.separation import Caution, Separation
 
-PAGE_LAYOUT: Final = 2
+PAGE_LAYOUT: Final = 3
 """Which figures today's pages show. Rewording or restyling them leaves it as it is."""
 
 MeasuredOn = Literal["test", "validation", "holdouts"]

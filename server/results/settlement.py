@@ -12,7 +12,7 @@ from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_AMOUNT
 from fedtally.common.study.settings import Plan, SettlementSettings
 from fedtally.server.results.base import ResultModel
-from fedtally.server.results.schema import Member, Report
+from fedtally.server.results.schema import Member, Owner, Report
 
 STALE: Final = "The cost was settled for other groups than those that trained."
 
@@ -55,6 +55,15 @@ class Settlement(ResultModel):
     def of(self, name: str) -> Account:
         """Return one member's account."""
         return next(account for account in self.accounts if account.name == name)
+
+    def total_of(self, owner: Owner) -> Account:
+        """Return the sum of an owner's members' accounts."""
+        accounts = [self.of(name) for name in owner.members]
+        totals = {
+            field: sum(getattr(account, field) for account in accounts)
+            for field in Account.model_fields.keys() - {"name"}
+        }
+        return Account(name=owner.name, **totals)
 
 
 def settle(report: Report, pool: Decimal, cost: Decimal, plan: Plan) -> Settlement:

@@ -29,7 +29,7 @@ class Layout1:
         required = [
             *self._summary(),
             *self._shares(),
-            *_money(report, settlement),
+            *self._settlement(settlement),
             *_findings(report),
             *self._class_counts(),
             *self._groups(),
@@ -107,14 +107,19 @@ class Layout1:
         report = self.report
         for member in report.ranked:
             yield from (Name(member.name), _percent(member.share), _span(member))
-            if member.forecast_share is not None:
-                by_forecast = report.method == "forecast"
-                yield _percent(member.space_share if by_forecast else member.forecast_share)
+            yield from self._other_shares(member)
             for value in (member.value, member.value_error):
                 if value is not None:
-                    yield f"{100 * value:.2f}" if _is_in_points(report) else f"{value:.4f}"
+                    yield f"{100 * value:.2f}" if self._is_in_points else f"{value:.4f}"
             yield f"{member.examples:,} {self._score(member.teacher_score)} {_rank(member.group)}"
         yield from (Name(member.name) for member in report.unscored)
+
+    def _other_shares(self, member: Member) -> Texts:
+        if member.forecast_share is not None:
+            yield _percent(member.space_share if self._is_by_score else member.forecast_share)
+
+    def _settlement(self, settlement: Settlement | None) -> Texts:
+        return _money(self.report, settlement)
 
     def _class_counts(self) -> Texts:
         report = self.report
@@ -127,15 +132,18 @@ class Layout1:
                 counts = (member.class_counts or ())[start : start + 10]
                 yield from (f"{count:,}" for count in counts if count)
 
-    def _groups(self) -> Texts:
-        report = self.report
-        formation = report.formation
-        optimum = report.formation.optimum
-        for group in report.groups:
+    def _group_table(self) -> Texts:
+        for group in self.report.groups:
             yield _rank(group.label)
             yield from map(Name, group.members)
             yield f"{group.examples:,} {self._score(group.forecast_score)}"
             yield _units(group.benefit, group.cost)
+
+    def _groups(self) -> Texts:
+        report = self.report
+        formation = report.formation
+        optimum = report.formation.optimum
+        yield from self._group_table()
         if formation.benefit == "forecast":
             yield f"{report.settings.groups.point_value:g}"
         if formation.score_error is not None:
@@ -185,10 +193,10 @@ class Layout1:
         yield from (report.study_hash, report.evidence_hash)
         if scoring.forecast_rounds:
             yield f"{scoring.forecast_rounds:,}"
-        if report.method == "forecast":
+        if self._is_by_score:
             yield from map(self._score, (scoring.chance_score, scoring.score_together))
         yield from self._extractor_accuracy()
-        if report.method != "forecast":
+        if not self._is_by_score:
             yield f"{scoring.chance_score:.3f} {scoring.score_together:.3f}"
         if scoring.sampled:
             yield f"{scoring.sampled:,}"
@@ -203,7 +211,7 @@ class Layout1:
         yield Name(member.name)
         if member.status == "scored":
             yield f"{_percent(member.share)} {_span(member)} {member.examples:,}"
-            if _is_in_points(report):
+            if self._is_in_points:
                 yield f"{abs(100 * (member.value or 0)):.2f}"
         if settlement:
             account = settlement.of(member.name)
@@ -230,6 +238,14 @@ class Layout1:
 
     def _score(self, score: float | None) -> str:
         return _percent(score)
+
+    @property
+    def _is_by_score(self) -> bool:
+        return self.report.method == "forecast"
+
+    @property
+    def _is_in_points(self) -> bool:
+        return self._is_by_score and self.report.scoring.utility == "linear"
 
 
 def _money(report: Report, settlement: Settlement | None) -> Texts:
@@ -273,10 +289,6 @@ def _changes(report: Report) -> Texts:
     yield from map(str, report.changes)
     if report.training:
         yield from map(str, report.training.changes)
-
-
-def _is_in_points(report: Report) -> bool:
-    return report.method == "forecast" and report.scoring.utility == "linear"
 
 
 def _percent(fraction: float | None) -> str:

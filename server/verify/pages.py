@@ -13,11 +13,12 @@ from fedtally.server.results.usage import Usage
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.verify.layout_1 import Layout1
 from fedtally.server.verify.layout_2 import Layout2
+from fedtally.server.verify.layout_3 import Layout3
 from fedtally.server.verify.receipts import usage_in_statement
 from fedtally.server.verify.tables import has_the_same_cells
 from fedtally.server.verify.writers import Writers
 
-LAYOUTS: Final[dict[int, type[Layout1]]] = {1: Layout1, 2: Layout2}
+LAYOUTS: Final[dict[int, type[Layout1]]] = {1: Layout1, 2: Layout2, 3: Layout3}
 """For each layout that pages have had, the figures that they show."""
 
 # How matplotlib lays a chart out depends on its version and the machine's fonts. Each chart is

@@ -133,7 +133,7 @@ def test_csv_columns_that_are_named_for_accuracy_hold_it_or_nothing(finished):
         run, _ = finished(*study)
         ash = read_csv(run.path / "contributions.csv")[0]
         last = read_csv(run.path / "history.csv")[-1]
-        assert (list(ash)[-3:], list(last)[-2:]) == (
+        assert (list(ash)[-6:-3], list(last)[-2:]) == (
             ["findings", "teacher_score", "recused_share"],
             ["missed", "score"],
         )
@@ -157,15 +157,19 @@ def test_only_a_gain_that_chance_could_give_is_warned_of(finished, task, metric)
     assert f"reaches {NAMES[metric]} {abs(barely):.3f}, and" in warning
 
 
-@pytest.mark.parametrize(("errors", "said"), [(0.5, "that can be chance"), (1.5, "is not worth")])
-def test_a_loss_that_did_not_block_a_merge_is_not_called_certain(finished, errors, said):
-    report = finished(*REGRESSION)[0].report
-    [beech] = [member for member in report["members"] if member["name"] == "beech"]
-    loss = errors * 100 * report["formation"]["score_error"]
-    beech["prospects"]["in_group"]["net"] = beech["prospects"]["alone"]["net"] - loss
-    files = render_files(Report.model_validate(report), None)
-    assert said in files["statements/beech.html"].decode()
-    assert "worse off by more than can be chance" in files["report.html"].decode()
+def test_a_member_that_is_left_out_is_told_why_in_points(finished):
+    run, _ = finished(*REGRESSION)
+    [group] = [group for group in run.report["groups"] if group["members"] == ["muddled"]]
+    theirs = group["separation"]["theirs"]
+    figures = f"{100 * theirs['gain']:+.2f} ± {200 * theirs['error']:.2f}"
+    statement = text_of(run.path / "statements/muddled.html")
+    assert f"and theirs changes by {figures} points, judged on pooled data" in statement
+    assert f"group 1 gains {figures}" in text_of(run.path / "report.html")
+    # To the others, the same figures would be one member's own, and so would its finding.
+    ours = f"{100 * group['separation']['ours']['gain']:+.2f}"
+    for said in (ours, "looks wrong, so"):
+        assert said in statement
+        assert said not in text_of(run.path / "statements/beech.html")
 
 
 def test_each_groups_curves_are_of_its_model_on_the_test_set(finished):

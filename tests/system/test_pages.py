@@ -2,13 +2,17 @@
 
 import re
 from contextlib import contextmanager
+from decimal import Decimal
 
 import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
+from fedtally.server.results.settlement import settle
+from fedtally.server.run.folder import RunFolder
 from tests.support.consortium import Consortium, blobs, fedtally, read_csv
 from tests.support.machine import program
+from tests.support.measured import ODD, crowded, measured_run
 from tests.support.odd import CLASSES, ODD_NAMES, odd_consortium, odd_tables
 from tests.support.two_classes import cases, clinics
 
@@ -69,6 +73,19 @@ def two_classes(tmp_path_factory):
     made = clinics(tmp_path_factory.mktemp("two"), draw(300, 0), **members)
     settings = {"valuation.metric": "auroc", "data.positive": POSITIVE, "training.groups": "each"}
     return settled(made, **settings)
+
+
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    return RunFolder(measured_run(tmp_path_factory.mktemp("measured"))[0])
+
+
+@pytest.fixture(scope="module", params=[3, 10, 100])
+def crowd(measured, tmp_path_factory, request):
+    report = crowded(measured.report(), request.param, trainings=4 * request.param)
+    folder = RunFolder(tmp_path_factory.mktemp("crowd"))
+    folder.publish(report, settle(report, Decimal(10**9), Decimal(10**8), "one"))
+    return folder
 
 
 @pytest.fixture(params=["three", "odd", "hundred"])
@@ -174,6 +191,26 @@ def test_the_curves_of_two_classes_fit_and_their_class_stays_text(two_classes, t
         assert f"The positive class is “{POSITIVE}”." in page.locator("header").inner_text()
         if view == "paper":
             assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_own_gains_and_trainings_fit_and_names_stay_text(crowd, tab, view):
+    with opened(tab, crowd.page, view) as page:
+        for section in ("#gains", "#retraining", "#sites"):
+            assert ODD in page.locator(section).inner_text()
+        last = page.locator("#retraining tbody tr").last
+        assert not last.is_visible()
+        page.locator("#retraining summary").click()
+        assert (last.is_visible(), page.evaluate(CLIPPED)) == (True, [])
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_statement_with_own_gains_leads_with_them_on_one_sheet(measured, tab, view):
+    for name in ("ash", "dogwood"):
+        with opened(tab, measured.path / f"statements/{name}.html", view) as page:
+            assert page.locator("#verdict dt").first.inner_text() == "Your own gain"
+            if view == "paper":
+                assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
 
 
 def test_odd_names_match_between_the_sites_the_report_and_its_cells(tables):

@@ -1,0 +1,202 @@
+"""The figures that pages of layout 3 show: layout 2's, with measured shares, own gains and owners.
+
+Like the others, it shares no code with the templates, and what it lists never changes.
+"""
+
+from decimal import Decimal
+from statistics import median
+
+from fedtally.server.results.gains import CrossSite, JudgedModel
+from fedtally.server.results.joining import Joining
+from fedtally.server.results.retraining import Retraining
+from fedtally.server.results.schema import Member
+from fedtally.server.results.settlement import Settlement
+from fedtally.server.verify.figures import Name
+from fedtally.server.verify.layout_1 import Texts, _amounts, _percent
+from fedtally.server.verify.layout_2 import Layout2
+from fedtally.server.verify.layout_3_statement import (
+    own_gain,
+    points,
+    price_of_a_point,
+    separated,
+    statement,
+)
+
+_ROWS_SHOWN = 10
+_MAX_NAMED_MEMBERS = 6
+_MAX_SITES_IN_A_TABLE = 10
+
+
+class Layout3(Layout2):
+    """The figures of one report's pages, with no abstract benefit or cost in a statement."""
+
+    def _labels(self) -> Texts:
+        report = self.report
+        yield from super()._labels()
+        yield from (member.missed_judging or "" for member in report.members)
+        yield from (owner.name for owner in report.owners)
+        if report.retraining:
+            yield from (each.reason for each in report.retraining.left_out)
+
+    def _optional_summary(self) -> Texts:
+        report = self.report
+        yield from super()._optional_summary()
+        if retraining := report.retraining:
+            yield f"{len(retraining.retrained):,} {_percent(retraining.moved)}"
+            yield f"{retraining.narrowing.validation:.0%} {retraining.narrowing.trainings:.0%}"
+            yield f"{len(retraining.left_out):,}"
+        elif cost := report.retraining_cost:
+            decimals = max(0, 1 - Decimal(cost.megabytes).adjusted())
+            yield f"{cost.trainings} {cost.trainings:,} {cost.work:,.0f}"
+            yield f"{cost.megabytes:,.{decimals}f}"
+
+    def _other_shares(self, member: Member) -> Texts:
+        yield from super()._other_shares(member)
+        yield _percent(member.recused_share)
+
+    def _shares(self) -> Texts:
+        report = self.report
+        yield from super()._shares()
+        yield from (Name(member.name) for member in report.ranked if member.missed_judging)
+        for owner in report.owners:
+            yield _percent(owner.share)
+            if owner.interval:
+                yield f"{100 * owner.interval[0]:.1f} {owner.interval[1]:.1%}"
+            yield _percent(owner.recused_share)
+        if len(report.ranked) > 1:
+            yield from self._own_gains()
+
+    def _own_gains(self) -> Texts:
+        report = self.report
+        has_groups = 1 < len(report.groups) < len(report.ranked)
+        results = {member.name: member.own for member in report.ranked if member.own}
+        for name, own in results.items():
+            yield from (Name(name), self._score(own.alone.score))
+            yield f"{self._score(own.with_everyone.score)} {own_gain(own.gain_with_everyone)}"
+            if has_groups:
+                yield f"{self._score(own.in_group.score)} {own_gain(own.gain_in_group)}"
+        for name, own in results.items():
+            if personal := own.personal:
+                yield from (Name(name), self._score(personal.score))
+                yield from map(own_gain, (personal.over_joint, personal.over_alone))
+
+    def _settlement(self, settlement: Settlement | None) -> Texts:
+        report = self.report
+        yield from super()._settlement(settlement)
+        if settlement:
+            for owner in report.owners:
+                total = settlement.total_of(owner)
+                yield f"{_percent(owner.share)} {_amounts(total.payout, total.cost, total.net)}"
+            yield from self._joining(settlement)
+        if report.retraining:
+            yield from self._retraining(report.retraining)
+
+    def _joining(self, settlement: Settlement) -> Texts:
+        report = self.report
+        cases = {m.name: case for m in report.ranked if (case := Joining.of(m, report, settlement))}
+        for case in list(cases.values())[:1]:
+            if case.price is None and not settlement.cost:
+                return
+            yield price_of_a_point(case)
+        for name, case in cases.items():
+            yield from (Name(name), f"{case.points:+,f}")
+            ends = case.interval or ()
+            if case.price is not None:
+                yield _amounts(*map(case.surplus, (case.points, *ends)))
+            else:
+                prices = map(case.break_even, (case.points, *reversed(ends)))
+                yield _amounts(*(price for price in prices if price is not None))
+
+    def _retraining(self, retraining: Retraining) -> Texts:
+        numbers = {member.name: number for number, member in enumerate(self.report.ranked, 1)}
+        is_numbered = len(numbers) > _MAX_NAMED_MEMBERS
+
+        def coalition(members: tuple[str, ...]) -> str:
+            """Return the first and last of each run of its members' numbers, or their names."""
+            if len(members) == len(numbers) > 1:
+                return ""
+            if not is_numbered:
+                return Name(members[0]) if len(members) == 1 else " ".join(members)
+            inside = {numbers[name] for name in members}
+            return " ".join(str(n) for n in sorted(inside) if not {n - 1, n + 1} <= inside)
+
+        if retraining.forecast_error is not None:
+            yield f"{100 * retraining.forecast_error:,.2f} {_percent(retraining.forecast_p_value)}"
+        yield f"{len(retraining.retrained):,} {_percent(retraining.moved)} 1"
+        for member in self.report.ranked:
+            before = retraining.round_one_shares[member.name]
+            yield from (Name(member.name), str(numbers[member.name]) if is_numbered else "")
+            yield from map(_percent, (before, member.share))
+            yield f"{(member.share or 0) - before:+z.1%}"
+        sources, narrowing = retraining.sources, retraining.narrowing
+        yield f"{sources.validation:.0%} {narrowing.validation:.0%} {sources.training:.0%}"
+        yield f"{sources.forecast:.0%}"
+        if not retraining.complete:
+            yield f"{narrowing.trainings:.0%}"
+        yield from (coalition(each.members) for each in retraining.left_out[:_ROWS_SHOWN])
+        if rest := retraining.left_out[_ROWS_SHOWN:]:
+            yield f"{len(rest):,}"
+        trainings = sorted(
+            retraining.trainings,
+            key=lambda each: 0 if each.forecast is None else -abs(each.score - each.forecast),
+        )
+        for row, each in enumerate(trainings):
+            if row == _ROWS_SHOWN:
+                yield f"{len(trainings) - row:,}"
+            yield from (
+                coalition(each.members),
+                self._score(each.forecast),
+                self._score(each.score),
+            )
+            if each.forecast is not None:
+                yield points(each.score - each.forecast)
+
+    def _group_table(self) -> Texts:
+        yield from super()._group_table()
+        largest = max(self.report.groups, key=lambda group: len(group.members))
+        for group in self.report.groups:
+            if group.separation and group is not largest:
+                yield from map(separated, (group.separation.ours, group.separation.theirs))
+
+    def _training(self) -> Texts:
+        report = self.report
+        yield from super()._training()
+        if report.cross_site is None:
+            return
+        yield from self._matrix(report.cross_site)
+        history = report.training.history if report.training else ()
+        for member in report.ranked:
+            scores = [r.own_scores[member.name] for r in history if member.name in r.own_scores]
+            if scores and member.own:
+                yield Name(member.name)
+                yield from map(self._score, (scores[-1], member.own.alone.score))
+
+    def _matrix(self, cross_site: CrossSite) -> Texts:
+        names = [member.name for member in self.report.ranked]
+
+        def rank(model: JudgedModel) -> int:
+            return names.index(model.members[0]) if model.kind == "teacher" else len(names)
+
+        is_a_table = len(cross_site.sites) <= _MAX_SITES_IN_A_TABLE
+        if is_a_table:
+            yield from (Name(name) for name in names if name in cross_site.sites)
+        judged = [m for m in cross_site.models if any(score is not None for score in m.scores)]
+        for row, model in enumerate(sorted(judged, key=rank), 1):
+            by_site = zip(cross_site.sites, model.scores, strict=True)
+            scores = {site: score for site, score in by_site if score is not None}
+            home = model.members[0] if model.kind == "teacher" else None
+            if home:
+                yield Name(home)
+            if is_a_table:
+                yield from (self._score(scores.get(name)) for name in names)
+                continue
+            yield from (str(row), self._score(scores.get(home or "")))
+            if elsewhere := [score for site, score in scores.items() if site != home]:
+                yield from map(self._score, (median(elsewhere), min(elsewhere)))
+
+    def _statement(self, member: Member, settlement: Settlement | None) -> Texts:
+        return statement(member, self.report, settlement, self._score, self._is_in_points)
+
+    @property
+    def _is_by_score(self) -> bool:
+        return super()._is_by_score or self.report.retraining is not None
