@@ -1,7 +1,7 @@
 """Each share without its owner's evaluations: docs/holdouts.md, "Judges have an interest"."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import compress
 from typing import Final, Self
 
@@ -20,6 +20,8 @@ from fedtally.server.valuation.valuations import Valuations
 _Z_SCORE: Final = 3.0
 # Large holdouts can tell apart shares whose difference nobody would dispute.
 _MIN_GAP_OF_EVEN_SHARE: Final = 0.1
+# Each recusal values everyone again, so more owners than this are recused in batches.
+_MAX_BATCHES: Final = 12
 # A standard error needs only rough values.
 _ROUGH_VALUES: Final = {"exact_up_to": 9, "max_coalitions": 1000}
 
@@ -89,28 +91,25 @@ def recused_shares(evidence: Evidence, valuations: Valuations) -> RecusedShares:
         return RecusedShares()
     ownership = Ownership.of(evidence.names, evidence.metadata.settings)
 
-    def without(owners: Iterable[int]) -> _Shares | None:
-        rest = without_judges(
-            evidence, list(compress(evidence.names, np.isin(ownership.owner_of, list(owners))))
-        )
+    @cache
+    def without(*batches: int) -> _Shares | None:
+        is_recused = np.isin(ownership.owner_of % _MAX_BATCHES, batches)
+        rest = without_judges(evidence, list(compress(evidence.names, is_recused)))
         return rest and _Shares.of(rest, Valuations.of(rest), ownership)
 
     whole = _Shares.of(evidence, valuations, ownership)
-    recused = {o: shares for o in range(len(ownership.names)) if (shares := without([o]))}
+    owners = range(len(ownership.names))
+    recused = {owner: shares for owner in owners if (shares := without(owner % _MAX_BATCHES))}
     apart = [owner for owner, shares in recused.items() if whole.excess_over(shares, owner) > 1]
 
     # One lying judge opens every other owner's gap too, since it counts for more in their absence.
     # So the others' gaps must stay open without the owner that gains most by its own evaluations.
     gains = {owner: whole.of_owners[owner] - recused[owner].of_owners[owner] for owner in apart}
-    if len(apart) > 1:
-        first = max(apart, key=lambda owner: round(gains[owner], 9))
-        apart = [
-            owner
-            for owner in apart
-            if owner == first
-            or (neither := without([first, owner])) is None
-            or recused[first].excess_over(neither, owner) > 1
-        ]
+    first = max(apart, key=lambda owner: round(gains[owner], 9), default=0)
+    for owner in set(apart) - {first}:
+        neither = without(first % _MAX_BATCHES, owner % _MAX_BATCHES)
+        if neither and recused[first].excess_over(neither, owner) <= 1:
+            apart.remove(owner)
 
     result = RecusedShares()
     for member, owner in enumerate(ownership.owner_of.tolist()):

@@ -1,7 +1,13 @@
 """Each share without its owner's evaluations, with honest judges and with one that lies."""
 
+import numpy as np
 import pytest
 
+from fedtally.server.evidence.judgements import Subject
+from fedtally.server.run import recused_shares
+from fedtally.server.run.folder import RunFolder
+from fedtally.server.valuation.holdouts.recusal import without_judges
+from fedtally.server.valuation.valuations import Valuations
 from tests.support import cheats
 from tests.support.consortium import read_csv
 from tests.support.interception import run_with
@@ -55,6 +61,30 @@ def test_all_of_an_owners_members_are_recused_together(made):
     assert run.report["owners"][0]["recused_share"] == pytest.approx(
         without.report["owners"][0]["share"]
     )
+    verify(run.path)
+
+
+def test_many_owners_are_recused_in_batches(made, monkeypatch):
+    monkeypatch.setattr(recused_shares, "_MAX_BATCHES", 3)
+    run = run_with(made, cheats.running_down("ash", teacher=0), out="batches", **RECIPE)
+    without = run_with(made, refusing("ash", "damson"), out="no-batch", **RECIPE)
+    for name in ("ash", "damson"):
+        assert recused(run)[name] == pytest.approx(without.shares[name])
+    assert run.findings.keys() == {"ash"}
+
+
+@pytest.mark.slow
+def test_measured_shares_are_recused_too(made):
+    run = made.run(out="measured", settings={"valuation.retrain": "all", "training.rounds": 2})
+    evidence = RunFolder(run.path).evidence.load()
+    others = ["beech", "cherry", "damson"]
+    assert run.report["retraining"]["complete"]
+
+    final = [Subject(kind="trained", members=evidence.names)]
+    by_others = evidence.all_judgements.merged_scores(evidence.metric, final, judges=others)
+    paid = Valuations.of(without_judges(evidence, ["ash"])).paid
+    assert paid.scores(np.ones((1, 4), dtype=bool))[0] == pytest.approx(by_others[0, 0])
+    assert recused(run)["ash"] == pytest.approx(paid.valuation.shares[0])
     verify(run.path)
 
 

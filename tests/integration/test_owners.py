@@ -67,6 +67,27 @@ def test_it_settles_by_owner_and_verifies(chain):
     assert result.exit_code == 0, result.output
 
 
+@pytest.mark.parametrize("exact_up_to", [15, pytest.param(1, marks=pytest.mark.slow)])
+def test_measured_shares_go_by_owner_whether_exact_or_sampled(tmp_path, exact_up_to):
+    made = Consortium.create(tmp_path, FAULTY_TASK)
+    made.add("damson", **blobs(60, 6))
+    made.add_marked("closed", 1001)
+    settings = {"valuation.retrain": "all", "valuation.exact-up-to": exact_up_to}
+    run = made.run(settings=settings | {"owners.chain": '["ash", "beech", "closed", "damson"]'})
+    assert run.report["retraining"]["complete"]
+    rows = read_csv(run.path / "coalitions.csv")
+    score = {"".join(list(row.values())[:4]): float(row["score"]) for row in rows}
+    true = (score["1101"] - score["0000"] + score["1111"] - score["0010"]) / 2
+    chain, cherry = run.report["owners"]
+    assert chain["value"] == pytest.approx(true)
+    assert chain["value"] == pytest.approx(
+        sum(run.members[name]["value"] for name in ("ash", "beech", "damson"))
+    )
+    assert chain["interval"][0] == pytest.approx(1 - cherry["interval"][1])
+    assert (run.report["scoring"]["sampled"] is None) == (exact_up_to == 15)
+    assert fedtally("verify", run.path).exit_code == 0
+
+
 def test_a_misspelt_member_is_refused_before_anyone_trains(consortium):
     result = consortium.attempt(settings={"owners.chain": '["ash", "beach"]'})
     assert result.exit_code == 2
