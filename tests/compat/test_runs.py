@@ -122,7 +122,8 @@ def test_a_finished_run_takes_more_rounds(old):
     run = old / "runs/forecast-settled"
     succeed(*resume_words(old, "forecast-settled"), "--set=training.rounds=5")
     released = Run(RELEASE / "runs/forecast-settled").history
-    assert Run(run).history[:4] == [each | {"score": each["accuracy"]} for each in released]
+    expected = [each | {"score": each["accuracy"], "own_scores": {}} for each in released]
+    assert Run(run).history[:4] == expected
     assert "training.rounds = 5" in verify(run, *receipts_of(run))
 
 

@@ -7,22 +7,40 @@ shapes in this package leave it out unless they name it. An answer of zeros disc
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, ClassVar, Final, Protocol
 
 import numpy as np
 
 from fedtally.common.tasks.metrics.disclosure.moves import secret_rotation
 from fedtally.common.tasks.targets import Targets
+from fedtally.common.tasks.task_type import TaskType
 from fedtally.common.util.arrays import Arrays, Floats, Layout, layout_of
-
-if TYPE_CHECKING:
-    from fedtally.common.tasks.metrics.metric import Metric
 
 MOST_EXAMPLES: Final = 1e9
 LARGEST: Final = 1e30
 """No number in an answer is larger, so no sum or product of a few can overflow."""
 _ROUNDING: Final = 1e-6
 """How far rounding may take a number out of its range."""
+
+
+class ScoringRule(Protocol):
+    """What a disclosure uses of its `Metric`, which describes each of these."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    score_range: ClassVar[tuple[float, float]]
+
+    @property
+    def task(self) -> TaskType:
+        """The task that it scores."""
+
+    def statistics(self, predictions: Floats, targets: Targets) -> Floats:
+        """Reduce predictions to what `scores` needs."""
+
+    def scores(self, statistics: Floats, targets: Targets, weightings: Floats) -> Floats:
+        """Return models x weightings."""
+
+    def constant_scores(self, targets: Targets, weightings: Floats) -> Floats:
+        """Return the best constant answer's score under each weighting."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +71,7 @@ class Disclosure(ABC):
     Every answer has the member's own `score`, its `moves`, and whether it `can_judge` by itself.
     """
 
-    metric: "Metric"
+    metric: ScoringRule
 
     def layout(self, models: int, weightings: int) -> Layout:
         """Return the shapes and types of an answer."""
