@@ -103,7 +103,7 @@ class Payoffs:
     def gains(self, coalitions: Booleans, reference: Booleans) -> Gains:
         """Return the same with its errors. Only the members of `reference` count."""
         sizes = coalitions.sum(axis=1, keepdims=True).clip(min=1)
-        scale = reference * self.game.recipients(sizes) / sizes
+        scale = self.game.recipients(sizes) / sizes
         sampling, model = self.judges.errors(coalitions, reference)
         expected = self.expected_gains(coalitions, reference)
         return Gains(expected, scale * sampling, scale * model, self.judges)

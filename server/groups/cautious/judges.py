@@ -57,11 +57,12 @@ class Judges:
         """Return the two parts of the standard error of each score less that of `reference`.
 
         The *sampling* error comes from the size of the judge's data. The *model* error is the
-        rest: the forecast's own error, and the luck of training.
+        rest: the forecast's own error, and the luck of training. Only members of both count.
         """
         sampling = np.zeros(coalitions.shape)
         model = np.zeros(coalitions.shape)
-        for index, rows, cells in self._asked(coalitions):
+        counted = coalitions & reference
+        for index, rows, cells in self._asked(counted):
             judge = self._judges[index]
             differences = judge.resampled(coalitions[rows]) - judge.resampled(reference[None])
             variances = differences[:, 1:].var(axis=1)
@@ -69,7 +70,7 @@ class Judges:
             sampling[cells] = np.sqrt(variances)[:, None]
             # The root would blow the rounding error of a difference of 0 up to half the digits.
             model[cells] = np.sqrt(np.where(rest > 1e-6 * variances, rest, 0))[:, None]
-        return sampling * coalitions, model * coalitions
+        return sampling * counted, model * counted
 
     def score_errors(self, group: Booleans) -> Floats:
         """Return the sampling error of one group's score itself, for each member: (members,)."""

@@ -1,14 +1,23 @@
 """Merge-and-split from everyone together, on clear gains: docs/groups.md, "The search"."""
 
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, replace
+from typing import Final
 
 import numpy as np
 
 from fedtally.common.util.arrays import Booleans, Floats, Integers
 from fedtally.server.groups.cautious.candidates import possible_leavers
 from fedtally.server.groups.cautious.gains import DECIMALS, Gains, Payoffs, standard_errors
-from fedtally.server.groups.merge_split import Move, Partition, everyone_alone, moved
+from fedtally.server.groups.merge_split import (
+    EXHAUSTIVE_UP_TO,
+    Move,
+    Partition,
+    everyone_alone,
+    moved,
+)
+
+# Half of the chance of a false split goes to single members, and half to larger parts.
+_HALVES: Final = 2
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,7 @@ class CautiousSearch:
         self._is_mislabelled = is_mislabelled
         self._parts: dict[bytes, Booleans] = {}
         self._leavers: dict[bytes, Booleans | None] = {}
+        self._are_apart: dict[bytes, bool] = {}
 
     def partition(self) -> CautiousPartition:
         """Split while a split is clear, and then join up whatever holds together.
@@ -57,11 +67,8 @@ class CautiousSearch:
         return self._parts[key]
 
     def tries(self, group: Booleans, sizes: Integers) -> Integers:
-        """Return the number of tries that a part of each size is one of.
-
-        Half of the chance of a false split goes to single members, and half to larger parts.
-        """
-        return 2 * np.where(sizes == 1, group.sum(), len(self.parts_of(group)))
+        """Return the number of tries that a part of each size is one of."""
+        return _HALVES * np.where(sizes == 1, group.sum(), len(self.parts_of(group)))
 
     def open_splits(self, groups: Booleans, most: int) -> Booleans:
         """Return both sides of each split whose leavers gain most for their error, in order."""
@@ -78,25 +85,49 @@ class CautiousSearch:
 
     def is_clear(self, first: Booleans, second: Booleans) -> bool:
         """Tell whether either of two groups would leave the other, if they were one."""
-        group = first | second
-        return bool(self._would_leave(np.stack([first, second]), group).any())
+        key = first.tobytes() + second.tobytes()
+        if key not in self._are_apart:
+            sides = np.stack([first, second])
+            self._are_apart[key] = bool(self._would_leave(sides, first | second).any())
+        return self._are_apart[key]
 
     def _split(self, groups: Booleans) -> Move | None:
         """Return the best clear split of the first group that has one."""
         for group in groups:
             leavers = self._leavers_of(group)
-            if leavers is not None:
-                return self._move(group[None], np.stack([leavers, group & ~leavers]))
+            if leavers is None:
+                continue
+            after = np.stack([leavers, group & ~leavers])
+            if group.sum() > EXHAUSTIVE_UP_TO and after.sum(axis=1).min() == 1:
+                # One at a time, a hundred members would need a hundred searches.
+                single, rest = after[after.sum(axis=1).argsort()]
+                followers = everyone_alone(len(rest))[rest]
+                followers = followers[self._would_leave(followers, rest)]
+                after = np.vstack([single, followers, rest & ~followers.any(axis=0)])
+            return self._move(group[None], after[after.any(axis=1)])
         return None
 
     def _merge(self, groups: Booleans) -> Move | None:
         """Return the merge of two groups with the largest gain, among those that hold together."""
-        pairs = map(np.stack, combinations(groups, 2))
-        merges = [self._move(pair, pair.any(axis=0)[None]) for pair in pairs]
+        is_willing = np.array([self._may_join(group, groups) for group in groups])
+        pairs = groups[np.argwhere(np.triu(is_willing & is_willing.T, 1))]  # merges x 2 x members
+        if not len(pairs):
+            return None
+        game = self._payoffs.game
+        gains = game(pairs.any(axis=1)) - game(pairs[:, 0]) - game(pairs[:, 1])
+        merges = [Move(p, p.any(axis=0)[None], gain) for p, gain in zip(pairs, gains, strict=True)]
         for merge in _best_first(merges):
             if not self.is_clear(*merge.before) and self._hold_together(merge.after):
                 return merge
         return None
+
+    def _may_join(self, group: Booleans, others: Booleans) -> Booleans:
+        """Rule out at once the groups in which a member that is alone would clearly do worse."""
+        if group.sum() > 1:
+            return np.ones(len(others), dtype=bool)
+        gains = self._payoffs.gains(others | group, group)
+        losses = replace(gains, expected=-gains.expected)
+        return ~losses.are_clear(_HALVES * (others | group).sum(axis=1))
 
     def _regroup(self, groups: Booleans) -> Move | None:
         """Return the best change of group by one member, among those that are clear."""
