@@ -1,7 +1,7 @@
 """Merge-and-split: a search for a partition that no merge, split or regrouping improves.
 
-See docs/groups.md, "Merge-and-split". A member's *payoff* is an even fraction of its group's
-utility.
+See docs/groups.md, "Plain merge-and-split". A member's *payoff* is an even fraction of its
+group's utility.
 """
 
 from collections.abc import Iterable, Iterator
