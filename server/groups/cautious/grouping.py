@@ -123,7 +123,10 @@ class CautiousGrouping(Grouping):
             scores: Floats = self._judges.mean_scores(coalitions) - margins
             return scores
 
-        return replace(self._game, benefit=self._priced(cached(cautious_scores)))
+        scores = cached(cautious_scores)
+        # The optimum's search asks for these one by one, and each call goes to every judge.
+        scores((self._groups[:, None] ^ self._alone).reshape(-1, len(everyone)))
+        return replace(self._game, benefit=self._priced(scores))
 
     def _separation(self, ours: Booleans, other: int, label: str) -> Separation:
         theirs = self._groups[other]
