@@ -16,6 +16,7 @@ from fedtally.common.errors import InputError
 from fedtally.common.model.compute import cpu_threads
 from fedtally.common.model.task import Task, load_task
 from fedtally.common.protocol.many_models import (
+    FIRST_STACKED_ROUND,
     add_to_answer,
     empty_answer,
     model_in,
@@ -152,9 +153,8 @@ class ByRecipe:
     def _stacking(self, row: int) -> Stacking | None:
         site = self.site
         recipe = self.request.recipes[row]
-        # In the first round a coalition's model is the main model, and is sent once for both.
-        # One that makes that round up later must get the same last bits.
-        if not self.request.may_stack[row] or recipe.round <= 1:
+        # A model that makes up the first round later must get the same last bits as on time.
+        if not self.request.may_stack[row] or recipe.round < FIRST_STACKED_ROUND:
             return None
         key = (recipe.batch_size, recipe.loss)
         if key not in site.stackings:

@@ -7,6 +7,9 @@ import numpy as np
 
 from fedtally.common.util.arrays import Arrays, Layout, layout_of
 
+FIRST_STACKED_ROUND: Final = 2
+"""In the first round, coalitions have the main model's weights and share its training."""
+
 _TRAINED: Final = ".trained"
 """Which of an answer's models are there. The others are zeros. No state_dict can have this name."""
 

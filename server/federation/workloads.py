@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from fedtally.common.protocol.many_models import FIRST_STACKED_ROUND
 from fedtally.common.protocol.receipts import hash_of_arrays
 from fedtally.common.protocol.requests import Train, TrainMany
 from fedtally.common.util.arrays import Arrays
@@ -49,11 +50,14 @@ class Workload:
 
 def workloads_of(coalitions: Sequence[Coalition], usual_recipe: Train) -> dict[str, Workload]:
     """Return each member's workload. `usual_recipe` is for coalitions without their own."""
-    by_member: dict[str, dict[tuple[str, str], Assignment]] = defaultdict(dict)
+    by_member: dict[str, dict[tuple[str, str, bool], Assignment]] = defaultdict(dict)
     needs_hashes = len(coalitions) > 1
     for index, coalition in enumerate(coalitions):
         recipe = coalition.recipe or usual_recipe
-        key = (hash_of_arrays(coalition.model) if needs_hashes else "", recipe.model_dump_json())
+        digest = hash_of_arrays(coalition.model) if needs_hashes else ""
+        # Sharing an unstacked model's training would make the last bits depend on keeping pace.
+        is_stacked = coalition.may_stack and recipe.round >= FIRST_STACKED_ROUND
+        key = (digest, recipe.model_dump_json(), is_stacked)
         for name in coalition.weights:
             assignment = by_member[name].setdefault(key, Assignment(coalition.model, recipe))
             assignment.may_stack &= coalition.may_stack

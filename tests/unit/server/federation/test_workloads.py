@@ -107,12 +107,13 @@ def test_a_member_gets_one_message_and_each_model_comes_back_to_its_coalition(se
 
 
 def test_equal_models_are_sent_once(setup):
-    twins = [setup.side(0, "ash", "beech"), setup.side(1, "ash"), setup.side(1, "ash", "cherry")]
-    main, like_main, first, second = setup.train(setup.main, *twins)
+    beside = setup.side(0, "ash", "beech", round=1)
+    twins = [setup.side(1, "ash"), setup.side(1, "ash", "cherry")]
+    main = replace(setup.main, recipe=beside.recipe)
+    main, like_main, first, second = setup.train(main, beside, *twins)
     [to_ash], [to_beech] = setup.members.at("ash"), setup.members.at("beech")
     assert sorted(body_of(to_ash.content, TrainMany).may_stack) == [False, True]
     assert not is_many(to_beech)
-    setup.assert_main_is_whole(main)
     assert_same_weights(like_main["ash"], main["ash"])
     assert_same_weights(first["ash"], second["ash"])
 
@@ -128,9 +129,9 @@ def test_a_message_is_the_same_whichever_coalitions_its_models_are_for(setup):
     assert_same_weights(arrays_of(first.content), arrays_of(second.content))
 
 
-@pytest.mark.parametrize("round_number", [1, 2])
-def test_a_round_that_is_made_up_alone_gives_the_same_bits(setup, round_number):
-    late = setup.side(round_number - 1, "ash", round=round_number)
+@pytest.mark.parametrize(("round_number", "model"), [(1, 0), (2, 0), (2, 1)])
+def test_a_round_that_is_made_up_alone_gives_the_same_bits(setup, round_number, model):
+    late = setup.side(model, "ash", round=round_number)  # model 0 is the main one
     main = replace(setup.main, recipe=late.recipe)
     _, on_time, _ = setup.train(main, late, setup.side(5, "ash", seed=3))
     [made_up] = setup.train(late)
