@@ -95,8 +95,10 @@ def fit_stack(
     forward = _forward_of(model, layers, stack)
     loss = recipe_loss(recipe, examples, device, task_file)
     task_type = examples.spec.task_type
-    is_mean = not recipe.loss and (task_type.has_classes or isinstance(task_type, Regression))
-    summed_loss = _summed_mean_loss if is_mean else _summed_loss_of_each
+    is_mean = task_type.has_classes or isinstance(task_type, Regression)
+    summed_loss = _summed_mean_loss if is_mean else _summed_mapped_loss
+    if recipe.loss:  # the user's may not go through vmap
+        summed_loss = _summed_loss_of_each
 
     def loss_of(inputs: Tensor, labels: Tensor) -> Tensor:
         return summed_loss(loss, forward(inputs), _for_each(labels, len(weights[0])))
@@ -124,6 +126,12 @@ def column_major(stack: Tensor) -> Tensor:
 def _summed_loss_of_each(loss: Loss, logits: Tensor, labels: Tensor) -> Tensor:
     """Return the sum of the models' losses, so that each gets the gradient it would alone."""
     return torch.stack([loss(*own) for own in zip(logits, labels, strict=True)]).sum()
+
+
+def _summed_mapped_loss(loss: Loss, logits: Tensor, labels: Tensor) -> Tensor:
+    """Return that sum in one call of a loss that goes through `vmap`."""
+    losses: Tensor = vmap(loss)(logits, labels)
+    return losses.sum()
 
 
 def _summed_mean_loss(loss: Loss, logits: Tensor, labels: Tensor) -> Tensor:

@@ -46,6 +46,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.alone]
 ODD = "St. Mary's, <Zürich> $(x)"
 KITS = {"ash": "ash", "beech": "beech", "cherry": "cherry", ODD: "St-Mary-s-Zurich-x"}
 IMPATIENT = {"federation.deadline": 5, "federation.grace": 25}
+PATIENT = {"federation.deadline": 60, "federation.grace": 240}
 # The settings of `killed_run`. Its copies keep them when they are resumed.
 UNANIMOUS = {
     "training.rounds": 4,
@@ -416,26 +417,24 @@ def test_a_member_cut_from_the_network_misses_rounds_and_rejoins(deployed, kille
 
 
 # Any order works, but after the next tests `deployed` may wait a minute for a killed member.
-def test_shares_are_measured_as_they_are_inline_though_a_member_is_killed(
-    deployed, killed_run, tmp_path
-):
-    run, killed = Run(killed_run.copy_to(tmp_path)), deployed.members["beech"].container("member")
-    settings = UNANIMOUS | {"valuation.retrain": 6, "federation.quorum": 1}
-    # Patient enough to wait for the member's return, but not for the answer that it has lost.
-    waits = {"federation.deadline": 10, "federation.grace": 120}
-    with deployed.training(run.path, "--resume", settings=settings | waits) as command:
+def test_shares_are_measured_as_they_are_inline_though_a_member_is_killed(deployed, tmp_path):
+    run, killed = Run(tmp_path / "run"), deployed.members["beech"].container("member")
+    # The grace is for the member to come back, which Flower allows only after a minute.
+    settings = {"training.rounds": 4, "valuation.retrain": 6} | PATIENT
+    with deployed.training(run.path, settings=settings) as command:
         docker("exec", killed, "touch", "/tmp/hang")
         wait_for(partial(is_hanging, killed), pause=DOCKER_PAUSE)
         docker("kill", killed)
         deployed.connect(["beech"])
         docker("exec", killed, "rm", "-f", "/tmp/hanging")
         assert command.wait() == 0
+    assert any(missed(run.path))
 
     inline = deployed.consortium.run(out="measured inline", settings=settings)
     assert len(run.retrained_models) == 1 + 6
     assert run.retrained_models == inline.retrained_models
     assert run.shares == pytest.approx(inline.shares, abs=1e-6)
-    assert run.shares != pytest.approx(Run(killed_run.path).shares, abs=1e-6)
+    assert run.shares != pytest.approx(Run(run.path / "earlier/1").shares, abs=1e-6)
     assert fedtally("verify", run.path).exit_code == 0
 
 
