@@ -145,9 +145,11 @@ class Retrainer:
             self._starts[training.repeat] = task.initial_weights(seed, self._coordinator.validation)
         progress = self._under_way.get(training) or Progress(0, self._starts[training.repeat])
         recipe = Train.in_round(progress.round + 1, self._settings)
+        # As fractions, like the main model's, or everyone's model would part from it by rounding.
+        total = sum(self._profiles[name].examples for name in training.members)
         return Coalition(
             progress.model,
-            {name: self._profiles[name].examples for name in training.members},
+            {name: self._profiles[name].examples / total for name in training.members},
             progress.moments,
             recipe.model_copy(update={"seed": seed}),
             may_stack=training != self.everyone,

@@ -145,6 +145,19 @@ def test_a_new_study_of_a_few_small_members_trains_every_coalition(consortium, m
     assert consortium.run(settings={"valuation.retrain": retrain}).shares == measured_run.shares
 
 
+def test_everyones_training_has_the_main_models_weights_to_the_last_bit(consortium, monkeypatch):
+    weights = []
+    fedavg_round = retrainer.fedavg_round
+
+    def recording(trainer, coalitions, number):
+        weights.append([coalition.weights for coalition in coalitions])
+        return fedavg_round(trainer, coalitions, number)
+
+    monkeypatch.setattr(retrainer, "fedavg_round", recording)
+    consortium.run(settings={"valuation.retrain": 1})
+    assert [main == everyones for main, everyones, _ in weights] == [True] * 3
+
+
 def test_everyone_is_trained_apart_when_the_main_model_follows_another_plan(
     consortium, measured_run
 ):
