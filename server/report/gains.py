@@ -6,7 +6,7 @@ from typing import Final
 from fedtally.common.util.wording import group_title, listing, number
 from fedtally.server.report.basis import Basis
 from fedtally.server.results.gains import OwnGain, OwnScore, Personal
-from fedtally.server.results.schema import Member, Report
+from fedtally.server.results.schema import Formation, Member, Report
 from fedtally.server.results.separation import Gain, JudgedBy, Separation
 
 SIGNS: Final = {1: "a clear gain", 0: "no clear difference", -1: "a clear loss"}
@@ -100,8 +100,10 @@ def own_gains(report: Report) -> Iterator[str]:
         yield f"No member's personal model {both}."
 
 
-def reason_apart(separation: Separation) -> str:
+def reason_apart(separation: Separation, formation: Formation) -> str:
     """Return a sentence on what keeps a group from another, beyond the two gains."""
+    if not separation.is_clear and formation.is_kept:
+        return "By today's evidence, that can be chance."
     if not separation.is_clear:
         return "That can be chance, but the two as one group would split another way."
     if separation.ours.has_wrong_labels or separation.theirs.has_wrong_labels:
@@ -111,7 +113,7 @@ def reason_apart(separation: Separation) -> str:
     return ""
 
 
-def why_apart(member: Member, separation: Separation) -> Iterator[str]:
+def why_apart(member: Member, separation: Separation, formation: Formation) -> Iterator[str]:
     """Yield the sentences that tell a member why its group doesn't train with another.
 
     An average is withheld if it would give away one other member's gain.
@@ -119,16 +121,17 @@ def why_apart(member: Member, separation: Separation) -> Iterator[str]:
 
     def change(side: Gain) -> str:
         if len(set(side.members) - {member.name}) == 1:
-            return "rises" if side.gain > 0 else "does not rise"
-        return f"changes by {with_margin(side)} points"
+            return "gain" if side.gain > 0 else "gain nothing"
+        return f"gain {with_margin(side)} points"
 
     ours, theirs = separation.ours, separation.theirs
-    whose = "your score" if len(ours.members) == 1 else "your group's mean score"
+    who = "you" if len(ours.members) == 1 else "your group's members"
     judged_by = JUDGED_BY[ours.judged_by if ours.judged_by == theirs.judged_by else "both"]
     yield (
-        f"By training apart from {group_title(separation.other).lower()}, {whose} {change(ours)}, "
-        f"and theirs {change(theirs)}, judged on {judged_by}."
+        f"By training apart from {group_title(separation.other).lower()}, {who} {change(ours)}, "
+        f"and they {change(theirs)}, judged on {judged_by}."
     )
     # Another's findings are not this member's to know.
-    if (ours.has_wrong_labels or not theirs.has_wrong_labels) and reason_apart(separation):
-        yield reason_apart(separation)
+    reason = reason_apart(separation, formation)
+    if reason and (ours.has_wrong_labels or not theirs.has_wrong_labels):
+        yield reason

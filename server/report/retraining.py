@@ -107,15 +107,15 @@ def _cost_of_a_check(report: Report) -> Iterator[str]:
     if cost is None or len(report.ranked) == 1:
         return
     trainings = counted(cost.trainings, "real training")
-    sets = "every set of members" if cost.is_everything else "chosen sets of members"
+    trainings += " that cover every set of members" if cost.is_everything else " of chosen sets"
     price = (
         f"about {number(cost.work, 0)} times its work on the main model, and "
         f"{significant(cost.megabytes, 2)} MB more each way in a round"
     )
     if cost.is_planned and report.training is None:
-        yield f"The later rounds will measure them, by {trainings} of {sets}."
+        yield f"The later rounds will measure them, by {trainings}."
         yield f"That will cost a member {price}."
         yield "If the run has stopped, --resume goes on."
     else:
-        yield f"To measure them by {trainings} of {sets} would cost a member {price}."
+        yield f"To measure them by {trainings} would cost a member {price}."
         yield f"To buy that, repeat the run's command with {_REMEDY}{cost.trainings}."

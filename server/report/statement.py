@@ -204,7 +204,7 @@ def _group(member: Member, report: Report) -> Iterator[str]:
     else:
         yield f"{group_title(group.label)}, of {len(group.members)} members."
     if group.separation:
-        yield from why_apart(member, group.separation)
+        yield from why_apart(member, group.separation, report.formation)
     if report.formation.is_kept:
         yield "These are round one's groups, kept because they have trained."
     if report.plan == "one" and len(report.groups) > 1:

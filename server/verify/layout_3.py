@@ -68,12 +68,12 @@ class Layout3(Layout2):
 
     def _own_gains(self) -> Texts:
         report = self.report
-        has_groups = 1 < len(report.groups) < len(report.ranked)
+        joint = [group for group in report.groups if 1 < len(group.members) < len(report.ranked)]
         results = {member.name: member.own for member in report.ranked if member.own}
         for name, own in results.items():
             yield from (Name(name), self._score(own.alone.score))
             yield f"{self._score(own.with_everyone.score)} {own_gain(own.gain_with_everyone)}"
-            if has_groups:
+            if any(name in group.members for group in joint):
                 yield f"{self._score(own.in_group.score)} {own_gain(own.gain_in_group)}"
         for name, own in results.items():
             if personal := own.personal:

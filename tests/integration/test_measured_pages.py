@@ -14,6 +14,7 @@ from fedtally.server.results.settlement import settle
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.verify.pages import LAYOUTS
 from tests.support.consortium import read_csv
+from tests.support.judges import add_judge, judging_consortium
 from tests.support.measured import ODD, crowded, measured_run
 from tests.support.stored import stored_report
 
@@ -189,7 +190,8 @@ def test_no_decimal_figure_can_be_changed_on_a_page_by_another_fedtally(folder, 
 
 
 @pytest.mark.parametrize(
-    ("members", "trainings"), [(3, 12), (11, 30), pytest.param(100, 4000, marks=pytest.mark.slow)]
+    ("members", "trainings"),
+    [(3, 12), *(pytest.param(*case, marks=pytest.mark.slow) for case in [(11, 30), (100, 4000)])],
 )
 def test_any_number_of_members_and_trainings_is_shown_and_checked(folder, members, trainings):
     report = crowded(folder.report(), members, trainings)
@@ -200,6 +202,22 @@ def test_any_number_of_members_and_trainings_is_shown_and_checked(folder, member
     assert [part.count('"Miss, in points">') for part in (shown, folded)] == [10, trainings - 10]
     assert ("Median elsewhere" in page, page.count("<polyline")) == (members > 10, members)
     assert (ODD in page, html.escape(ODD) in page, len(page) < 4e6) == (False, True, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [{"valuation.method": "space-avg"}, {"valuation.method": "space"}, {"training.groups": "each"}],
+    ids=str,
+)
+def test_other_methods_and_groups_are_shown_and_checked(tmp_path, settings):
+    made = judging_consortium(tmp_path, given="--validation")
+    add_judge(made, "wrong", 80, 11, wrong=0.95)
+    folder = RunFolder(made.run(settings=settings | {"valuation.retrain": 4}).path)
+    for report in (folder.first_report(), folder.report()):
+        assert faults_in(report, settle(report, Decimal(1000), Decimal(90), report.plan)) == []
+    page = text_of(folder.page)
+    assert ("Value, in points" in page, "these shares are SPACE's" in page) == (True, False)
 
 
 def test_a_large_coalition_is_given_by_runs_of_numbers():

@@ -163,7 +163,7 @@ def test_a_member_that_is_left_out_is_told_why_in_points(finished):
     theirs = group["separation"]["theirs"]
     figures = f"{100 * theirs['gain']:+.2f} ± {200 * theirs['error']:.2f}"
     statement = text_of(run.path / "statements/muddled.html")
-    assert f"and theirs changes by {figures} points, judged on pooled data" in statement
+    assert f"and they gain {figures} points, judged on pooled data" in statement
     assert f"group 1 gains {figures}" in text_of(run.path / "report.html")
     # To the others, the same figures would be one member's own, and so would its finding.
     ours = f"{100 * group['separation']['ours']['gain']:+.2f}"
