@@ -151,7 +151,7 @@ def _unlike_targets(classes: list[str]) -> str:
     )
 
 
-def _own_evaluations(share: float, recused_share: float, is_shared: bool) -> str:
+def _share_gap(share: float, recused_share: float, is_shared: bool) -> str:
     whose = "Its owner's" if is_shared else "Its"
     meaning = "They count against it, so its data probably just differs from the others'."
     if share > recused_share:
@@ -361,7 +361,7 @@ WORDINGS: Final[dict[str, Callable[..., str]]] = {
     "opposed-targets": _opposed_targets,
     "unlike-targets": _unlike_targets,
     "same-holdout": _same_holdout,
-    "own-evaluations": _own_evaluations,
+    "share-gap": _share_gap,
 }
 """For each code, the function that takes its parameters by name and returns its sentences."""
 

@@ -118,7 +118,7 @@ def recused_shares(evidence: Evidence, valuations: Valuations) -> RecusedShares:
             result.shares[name] = float(recused[owner].of_members[member])
         if owner in apart:
             seen = observe(
-                "own-evaluations",
+                "share-gap",
                 share=round(float(whole.of_owners[owner]), 3),
                 recused_share=round(float(recused[owner].of_owners[owner]), 3),
                 is_shared=bool(ownership.sizes[owner] > 1),

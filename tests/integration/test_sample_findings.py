@@ -61,4 +61,4 @@ def test_another_unit_a_copy_and_a_small_site_are_found_and_the_rest_is_said(tmp
     assert run.members["tiny"]["unchecked"] == ["shuffled", "inverted", "unit", "overlap", "counts"]
     assert run.members["beech"]["unchecked"] == ["overlap", "counts"]
     assert not run.report["labels_checked"]
-    assert "Another unit might not have shown at" in (run.path / "report.html").read_text("utf-8")
+    assert "another unit at tiny" in (run.path / "report.html").read_text("utf-8")

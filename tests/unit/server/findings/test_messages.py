@@ -143,11 +143,11 @@ EXAMPLES = [
     ([observe("unlike-targets", classes=PETS)], "its data simply differs"),
     ([observe("same-holdout", other_member="ash")], "as on that of ash"),
     (
-        [observe("own-evaluations", share=0.5, recused_share=0.25, is_shared=False)],
+        [observe("share-gap", share=0.5, recused_share=0.25, is_shared=False)],
         "Its share is 50.0% with its own evaluations and 25.0% without",
     ),
     (
-        [observe("own-evaluations", share=0.25, recused_share=0.5, is_shared=True)],
+        [observe("share-gap", share=0.25, recused_share=0.5, is_shared=True)],
         "They count against it",
     ),
     (
