@@ -13,7 +13,7 @@ from fedtally.server.findings.review import DataReview
 from fedtally.server.groups.costs import cost_fractions_by_owner
 from fedtally.server.groups.game import ExampleBenefit, GroupGame, ScoreBenefit
 from fedtally.server.groups.merge_split import Partition, everyone_alone, merge_and_split
-from fedtally.server.groups.optimum import optimum_of
+from fedtally.server.groups.optimum import Optimum, optimum_of
 from fedtally.server.results import schema
 from fedtally.server.results.base import Names
 from fedtally.server.valuation.forecast.method import ForecastMethod
@@ -108,7 +108,7 @@ class Grouping:
         """Return the moves that formed the groups, and how they compare with the optimum."""
         game = self._game_of_totals()
         partition = self._partition
-        optimum = optimum_of(game, partition.groups, is_costly=self._is_costly)
+        optimum = self._optimum(game)
         return schema.Formation(
             benefit=self._benefit_kind,
             order=game.settings.order,
@@ -137,6 +137,10 @@ class Grouping:
             ),
             is_kept=self._is_kept,
         )
+
+    def _optimum(self, game: GroupGame) -> Optimum:
+        """Return the best partition that can be found in the game of totals."""
+        return optimum_of(game, self._partition.groups, is_costly=self._is_costly)
 
     def _game_of_totals(self) -> GroupGame:
         """Return the game by which whole partitions are compared."""

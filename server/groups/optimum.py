@@ -53,7 +53,12 @@ def optimum_of(game: GroupGame, known: Booleans, *, is_costly: bool = False) -> 
     if not is_costly:
         starts += [everyone_alone(members), _best_round_robin(rounded_game, members)]
     found = [merge_and_split(game, start, "utility").groups for start in starts]
-    groups = _best_of(found, rounded_game)
+    return best_found(game, found)
+
+
+def best_found(game: GroupGame, partitions: list[Booleans]) -> Optimum:
+    """Return the best of some partitions, with a bound on all others."""
+    groups = _best_of(partitions, rounded(game, partitions[0].shape[1]))
     total = game(groups).sum()
     bound = upper_bound(game, groups)
     has_gap = bound - total > _SOLVER_TOLERANCE * abs(total)

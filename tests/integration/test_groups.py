@@ -6,6 +6,7 @@ import pytest
 from tests.support.consortium import fedtally, read_csv
 from tests.support.games import BruteForce, table_game
 from tests.support.stored import stored_report
+from tests.support.task_studies import quantities, task_consortium
 
 POINT_VALUE = 2
 PAIR_COST = 0.1
@@ -80,6 +81,22 @@ def test_the_partition_is_stable_and_the_optimum_is_brute_forces(run, accuracies
         assert formation["optimum"]["total"] == pytest.approx(truth.optimum())
     assert formation["total"] == pytest.approx(table_game(table)(groups).sum())
     assert formation["total_together"] == pytest.approx(table[-1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("retrain", [0, "all"])
+def test_holdouts_tell_two_populations_apart(tmp_path, retrain):
+    made = task_consortium(tmp_path, "regression", given="--sample")
+    for seed, name in enumerate(["mirror-1", "mirror-2"], start=8):
+        data = quantities(200, seed)
+        made.add(name, features=-data["features"], labels=data["labels"])
+    report = made.run(settings={"valuation.retrain": retrain}).report
+    found = sorted(group["members"] for group in report["groups"])
+    assert found == [["ash", "beech", "cherry"], ["mirror-1", "mirror-2"]]
+    for group in report["groups"]:
+        ours = group["separation"]["ours"]
+        assert (ours["judged_by"], ours["members"]) == ("own", group["members"])
+        assert ours["gain"] > 2 * ours["error"]
 
 
 def test_the_bench_keeps_the_papers_order(tmp_path):

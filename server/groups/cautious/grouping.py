@@ -15,6 +15,7 @@ from fedtally.server.groups.cautious.judges import Judges
 from fedtally.server.groups.cautious.search import CautiousSearch
 from fedtally.server.groups.game import GroupGame, ScoreBenefit
 from fedtally.server.groups.merge_split import EXHAUSTIVE_UP_TO, Partition
+from fedtally.server.groups.optimum import Optimum, best_found
 from fedtally.server.results import schema
 from fedtally.server.results.separation import Caution, Gain, Separation
 from fedtally.server.valuation.game import Game, cached
@@ -123,10 +124,15 @@ class CautiousGrouping(Grouping):
             scores: Floats = self._judges.mean_scores(coalitions) - margins
             return scores
 
-        scores = cached(cautious_scores)
-        # The optimum's search asks for these one by one, and each call goes to every judge.
-        scores((self._groups[:, None] ^ self._alone).reshape(-1, len(everyone)))
-        return replace(self._game, benefit=self._priced(scores))
+        return replace(self._game, benefit=self._priced(cached(cautious_scores)))
+
+    def _optimum(self, game: GroupGame) -> Optimum:
+        groups = self._partition.groups
+        if len(groups) > EXHAUSTIVE_UP_TO:  # a search through their merges would take minutes
+            return best_found(game, [groups, self._everyone, self._alone])
+        # The search asks for these one by one, and each call goes to every judge.
+        game((groups[:, None] ^ self._alone).reshape(-1, len(self._alone)))
+        return super()._optimum(game)
 
     def _separation(self, ours: Booleans, other: int, label: str) -> Separation:
         theirs = self._groups[other]

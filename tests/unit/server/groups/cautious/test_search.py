@@ -52,6 +52,12 @@ def test_a_hundred_like_members_stay_together():
     assert groups_by(Populations([0] * 100, 0).own_judges()) == [list(range(100))]
 
 
+def test_many_members_who_do_better_alone_leave_in_one_move():
+    own = [judge_of(lambda coalitions: 0.5 + 0.2 * (coalitions.sum(axis=1) == 1))] * 20
+    partition = search_by(Judges(own[0], own)).partition()
+    assert (len(partition.groups), len(partition.moves)) == (20, 1)
+
+
 @pytest.mark.parametrize("order", ["pareto", "utility"])
 @pytest.mark.parametrize("members", [3, 8])
 def test_a_member_leaves_once_its_gain_is_beyond_chance_for_that_many_members(order, members):
