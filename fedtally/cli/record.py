@@ -165,8 +165,8 @@ def _fail_on(faults: list[str], run: Path) -> None:
 
 
 def _show_settlement(report: "Report", settled: "Settlement") -> None:
-    from fedtally.common.util.wording import listing, money, payers, percent
-    from fedtally.server.report.caveats import warnings
+    from fedtally.common.util.wording import money, payers, percent
+    from fedtally.server.report.caveats import before_paying, warnings
     from fedtally.server.report.retraining import share_basis
 
     table = numbers_table("Member", "Share", "Payout", "Cost", "Net")
@@ -188,12 +188,9 @@ def _show_settlement(report: "Report", settled: "Settlement") -> None:
     if settled.cost:
         show(f"The cost is borne by {payers(settled.plan)}.")
     _show_joining(report, settled)
-    cautions = list(warnings(report))
+    cautions = [*warnings(report), *before_paying(report)]
     if not report.ranked[0].share:
         cautions.append("Nobody has a share, so the pool is divided evenly.")
-    for kind in ("duplicate", "inconsistent"):
-        if names := report.found_with(kind):
-            cautions.append(f"Before you pay {listing(names)}, read the finding '{kind}'.")
     for caution in cautions:
         show(caution, stderr, "yellow")
 

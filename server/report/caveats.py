@@ -75,6 +75,13 @@ def warnings(report: Report) -> Iterator[str]:
         yield "Weak coalitions were skipped to save time, which biases the shares."
 
 
+def before_paying(report: Report) -> Iterator[str]:
+    """Yield a sentence for each kind of finding that may mean that a share was not earned."""
+    for kind in ("duplicate", "inconsistent", "own-evaluations"):
+        if names := report.found_with(kind):
+            yield f"Before you pay {listing(names)}, read the finding '{kind}'."
+
+
 def disagreements(report: Report) -> Iterator[str]:
     """Yield the sentences that compare SPACE's shares with the forecast's, if there are both."""
     members = [

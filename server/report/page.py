@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fedtally.common.util import wording
 from fedtally.server.report import formation, gains, retraining
 from fedtally.server.report.basis import Basis
+from fedtally.server.report.caveats import before_paying
 from fedtally.server.report.chart import (
     forecast_chart,
     matrix_picture,
@@ -53,6 +54,7 @@ _templates.filters |= {
     "optimality_gap_in_words": formation.optimality_gap_in_words,
     "reason_apart": gains.reason_apart,
     "how_joining_is_priced": how_joining_is_priced,
+    "before_paying": before_paying,
     "points": gains.points,
     "points_span": gains.points_span,
     "with_margin": gains.with_margin,

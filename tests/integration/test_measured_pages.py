@@ -159,6 +159,14 @@ def test_with_no_validation_set_nothing_speaks_of_one(folder, finished):
     assert "could have missed" in text_of(folder.path / "statements/ash.html")
 
 
+def test_a_share_that_rests_on_its_own_evaluations_is_flagged_beside_the_money(folder):
+    data = folder.first_report().model_dump(mode="json")
+    data["members"][1]["findings"] = [{"kind": "own-evaluations", "classes": [], "message": "So."}]
+    page = render_files(Report.model_validate(data), folder.settlement())["report.html"]
+    warning = "Before you pay beech, read the finding 'own-evaluations'."
+    assert (warning in text_of(page), warning in text_of(folder.page)) == (True, False)
+
+
 def test_an_owners_row_sums_its_members(folder, finished):
     chain = [folder.settlement().of(name) for name in ("ash", "cherry")]
     share = sum(m.share for m in folder.report().members if m.owner == "Chain 24")
