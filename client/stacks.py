@@ -168,7 +168,7 @@ def _layer_forward(layer: nn.Module, by_weight: dict[int, Tensor]) -> _Forward:
     if _is_exactly(layer, *_PER_EXAMPLE):
         return lambda inputs: layer(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
     if _is_exactly(layer, nn.Dropout):  # one mask for all models
-        return lambda inputs: inputs * layer(torch.ones_like(inputs[0]))
+        return lambda inputs: inputs.mul(layer(torch.ones_like(inputs[0])))
     own = {key: by_weight[id(w)] for key, w in layer.named_parameters() if id(w) in by_weight}
     if _is_exactly(layer, nn.Linear) and own.keys() == {"weight", "bias"}:
         return partial(_linear, own["weight"], own["bias"])
