@@ -55,6 +55,7 @@ def show_methods(
 def show_curves(points: Sequence[Point]) -> None:
     """Print what each estimator misallocates at each budget, by setting and truth."""
     from fedtally.bench.budgets import curves
+    from fedtally.bench.budgets.comparison import SHAPIQ
 
     for same in curves.by_setting_and_truth(points):
         by_name = curves.curves_of(same)
@@ -65,7 +66,7 @@ def show_curves(points: Sequence[Point]) -> None:
             table.add_row(str(row[0].budget), *cells)
         stdout.print(table)
         if best := by_name.get(curves.SHAPIQS_BEST):
-            names = [f"{p.method.removeprefix(curves.SHAPIQ)} at {p.budget}" for p in best]
+            names = [f"{p.method.removeprefix(SHAPIQ)} at {p.budget}" for p in best]
             show(f"shapiq's best: {', '.join(names)}.")
         levels = [f"{p.method} {p.misallocated:.1%}" for p in same if p.budget is None]
         show(f"For comparison: {', '.join(levels)}.")
