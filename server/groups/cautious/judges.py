@@ -77,7 +77,8 @@ class Judges:
         errors = np.zeros((1, len(group)))
         for index, _, cells in self._asked(group[None]):
             errors[cells] = self._judges[index].resampled(group[None])[0, 1:].std()
-        return errors[0]
+        of_members: Floats = errors[0]
+        return of_members
 
     def total_errors(self, sampling: Floats, model: Floats) -> tuple[Floats, Floats]:
         """Return both errors of the sum over members, given each member's: (coalitions,).
@@ -98,5 +99,5 @@ class Judges:
         """Yield each judge's index, the coalitions that concern it, and the cells it answers."""
         for index in np.flatnonzero(self.members_of[:, coalitions.any(axis=0)].any(axis=1)):
             members = self.members_of[index]
-            rows = coalitions[:, members].any(axis=1)
+            rows: Booleans = np.logical_or.reduce(coalitions[:, members], axis=1)
             yield int(index), rows, np.ix_(rows, members)
