@@ -157,7 +157,7 @@ def _forward_of(model: nn.Module, layers: Layers, stack: Stack) -> _Forward:
 def _sequential_logits(layers: Layers, forward: _Forward, inputs: Tensor) -> Tensor:
     outputs = forward(inputs.to(layers.inputs.dtype))
     logits = layers.shaped(outputs, rows=outputs.shape[0] * outputs.shape[1])
-    return logits.unflatten(0, outputs.shape[:2])
+    return cast(Tensor, logits.unflatten(0, outputs.shape[:2]))
 
 
 def _layer_forward(layer: nn.Module, by_weight: dict[int, Tensor]) -> _Forward:
