@@ -20,7 +20,8 @@ SETTINGS = {"training.rounds": 2, "valuation.retrain": 2}
 def test_hospitals_that_pool_nothing_get_the_shares_of_the_simulation(tmp_path):
     base_image()
     simulated, _ = follow("heart", tmp_path, block=1, out="run-at-sites")
-    assert min(simulated.shares, key=simulated.shares.get) == "Switzerland"
+    shares = simulated.shares
+    assert min(shares["Cleveland"], shares["Hungary"]) > shares["Switzerland"]
     made = Consortium(tmp_path / "heart")
     (made.root / "sample.csv").unlink()
     shutil.rmtree(made.study, ignore_errors=True)
