@@ -22,6 +22,8 @@ from fedtally.server.valuation.game import Game, cached
 
 # Retraining is asked about at most this many splits that were not made.
 _OPEN_SPLITS: Final = 4
+# With more holdouts to ask, as with many groups to merge, a search for the optimum takes minutes.
+_MOST_JUDGES_TO_SEARCH: Final = 24
 
 
 class CautiousGrouping(Grouping):
@@ -128,7 +130,7 @@ class CautiousGrouping(Grouping):
 
     def _optimum(self, game: GroupGame) -> Optimum:
         groups = self._partition.groups
-        if len(groups) > EXHAUSTIVE_UP_TO:  # a search through their merges would take minutes
+        if len(groups) > EXHAUSTIVE_UP_TO or sum(self._judges.has_own) > _MOST_JUDGES_TO_SEARCH:
             return best_found(game, [groups, self._everyone, self._alone])
         # The search asks for these one by one, and each call goes to every judge.
         game((groups[:, None] ^ self._alone).reshape(-1, len(self._alone)))
