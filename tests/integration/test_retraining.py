@@ -132,9 +132,9 @@ def test_retraining_takes_no_more_messages_and_report_only_stops_before_it(conso
     assert trainings(early) == []
     assert early.report["retraining_cost"] | {"megabytes": 0} == {
         "is_planned": True,
-        "trainings": 6 + 2,
+        "trainings": 6 + 3,
         "is_everything": True,
-        "work": 4,
+        "work": 4.5,
         "megabytes": 0,
     }
 

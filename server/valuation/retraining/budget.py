@@ -15,8 +15,6 @@ from fedtally.server.evidence.schema import Evidence, ModelSize
 from fedtally.server.results.cost import RetrainingCost
 from fedtally.server.valuation.retraining.choice import trainings_for_all
 
-# With every coalition trained, only the luck of training is left to measure, by this many repeats.
-_REPEATS_WITH_ALL: Final = 2
 # `auto` takes the first of these that it can afford: everything, or so many trainings a member.
 _MOST_MEMBERS_FOR_ALL: Final = 8
 _TRAININGS_A_MEMBER: Final = (4, 2, 1)
@@ -49,8 +47,9 @@ def remaining_budget(evidence: Evidence, retrain: Retrain, size: ModelSize) -> i
     if retrain == "auto":
         retrain = automatic_choice(evidence, size)
     if retrain == "all":
+        # Only the luck of training is then left to measure, by a repeat a member.
         repeats = sum(each.repeat > 0 for each in _trainings_in(evidence))
-        return trainings_for_all(evidence) + max(0, _REPEATS_WITH_ALL - repeats)
+        return trainings_for_all(evidence) + max(0, len(evidence.names) - repeats)
     return max(0, int(retrain) - spent_budget(evidence))
 
 
@@ -96,7 +95,7 @@ def _trainings_in(evidence: Evidence) -> list[CoalitionTraining]:
 
 
 def _all_of_them(evidence: Evidence) -> int:
-    return trainings_for_all(replace(evidence, parts=())) + _REPEATS_WITH_ALL
+    return trainings_for_all(replace(evidence, parts=())) + len(evidence.names)
 
 
 def _operations_of_a_training(evidence: Evidence, size: ModelSize) -> float:

@@ -12,6 +12,7 @@ from fedtally.server.evidence.schema import Evidence
 from fedtally.server.valuation.forecast.method import ForecastMethod
 from fedtally.server.valuation.method import MethodResult
 from fedtally.server.valuation.retraining.estimator import Estimator
+from fedtally.server.valuation.retraining.luck_margin import luck_margin
 from fedtally.server.valuation.retraining.shrinkage import shrunk
 from fedtally.server.valuation.shapley.exact import Valuation
 from fedtally.server.valuation.shapley.owen import OwenValuation
@@ -103,7 +104,7 @@ def _variance(valuation: Valuation, unshrunk: Floats, estimator: Estimator) -> M
         centres,
         unshrunk,
         forecast=forecast.mean(axis=1),
-        training=luck.mean(axis=1),
+        training=luck_margin(estimator) * luck.mean(axis=1),
         validation=_bootstrap_variance(shifts[:, :weightings]),
         sampling=(valuation.errors / total) ** 2,
         reach=reach,

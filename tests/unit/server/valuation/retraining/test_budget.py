@@ -62,7 +62,7 @@ def test_a_number_is_a_total_that_everyones_training_is_not_part_of():
     metadata = PartMetadata(fedtally_version="", source_hash="", changes=(), trainings=trainings)
     evidence = replace(evidence, parts=(Part(metadata, np.zeros((3, 1))),))
     assert [remaining_budget(evidence, n, TABLES) for n in (0, 2, 5)] == [0, 0, 3]
-    assert remaining_budget(evidence, "all", TABLES) == (2**4 - 2 - 1) + 1
+    assert remaining_budget(evidence, "all", TABLES) == (2**4 - 2 - 1) + (4 - 1)
 
 
 def test_with_none_planned_the_cost_is_that_of_two_trainings_a_member():
