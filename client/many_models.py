@@ -10,7 +10,8 @@ from typing import Protocol
 from fedtally.client import training
 from fedtally.client.deadline import DeadlinePassed, deadline
 from fedtally.client.site import Site
-from fedtally.client.stack_trial import Stacking, stacking_of
+from fedtally.client.stack_trial import stacking_of
+from fedtally.client.stacking import Stacking
 from fedtally.client.stacks import train_stack
 from fedtally.common.errors import InputError
 from fedtally.common.model.compute import cpu_threads

@@ -3,18 +3,16 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from fedtally.client.privacy import profile_of
+from fedtally.client.stacking import Stacking
 from fedtally.common.data.examples import Data, Examples
 from fedtally.common.data.loading import DataCheck
 from fedtally.common.model.frozen import Frozen
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Arrays
-
-if TYPE_CHECKING:
-    from fedtally.client.stack_trial import Stacking
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Site:
     """The member's own refusal of models that were trained without it, whatever the study says."""
     max_extra_models: int | None = None
     """The most coalitions' models that it trains besides the main one. None: any number."""
-    stackings: "dict[tuple[int, str], Stacking | None]" = field(default_factory=dict, compare=False)
+    stackings: dict[tuple[int, str], Stacking | None] = field(default_factory=dict, compare=False)
     """What trials have shown of stacking the model, by batch size and loss."""
 
     def checked(self) -> Self:

@@ -7,7 +7,7 @@ the other models in a request. See "Stacks" in docs/recipes.md.
 import logging
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Final
 
 import numpy as np
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from fedtally.client.stacking import Stacking
 from fedtally.client.stacks import train_stack
 from fedtally.client.training import fit, recipe_loss
 from fedtally.common.data.examples import Examples
@@ -38,18 +39,6 @@ _VALUES_PER_WEIGHT: Final = 4
 _TOLERANCE: Final = 1e-3
 # Enough for a model's values to begin at every alignment in a vector register.
 _TRIAL_MODELS: Final = 8
-
-
-@dataclass(frozen=True)
-class Stacking:
-    """How a model is stacked."""
-
-    size: int
-    """The most models in one stack."""
-    is_random: bool
-    """Whether a step draws random numbers, so that only models with one seed can share a stack."""
-    trained_keys: frozenset[str]
-    """The arrays that each model has for itself. A stack's models share the others."""
 
 
 def stacking_of(

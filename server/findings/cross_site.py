@@ -73,7 +73,7 @@ def cross_site_findings(evidence: Evidence) -> list[tuple[list[Finding], tuple[U
     results = []
     for member in range(len(evidence.names)):
         verdicts = [verdict_on(member, skills, t, evidence.examples) for t in range(targets)]
-        whole = together and verdict_on(member, together, 0, evidence.examples)
+        whole = verdict_on(member, together, 0, evidence.examples) if together else None
         findings = _findings(verdicts, whole, labels, data.task_type.name)
         would_show: dict[Unchecked, bool] = {
             "shuffled": all(v.would_show_shuffling for v in ([whole] if whole else verdicts)),

@@ -11,7 +11,8 @@ from fedtally.common.util.build import this_build
 from fedtally.common.util.names import file_stems
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.findings.review import DataReview, can_check_labels, review_members
-from fedtally.server.groups.grouping import Grouping, form_groups
+from fedtally.server.groups.base import Grouping
+from fedtally.server.groups.grouping import form_groups
 from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.schema import Member, Report, Scoring
 from fedtally.server.run.own_results import cross_site, own_results, with_own_results

@@ -95,7 +95,7 @@ def recused_shares(evidence: Evidence, valuations: Valuations) -> RecusedShares:
     def without(*batches: int) -> _Shares | None:
         is_recused = np.isin(ownership.owner_of % _MAX_BATCHES, batches)
         rest = without_judges(evidence, list(compress(evidence.names, is_recused)))
-        return rest and _Shares.of(rest, Valuations.of(rest), ownership)
+        return _Shares.of(rest, Valuations.of(rest), ownership) if rest else None
 
     whole = _Shares.of(evidence, valuations, ownership)
     owners = range(len(ownership.names))

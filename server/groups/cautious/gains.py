@@ -74,8 +74,7 @@ class Gains:
     def has_loser(self) -> Booleans:
         """Whether any one member clearly loses."""
         best_cases = np.round(self.expected + margin(self.sampling, self.model, 1), DECIMALS)
-        has_loser: Booleans = (best_cases < 0).any(axis=1)
-        return has_loser
+        return np.asarray((best_cases < 0).any(axis=1))
 
 
 class Payoffs:

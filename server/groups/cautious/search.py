@@ -114,7 +114,7 @@ class CautiousSearch:
         if not len(pairs):
             return None
         game = self._payoffs.game
-        gains = game(pairs.any(axis=1)) - game(pairs[:, 0]) - game(pairs[:, 1])
+        gains = game(pairs[:, 0] | pairs[:, 1]) - game(pairs[:, 0]) - game(pairs[:, 1])
         merges = [Move(p, p.any(axis=0)[None], gain) for p, gain in zip(pairs, gains, strict=True)]
         for merge in _best_first(merges):
             if not self.is_clear(*merge.before) and self._hold_together(merge.after):
@@ -179,7 +179,7 @@ class CautiousSearch:
             pooled = ~self._payoffs.judges.has_own
             sharing = (parts & pooled).sum(axis=1, keepdims=True).clip(min=1)
             gains = np.where(pooled, leaving / sharing, gains)
-        return gains.sum(axis=1).round(DECIMALS)
+        return np.asarray(gains.sum(axis=1).round(DECIMALS))
 
     def _would_leave(self, parts: Booleans, group: Booleans) -> Booleans:
         """Tell which parts of a group have clear reason to leave it."""
@@ -209,7 +209,7 @@ class CautiousSearch:
         of_rest = self._payoffs.expected_gains(group & ~leavers, group).sum(axis=1)
         errors, _ = judges.total_errors(leavers * judges.score_errors(group), own.model)
         is_large = own.total > standard_errors(1) * errors
-        return is_large | ((own.total + of_rest).round(DECIMALS) >= 0)
+        return np.asarray(is_large | ((own.total + of_rest).round(DECIMALS) >= 0))
 
     def _shed_wrong_labels(self, parts: Booleans, group: Booleans) -> Booleans:
         """Tell which parts leave behind only members whose labels were found wrong, at no loss.
@@ -217,7 +217,7 @@ class CautiousSearch:
         The finding is itself evidence beyond chance, so such a split needs no margin.
         """
         is_sound = group & ~self._is_mislabelled
-        sheds: Booleans = is_sound.any() & parts[:, is_sound].all(axis=1)
+        sheds = np.asarray(is_sound.any() & parts[:, is_sound].all(axis=1))
         gains = self._payoffs.expected_gains(parts[sheds], group)
         if not self._is_pareto:
             gains += self._payoffs.expected_gains(group & ~parts[sheds], group)
@@ -225,7 +225,8 @@ class CautiousSearch:
         return sheds
 
     def _are_gaining(self, parts: Booleans, group: Booleans) -> Booleans:
-        return self._payoffs.expected_gains(parts, group).sum(axis=1).round(DECIMALS) > 0
+        gains = self._payoffs.expected_gains(parts, group).sum(axis=1)
+        return np.asarray(gains.round(DECIMALS) > 0)
 
     def _move(self, before: Booleans, after: Booleans) -> Move:
         game = self._payoffs.game

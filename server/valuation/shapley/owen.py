@@ -95,7 +95,7 @@ def owen_values(
     divided = np.flatnonzero(sizes > 1)
     coalitions_if_exact = sum(2 ** int(len(sizes) - 1 + size) for size in sizes[divided])
     is_exact = coalitions_if_exact <= 2 ** (settings.exact_up_to or 0)
-    for owner in divided:
+    for owner in divided.tolist():
         if is_exact:
             offsets = _exact_offsets(game, ownership, owner)
         else:

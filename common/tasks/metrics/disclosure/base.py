@@ -27,7 +27,10 @@ class ScoringRule(Protocol):
     """What a disclosure uses of its `Metric`, which describes each of these."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
-    score_range: ClassVar[tuple[float, float]]
+
+    @property
+    def score_range(self) -> tuple[float, float]:
+        """Its lowest and its highest score."""
 
     @property
     def task(self) -> TaskType:

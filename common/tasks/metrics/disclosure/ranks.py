@@ -144,7 +144,8 @@ class OddsRuns(Disclosure):
         flags, members, runs = np.unravel_index(runs, counts[0].shape)
         log_odds = means[:, flags, members, runs] + spreads[:, flags, members, runs] * offsets
         log_odds = log_odds.clip(*_LOG_ODDS)  # so that saturated predictions tie
-        return self._of_flags(log_odds[:, :, None], flags[:, None], weights[:, None])[:, 0]
+        targets = flags[:, None].astype(np.float64)
+        return self._of_flags(log_odds[:, :, None], targets, weights[:, None])[:, 0]
 
     def _of_flags(self, predictions: Floats, flags: Floats, weightings: Floats) -> Floats:
         """Score exactly, with each output as a label, since a label may be missing."""

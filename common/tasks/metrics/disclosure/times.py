@@ -99,7 +99,8 @@ class TimeRuns(Disclosure):
             for name in _RUN_FIELDS
         )
         runs, weights, offsets = points(counts[0], _MOST_TIMES)
-        runs, weights, offsets = (a.repeat(len(_RISK_OFFSETS)) for a in (runs, weights, offsets))
+        each = len(_RISK_OFFSETS)
+        runs, weights, offsets = runs.repeat(each), weights.repeat(each), offsets.repeat(each)
         events, members, runs = np.unravel_index(runs, counts[0].shape)
         times, time_spreads, risks, slopes, risk_spreads = (
             field[:, events, members, runs] for field in fields
