@@ -1,4 +1,4 @@
-"""Judges a member's labels by how far apart they lie: docs/findings.md, "Labels"."""
+"""Judges a member's labels by how far apart they lie: docs/findings.md, "Separation"."""
 
 import math
 from dataclasses import dataclass
