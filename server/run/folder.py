@@ -134,12 +134,17 @@ class RunFolder:
 
         The folder's number is one more than the parts that the report used, so round one's is 1.
         """
-        kept = self.path / "earlier" / str(self.report().parts + 1)
+        report = self.report()
+        kept = self.path / "earlier" / str(report.parts + 1)
         if not kept.exists():  # or else the run was cut off while it replaced this report
             draft = self.path / "checkpoints" / "next-earlier"
             shutil.rmtree(draft, ignore_errors=True)
             for path in (path for pattern in _OF_A_REPORT for path in self.path.glob(pattern)):
                 write_atomically(draft / path.relative_to(self.path), path.read_bytes())
+            # The run's history.csv already has the rounds that came after this report.
+            (draft / "history.csv").unlink(missing_ok=True)
+            if report.training:
+                write_atomically(draft / "history.csv", tables.history(report.training.history))
             kept.parent.mkdir(exist_ok=True)
             draft.rename(kept)
         names = (f"earlier/{kept.name}/{name}" for name in RunFolder(kept).results())

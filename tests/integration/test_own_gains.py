@@ -121,6 +121,16 @@ def test_verify_finds_a_flattered_gain(trained, tmp_path):
     assert "own_gain" in verify(run, code=1)
 
 
+def test_a_run_that_takes_more_rounds_keeps_each_earlier_reports_own_history(tmp_path):
+    made = judging_consortium(tmp_path)
+    made.run(settings={"training.rounds": 1})
+    run = made.run("--resume", settings={"training.rounds": 2})
+    assert not (run.path / "earlier/1/history.csv").exists()
+    assert [row["round"] for row in read_csv(run.path / "earlier/2/history.csv")] == ["1"]
+    assert [row["round"] for row in read_csv(run.path / "history.csv")] == ["1", "2"]
+    verify(run.path)
+
+
 def test_gains_with_everyone_need_no_travel_and_no_retraining(tmp_path):
     made = judging_consortium(tmp_path, given="--validation")
     foreign = []
