@@ -17,7 +17,7 @@ from fedtally.server.results.schema import Observation, Report
 _FIGURE: Final = re.compile(r"[0-9a-f]{64}|[-+]?\d(?:[\d,.]*\d)?%?")
 # Other tags leave no gap in the text, so that one can't split a number or put a digit before it.
 _BREAKING_TAGS: Final = frozenset({"td", "th", "li", "dt", "dd", "p", "br"})
-_NUMBER_FORMATS: Final = (",", ",.0f", ".0f", ".1f", ".0%", ".4g")
+_NUMBER_FORMATS: Final = (",", ",.0f", ".0f", ".1f", ".0%", ".1%", ".4g")
 
 
 class Name(str):

@@ -19,6 +19,9 @@ from fedtally.server.findings.observations import (
     to_nearest_percent,
 )
 from fedtally.server.results.schema import Finding
+from fedtally.server.run.folder import RunFolder
+from fedtally.server.verify.figures import unfounded_figures
+from tests.compat.frozen import RELEASE
 
 PETS = ["cat", "dog"]
 # Each is one finding's observations, and a phrase that its message must have.
@@ -188,6 +191,12 @@ def test_a_message_shows_no_number_but_its_parameters(observations, phrase):
     allowed = {value for value in values if type(value) in (int, float)}
     allowed |= {len(value) for value in values if isinstance(value, list)}
     assert set(numbers_in(message_of(observations))) <= allowed
+
+
+def test_another_release_can_verify_the_figures_of_every_message():
+    report = RunFolder(RELEASE / "runs" / "forecast-settled").report()
+    for observations, _ in EXAMPLES:
+        assert unfounded_figures(message_of(observations), observations, report) == []
 
 
 @each_example
