@@ -73,7 +73,7 @@ def draft_study(
             "class. To do without, at a cost in trust, name the classes with --classes A,B,C."
         )
     if task_type.has_classes and not 2 <= len(names) <= MAX_CLASSES:
-        fix = "Give a validation set with examples of every class."
+        fix = "Give data with examples of every class."
         if looks_like_quantity(names, is_uneven=True):
             fix = "To predict a quantity, give --task regression."
         raise InputError(

@@ -5,6 +5,7 @@ from typing import Final
 
 from fedtally.common.util.wording import group_title, listing, number
 from fedtally.server.report.basis import Basis
+from fedtally.server.report.scores import ScoreWords
 from fedtally.server.results.gains import OwnGain, OwnScore, Personal
 from fedtally.server.results.schema import Formation, Member, Report
 from fedtally.server.results.separation import Gain, JudgedBy, Separation
@@ -90,6 +91,11 @@ def own_gains(report: Report) -> Iterator[str]:
             f"Training with everyone and not alone, as {' or '.join(known)} on each member's "
             f"holdout: {'; '.join(outcomes)}."
         )
+    if floored := [member.name for member in report.ranked if falls_back(member, report)]:
+        yield (
+            f"For {listing(floored, most=4)} that counts on falling back on "
+            f"{ScoreWords.of(report.settings).baseline}: everyone's model itself may do far worse."
+        )
     if unjudged := [member.name for member in report.ranked if not member.own]:
         yield f"No holdout can tell for {listing(unjudged, most=4)}."
     personal = {name: own.personal for name, own in results.items() if own.personal}
@@ -121,7 +127,7 @@ def why_apart(member: Member, separation: Separation, formation: Formation) -> I
 
     def change(side: Gain) -> str:
         if len(set(side.members) - {member.name}) == 1:
-            return "gain" if side.gain > 0 else "gain nothing"
+            return "do better" if side.gain > 0 else "do no better"
         return f"gain {with_margin(side)} points"
 
     ours, theirs = separation.ours, separation.theirs

@@ -225,6 +225,11 @@ def _training(report: Report) -> Iterator[str]:
     )
     scores = ScoreWords.of(report.settings)
     data = MEASURED_ON[training.measured_on]
+    # Only a group's own members judge its rounds, so then no two scores are on the same examples.
+    is_split = training.groups != "one" and len(report.groups) > 1
+    by_own_members = is_split and training.measured_on == "holdouts"
+    if by_own_members:
+        data = "holdouts of its own members"
     if first.score is None:
         outcome = "has no score, since none of its members' holdouts could judge it"
     elif scores.metric.is_accuracy:
@@ -233,14 +238,16 @@ def _training(report: Report) -> Iterator[str]:
     else:
         outcome = f"reaches {scores.named(first.score)} on the {data}"
     yield f"After {counted(first.round, 'round')}, {model} {outcome}."
-    yield from _worse_than_the_baseline(first, report)
+    if not by_own_members:
+        yield from _worse_than_the_baseline(first, report)
     if training.measured_on == "validation" and not report.validation_labelled:
         yield "That is against guessed labels. Give the study a test set to measure it."
     if training.groups == "one" and training.weights == "size":
         yield "All scored members trained it, weighted by size and not by these shares."
     if others:
         reached = [f"{group_title(r.group).lower()} at {scores.show(r.score)}" for r in others]
-        yield f"For comparison: {listing(reached)}."
+        opening = "On other holdouts, so not to compare" if by_own_members else "For comparison"
+        yield f"{opening}: {listing(reached)}."
     if missed := sorted({name for result in training.history for name in result.missed}):
         yield f"{listing(missed)} missed at least one round."
 

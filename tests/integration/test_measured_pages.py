@@ -125,10 +125,26 @@ def test_a_score_that_is_only_the_fallback_is_not_passed_off_as_the_models(folde
     data = folder.first_report().model_dump(mode="json")
     own = data["members"][0]["own"]
     own["baseline"] = own["with_everyone"]["score"]
-    files = render_files(Report.model_validate(data), None)
+    report = Report.model_validate(data)
+    files = render_files(report, None)
+    assert "For ash that counts on falling back" in answers(report)["Who gains by joining?"]
+    assert faults_in(report, None) == []
     assert "may do far worse for you" in text_of(files["statements/ash.html"])
     assert "may do far worse" not in text_of(files["statements/beech.html"])
     assert "For ash, the score with everyone is that fallback" in text_of(files["report.html"])
+
+
+def test_groups_that_their_own_members_judged_are_not_compared(folder):
+    report = folder.report()
+    last, [group] = report.training.history[-1], report.groups
+    labels = ("group-1", "group-2")
+    history = tuple(last.model_copy(update={"group": each, "score": 0.0}) for each in labels)
+    training = report.training.model_copy(update={"groups": "each", "history": history})
+    groups = tuple(group.model_copy(update={"label": each}) for each in labels)
+    said = answers(report.model_copy(update={"training": training, "groups": groups}))
+    said = said["How did training go?"]
+    assert "on the holdouts of its own members. On other holdouts, so not to compare" in said
+    assert "Take care" not in said
 
 
 def test_a_statement_has_one_currency_and_no_other_member(folder):
