@@ -59,17 +59,20 @@ class Estimator:
         *,
         has_floor: bool,
         has_teacher: Booleans | None = None,
+        is_smooth: bool = False,
         constants: RetrainingConstants | None = None,
     ) -> None:
         """`baseline` is (weightings,), and `forecast` gives coalitions x weightings.
 
-        `has_teacher` tells whose teacher is a whole training. By default all are.
+        `has_teacher` tells whose teacher is a whole training. By default all are. A forecast
+        `is_smooth` if it has little of the judge's noise, which then belongs to the real scores.
         """
         self.constants = constants or RetrainingConstants()
         self.members = len(examples)
         self.baseline = baseline
         self.forecast = forecast
         self.has_floor = has_floor
+        self._is_smooth = is_smooth
         self.is_judged: Booleans = np.isfinite(trained.scores[:, 0])
         """Which of the trainings that were given have a score."""
         judged = trained.rows(self.is_judged)
@@ -205,6 +208,8 @@ class Estimator:
 
         covariance = in_batches(covariances, np.arange(len(columns)))
         covariance[np.diag_indices_from(covariance)] += self.jitter
+        if self._is_smooth and len(self.baseline) > 2:
+            covariance += np.cov(self._residuals[:, 1:])
         coefficients: Floats = cho_solve(cho_factor(covariance, overwrite_a=True), columns)
         return coefficients
 

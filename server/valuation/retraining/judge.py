@@ -25,6 +25,8 @@ class Judge:
     """Gives coalitions x weightings. None if there is no forecast."""
     teachers: Floats | None
     """Each teacher's score, not floored: members x weightings. None without teachers."""
+    is_smooth: bool = False
+    """Whether the forecast is the surrogate's, which has little of the data's noise."""
 
     def estimator(self, evidence: Evidence, part_scores: list[Floats]) -> Estimator:
         """Return the estimator, given each part's scores by this judge: trainings x weightings.
@@ -50,6 +52,7 @@ class Judge:
             trained,
             has_floor=settings.valuation.baseline == "no-data",
             has_teacher=is_whole,
+            is_smooth=self.is_smooth,
             constants=forecast_constants(settings).retraining,
         )
 

@@ -36,7 +36,7 @@ def validation_judge(evidence: Evidence, forecast: MethodResult | None) -> Judge
     # These are the weights that the forecast asks for, so a study's own metric has answered them.
     weights = np.vstack([nobody, np.diag(evidence.examples.astype(np.float64) ** 2)])
     scores = EnsembleScorer(evidence, _resamples(evidence)).scores(weights, resample=True)
-    return Judge(scores[0], forecast.resampled, scores[1:])
+    return Judge(scores[0], forecast.resampled, scores[1:], uses_surrogate(evidence))
 
 
 def _resamples(evidence: Evidence) -> int:

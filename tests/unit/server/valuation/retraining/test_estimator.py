@@ -117,3 +117,22 @@ def test_two_errors_of_a_difference_hold_the_true_one(budget):
     assert np.mean(np.abs(ratios) < 2) >= 0.9
     assert np.std(ratios) > 0.5
     assert estimator.difference_errors(game.everyone, game.everyone) == pytest.approx(0, abs=1e-12)
+
+
+def test_a_smooth_forecast_gives_less_weight_to_a_score_that_the_judges_noise_moves():
+    everyone = np.ones((1, 2), dtype=bool)
+
+    def estimate(resamples, is_smooth):
+        table = ScoreTable(everyone, np.zeros(1, int), np.array([[0.8, *resamples]]))
+        estimator = Estimator(
+            np.full(2, 100),
+            np.zeros(3),
+            lambda rows: np.full((len(rows), 3), 0.7),
+            table,
+            has_floor=False,
+            is_smooth=is_smooth,
+        )
+        return estimator.scores(everyone)[0]
+
+    assert estimate([0.8, 0.8], True) == estimate([0.8, 0.8], False)
+    assert 0.7 < estimate([0.7, 0.9], True) < estimate([0.7, 0.9], False) < 0.8
