@@ -63,7 +63,7 @@ def borrow_statistics(answers):
 
 def make_impossible(answers):
     answer = answers["ash"][0]
-    arrays = {key: array if key == "holdout" else -array for key, array in answer.arrays.items()}
+    arrays = answer.arrays | {"score": answer.arrays["score"] - 2}
     answers["ash"][0] = replace(answer, arrays=arrays)
 
 
@@ -72,7 +72,10 @@ def make_impossible(answers):
     [
         (swapping(Subject.teacher("ash"), Subject.teacher("cherry")), "about other models"),
         (swapping(ensemble("ash", "beech"), ensemble("ash", "cherry")), "about other models"),
-        (swapping(ensemble("ash", "beech"), Subject(kind="final")), "never sent together"),
+        (
+            swapping(ensemble("ash", "beech"), Subject(kind="final", members=("ash",))),
+            "never sent together",
+        ),
         (add_a_stranger, "stranger judges, and is not a scored member"),
         (make_impossible, "impossible statistics"),
     ],

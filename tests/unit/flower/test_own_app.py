@@ -167,7 +167,8 @@ def test_flowers_log_names_each_stage_once(tmp_path, monkeypatch):
     lines = []
     monkeypatch.setattr(logging.getLogger("flwr"), "handle", lambda line: lines.append(line.msg))
     start(tally(FedAvg(), tmp_path, report_only=True), own_app([]))
-    assert [line for line in lines if line in list(Stage)] == list(Stage)
+    stages = [stage for stage in Stage if stage != Stage.JUDGING]  # its members keep no holdouts
+    assert [line for line in lines if line in list(Stage)] == stages
 
 
 def run_an_app_of_one_output(draw, loss, out, settings):
