@@ -1,8 +1,12 @@
 """Measuring how large the model is to send, and how much arithmetic it takes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Final
 
 import torch
+from torch.backends import mha, mkldnn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from fedtally.common.model.task import Task
@@ -13,8 +17,24 @@ _EXAMPLES: Final = 2
 
 def size_of_model(task: Task) -> ModelSize:
     """Count the weights that are sent, and the operations of a forward pass."""
-    model = task.model({})
-    batch = task.layers.inputs.dummy_batch(_EXAMPLES).to(task.device)
-    with FlopCounterMode(display=False) as counter, torch.no_grad():
+    # On the CPU, so that all machines count alike. Frozen, since the counter fails on a layer whose
+    # input is a view of a trainable weight.
+    model = task.model({}).cpu().requires_grad_(False)
+    batch = task.layers.inputs.dummy_batch(_EXAMPLES)
+    with _unfused_kernels(), FlopCounterMode(display=False) as counter, torch.no_grad():
         task.layers.logits(model, batch)
     return ModelSize(weights=task.weight_count, operations=counter.get_total_flops() // _EXAMPLES)
+
+
+@contextmanager
+def _unfused_kernels() -> Iterator[None]:
+    """Run LSTMs and attention as plain matrix products. The counter takes fused ones as free."""
+    had_fast_path, had_mkldnn = mha.get_fastpath_enabled(), mkldnn.enabled
+    mha.set_fastpath_enabled(False)
+    mkldnn.enabled = False  # type: ignore[assignment]
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        mha.set_fastpath_enabled(had_fast_path)
+        mkldnn.enabled = had_mkldnn
