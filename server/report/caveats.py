@@ -27,6 +27,8 @@ _USEFUL_NARROWING: Final = 0.15
 _WIDE_GAP: Final = 0.25
 # A member this many times larger or smaller than the median has an unusual size.
 _UNUSUAL_SIZE: Final = 1.5
+# With no forecast, fewer trainings a member than this leave the shares to the estimator's prior.
+_TRAININGS_WITHOUT_FORECAST: Final = 2
 _STOPPED_EARLY: Final = "Sampling stopped before it reached the precision that the study asks for."
 # Members' statistics give these only nearly.
 _MERGED_NEARLY: Final = ("auroc", "average-precision", "c-index")
@@ -60,6 +62,11 @@ def warnings(report: Report) -> Iterator[str]:
         yield (
             f"Take care: no holdout of {listing(silent)} judged all the models, so the shares say "
             "what each member's data is worth to the others."
+        )
+    if _has_too_few_trainings(report):
+        yield (
+            "Don't rely on these shares: this method has no forecast to start from, so it takes at "
+            "least two real trainings a member to tell the members apart. Raise valuation.retrain."
         )
     if not by_score:
         yield from _limits_of_space(report)
@@ -108,6 +115,16 @@ def disagreements(report: Report) -> Iterator[str]:
         yield "In trials, the forecast has usually been the closer to real retraining."
     elif not report.settings.metric.is_accuracy:
         yield f"Only the forecast goes by {ScoreWords.of(report.settings).name}."
+
+
+def _has_too_few_trainings(report: Report) -> bool:
+    """Tell whether the shares follow from a few real trainings, and from nothing else."""
+    retraining = report.retraining
+    if retraining is None or retraining.complete:
+        return False
+    has_forecast = any(each.forecast is not None for each in retraining.trainings)
+    beside_everyones = len(retraining.retrained) - 1
+    return not has_forecast and beside_everyones < _TRAININGS_WITHOUT_FORECAST * len(report.ranked)
 
 
 def _check_the_study(report: Report) -> str:

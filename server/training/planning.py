@@ -11,7 +11,11 @@ from fedtally.server.evidence.parts import CoalitionTraining
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.groups.questions import groups_in_question
 from fedtally.server.training.retrainer import Planner
-from fedtally.server.valuation.retraining.budget import remaining_budget, spent_budget
+from fedtally.server.valuation.retraining.budget import (
+    forbids_every_coalition,
+    remaining_budget,
+    spent_budget,
+)
 from fedtally.server.valuation.retraining.choice import choose_trainings
 from fedtally.server.valuation.valuations import Valuations
 
@@ -25,7 +29,9 @@ def planner_for(coordinator: Coordinator, evidence: Evidence) -> Planner:
     budget = remaining_budget(evidence, retrain, size)
     has_left_out = bool(evidence.parts and evidence.parts[-1].metadata.left_out)
     if not (budget or has_left_out):
-        if spent := spent_budget(evidence):
+        if forbids_every_coalition(evidence):
+            log.warning("Nothing is retrained: valuation.smallest-coalition allows only everyone.")
+        elif spent := spent_budget(evidence):
             log.warning(
                 "The evidence already has %d retrained coalitions. Nothing is added.", spent
             )

@@ -14,6 +14,7 @@ from fedtally.server.evidence.parts import CoalitionTraining
 from fedtally.server.evidence.schema import Evidence, ModelSize
 from fedtally.server.results.cost import RetrainingCost
 from fedtally.server.valuation.retraining.choice import trainings_for_all
+from fedtally.server.valuation.retraining.judge import has_whole_teacher
 
 # `auto` takes the first of these that it can afford: everything, or so many trainings a member.
 _MOST_MEMBERS_FOR_ALL: Final = 8
@@ -44,6 +45,8 @@ def check_budget(settings: Settings, members: int) -> None:
 
 def remaining_budget(evidence: Evidence, retrain: Retrain, size: ModelSize) -> int:
     """Return how many more trainings a setting asks for, beyond those that the evidence has."""
+    if forbids_every_coalition(evidence):
+        return 0
     if retrain == "auto":
         retrain = automatic_choice(evidence, size)
     if retrain == "all":
@@ -51,6 +54,11 @@ def remaining_budget(evidence: Evidence, retrain: Retrain, size: ModelSize) -> i
         repeats = sum(each.repeat > 0 for each in _trainings_in(evidence))
         return trainings_for_all(evidence) + max(0, len(evidence.names) - repeats)
     return max(0, int(retrain) - spent_budget(evidence))
+
+
+def forbids_every_coalition(evidence: Evidence) -> bool:
+    """Tell whether `valuation.smallest-coalition` rules out every coalition but everyone."""
+    return evidence.metadata.settings.valuation.smallest_coalition >= max(2, len(evidence.names))
 
 
 def spent_budget(evidence: Evidence) -> int:
@@ -75,7 +83,7 @@ def automatic_choice(evidence: Evidence, size: ModelSize) -> Retrain:
 def retraining_cost(evidence: Evidence) -> RetrainingCost | None:
     """Return what round one's rules have retraining cost, or what it would cost."""
     size = evidence.metadata.model_size
-    if size is None:
+    if size is None or forbids_every_coalition(evidence):
         return None
     evidence = replace(evidence, parts=())
     retrain = evidence.metadata.settings.valuation.retrain
@@ -84,10 +92,16 @@ def retraining_cost(evidence: Evidence) -> RetrainingCost | None:
     return RetrainingCost(
         is_planned=planned > 0,
         trainings=quoted,
-        is_everything=quoted >= trainings_for_all(evidence),
+        is_everything=quoted >= trainings_for_all(evidence) and _may_measure_all(evidence),
         work=_FRACTION_IN * quoted,
         megabytes=_FRACTION_IN * quoted * size.weights * _BYTES_A_WEIGHT / 1e6,
     )
+
+
+def _may_measure_all(evidence: Evidence) -> bool:
+    """Tell whether every coalition is either allowed or a whole teacher."""
+    smallest = evidence.metadata.settings.valuation.smallest_coalition
+    return smallest <= (2 if has_whole_teacher(evidence).all() else 1)
 
 
 def _trainings_in(evidence: Evidence) -> list[CoalitionTraining]:

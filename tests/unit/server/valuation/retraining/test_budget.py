@@ -69,3 +69,16 @@ def test_with_none_planned_the_cost_is_that_of_two_trainings_a_member():
     cost = retraining_cost(federation(5, 500, RESNET_18, **{"valuation.retrain": "auto"}))
     assert (cost.is_planned, cost.trainings, cost.is_everything) == (False, 10, False)
     assert (cost.work, cost.megabytes) == (5, 5 * 44)
+
+
+@pytest.mark.parametrize("smallest", [4, 9])
+def test_nothing_is_planned_or_offered_if_only_everyone_is_large_enough(smallest):
+    evidence = federation(4, 200, TABLES, **{"valuation.smallest-coalition": smallest})
+    assert [remaining_budget(evidence, n, TABLES) for n in ("auto", "all", 5)] == [0, 0, 0]
+    assert retraining_cost(evidence) is None
+
+
+def test_trainings_do_not_cover_every_coalition_if_the_small_ones_are_ruled_out():
+    rules = {"valuation.smallest-coalition": 3, "valuation.retrain": "all"}
+    cost = retraining_cost(federation(4, 200, TABLES, **rules))
+    assert (cost.trainings, cost.is_everything) == (4 + 4, False)
