@@ -100,9 +100,7 @@ def add_handlers(
         with deadline(time_allowed(message)):
             counts = site.profile().arrays()
         _add_to_receipt(site, message, ProfileQuery().model_dump(), "counts", counts)
-        limit = site.max_extra_models
-        limits = None if limit is None else Limits(extra_models=limit)
-        return Message(pack(limits, to_record(counts)), reply_to=message)
+        return _answer_with_limits(message, counts, site)
 
     def train_many(message: Message, context: Context) -> Message:
         site = site_of(message, context)
@@ -113,7 +111,8 @@ def add_handlers(
             return refusal(message, Fault.TOO_MANY_MODELS, str(limit))
         from fedtally.client.many_models import answer_of
 
-        return _answer(message, answer_of(work_of(site, message, context), time_allowed(message)))
+        models = answer_of(work_of(site, message, context), time_allowed(message))
+        return _answer_with_limits(message, models, site)  # a resumed run asks for no profile
 
     @app.train("fedtally", mods=[_guard(Train, site_of, or_else=TrainMany)])
     def train(message: Message, context: Context) -> Message:
@@ -262,6 +261,12 @@ def _work_by_recipe(site: Site, message: Message, _context: Context) -> "Work":
 
 def _answer(message: Message, arrays: Arrays) -> Message:
     return Message(pack(arrays=to_record(arrays)), reply_to=message)
+
+
+def _answer_with_limits(message: Message, arrays: Arrays, site: Site) -> Message:
+    limit = site.max_extra_models
+    limits = None if limit is None else Limits(extra_models=limit)
+    return Message(pack(limits, to_record(arrays)), reply_to=message)
 
 
 def _add_to_receipt(

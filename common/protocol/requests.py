@@ -55,7 +55,7 @@ class ProfileQuery(Request):
 
 
 class Limits(Payload):
-    """The work that a member accepts. It comes with its profile, if it has set any limit."""
+    """The work that a member accepts, if limited. It comes with its profile and extra models."""
 
     first_fields = "extra_models"
 

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Final
@@ -151,8 +152,7 @@ class Federation:
             if reply is None or arrays is None:
                 continue
             try:
-                if "body" in reply.content:
-                    self.roster.note_limit(name, body_of(reply.content, Limits).extra_models)
+                self._note_limits(name, reply)
                 self.roster.profiles[name] = Profile(
                     examples=arrays["examples"].item(),
                     counts=tuple(arrays["counts"].tolist()),
@@ -161,6 +161,10 @@ class Federation:
                 )
             except (ValueError, BadAnswerError):
                 self.roster.fail(name, Failure(status="rejected", reason="sent impossible counts"))
+
+    def _note_limits(self, name: str, reply: Message) -> None:
+        if "body" in reply.content:
+            self.roster.note_limit(name, body_of(reply.content, Limits).extra_models)
 
     @cached_property
     def server_optimizer(self) -> ServerOptimizer:
@@ -213,6 +217,9 @@ class Federation:
             if limit is not None and limit < workload.request.extra_models:
                 self.roster.note_limit(sent.name, limit)
                 return []
+        elif reply:
+            with suppress(BadAnswerError):  # its models may be sound all the same
+                self._note_limits(sent.name, reply)
         answer = self._check(sent, reply)
         if not isinstance(answer, Failure):
             self.roster.succeed(sent.name)

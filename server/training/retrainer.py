@@ -94,7 +94,7 @@ class Retrainer:
             results = fedavg_round(self._federation, coalitions, round_number)
             if self._roster.limits == limits:
                 break
-            self._make_plan()  # a member refused that much work, so its round is still to do
+            self._make_plan()  # for a limit that is news. The round is then asked for again
 
         missing = {}
         for training, result in zip(due, results[len(main) :], strict=True):

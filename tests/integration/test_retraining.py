@@ -189,8 +189,9 @@ def test_the_coalitions_of_a_member_that_stays_away_are_left_out_until_it_is_bac
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("is_resumed", [False, True])
 def test_a_members_limit_holds_for_the_whole_plan_however_small_the_waves(
-    consortium, measured_run, monkeypatch
+    consortium, measured_run, monkeypatch, is_resumed
 ):
     simulated_site = client.simulated_site
 
@@ -200,7 +201,15 @@ def test_a_members_limit_holds_for_the_whole_plan_however_small_the_waves(
 
     monkeypatch.setattr(client, "simulated_site", limited_site)
     monkeypatch.setattr(retrainer, "_MAX_UNDER_WAY", 1)
-    run = run_with(consortium, lambda _name, message, answer: answer(message), False, **EVERYTHING)
+    if is_resumed:
+        consortium.run("--report-only", settings=EVERYTHING)
+    run = run_with(
+        consortium,
+        lambda _name, message, answer: answer(message),
+        False,
+        resume=is_resumed,
+        **EVERYTHING,
+    )
     everyone, *others = trainings(run)
     asked = Counter(name for each in others for name in each.members)
     assert (everyone.members, asked["ash"], asked["beech"]) == (NAMES, 1, 0)
@@ -314,6 +323,25 @@ def test_a_dispute_buys_more_evidence_and_leaves_the_earlier_reports_as_they_wer
     result = consortium.attempt("--resume", settings={"valuation.retrain": 5})
     assert "already has 7" in result.output
     assert run.shares == {member["name"]: member["share"] for member in report["members"]}
+
+
+def test_a_report_that_is_replaced_after_more_rounds_keeps_its_own_history(consortium):
+    run = consortium.run(settings={"valuation.retrain": 1})
+    history = (run.path / "history.csv").read_bytes()
+    consortium.run("--resume", settings={"valuation.retrain": 2, "training.rounds": 4})
+    assert (run.path / "earlier/2/history.csv").read_bytes() == history
+    assert not (run.path / "earlier/1/history.csv").exists()
+    verify(run.path)
+
+
+def test_a_few_trainings_with_no_forecast_get_a_warning_until_more_are_bought(consortium):
+    consortium.add("dogwood", **blobs(50, 6))
+    warning = "no forecast to start from"
+    run = consortium.run(settings={"valuation.method": "space-avg", "valuation.retrain": 7})
+    assert warning in (run.path / "report.html").read_text()
+    consortium.run("--resume", settings={"valuation.retrain": 8})
+    assert warning not in (run.path / "report.html").read_text()
+    verify(run.path)
 
 
 def test_a_budget_past_the_limit_is_refused_before_anyone_trains(consortium):

@@ -9,7 +9,7 @@ from fedtally.server.run.setup import RunOptions, open_job
 from tests.support.consortium import QUICK, Run
 
 
-def run_with(consortium, intercept, report_only=True, out="run", **settings):
+def run_with(consortium, intercept, report_only=True, out="run", resume=False, **settings):
     """Run with `intercept(name, message, answer)` between the coordinator and each member."""
 
     def members(message, context):
@@ -18,7 +18,7 @@ def run_with(consortium, intercept, report_only=True, out="run", **settings):
         return intercept(site.name, message, lambda m: app(m, context))
 
     out, sites = consortium.root / out, list_sites(consortium.sites)
-    options = RunOptions(out, QUICK | settings, report_only)
+    options = RunOptions(out, QUICK | settings, report_only, resume)
     with open_job(consortium.study, list(sites), options, sites) as job:
         run_inline(job, members)
     return Run(out)

@@ -231,8 +231,9 @@ def test_a_member_refuses_more_than_its_limit_before_any_training(setup, monkeyp
     setup.members.limit_at_ash = 2
     sides = [setup.side(number, "ash") for number in (1, 2, 3)]
     assert all(setup.train(setup.main, *sides[:2]))
-    assert setup.roster.limits == {}
+    assert setup.roster.limits == {"ash": 2}
 
+    setup.roster.limits.clear()  # a refusal states it too
     main, *refused = setup.train(setup.main, *sides)
     assert (refused, setup.roster.limits) == ([{}] * 3, {"ash": 2})
     setup.assert_main_is_whole(main)
