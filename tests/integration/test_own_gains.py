@@ -196,7 +196,7 @@ def test_members_that_cannot_or_will_not_judge_everything_still_train_and_are_pa
 @pytest.mark.slow
 @pytest.mark.parametrize("task", DRAWS)
 def test_every_task_trains_settles_and_verifies_with_no_validation_set(tmp_path, task):
-    made = task_consortium(tmp_path, task, given="--sample")
+    made = task_consortium(tmp_path, task, "--set", "data.holdout=0.4", given="--sample")
     run = made.run(settings=WHOLE_TEACHERS | {"valuation.retrain": 2})
     assert len(run.report["retraining"]["trainings"]) == 3 + 1 + 2
     # One member's holdout may have too few of a rare outcome to judge by.
