@@ -112,6 +112,8 @@ def test_a_personal_model_is_judged_at_its_member_and_stays_there(trained):
         assert personal["over_alone"]["gain"] == pytest.approx(score - own["alone"]["score"])
         joint = own["with_everyone"]["score"]
         assert personal["over_joint"]["gain"] == pytest.approx(score - joint)
+        # It may be right on the very rows that the joint model is, and that is no certainty.
+        assert np.ptp(personal["over_joint"]["interval"]) > 4 / 45
 
 
 def test_verify_finds_a_flattered_gain(trained, tmp_path):

@@ -79,6 +79,8 @@ class OwnJudge:
             )
             return differences[0], error
         variance = differences[1:].var()
+        if self._evidence.metric.is_accuracy:  # models that agree on every row may differ on others
+            variance = max(variance, self._judgements.holdout_size(self._name) ** -2.0)
         # Models of one coalition, such as one before and after fine-tuning, share their luck.
         if (outcome.coalition != reference.coalition).any():
             both = np.stack([outcome.coalition, reference.coalition])
