@@ -121,7 +121,7 @@ class DataSettings(Section):
     validation_labels: bool = True
     """False: the validation set has no labels, and guesses from the members' models stand in."""
     test: str = ""
-    """A test set for the training curve. Without one, the curve uses the validation set."""
+    """A test set for the training curve. Without one, it uses what judges the study."""
     holdout: float | None = Field(default=None, gt=0, lt=1)
     """The fraction of its data that each member keeps back to judge models by. Unset: none."""
     identifier_column: str = ""
