@@ -153,7 +153,6 @@ class Judgements:
         self,
         metric: Metric,
         subjects: Sequence[Subject],
-        without: str | None = None,
         judges: Sequence[str] | None = None,
     ) -> Floats:
         """Return the scores on the holdouts taken as one set: subjects x weightings.
@@ -162,7 +161,7 @@ class Judgements:
         those who judged every subject. With no judge there is one weighting, of NaN.
         """
         judges = self.judges_of(subjects) if judges is None else judges
-        answers = [self.statistics(name, subjects) for name in judges if name != without]
+        answers = [self.statistics(name, subjects) for name in judges]
         if not (answers and subjects):
             return np.full((len(subjects), 1), np.nan)
         return metric.merged_scores(answers)

@@ -34,9 +34,9 @@ class Question:
 def judge(
     coordinator: Coordinator,
     models: Mapping[Subject, Arrays],
-    names: Sequence[str] | None = None,
+    names: Sequence[str],
 ) -> Judgements:
-    """Have members judge the models that they may see. By default, all who are answering do.
+    """Have members judge the models that they may see.
 
     A member sees a model that was trained without it only if `privacy.models-travel` is on, and its
     kit allows it. `models` is read one message at a time, so it may load them from disk. Each
@@ -44,8 +44,6 @@ def judge(
     """
     federation = coordinator.federation
     roster = federation.roster
-    if names is None:
-        names = [name for name in roster.present if name in roster.profiles]
     travels = coordinator.settings.privacy.models_travel
     waiting = {name: list(models) for name in names}
     judgements = Judgements()

@@ -60,7 +60,9 @@ class Part:
     """What members said of its models, by their holdouts. None without holdouts."""
 
 
-def coalitions_of(trainings: Sequence[CoalitionTraining], names: Sequence[str]) -> Booleans:
-    """Return who is in each training: trainings x members."""
+def coalitions_of(
+    trainings: Sequence[CoalitionTraining | Subject], names: Sequence[str]
+) -> Booleans:
+    """Return who is in each training or subject: rows x members."""
     rows = [[name in training.members for name in names] for training in trainings]
     return np.array(rows, dtype=bool).reshape(len(trainings), len(names))

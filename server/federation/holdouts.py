@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedtally.common.protocol.evaluations import MIXES, evaluation_layout
+from fedtally.common.protocol.many_models import joined
 from fedtally.common.protocol.requests import Evaluate, Personalise
 from fedtally.common.util.arrays import Arrays, Floats
 from fedtally.server.federation.federation import Federation, MemberRequest
@@ -26,7 +27,7 @@ def evaluation_request(
     puts its answer in its receipt.
     """
     settings = federation.settings
-    arrays = {key: np.stack([model[key] for model in models]) for key in models[0]}
+    arrays = joined(models)
     if mixes is not None:
         is_sound = (mixes >= 0).all() and mixes.any(axis=1).all()
         if not is_sound or mixes.shape[1] != len(models) or not len(mixes):

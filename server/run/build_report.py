@@ -1,7 +1,6 @@
 """Building the report from the evidence and the members' values. It reads and writes no file."""
 
 from collections.abc import Iterator
-from typing import Final
 
 import numpy as np
 
@@ -19,12 +18,10 @@ from fedtally.server.run.own_results import cross_site, own_results, with_own_re
 from fedtally.server.run.owner_results import owner_results
 from fedtally.server.run.recused_shares import recused_shares
 from fedtally.server.valuation.game import empty_and_grand_values
+from fedtally.server.valuation.method import LARGER_VALIDATION
 from fedtally.server.valuation.retraining.budget import retraining_cost
 from fedtally.server.valuation.retraining.summary import summarise
 from fedtally.server.valuation.valuations import Valuations
-
-# The report says how much narrower the intervals would be with this many times the validation set.
-_LARGER_VALIDATION: Final = 4
 
 
 def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, str]) -> Report:
@@ -79,7 +76,7 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
 
 
 def _retraining(evidence: Evidence, valuations: Valuations) -> Retraining | None:
-    if not valuations.is_measured or valuations.pooled is None:
+    if not valuations.is_measured:
         return None
     return summarise(evidence, valuations.pooled, valuations.paid, valuations.round_one)
 
@@ -100,7 +97,7 @@ def _scoring(evidence: Evidence, valuations: Valuations) -> Scoring:
         score_together=together,
         extractor_accuracy=evidence.metadata.extractor_accuracy,
         forecast_rounds=settings.training.rounds if forecast else None,
-        narrowing=uncertainty.narrowing(_LARGER_VALIDATION) if uncertainty else None,
+        narrowing=uncertainty.narrowing(LARGER_VALIDATION) if uncertainty else None,
         class_accuracy=None if class_accuracy is None else tuple(class_accuracy),
     )
 

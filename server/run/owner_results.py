@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from fedtally.common.util.arrays import Floats
 from fedtally.server.results.schema import Member, Owner
 from fedtally.server.valuation.method import OwnersUncertainty
 from fedtally.server.valuation.shapley.owen import OwenValuation
-from fedtally.server.valuation.valuations import Valuations
+from fedtally.server.valuation.valuations import Valuations, stretched_to
 
 
 def owner_results(members: Sequence[Member], valuations: Valuations) -> tuple[Owner, ...]:
@@ -48,8 +46,7 @@ def _intervals(valuation: OwenValuation, valuations: Valuations) -> Floats | Non
     if uncertainty is None:
         return None
     if isinstance(uncertainty, OwnersUncertainty) and uncertainty.among_owners is not None:
-        low, high = uncertainty.among_owners.intervals().T
+        intervals = uncertainty.among_owners.intervals()
     else:  # a sum's error is at most the sum of its terms' errors
-        low, high = valuation.ownership.totals(uncertainty.intervals()).clip(max=1).T
-    shares = valuation.among_owners.shares
-    return np.column_stack([np.minimum(low, shares), np.maximum(high, shares)])
+        intervals = valuation.ownership.totals(uncertainty.intervals()).clip(max=1)
+    return stretched_to(intervals, valuation.among_owners.shares)

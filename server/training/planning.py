@@ -40,7 +40,7 @@ def planner_for(coordinator: Coordinator, evidence: Evidence) -> Planner:
     wanted = groups_in_question(evidence, valuations)
 
     def plan(limits: Mapping[str, int]) -> list[CoalitionTraining]:
-        return choose_trainings(evidence, valuations, budget, wanted=wanted, limits=limits)
+        return choose_trainings(evidence, valuations.pooled, budget, wanted=wanted, limits=limits)
 
     return plan
 

@@ -97,3 +97,9 @@ def rounded(game: Game, members: int) -> Game:
     _, exponent = np.frexp(np.abs(game(each_alone_and_all)).max())
     step = 2.0 ** (exponent - _BITS_KEPT)
     return lambda coalitions: np.round(game(coalitions) / step) * step
+
+
+def distinct_coalitions(coalitions: Booleans) -> Booleans:
+    """Return each coalition once, where it first comes."""
+    _, firsts = np.unique(np.packbits(coalitions, axis=1), axis=0, return_index=True)
+    return coalitions[np.sort(firsts)]

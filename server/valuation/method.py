@@ -8,7 +8,7 @@ gives. Only the benchmarks' own choice of rows, and the frozen records of past r
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, runtime_checkable
+from typing import ClassVar, Final, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from fedtally.server.valuation.game import Game
 from fedtally.server.valuation.ownership import Ownership
 from fedtally.server.valuation.shapley.exact import Valuation
 from fedtally.server.valuation.shapley.values import value_members, value_owned_members
+
+LARGER_VALIDATION: Final = 4
+"""The report says how far this many times the examples to judge by would narrow the intervals."""
 
 
 class Uncertainty(Protocol):

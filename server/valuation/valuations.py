@@ -34,7 +34,7 @@ class Valuations:
     """By the study's method, from round one alone."""
     method: ValuationMethod
     """The one whose utility and sampling `paid` follows."""
-    make_pooled: Callable[[], Estimator | None]
+    make_pooled: Callable[[], Estimator]
     """Gives `pooled`, which is made when it is first asked for."""
     make_own: Callable[[], list[Estimator | None] | None]
     """Gives `own` likewise."""
@@ -74,7 +74,7 @@ class Valuations:
         return self.paid is not self.round_one
 
     @property
-    def pooled(self) -> Estimator | None:
+    def pooled(self) -> Estimator:
         """Any coalition's score by the study's pooled judge, from all the evidence so far."""
         return self.make_pooled()
 
@@ -94,6 +94,10 @@ class Valuations:
         """Return each member's low and high share (members x 2), stretched to hold the paid one."""
         if self.uncertainty is None:
             return None
-        low, high = self.uncertainty.intervals().T
-        shares = self.paid.valuation.shares
-        return np.column_stack([np.minimum(low, shares), np.maximum(high, shares)])
+        return stretched_to(self.uncertainty.intervals(), self.paid.valuation.shares)
+
+
+def stretched_to(intervals: Floats, shares: Floats) -> Floats:
+    """Widen each low and high share (rows x 2) as far as it takes to hold the row's share."""
+    low, high = intervals.T
+    return np.column_stack([np.minimum(low, shares), np.maximum(high, shares)])

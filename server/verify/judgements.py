@@ -12,6 +12,7 @@ from fedtally.common.util.arrays import layout_of
 from fedtally.server.evidence.ensemble_design import mixes_of
 from fedtally.server.evidence.judgements import Answer, Subject
 from fedtally.server.evidence.part_store import part_folders
+from fedtally.server.evidence.parts import coalitions_of
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.evidence.store import JUDGEMENTS_FILE, METADATA_FILE, EvidenceStore
 
@@ -96,7 +97,6 @@ def _is_about_its_subjects(
         examples = np.array([evidence.metadata.profiles[name].examples for name in block])
         if not all({*subject.members} <= {*block} for subject in answer.subjects):
             return False
-        coalitions = np.array([np.isin(block, subject.members) for subject in answer.subjects])
-        mixes = mixes_of(coalitions, examples)
+        mixes = mixes_of(coalitions_of(answer.subjects, block), examples)
     judged = hash_of_judged([hashes[subject] for subject in models], mixes)
     return answer.request.get(JUDGED) == judged

@@ -214,16 +214,7 @@ class Layout1:
             if self._is_in_points:
                 yield f"{abs(100 * (member.value or 0)):.2f}"
         if settlement:
-            account = settlement.of(member.name)
-            yield _amounts(account.payout, account.cost, account.net)
-            if account.fee:
-                yield _amounts(account.fee)
-            if member.status == "scored":
-                if report.ranked[0].share:
-                    yield f"{member.share:.4%}"
-                yield _amounts(settlement.by_shares)
-            if account.cost:
-                yield f"{account.cost_part:.4%} {_amounts(settlement.cost)}"
+            yield from _account(member, report, settlement)
         if prospects := member.prospects:
             yield _rank(member.group)
             [size] = [len(group.members) for group in report.groups if group.label == member.group]
@@ -246,6 +237,19 @@ class Layout1:
     @property
     def _is_in_points(self) -> bool:
         return self._is_by_score and self.report.scoring.utility == "linear"
+
+
+def _account(member: Member, report: Report, settlement: Settlement) -> Texts:
+    account = settlement.of(member.name)
+    yield _amounts(account.payout, account.cost, account.net)
+    if account.fee:
+        yield _amounts(account.fee)
+    if member.status == "scored":
+        if report.ranked[0].share:
+            yield f"{member.share:.4%}"
+        yield _amounts(settlement.by_shares)
+    if account.cost:
+        yield f"{account.cost_part:.4%} {_amounts(settlement.cost)}"
 
 
 def _money(report: Report, settlement: Settlement | None) -> Texts:

@@ -8,7 +8,15 @@ from fedtally.server.results.schema import Member, Report
 from fedtally.server.results.separation import Gain
 from fedtally.server.results.settlement import Settlement
 from fedtally.server.verify.figures import Name
-from fedtally.server.verify.layout_1 import Texts, _amounts, _changes, _percent, _rank, _span
+from fedtally.server.verify.layout_1 import (
+    Texts,
+    _account,
+    _amounts,
+    _changes,
+    _percent,
+    _rank,
+    _span,
+)
 
 
 def statement(
@@ -75,19 +83,6 @@ def separated(side: Gain) -> str:
 def price_of_a_point(joining: Joining) -> str:
     """Print the study's price, if it has one."""
     return "" if joining.price is None else _amounts(joining.price.normalize())
-
-
-def _account(member: Member, report: Report, settlement: Settlement) -> Texts:
-    account = settlement.of(member.name)
-    yield _amounts(account.payout, account.cost, account.net)
-    if account.fee:
-        yield _amounts(account.fee)
-    if member.status == "scored":
-        if report.ranked[0].share:
-            yield f"{member.share:.4%}"
-        yield _amounts(settlement.by_shares)
-    if account.cost:
-        yield f"{account.cost_part:.4%} {_amounts(settlement.cost)}"
 
 
 def _joining(joining: Joining) -> Texts:

@@ -138,7 +138,7 @@ def _check_retrained(
             if not (outputs and _is_near(outputs.predictions, folder.predictions(row))):
                 name = folder.predictions_path(row).relative_to(run).as_posix()
                 yield f"{name}: these are not its model's predictions."
-        yield from check_scores(run, folder, evidence, study.metric, _OWN_METRIC_TOLERANCE)
+        yield from check_scores(run, folder, part, evidence, study.metric, _OWN_METRIC_TOLERANCE)
 
 
 def _check_own_scores(evidence: Evidence) -> Iterator[str]:

@@ -39,14 +39,13 @@ def check_parts(run: Path, evidence: Evidence) -> Iterator[str]:
         for path in sorted(set(folder.model_path(0).parent.glob("*.safetensors")) - listed):
             yield f"{path.relative_to(run).as_posix()}: it belongs to none of the part's trainings."
         if not isinstance(evidence.metric, UserFunction):  # `verify --study` checks those
-            yield from check_scores(run, folder, evidence, evidence.metric, _TOLERANCE)
+            yield from check_scores(run, folder, part, evidence, evidence.metric, _TOLERANCE)
 
 
 def check_scores(
-    run: Path, folder: PartFolder, evidence: Evidence, metric: Metric, tolerance: float
+    run: Path, folder: PartFolder, part: Part, evidence: Evidence, metric: Metric, tolerance: float
 ) -> Iterator[str]:
     """Say so if a part's scores are not what the metric makes of its predictions."""
-    part = folder.load()
     true = validation_scores(folder, len(part.metadata.trainings), evidence, metric)
     if true.shape != part.scores.shape or not np.allclose(part.scores, true, tolerance, _TOLERANCE):
         name = folder.scores_path.relative_to(run).as_posix()

@@ -96,7 +96,7 @@ def compare(
     # Ours trains first, since its trainings serve the others too.
     wanted = groups_in_question(evidence, round_one)
     chosen = {
-        budget: choose_trainings(evidence, round_one, budget, wanted=wanted, limits={})
+        budget: choose_trainings(evidence, round_one.pooled, budget, wanted=wanted, limits={})
         for budget in budgets
     }
     results = train_chosen(evidence, [each for some in chosen.values() for each in some], scores)

@@ -18,11 +18,11 @@ from fedtally.bench.retraining import cache_keys, in_jobs, train
 from fedtally.bench.workers import Workers
 from fedtally.common.model.inference import run_inference
 from fedtally.common.protocol.receipts import hash_of_arrays
-from fedtally.common.protocol.requests import Train
 from fedtally.common.seeds import derive_seed
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Arrays, Booleans, Floats
 from fedtally.server.evidence.schema import Evidence
+from fedtally.server.valuation.retraining.judge import has_whole_teacher
 
 
 class ValidationScores:
@@ -63,18 +63,12 @@ class ValidationScores:
 
     def _teachers(self) -> dict[bytes, float]:
         """Return the score of each member alone whose teacher trained for all the rounds."""
-        settings = self._experiment.settings
-        epochs = settings.training.rounds * settings.training.local_epochs
-        names = self._experiment.names
+        names = self._evidence.names
+        is_whole = has_whole_teacher(self._evidence)
         scores = np.array([self._evidence.metadata.teacher_score[name] for name in names])
-        alone = zip(
-            names, np.eye(len(names), dtype=bool), self._baseline.counted(scores), strict=True
-        )
-        return {
-            coalition.tobytes(): float(score)
-            for name, coalition, score in alone
-            if Train.for_teacher(self._experiment.sizes[name], settings).epochs == epochs
-        }
+        alone = np.eye(len(names), dtype=bool)[is_whole]
+        counted = self._baseline.counted(scores)[is_whole].tolist()
+        return {row.tobytes(): score for row, score in zip(alone, counted, strict=True)}
 
     def _train(self, coalitions: Booleans, repeat: int, weightings: Floats | None) -> None:
         case = self._experiment.case

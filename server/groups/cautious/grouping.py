@@ -18,7 +18,7 @@ from fedtally.server.groups.merge_split import EXHAUSTIVE_UP_TO, Partition
 from fedtally.server.groups.optimum import Optimum, best_found
 from fedtally.server.results import schema
 from fedtally.server.results.separation import Caution, Gain, Separation
-from fedtally.server.valuation.game import Game, cached
+from fedtally.server.valuation.game import Game, cached, distinct_coalitions
 
 # Retraining is asked about at most this many splits that were not made.
 _OPEN_SPLITS: Final = 4
@@ -60,8 +60,7 @@ class CautiousGrouping(Grouping):
     def in_question(self) -> Booleans:
         """Return the groups, and then both sides of the splits that came nearest to being made."""
         rows = np.vstack([self._groups, self._search.open_splits(self._groups, _OPEN_SPLITS)])
-        _, firsts = np.unique(rows, axis=0, return_index=True)
-        distinct = rows[np.sort(firsts)]
+        distinct = distinct_coalitions(rows)
         return distinct[~distinct.all(axis=1)]
 
     @cached_property
@@ -69,7 +68,6 @@ class CautiousGrouping(Grouping):
         valuations = self._valuations
         assert valuations.forecast
         pooled = valuations.pooled if valuations.is_measured else ForecastJudge(valuations.forecast)
-        assert pooled
         return Judges(pooled, valuations.own or [None] * len(self._names))
 
     @cached_property

@@ -18,7 +18,7 @@ The surrogate forecast serves accuracy under plain SGD:
 
 Both use the rest:
 
-- `baseline.py` scores the empty coalition, and `bootstrap.py` resamples the validation set.
+- `baseline.py` scores the empty coalition.
 - `estimates.py` names the values that a forecast gives each coalition.
 - `intervals.py` puts an interval around each share, and `gain_errors.py` an error on a gain.
 - `fitted_weights.py` searches for the training weights with the best forecast.

@@ -10,12 +10,12 @@ from typing import Final
 
 import numpy as np
 
+from fedtally.common.tasks.metrics.bootstrap import bootstrap_weightings
 from fedtally.common.tasks.metrics.registry import accuracy_beside
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.common.util.backend import HOST, Backend, DeviceArray
 from fedtally.server.evidence.schema import Evidence, with_classes
 from fedtally.server.valuation.forecast.baseline import baseline_scores
-from fedtally.server.valuation.forecast.bootstrap import bootstrap_weightings
 from fedtally.server.valuation.forecast.estimates import Estimates
 from fedtally.server.valuation.forecast.surrogate import LinearSurrogate
 from fedtally.server.valuation.forecast.teacher_noise import teacher_noise

@@ -8,6 +8,7 @@ from fedtally.common.protocol.evaluations import HOLDOUT_RESAMPLES
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.server.evidence.judgements import Subject
 from fedtally.server.evidence.panel import Panel
+from fedtally.server.evidence.parts import coalitions_of
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.valuation.forecast.baseline import baseline_among, is_trained
 from fedtally.server.valuation.forecast.interpolation import Interpolation
@@ -50,7 +51,7 @@ class HoldoutScorer:
         together = panel.judged(judgements.of_kind("ensemble"))
         together = together or panel.judged(judgements.of_kind("joint"))
         together = [s for s in together if len(s.members) > 1 and {*s.members} <= {*evidence.names}]
-        coalitions = _coalitions_of(together, evidence.names)
+        coalitions = coalitions_of(together, evidence.names)
         scores = self.scores_of(together)
         if for_joint and together and together[0].kind == "joint":
             scores = for_joint(scores)
@@ -84,11 +85,6 @@ class HoldoutScorer:
         unjudged = coalitions[rows < 0] * self._weights
         scores[rows < 0] = self._interpolation.scores(unjudged, weightings)
         return scores
-
-
-def _coalitions_of(subjects: Sequence[Subject], names: Sequence[str]) -> Booleans:
-    rows = [np.isin(names, subject.members) for subject in subjects]
-    return np.array(rows, dtype=bool).reshape(len(subjects), len(names))
 
 
 def _filled(scores: Floats) -> Floats:

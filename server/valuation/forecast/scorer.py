@@ -6,10 +6,10 @@ from typing import Protocol
 import numpy as np
 
 from fedtally.common.tasks.ensembles import Ensembles
+from fedtally.common.tasks.metrics.bootstrap import bootstrap_weightings
 from fedtally.common.util.arrays import Floats
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.valuation.forecast.baseline import baseline_scores, starts_trained
-from fedtally.server.valuation.forecast.bootstrap import bootstrap_weightings
 from fedtally.server.valuation.forecast.holdout_scorer import HoldoutScorer
 
 

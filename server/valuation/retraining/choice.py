@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import combinations, compress
-from typing import Final, Protocol
+from typing import Final
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from fedtally.common.study.settings import Settings
 from fedtally.common.util.arrays import Booleans, Integers
 from fedtally.server.evidence.parts import CoalitionTraining, coalitions_of
 from fedtally.server.evidence.schema import Evidence
+from fedtally.server.valuation.game import distinct_coalitions
 from fedtally.server.valuation.retraining.design import (
     MOST_CANDIDATES,
     Trainings,
@@ -30,14 +31,6 @@ _ONE_IN: Final = 4
 _EXACT_UP_TO: Final = 11
 
 
-class HasEstimator(Protocol):
-    """What the choice needs of `Valuations`."""
-
-    @property
-    def pooled(self) -> Estimator | None:
-        """The estimator by the study's pooled judge."""
-
-
 def trainings_for_all(evidence: Evidence) -> int:
     """Return the budget that trains every coalition that is allowed and still untrained."""
     smallest = evidence.metadata.settings.valuation.smallest_coalition
@@ -46,7 +39,7 @@ def trainings_for_all(evidence: Evidence) -> int:
 
 def choose_trainings(
     evidence: Evidence,
-    valuations: HasEstimator,
+    estimator: Estimator,
     budget: int,
     *,
     wanted: Booleans,
@@ -58,7 +51,6 @@ def choose_trainings(
     that a member may be in, not counting everyone's.
     """
     settings = evidence.metadata.settings
-    estimator = valuations.pooled or Estimator.uninformed(evidence.examples)
     done = real_trainings(evidence)
     chosen = choose_among(evidence.names, settings, estimator, done, budget, wanted, limits)
     everyone = CoalitionTraining(members=evidence.names)
@@ -150,21 +142,18 @@ def _candidates(
         odds = 1 / np.array(sizes)
         while len(rows) < count:
             drawn = rng.choice(sizes, (count, 1), p=odds / odds.sum())
-            rows = _distinct(np.vstack([rows, rng.permuted(np.arange(willing) < drawn, axis=1)]))
+            rows = distinct_coalitions(
+                np.vstack([rows, rng.permuted(np.arange(willing) < drawn, axis=1)])
+            )
     coalitions = np.zeros((len(rows), len(is_willing)), dtype=bool)
     coalitions[:, is_willing] = rows
     return coalitions
 
 
-def _distinct(coalitions: Booleans) -> Booleans:
-    _, firsts = np.unique(np.packbits(coalitions, axis=1), axis=0, return_index=True)
-    return coalitions[np.sort(firsts)]
-
-
 def _new(coalitions: Booleans, given: Trainings, smallest: int) -> Trainings:
     """Return the first training of each of the coalitions that is large enough and lacks it."""
-    trained = _distinct(given.coalitions[given.repeats == 0])
-    new = _distinct(np.vstack([trained, coalitions]))[len(trained) :]
+    trained = distinct_coalitions(given.coalitions[given.repeats == 0])
+    new = distinct_coalitions(np.vstack([trained, coalitions]))[len(trained) :]
     new = new[new.sum(axis=1) >= smallest]
     return Trainings(new, np.zeros(len(new), dtype=np.int64))
 
@@ -174,7 +163,7 @@ def _next_repeats(given: Trainings, smallest: int) -> Trainings:
     latest: Counter[bytes] = Counter()
     for coalition, repeat in zip(given.coalitions, given.repeats.tolist(), strict=True):
         latest[coalition.tobytes()] = max(latest[coalition.tobytes()], repeat)
-    coalitions = _distinct(given.coalitions)
+    coalitions = distinct_coalitions(given.coalitions)
     coalitions = coalitions[coalitions.sum(axis=1) >= smallest]
     repeats = [latest[coalition.tobytes()] + 1 for coalition in coalitions]
     return Trainings(coalitions, np.array(repeats, dtype=np.int64))

@@ -7,7 +7,7 @@ which comes first, or one of its bootstrap resamples.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Final, Self, TypeVar
+from typing import Final, TypeVar
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -101,12 +101,6 @@ class Estimator:
         self._trained_levels = self._levels(expected)
         self._residuals = scores - expected
         self._points = self.prior.points(judged.coalitions, self._trained_levels, judged.repeats)
-
-    @classmethod
-    def uninformed(cls, examples: Integers) -> Self:
-        """Return the estimator that knows only the sizes, by which one can still choose."""
-        nothing = ScoreTable(np.zeros((0, len(examples)), bool), np.zeros(0, int), np.zeros((0, 1)))
-        return cls(examples, np.zeros(1), None, nothing, has_floor=False)
 
     def scores(self, coalitions: Booleans) -> Floats:
         """Return the best estimate of each coalition's score."""

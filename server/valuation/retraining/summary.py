@@ -1,7 +1,6 @@
 """The report's account of the real trainings, and of what they changed."""
 
 from itertools import compress
-from typing import Final
 
 import numpy as np
 
@@ -13,13 +12,11 @@ from fedtally.server.results.retraining import (
     Retraining,
     Sources,
 )
-from fedtally.server.valuation.method import MethodResult
+from fedtally.server.valuation.method import LARGER_VALIDATION, MethodResult
 from fedtally.server.valuation.retraining.estimator import Estimator
 from fedtally.server.valuation.retraining.judge import has_whole_teacher, real_trainings
 from fedtally.server.valuation.retraining.measured import MeasuredVariance
 from fedtally.server.valuation.retraining.verdict import LEVEL, forecast_p_value
-
-_LARGER_VALIDATION: Final = 4
 
 
 def summarise(
@@ -66,7 +63,7 @@ def summarise(
         sources=Sources(forecast=parts[0], training=parts[1], validation=parts[2]),
         narrowing=Narrowing(
             trainings=variance.narrowing_by_training_all(),
-            validation=variance.narrowing(_LARGER_VALIDATION),
+            validation=variance.narrowing(LARGER_VALIDATION),
         ),
     )
 

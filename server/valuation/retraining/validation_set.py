@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fedtally.common.tasks.metrics.bootstrap import bootstrap_weightings
 from fedtally.common.util.arrays import Floats
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.valuation.forecast.baseline import baseline_scores
-from fedtally.server.valuation.forecast.bootstrap import bootstrap_weightings
 from fedtally.server.valuation.forecast.method import uses_surrogate
 from fedtally.server.valuation.forecast.scorer import EnsembleScorer
 from fedtally.server.valuation.forecast.versions import forecast_constants

@@ -11,12 +11,12 @@ from typing import Any, ClassVar, Final, Protocol
 
 import numpy as np
 
+from fedtally.common.limits import MAX_MEMBER_EXAMPLES
 from fedtally.common.tasks.metrics.disclosure.moves import secret_rotation
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.tasks.task_type import TaskType
 from fedtally.common.util.arrays import Arrays, Floats, Layout, layout_of
 
-MOST_EXAMPLES: Final = 1e9
 LARGEST: Final = 1e30
 """No number in an answer is larger, so no sum or product of a few can overflow."""
 _ROUNDING: Final = 1e-6
@@ -52,7 +52,7 @@ class Field:
 
     shape: tuple[int, ...] = ()
     lowest: float = 0
-    highest: float = MOST_EXAMPLES
+    highest: float = MAX_MEMBER_EXAMPLES
     dtype: type[np.floating[Any]] = np.float64
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import xlogy
 
 from fedtally.common.errors import InputError
+from fedtally.common.limits import MAX_MEMBER_EXAMPLES
 from fedtally.common.tasks.metrics.disclosure.base import (
-    MOST_EXAMPLES,
     Disclosure,
     Field,
     Moves,
@@ -74,7 +74,7 @@ class ClassMean(_Mean):
     def _fields(self, resamples: int) -> dict[str, Field]:
         return super()._fields(resamples) | {
             "counts": Field((self.metric.task.outputs,)),
-            "count_moves": Moves.within(MOST_EXAMPLES, resamples),
+            "count_moves": Moves.within(MAX_MEMBER_EXAMPLES, resamples),
         }
 
     def _measure(

@@ -79,7 +79,8 @@ def test_a_training_that_the_judge_did_not_score_is_as_if_untrained():
 
 
 def test_knowing_nothing_gives_the_baseline_with_an_error():
-    estimator = Estimator.uninformed(np.arange(1, 6))
+    nothing = ScoreTable(np.zeros((0, 5), bool), np.zeros(0, int), np.zeros((0, 1)))
+    estimator = Estimator(np.arange(1, 6), np.zeros(1), None, nothing, has_floor=False)
     assert not estimator.scores(ALL).any()
     assert (estimator.difference_errors(ALL[1:], ALL[0]) > 0).all()
     assert estimator.resampled(ALL[:0]).shape == (0, 1)
