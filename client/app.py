@@ -14,6 +14,7 @@ from flwr.clientapp import ClientApp
 from pydantic import JsonValue
 
 from fedtally.client.deadline import DeadlinePassed, deadline
+from fedtally.client.mods import Handler, Mod, SiteFinder
 from fedtally.client.site import Site
 from fedtally.common.errors import InputError
 from fedtally.common.model.file import model_file
@@ -59,12 +60,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Handler = Callable[[Message, Context], Message]
-"""Answers one message."""
-Mod = Callable[[Message, Context, Handler], Message]
-"""What Flower runs around a handler."""
-SiteFinder = Callable[[Message, Context], Site]
-"""Returns the site that a message is for."""
 Trainer = Callable[[Site, Message, Context], Arrays]
 """Returns the weights that answer a `Train` request."""
 WorkFinder = Callable[[Site, Message, Context], "Work"]
@@ -92,7 +87,7 @@ def add_handlers(
             return refusal(message, Fault.OTHER_PROTOCOL)
         return Message(pack(Name(name=site_of(message, context).name)), reply_to=message)
 
-    @app.query("fedtally_hello", mods=[_guard(ProfileQuery, site_of)])
+    @app.query("fedtally_hello", mods=_mods(site_of, ProfileQuery))
     def send_profile(message: Message, context: Context) -> Message:
         site = site_of(message, context)
         if changes := _changed_rules(message):
@@ -114,7 +109,7 @@ def add_handlers(
         models = answer_of(work_of(site, message, context), time_allowed(message))
         return _answer_with_limits(message, models, site)  # a resumed run asks for no profile
 
-    @app.train("fedtally", mods=[_guard(Train, site_of, or_else=TrainMany)])
+    @app.train("fedtally", mods=_mods(site_of, Train, TrainMany))
     def train(message: Message, context: Context) -> Message:
         if not _understands(message, Train):
             return train_many(message, context)
@@ -127,7 +122,7 @@ def add_handlers(
             _add_to_receipt(site, message, request.model_dump(), "teacher", weights)
         return _answer(message, weights)
 
-    @app.evaluate("fedtally", mods=[_guard(Embed, site_of)])
+    @app.evaluate("fedtally", mods=_mods(site_of, Embed))
     def embed(message: Message, context: Context) -> Message:
         from fedtally.client import prototypes
 
@@ -139,7 +134,7 @@ def add_handlers(
             _add_to_receipt(site, message, request.model_dump(), "prototypes", answer)
         return _answer(message, answer)
 
-    @app.evaluate("fedtally_holdout", mods=[_guard(Evaluate, site_of)])
+    @app.evaluate("fedtally_holdout", mods=_mods(site_of, Evaluate))
     def evaluate(message: Message, context: Context) -> Message:
         from fedtally.client import evaluation
 
@@ -155,7 +150,7 @@ def add_handlers(
             _add_to_receipt(site, message, recorded_request(request, arrays), "evaluation", answer)
         return _answer(message, answer)
 
-    @app.train("fedtally_personal", mods=[_guard(Personalise, site_of)])
+    @app.train("fedtally_personal", mods=_mods(site_of, Personalise))
     def personalise(message: Message, context: Context) -> Message:
         from fedtally.client import personalising
 
@@ -165,7 +160,7 @@ def add_handlers(
             answer = personalising.personalise(site, arrays_of(message.content), request)
         return _answer(message, answer)
 
-    @app.query("fedtally_model", mods=[_guard(Deliver, site_of)])
+    @app.query("fedtally_model", mods=_mods(site_of, Deliver))
     def keep_model(message: Message, context: Context) -> Message:
         site = site_of(message, context)
         if site.records:
@@ -197,15 +192,19 @@ def simulated_site(job: Job, context: Context) -> Site:
     )
 
 
-def _guard(kind: type[Request], site_of: SiteFinder, or_else: type[Request] | None = None) -> Mod:
-    """Return a mod that refuses another protocol or study, and turns errors into refusals.
+def _mods(site_of: SiteFinder, *kinds: type[Request]) -> list[Mod]:
+    """Return the mods around a handler, outermost first. It answers requests of these kinds."""
+    return [
+        _guard(site_of, kinds),
+    ]
 
-    The request must be a `kind`, `or_else` another one that has the same message type.
-    """
+
+def _guard(site_of: SiteFinder, kinds: tuple[type[Request], ...]) -> Mod:
+    """Return a mod that refuses another protocol or study, and turns errors into refusals."""
 
     def guard(message: Message, context: Context, handler: Handler) -> Message:
         terms = message.content.config_records[TERMS]
-        is_understood = any(_understands(message, each) for each in (kind, or_else) if each)
+        is_understood = any(_understands(message, kind) for kind in kinds)
         if terms["protocol"] != PROTOCOL_VERSION or not is_understood:
             return refusal(message, Fault.OTHER_PROTOCOL)
         site = site_of(message, context)
