@@ -10,7 +10,7 @@ server/federation/federation.py. That is a deadline for each member that must wa
 `federation.grace`.
 
 A signal can't stop native code that hangs, so a deployed member also ends the process that is
-answering, a few seconds after its deadline. See deploy/services/member.py.
+answering, a few seconds after its deadline. See deploy/services/answering.py.
 """
 
 import signal

@@ -7,7 +7,7 @@ from types import SimpleNamespace as Stub
 from flwr.supercore.inflatable.inflatable_utils import ObjectPullError
 
 from fedtally.deploy.flower_compat import client_task
-from fedtally.deploy.services import member
+from fedtally.deploy.services import supervision
 
 
 def test_a_download_keeps_its_task_alive_and_its_failure_does_not_stop_the_member(monkeypatch):
@@ -27,5 +27,5 @@ def test_a_download_keeps_its_task_alive_and_its_failure_does_not_stop_the_membe
         wait=lambda _: None,
     )
     monkeypatch.setattr(client_task, "pull_task_input", download)
-    member._answer_messages(supernode, Stub(connect=lambda *_: nullcontext(client)), app=None)
+    supervision._answer_messages(supernode, Stub(connect=lambda *_: nullcontext(client)), app=None)
     assert alive_meanwhile == [True, True]

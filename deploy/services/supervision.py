@@ -1,0 +1,67 @@
+"""Keeping a member's SuperNode connected, and taking the messages that it receives."""
+
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, NoReturn
+
+from flwr.clientapp import ClientApp
+
+from fedtally.common.util.files import write_atomically
+from fedtally.common.util.progress import log
+from fedtally.deploy.bundle.records import Kit
+from fedtally.deploy.flower_compat.client_task import TRANSFER_ERRORS
+from fedtally.deploy.flower_compat.runtime_api import RuntimeApi, open_task_queue
+from fedtally.deploy.processes import LOOPBACK, command_options, free_port, process_group
+from fedtally.deploy.services.answering import answer_message
+
+_RECONNECT_SECONDS: Final = 10
+
+
+def stay_connected(folder: Path, app: ClientApp, local_port: int) -> NoReturn:
+    """Run the SuperNode of the kit in `folder` for ever, and answer its messages with `app`."""
+    kit = Kit.read(folder)
+    home = Path(tempfile.mkdtemp(prefix="fedtally-"))
+    port = local_port or free_port()
+    secret = secrets.token_bytes(32)
+    write_atomically(home / "secret", secret, 0o600)
+    api = RuntimeApi(f"{LOOPBACK}:{port}", secret=secret)
+    program = [sys.executable, "-Pm", "fedtally.deploy.flower_compat.supernode_patch"]
+    options = {
+        "--superlink": kit.address,
+        "--isolation": "process",
+        "--root-certificates": folder / "ca.crt",
+        "--auth-supernode-private-key": folder / "keys/member.key",
+        "--superexec-auth-secret-file": home / "secret",
+        "--host": LOOPBACK,
+        "--port": port,
+    }
+    with process_group(home) as processes:
+        while True:
+            log.info("Connecting to %s as %s", kit.address, kit.name)
+            supernode = processes.start(*program, *command_options(options))
+            _answer_messages(supernode, api, app)
+            log.warning(
+                "Not connected. The coordinator may not have this key yet, or may have revoked it; "
+                "after a crash it also refuses the key for a minute. Trying again."
+            )
+            time.sleep(_RECONNECT_SECONDS)
+
+
+def _answer_messages(supernode: subprocess.Popen[bytes], api: RuntimeApi, app: ClientApp) -> None:
+    """Answer each message that the SuperNode receives, until its process ends."""
+    try:
+        with open_task_queue(api) as queue:
+            while supernode.poll() is None:
+                with suppress(*TRANSFER_ERRORS):
+                    if task := queue.acquire_client_task():
+                        answer_message(api, task.token, app)
+                time.sleep(0.25)
+    finally:
+        supernode.terminate()  # it signs off, so that it can come back without a minute's wait
+        with suppress(subprocess.TimeoutExpired):
+            supernode.wait(5)
