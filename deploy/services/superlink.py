@@ -1,5 +1,6 @@
 """The deployment's SuperLink: serving it with the registry's keys, and starting runs on it."""
 
+import os
 import sys
 import tempfile
 import time
@@ -43,13 +44,19 @@ def serve_superlink(coordinator: Path, state: Path) -> NoReturn:
     raise RunError(f"The SuperLink stopped with exit code {process.returncode}.")
 
 
+def _address(host: str) -> str:
+    """Return the SuperLink's HOST:PORT. Tests without containers name another."""
+    return os.environ.get("FEDTALLY_SUPERLINK", f"{host}:{_PORT}")
+
+
 def _superlink_command(coordinator: Path, state: Path) -> list[str]:
+    host, port = _address("0.0.0.0").split(":")
     program = [sys.executable, "-m", "fedtally.deploy.flower_compat.superlink_patch"]
     options = {
         "--isolation": "process",
         "--database": state / "superlink.db",
-        "--host": "0.0.0.0",
-        "--port": _PORT,
+        "--host": host,
+        "--port": port,
         "--ssl-ca-certfile": coordinator / "public/ca.crt",
         "--ssl-certfile": coordinator / "tls/server.crt",
         "--ssl-keyfile": coordinator / "tls/server.key",
@@ -61,7 +68,7 @@ class SuperLink:
     """A client of the deployment's SuperLink, which only the coordinator's containers can reach."""
 
     def __init__(self, coordinator: Path, host: str = "superlink") -> None:
-        address = f"{host}:{_PORT}"
+        address = _address(host)
         ca_certificate = (coordinator / "public/ca.crt").read_bytes()
         self._runtime = RuntimeApi(address, ca_certificate)
         self._control = ControlApi(address, ca_certificate)

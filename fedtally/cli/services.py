@@ -14,7 +14,9 @@ from fedtally.cli.terminal import command, service
 from fedtally.common.util.console import show, stdout
 from fedtally.common.util.files import unused_path
 
-_COORDINATOR: Final = Path("/coordinator")
+# Where the containers mount their folders. Tests without containers name others.
+_COORDINATOR: Final = Path(os.environ.get("FEDTALLY_COORDINATOR", "/coordinator"))
+_STATE: Final = Path(os.environ.get("FEDTALLY_STATE", "/state"))
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -32,7 +34,7 @@ def superlink() -> None:
     with service():
         from fedtally.deploy.services.superlink import serve_superlink
 
-        serve_superlink(_COORDINATOR, Path("/state"))
+        serve_superlink(_COORDINATOR, _STATE)
 
 
 @app.command()
