@@ -1,7 +1,7 @@
 """A table's cells under their columns' names, whichever file they came from."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fedtally.common.data.diagnostics import rows_in_words
 from fedtally.common.data.labels import column_key
+from fedtally.common.data.tabular.site_file import Codes, SiteFile, translated
 from fedtally.common.errors import InputError, suggest
 from fedtally.common.util.arrays import Integers
 from fedtally.common.util.wording import listing
@@ -56,12 +57,24 @@ class Sheet:
     """Each row's number in its file, counting from 1, for messages."""
     values_of: Callable[[int], Any]
     """From a column's index to an array of its cells."""
-    decimal: str | None = None
-    """The decimal mark that site.toml names."""
+    site: SiteFile = field(default_factory=SiteFile)
+    """What the site says of its table."""
     likely_decimal: str | None = "."
     """The decimal mark to assume for a cell such as 1.234, if nothing else in the table tells."""
-    holdout_column: str = ""
-    """The column that site.toml names as marking the site's own holdout."""
+    translations: Mapping[int, Codes] = field(default_factory=dict)
+    """What site.toml says that the values of some columns mean, by the column's index."""
+    percent_columns: frozenset[int] = frozenset()
+    """The columns in which a workbook shows numbers as percentages: 55% for a cell of 0.55."""
+
+    @property
+    def decimal(self) -> str | None:
+        """The decimal mark that site.toml names."""
+        return self.site.decimal
+
+    @property
+    def holdout_column(self) -> str:
+        """The column that site.toml names as marking the site's own holdout."""
+        return self.site.holdout_column
 
     def cells(self, column: int) -> Cells:
         """Return the cells of the column with this index."""
@@ -75,6 +88,7 @@ class Sheet:
         codes = np.where(is_empty, len(distinct), codes)
         if is_empty.any():
             distinct.append(None)
+        distinct = translated(distinct, self.translations.get(column, {}))
         return Cells(self.names[column], distinct, codes, self.row_numbers)
 
     @cached_property

@@ -1,16 +1,21 @@
-"""site.toml: what a site says of its own table, where the table can't say it."""
+"""site.toml: what a site says of its own data, where the data can't say it."""
 
 import io
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Final, Literal, Self
+from typing import Any, Final, Literal, Self
 
-from pydantic import ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
+from fedtally.common.data.labels import column_key, label_key
 from fedtally.common.errors import InputError
 from fedtally.common.util.models import Section
 
 SITE_FILE: Final = "site.toml"
+
+Codes = dict[str, str | int | float]
+"""From a site's way of writing each value to the study's. An empty text is a missing value."""
 
 
 class SiteFile(Section):
@@ -25,6 +30,12 @@ class SiteFile(Section):
     """A second table in this folder, with the rows that the site keeps back."""
     holdout_column: str = ""
     """A column that marks the rows that the site keeps back."""
+    columns: dict[str, str] = Field(default_factory=dict)
+    """From the site's name for a column to the study's."""
+    values: dict[str, Codes] = Field(default_factory=dict)
+    """The codes of some columns, by the study's name for each."""
+    labels: Codes = Field(default_factory=dict)
+    """The codes of the labels, in a table or as the names of class folders."""
 
     @field_validator("encoding")
     @classmethod
@@ -48,6 +59,17 @@ class SiteFile(Section):
             raise ValueError("set holdout-file or holdout-column, and not both")
         return self
 
+    @model_validator(mode="after")
+    def _each_key_once(self) -> Self:
+        for names in (self.columns, self.columns.values(), self.values):
+            if len(set(map(column_key, names))) < len(names):
+                raise ValueError("it names one column twice")
+        for codes in (*self.values.values(), self.labels):
+            meanings = {(label_key(code), label_key(str(value))) for code, value in codes.items()}
+            if len(meanings) > len(set(map(label_key, codes))):
+                raise ValueError("it gives two meanings to one value, in two spellings")
+        return self
+
     @classmethod
     def read(cls, folder: Path) -> Self:
         """Read the site.toml in a folder, or return the defaults if it has none."""
@@ -57,14 +79,24 @@ class SiteFile(Section):
         try:
             return cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
         except ValidationError as error:
-            reasons = (
-                ": ".join([*map(str, e["loc"][:1]), e["msg"].removeprefix("Value error, ")])
-                for e in error.errors()
-            )
+            reasons = {
+                e["loc"][:2]: ": ".join(
+                    [*map(str, e["loc"][:2]), e["msg"].removeprefix("Value error, ")]
+                )
+                for e in reversed(error.errors())  # a union fails once for each of its types
+            }.values()
             keys = ", ".join(name.replace("_", "-") for name in cls.model_fields)
             raise InputError(f"{path}: {'; '.join(reasons)}. It may set {keys}.") from error
         except (OSError, ValueError) as error:
             raise InputError(f"{path}: can't read it as TOML in UTF-8: {error}") from error
+
+
+def translated(values: Sequence[Any], codes: Codes) -> list[Any]:
+    """Return the values with the study's for each of the site's codes, however it is spelled."""
+    if not codes:
+        return list(values)
+    by_key = {label_key(code): value for code, value in codes.items()}
+    return [by_key.get(label_key("" if value is None else str(value)), value) for value in values]
 
 
 def site_file_hint(line: str) -> str:

@@ -17,6 +17,7 @@ from fedtally.common.data.tabular.encoding import encode
 from fedtally.common.data.tabular.header import ExpectedColumns
 from fedtally.common.data.tabular.origins import origins_of
 from fedtally.common.data.tabular.sheet import Cells, Sheet
+from fedtally.common.data.tabular.site_map import with_study_labels
 from fedtally.common.data.tabular.targets import SheetTargets
 from fedtally.common.errors import InputError, suggest
 from fedtally.common.tasks.targets import Targets
@@ -85,6 +86,7 @@ def with_targets(
 ) -> Description:
     """Add to a description of inputs what a table's target columns fix."""
     task = hints.task_type
+    targets = with_study_labels(sheet, targets, hints.time_column)
     # A target's faults are found again, with all the others, when the data is read.
     found = task.describe(SheetTargets(sheet, targets, hints.positive, Diagnostics()))
     spelled = {name: cells.name for name, cells in zip(task.target_columns, targets, strict=True)}
@@ -138,6 +140,7 @@ def read_targets(
     sheet: Sheet, targets: Sequence[Cells], spec: DataSettings, diagnostics: Diagnostics
 ) -> Targets:
     """Return each row's targets, as the study's task encodes these columns."""
+    targets = with_study_labels(sheet, targets, spec.time_column)
     return spec.task_type.encode(SheetTargets(sheet, targets, spec.positive or "", diagnostics))
 
 
