@@ -167,6 +167,7 @@ def _fail_on(faults: list[str], run: Path) -> None:
 def _show_settlement(report: "Report", settled: "Settlement") -> None:
     from fedtally.common.util.wording import money, payers, percent
     from fedtally.server.report.caveats import before_paying, warnings
+    from fedtally.server.report.grave_warnings import grave_warnings
     from fedtally.server.report.retraining import share_basis
 
     table = numbers_table("Member", "Share", "Payout", "Cost", "Net")
@@ -193,6 +194,8 @@ def _show_settlement(report: "Report", settled: "Settlement") -> None:
         cautions.append("Nobody has a share, so the pool is divided evenly.")
     for caution in cautions:
         show(caution, stderr, "yellow")
+    for warning in grave_warnings(report):  # last, where it stays on the screen
+        show(f"Warning: {warning}", stderr, "red")
 
 
 def _show_joining(report: "Report", settled: "Settlement") -> None:

@@ -33,7 +33,8 @@ def showing_run(out: Path) -> Iterator[None]:
     report = folder.report()
     stdout.print()
     for answer in verdict(report, folder.settlement()):
-        stdout.print(Text.assemble((answer.question, "bold"), " ", answer.text))
+        style = "red" if answer.is_warning else ""
+        stdout.print(Text.assemble((answer.question, "bold"), " ", answer.text, style=style))
     scores = ScoreWords.of(report.settings, has_validation=report.validation_examples > 0)
     if report.metric != "accuracy":
         stdout.print(Text(scores.definition))

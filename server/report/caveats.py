@@ -5,6 +5,7 @@ from typing import Final
 
 from fedtally.common.util.wording import listing, percent
 from fedtally.server.report.basis import Basis
+from fedtally.server.report.guessing import CONSIDER_AUROC, Guessing
 from fedtally.server.report.retraining import largest_doubt
 from fedtally.server.report.scores import ScoreWords
 from fedtally.server.results.schema import Member, Report
@@ -13,26 +14,15 @@ from fedtally.server.results.schema import Member, Report
 _UNEVEN_SIZES: Final = 2
 # With fewer classes, scores spread more widely than the logistic's steepness was chosen for.
 _FEW_CLASSES: Final = 5
-# A class this many times the average size makes plain accuracy easy to earn.
-_IMBALANCE: Final = 1.25
-# A model that closes less of the gap from guessing to perfect has learned nothing.
-_MIN_SKILL: Final = 0.1
-# A model that is within this many standard errors of the baseline may have learned nothing.
-_STANDARD_ERRORS: Final = 2
-# Under log loss, the validation set's luck moves the baseline nearly as much as it moves the model.
-_STANDARD_ERRORS_OF_A_LOSS: Final = 1
 # More validation examples are worth getting if they narrow the intervals by this fraction.
 _USEFUL_NARROWING: Final = 0.15
 # Two methods disagree on a member when they are this fraction of an even split apart.
 _WIDE_GAP: Final = 0.25
 # A member this many times larger or smaller than the median has an unusual size.
 _UNUSUAL_SIZE: Final = 1.5
-# With no forecast, fewer trainings a member than this leave the shares to the estimator's prior.
-_TRAININGS_WITHOUT_FORECAST: Final = 2
 _STOPPED_EARLY: Final = "Sampling stopped before it reached the precision that the study asks for."
 # Members' statistics give these only nearly.
 _MERGED_NEARLY: Final = ("auroc", "average-precision", "c-index")
-_CONSIDER_AUROC: Final = "Consider valuation.metric=auroc, which judges how examples are ranked."
 
 
 def caveats(report: Report) -> Iterator[str]:
@@ -47,35 +37,26 @@ def caveats(report: Report) -> Iterator[str]:
 
 
 def warnings(report: Report) -> Iterator[str]:
-    """Yield the reasons to distrust the shares that their intervals don't cover."""
+    """Yield the reasons for care that the intervals don't cover, but for the grave ones."""
     scoring = report.scoring
     by_score = Basis.of(report).by_score
-    if report.judged_on == "validation" and not report.validation_labelled:
-        yield (
-            "The validation set has no labels, so the members' own models supplied them. A share "
-            "then measures agreement with the others: a mistake that most members make is "
-            "rewarded, scores are overstated, and nobody's labels were checked. Don't pay by "
-            "these shares."
-        )
     silent = [member.name for member in report.ranked if member.name not in report.judges]
     if report.judged_on == "holdouts" and silent:
         yield (
             f"Take care: no holdout of {listing(silent)} judged all the models, so the shares say "
             "what each member's data is worth to the others."
         )
-    if _has_too_few_trainings(report):
-        yield (
-            "Don't rely on these shares: this method has no forecast to start from, so it takes at "
-            "least two real trainings a member to tell the members apart. Raise valuation.retrain."
-        )
     if not by_score:
         yield from _limits_of_space(report)
     elif scoring.utility == "logistic":
         yield "Take care: the ranges were not tested under the logistic utility."
-    if by_score and not report.settings.metric.is_accuracy:
-        yield from _no_gain_in_score(report)
-    else:
-        yield from _no_gain_in_accuracy(report)
+    guessing = Guessing.of(report)
+    if guessing and guessing.has_a_common_class and guessing.is_paid_for:
+        yield (
+            f"Take care: always answering {guessing.commonest} is right "
+            f"{percent(guessing.accuracy)} of the time. Most of each share pays for that, so the "
+            f"shares say little about the other classes. {CONSIDER_AUROC}"
+        )
     if not scoring.converged and not by_score:
         yield _STOPPED_EARLY
     if scoring.pruned:
@@ -115,92 +96,6 @@ def disagreements(report: Report) -> Iterator[str]:
         yield "In trials, the forecast has usually been the closer to real retraining."
     elif not report.settings.metric.is_accuracy:
         yield f"Only the forecast goes by {ScoreWords.of(report.settings).name}."
-
-
-def _has_too_few_trainings(report: Report) -> bool:
-    """Tell whether the shares follow from a few real trainings, and from nothing else."""
-    retraining = report.retraining
-    if retraining is None or retraining.complete:
-        return False
-    has_forecast = any(each.forecast is not None for each in retraining.trainings)
-    beside_everyones = len(retraining.retrained) - 1
-    return not has_forecast and beside_everyones < _TRAININGS_WITHOUT_FORECAST * len(report.ranked)
-
-
-def _check_the_study(report: Report) -> str:
-    return f"Check the model, the learning rate and {Basis.of(report).data}."
-
-
-def _best_score(report: Report) -> float:
-    """Return the best score of everyone together and of each member alone."""
-    alone = [member.score_alone for member in report.ranked if member.score_alone is not None]
-    return max([report.scoring.score_together, *alone])
-
-
-def _no_gain_in_score(report: Report) -> Iterator[str]:
-    """Yield a warning if no model can be told from the baseline by the study's metric."""
-    scores = ScoreWords.of(report.settings)
-    best = _best_score(report)
-    baseline = report.scoring.chance_score
-    errors = _STANDARD_ERRORS_OF_A_LOSS if scores.metric.is_negated else _STANDARD_ERRORS
-    if best - baseline <= errors * (report.formation.score_error or 0):
-        yield (
-            f"Don't rely on these shares: the model behind them reaches {scores.named(best)}, and "
-            f"{scores.baseline} gives {scores.show(baseline)}. With {Basis.of(report).this_data}, "
-            f"so small a gain can be chance. {_check_the_study(report)}"
-        )
-
-
-def _no_gain_in_accuracy(report: Report) -> Iterator[str]:
-    """Yield a warning if the model is hardly more accurate than an answer that needs no data."""
-    scoring = report.scoring
-    scores = ScoreWords.of(report.settings)
-    counts = report.judging_counts
-    by_score = Basis.of(report).by_score
-    accuracy = _best_score(report) if by_score else scoring.extractor_accuracy or 0
-    guessing = _majority_class_accuracy(report)
-    commonest = report.classes[counts.index(max(counts))]
-    is_imbalanced = not report.is_balanced and guessing > _IMBALANCE / len(counts)
-    opening = (
-        f"Don't rely on these shares: the model behind them is right {percent(accuracy)} of the "
-        "time, which is little or no better than"
-    )
-    # With no data, a starting model may already be far better than guessing.
-    has_better_start = by_score and scoring.chance_score > guessing + _MIN_SKILL * (1 - guessing)
-    if has_better_start:
-        yield from _no_gain_in_score(report)
-    elif accuracy <= guessing + _MIN_SKILL * (1 - guessing):
-        if not is_imbalanced:
-            yield f"{opening} guessing. {_check_the_study(report)}"
-        elif scores.metric.is_accuracy:
-            yield (
-                f"{opening} always answering {commonest}. With classes so uneven, that can be true "
-                "of a good model."
-            )
-            if not _pays_for_guessing(report):
-                yield _CONSIDER_AUROC
-    if is_imbalanced and _pays_for_guessing(report):
-        yield (
-            f"Take care: always answering {commonest} is right {percent(guessing)} of the time. "
-            "Most of each share pays for that, so the shares say little about the other classes. "
-            f"{_CONSIDER_AUROC}"
-        )
-
-
-def _pays_for_guessing(report: Report) -> bool:
-    """Tell whether most of the gain over chance is what the commonest class alone would give."""
-    if not Basis.of(report).by_score or report.settings.valuation.baseline != "chance":
-        return False
-    guessing = _majority_class_accuracy(report)
-    return 2 * guessing > _best_score(report) + report.scoring.chance_score
-
-
-def _majority_class_accuracy(report: Report) -> float:
-    """Return the accuracy, plain or balanced, of always answering the commonest class."""
-    counts = report.judging_counts
-    if report.is_balanced:
-        return 1 / (len([count for count in counts if count]) or len(counts))
-    return max(counts) / sum(counts) if any(counts) else 1 / len(counts)
 
 
 def _gap(member: Member) -> float:

@@ -25,11 +25,12 @@ from fedtally.server.report.gains import (
     why_apart,
     why_no_own_gain,
 )
+from fedtally.server.report.grave_warnings import grave_warnings
 from fedtally.server.report.joining import joining_in_words
 from fedtally.server.report.retraining import remedy, share_basis
 from fedtally.server.report.scores import ScoreWords
 from fedtally.server.report.task_words import TaskWords
-from fedtally.server.report.verdict import Answer, collect_answers
+from fedtally.server.report.verdict import WARNING, Answer, collect_answers
 from fedtally.server.results.gains import OwnGain
 from fedtally.server.results.joining import Joining
 from fedtally.server.results.schema import Member, Report
@@ -51,7 +52,8 @@ def answers_for(member: Member, report: Report, settlement: Settlement | None) -
         "Worth joining?": joining_in_words(joining, currency) if joining else iter(()),
         "Your group": _group(member, report),
     }
-    return collect_answers((gain | share if has_holdouts(report) else share | gain) | rest)
+    first = gain | share if has_holdouts(report) else share | gain
+    return collect_answers({WARNING: grave_warnings(report, member)} | first | rest)
 
 
 def options_for(member: Member, report: Report) -> dict[str, str]:
@@ -166,7 +168,8 @@ def _share(member: Member, report: Report) -> Iterator[str]:
 
 def _money(member: Member, report: Report, settlement: Settlement | None) -> Iterator[str]:
     if settlement is None:
-        yield "The pool has not been settled yet."
+        is_due = not any(grave_warnings(report))
+        yield "The pool has not been settled yet." if is_due else "No money has been divided."
         return
     account = settlement.of(member.name)
     rules = report.settings.settlement

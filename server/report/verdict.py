@@ -8,6 +8,7 @@ from fedtally.common.util.wording import counted, group_title, listing, percent,
 from fedtally.server.report.basis import Basis
 from fedtally.server.report.caveats import caveats, disagreements, warnings
 from fedtally.server.report.gains import own_gains
+from fedtally.server.report.grave_warnings import ERRORS_OF_A_FINAL_SCORE, grave_warnings
 from fedtally.server.report.retraining import forecast_check
 from fedtally.server.report.scores import MEASURED_ON, ScoreWords
 from fedtally.server.report.task_words import TaskWords
@@ -18,8 +19,8 @@ from fedtally.server.results.settlement import Settlement
 _NOT_FAULTS: Final = ("missing-classes", "few-examples", "own-evaluations")
 # A member's negative value can be chance while it is within this many of the score's errors.
 _ERRORS_OF_A_VALUE: Final = 2
-# A final score and the baseline may be from different sets, each with its own luck.
-_ERRORS_OF_A_FINAL_SCORE: Final = 3
+WARNING: Final = "Warning"
+"""The heading of the grave warnings, which come first on every page."""
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,17 @@ class Answer:
     question: str
     text: str
 
+    @property
+    def is_warning(self) -> bool:
+        """Whether it says not to pay by the shares."""
+        return self.question == WARNING
+
 
 def verdict(report: Report, settlement: Settlement | None = None) -> list[Answer]:
     """Return the report's main answers, in the order in which they are shown."""
     return collect_answers(
         {
+            WARNING: grave_warnings(report),
             "Who contributes most?": _top_contributors(report),
             "Whose data needs a look?": _data_problems(report),
             "What should we do next?": _next_steps(report, settlement),
@@ -121,7 +128,10 @@ def _harm_can_be_chance(member: Member, report: Report) -> bool:
 
 
 def _next_steps(report: Report, settlement: Settlement | None) -> Iterator[str]:
-    if any(warnings(report)):
+    is_fit_to_pay_by = not any(grave_warnings(report))
+    if not is_fit_to_pay_by:
+        yield "Move no money by this report. Find the cause of the warning, and run again."
+    elif any(warnings(report)):
         yield "Before any money moves, read the warning under \u201cHow sure is this?\u201d"
     worst_first = reversed(report.ranked)
     faulty = [m.name for m in worst_first if any(f.kind not in _NOT_FAULTS for f in m.findings)]
@@ -130,6 +140,10 @@ def _next_steps(report: Report, settlement: Settlement | None) -> Iterator[str]:
         repairs.append(f"{listing(faulty, most=3)} check the data")
     if unscored := [member.name for member in report.unscored]:
         repairs.append(f"{listing(unscored, most=3)} reconnect")
+    if not is_fit_to_pay_by:
+        if repairs:
+            yield f"Have {', and '.join(repairs)} first."
+        return
     yield "Send each member its statement."
     if repairs:
         yield f"Have {', and '.join(repairs)}, and then run again."
@@ -255,7 +269,7 @@ def _training(report: Report) -> Iterator[str]:
 def _worse_than_the_baseline(result: RoundResult, report: Report) -> Iterator[str]:
     """Yield a warning if a final model is clearly worse than what needs no member's data."""
     baseline = report.scoring.chance_score
-    margin = _ERRORS_OF_A_FINAL_SCORE * (report.formation.score_error or 0)
+    margin = ERRORS_OF_A_FINAL_SCORE * (report.formation.score_error or 0)
     is_worse = result.score is not None and result.score < baseline - margin
     if not (Basis.of(report).by_score and is_worse):
         return

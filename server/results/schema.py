@@ -17,6 +17,7 @@ from fedtally.common.study.versions import Formula
 from fedtally.common.util.build import Build
 from fedtally.common.util.models import same_as
 from fedtally.server.results.base import Names, ResultModel
+from fedtally.server.results.chance import AgainstChance
 from fedtally.server.results.cost import RetrainingCost
 from fedtally.server.results.gains import CrossSite, OwnResults
 from fedtally.server.results.retraining import Retraining
@@ -397,6 +398,8 @@ class Report(ResultModel):
     training: Training | None = None
     retraining_cost: RetrainingCost | None = None
     """Null if round one was by release 0.1.0."""
+    against_chance: AgainstChance | None = None
+    """Null in a report by 0.1.0, and if no model was scored by the study's metric."""
 
     @model_validator(mode="after")
     def _rules_are_settings(self) -> Self:

@@ -9,14 +9,17 @@ from fedtally.common.study.rules import changes_between, hash_of
 from fedtally.common.util.build import this_build
 from fedtally.common.util.names import file_stems
 from fedtally.server.evidence.schema import Evidence
+from fedtally.server.findings.random_targets import random_targets_p_value
 from fedtally.server.findings.review import DataReview, can_check_labels, review_members
 from fedtally.server.groups.base import Grouping
 from fedtally.server.groups.grouping import form_groups
+from fedtally.server.results.chance import AgainstChance
 from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.schema import Member, Report, Scoring
 from fedtally.server.run.own_results import cross_site, own_results, with_own_results
 from fedtally.server.run.owner_results import owner_results
 from fedtally.server.run.recused_shares import recused_shares
+from fedtally.server.valuation.chance import BestGain
 from fedtally.server.valuation.game import empty_and_grand_values
 from fedtally.server.valuation.method import LARGER_VALIDATION
 from fedtally.server.valuation.retraining.budget import retraining_cost
@@ -72,6 +75,19 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
         cross_site=cross_site(evidence, list(own)),
         retraining_cost=retraining_cost(evidence),
         retraining=_retraining(evidence, valuations),
+        against_chance=_against_chance(evidence, valuations),
+    )
+
+
+def _against_chance(evidence: Evidence, valuations: Valuations) -> AgainstChance | None:
+    best = BestGain.of(evidence, valuations)
+    if best is None:
+        return None
+    return AgainstChance(
+        score=best.score,
+        baseline=best.baseline,
+        gain_p_value=best.p_value,
+        targets_p_value=random_targets_p_value(evidence),
     )
 
 

@@ -43,10 +43,14 @@ class Layout1:
         for member in report.members:
             pages[member.statement] = PageFigures(
                 required=list(self._statement(member, settlement)),
-                optional=[*labels, *weakest_classes, member.name],
+                optional=[*labels, *weakest_classes, member.name, *self._grave_warnings(member)],
                 names=frozenset([member.name]),
             )
         return pages
+
+    def _grave_warnings(self, reader: Member | None) -> Texts:
+        """Yield the figures of the warnings that a statement repeats. This layout repeats none."""
+        yield from ()
 
     def _labels(self) -> Texts:
         """Yield the user's own texts, which may have digits, and the counts that shorten lists."""

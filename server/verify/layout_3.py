@@ -41,6 +41,7 @@ class Layout3(Layout2):
     def _optional_summary(self) -> Texts:
         report = self.report
         yield from super()._optional_summary()
+        yield from self._grave_warnings(None)
         if retraining := report.retraining:
             yield f"{len(retraining.retrained):,} {_percent(retraining.moved)}"
             yield f"{retraining.narrowing.validation:.0%} {retraining.narrowing.trainings:.0%}"
@@ -49,6 +50,20 @@ class Layout3(Layout2):
             decimals = max(0, 1 - Decimal(cost.megabytes).adjusted())
             yield f"{cost.trainings} {cost.trainings:,} {cost.work:,.0f}"
             yield f"{cost.megabytes:,.{decimals}f}"
+
+    def _grave_warnings(self, reader: Member | None) -> Texts:
+        report = self.report
+        yield from self._warnings()
+        if tests := report.against_chance:
+            yield from map(self._score, (tests.score, tests.baseline))
+        if report.training:
+            final = report.training.last_round[0]
+            trainings = report.retraining.trainings if report.retraining else ()
+            everyone = [each for each in trainings if len(each.members) == len(report.ranked)]
+            scores = [final.score, report.scoring.score_together]
+            scores += [each.forecast for each in everyone]
+            scores += [each.forecast_score for each in report.groups if each.label == final.group]
+            yield from (f"{final.round:,}", *map(self._score, scores))
 
     def _other_shares(self, member: Member) -> Texts:
         yield from super()._other_shares(member)

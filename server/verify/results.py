@@ -101,7 +101,7 @@ def _accept_wording(*reports: dict[str, Any]) -> None:
 
 def _reset_keys_added_in_0_2(report: dict[str, Any]) -> None:
     """Give these keys the values that they are read as from a report that lacks them."""
-    report["versions"] = None
+    report["versions"] = report["against_chance"] = None
     for member in report["members"]:
         member["requests"] = None
     for finding in _findings_in(report):

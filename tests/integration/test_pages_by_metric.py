@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import fedtally as api
-from fedtally.server.report.caveats import warnings
+from fedtally.server.report.grave_warnings import grave_warnings
 from fedtally.server.report.views import render_files
 from fedtally.server.results.schema import PAGE_LAYOUT, Report
 from fedtally.server.results.settlement import settle
@@ -148,13 +148,10 @@ def test_csv_columns_that_are_named_for_accuracy_hold_it_or_nothing(finished):
 )
 def test_only_a_gain_that_chance_could_give_is_warned_of(finished, task, metric):
     report = finished(task, metric)[0].report
-    assert list(warnings(Report.model_validate(report))) == []
-    barely = report["scoring"]["chance_score"] + 0.9 * report["formation"]["score_error"]
-    report["scoring"]["score_together"] = barely
-    for member in report["members"]:
-        member["score_alone"] = barely
-    [warning] = warnings(Report.model_validate(report))
-    assert f"reaches {NAMES[metric]} {abs(barely):.3f}, and" in warning
+    assert list(grave_warnings(Report.model_validate(report))) == []
+    report["against_chance"]["gain_p_value"] = 0.02
+    [warning] = grave_warnings(Report.model_validate(report))
+    assert f"reaches {NAMES[metric]} {abs(report['against_chance']['score']):.3f}, and" in warning
 
 
 def test_a_member_that_is_left_out_is_told_why_in_points(finished):

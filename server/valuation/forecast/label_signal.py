@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedtally.common.util.arrays import Booleans, means_by_label
+from fedtally.common.util.arrays import Booleans
+from fedtally.server.evidence.label_separation import LabelSeparation
 from fedtally.server.evidence.schema import Probe
-from fedtally.server.evidence.whitening import WhiteningConstants, whiten_features
 
 
 @dataclass(frozen=True)
@@ -32,22 +32,10 @@ def lacks_signal(probe: Probe, constants: SignalConstants) -> Booleans:
 
     Separation is measured along the directions in which the validation set's classes differ.
     """
-    # Validation examples x axes, and members x classes x axes.
-    inputs, prototypes = whiten_features(probe.features, probe.prototypes, WhiteningConstants())
-    counts = probe.prototypes.counts
-    class_means = means_by_label(inputs, probe.labels, counts.shape[1])
-    centred = inputs - inputs.mean(axis=0)
-    covariance = centred.T @ centred / len(inputs)
-
-    # Each class's direction, from the centre of the member's own mix of classes.
-    centres = counts @ class_means / counts.sum(axis=1, keepdims=True).clip(min=1)
-    directions = class_means - centres[:, None]
-    weighted = counts[:, :, None] * directions
-    seen = (weighted * prototypes).sum(axis=(1, 2))
-    expected = (weighted * directions).sum(axis=(1, 2))
-    error = np.sqrt((weighted * (directions @ covariance)).sum(axis=(1, 2)).clip(min=0))
+    separation = LabelSeparation.of(probe)
+    seen, expected, error = separation.seen, separation.expected, separation.error
     lacks: Booleans = (
-        (np.count_nonzero(counts, axis=1) > 1)
+        (np.count_nonzero(probe.prototypes.counts, axis=1) > 1)
         & (seen < constants.chance_errors * error)
         & (expected - seen > constants.shortfall_errors * error)
         & (seen < constants.max_separation * expected)

@@ -105,7 +105,7 @@ def test_the_verdict_warns_when_the_model_learned_nothing(run):
     report["scoring"]["score_together"] = 0.35
     for member in report["members"]:
         member["score_alone"] = 0.3
-    assert "Don't rely on these shares" in answers(report)["How sure is this?"]
+    assert "Don't rely on these shares" in answers(report)["Warning"]
 
 
 def test_a_model_of_a_rare_class_is_not_called_guessing_for_its_accuracy(run):
@@ -114,7 +114,7 @@ def test_a_model_of_a_rare_class_is_not_called_guessing_for_its_accuracy(run):
     report["scoring"]["score_together"] = 0.93
     for member in report["members"]:
         member["score_alone"] = 0.93
-    said = answers(report)["How sure is this?"]
+    said = answers(report)["Warning"]
     assert f"no better than always answering {report['classes'][0]}" in said
     assert (said.count("valuation.metric=auroc"), "guessing" in said) == (1, False)
 
@@ -122,10 +122,8 @@ def test_a_model_of_a_rare_class_is_not_called_guessing_for_its_accuracy(run):
 def test_a_starting_model_that_nobody_improves_on_is_warned_of(run):
     report = run.report
     report["rules"]["valuation.baseline"] = "no-data"
-    best = max(member["score_alone"] or 0 for member in report["members"])
-    report["scoring"] |= {"chance_score": best - 0.001, "score_together": best}
-    said = answers(report)["How sure is this?"]
-    assert f"the starting model gives {best - 0.001:.1%}" in said
+    report["against_chance"] |= {"score": 0.889, "baseline": 0.888, "gain_p_value": 0.9}
+    assert "reaches 88.9%, and 88.8% needs no member's data" in answers(report)["Warning"]
 
 
 def test_the_pages_describe_and_vouch_for_only_the_forecast_that_ran(run):

@@ -1,0 +1,41 @@
+"""How far each member's classes lie apart, in the directions in which the validation set's do."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fedtally.common.util.arrays import Floats, means_by_label
+from fedtally.server.evidence.schema import Probe
+from fedtally.server.evidence.whitening import WhiteningConstants, whiten_features
+
+
+@dataclass(frozen=True)
+class LabelSeparation:
+    """A sum over each member's examples, which is near 0 if its labels are shuffled: (members,)."""
+
+    seen: Floats
+    expected: Floats
+    """What it would be if the member's classes were the validation set's."""
+    error: Floats
+    """Its standard deviation under shuffled labels."""
+
+    @classmethod
+    def of(cls, probe: Probe) -> Self:
+        """Measure the members' prototypes under the probe."""
+        # Validation examples x axes, and members x classes x axes.
+        inputs, prototypes = whiten_features(probe.features, probe.prototypes, WhiteningConstants())
+        counts = probe.prototypes.counts
+        class_means = means_by_label(inputs, probe.labels, counts.shape[1])
+        centred = inputs - inputs.mean(axis=0)
+        covariance = centred.T @ centred / len(inputs)
+
+        # Each class's direction, from the centre of the member's own mix of classes.
+        centres = counts @ class_means / counts.sum(axis=1, keepdims=True).clip(min=1)
+        directions = class_means - centres[:, None]
+        weighted = counts[:, :, None] * directions
+        return cls(
+            seen=(weighted * prototypes).sum(axis=(1, 2)),
+            expected=(weighted * directions).sum(axis=(1, 2)),
+            error=np.sqrt((weighted * (directions @ covariance)).sum(axis=(1, 2)).clip(min=0)),
+        )
