@@ -1,0 +1,1 @@
+"""The words for each observation's code, by subject. `messages.py` joins them."""

@@ -1,0 +1,54 @@
+"""The words for wrong labels, which prototypes show."""
+
+from collections.abc import Callable
+from typing import Final
+
+from fedtally.common.util.wording import about, listing
+from fedtally.server.findings.words.classes import class_listing
+
+
+def _label_looks_like(label: str, looks_like: str, fraction: float) -> str:
+    amount = about(fraction).capitalize()
+    return f"{amount} of the examples labelled {label} look like {looks_like}."
+
+
+def _swapped_labels(classes: list[str]) -> str:
+    names = class_listing(classes)
+    return f"Check how the site's own codes or folder names were mapped to {names}."
+
+
+def _overall_noise(fraction: float, excludes_swapped: bool) -> str:
+    labels = "its other labels" if excludes_swapped else "its labels"
+    return f"Across {labels}, {about(fraction)} look wrong."
+
+
+def _noisy_labels(classes: list[str]) -> str:
+    return (
+        f"Have a second person label a sample of {class_listing(classes)}, "
+        "and check that labels were joined to the right rows."
+    )
+
+
+def _labels_not_apart(classes: list[str], fraction: float) -> str:
+    amount = f"only {about(fraction)}" if fraction else "none"
+    return (
+        f"Its examples of {class_listing(classes)} show {amount} of the "
+        "difference that those classes have in the validation set."
+    )
+
+
+def _labels_reversed(classes: list[str]) -> str:
+    return (
+        f"Its examples of {listing(classes)} differ from each other the opposite way to those of "
+        "the validation set."
+    )
+
+
+WORDINGS: Final[dict[str, Callable[..., str]]] = {
+    "label-looks-like": _label_looks_like,
+    "swapped-labels": _swapped_labels,
+    "overall-noise": _overall_noise,
+    "noisy-labels": _noisy_labels,
+    "labels-not-apart": _labels_not_apart,
+    "labels-reversed": _labels_reversed,
+}
