@@ -6,6 +6,7 @@ docs/security.md lists all that leaves a site. Trained weights leave as they are
 import numpy as np
 
 from fedtally.common.data.examples import ColumnAnomaly, Examples
+from fedtally.common.data.images.appearance import ImageAnomaly, image_anomaly
 from fedtally.common.protocol.evaluations import evaluation_layout
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.tasks.metrics.metric import Metric
@@ -14,7 +15,7 @@ from fedtally.common.util.arrays import Arrays, Floats
 
 
 def profile_of(examples: Examples, min_class_size: int) -> Profile:
-    """Return what a member discloses of its data: its size, class counts and column anomalies.
+    """Return what a member discloses of its data: its size, class counts and anomalies.
 
     A class with fewer than `min_class_size` examples is counted as 0, and stays in the total. A
     site with fewer than that in all reports no anomalies either.
@@ -23,14 +24,17 @@ def profile_of(examples: Examples, min_class_size: int) -> Profile:
     total = int(counts.sum()) if counts.size else len(examples)
     disclosed = np.where(counts >= min_class_size, counts, 0)
     anomalies = examples.anomalies
+    of_images, _ = image_anomaly(examples)
     if total < min_class_size:
         anomalies = (ColumnAnomaly.NONE,) * len(anomalies)
+        of_images = ImageAnomaly.NONE
     summary = examples.spec.task_type.summary(examples.labels, min_class_size)
     return Profile(
         examples=total,
         counts=tuple(disclosed.tolist()),
         oddities=anomalies,
         summary=tuple(summary.tolist()),
+        image_anomaly=of_images if examples.spec.image_ranges else None,
     )
 
 

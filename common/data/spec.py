@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Final, Literal, Self
+from typing import Annotated, Final, Literal, Self, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -20,6 +20,7 @@ from fedtally.common.tasks.task_type import TaskType
 from fedtally.common.util.models import Section
 
 InputKind = Literal["images", "features", "table", "text"]
+ImageMeasure = Literal["brightness", "contrast", "centre", "redness"]
 
 TOKENIZER_FILE: Final = "tokenizer.json"
 
@@ -63,6 +64,14 @@ class Column(Section):
         if len(set(map(label_key, categories))) < len(categories):
             raise ValueError("two names mean the same category")
         return categories
+
+
+class ImageRange(Section):
+    """The range of one measure, such as brightness, over nearly all of the study's images."""
+
+    name: ImageMeasure
+    low: float
+    high: float
 
 
 class InputField(Section):
@@ -116,6 +125,8 @@ class DataSettings(Section):
     """A preset's mean of each feature or channel. Empty: the validation set's, if there is one."""
     input_deviation: tuple[PositiveFloat, ...] = ()
     """The deviations that go with input-mean."""
+    image_ranges: tuple[ImageRange, ...] = ()
+    """How the study's images look, to compare a site's with. Empty: they aren't compared."""
     validation: str = ""
     """The validation set, relative to this file. Members never see it. Empty: holdouts judge."""
     validation_labels: bool = True
@@ -209,6 +220,14 @@ class DataSettings(Section):
     def _images_have_three_axes(self) -> Self:
         if self.input == "images" and len(self.shape) != 3:
             raise ValueError("the shape of images is [channels, height, width]")
+        return self
+
+    @model_validator(mode="after")
+    def _image_ranges_are_whole(self) -> Self:
+        names = sorted(usual.name for usual in self.image_ranges)
+        if names and (self.input != "images" or names != sorted(get_args(ImageMeasure))):
+            measures = ", ".join(get_args(ImageMeasure))
+            raise ValueError(f"only images have image-ranges, with one each for {measures}")
         return self
 
     @model_validator(mode="after")

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, NonNegativeInt, model_validator
 
 from fedtally.common.data.examples import ColumnAnomaly
+from fedtally.common.data.images.appearance import ImageAnomaly
 from fedtally.common.limits import MAX_MEMBER_EXAMPLES
 from fedtally.common.seeds import derive_seed
 from fedtally.common.study.settings import Settings
@@ -260,6 +261,8 @@ class Profile(Payload):
     """The anomaly, if any, of each of a table's columns."""
     summary: tuple[float, ...] = ()
     """Its task type's summary of its targets. A task with `counts` has none."""
+    image_anomaly: ImageAnomaly | None = None
+    """How its images are unlike the study's. None: the study doesn't compare them."""
 
     @model_validator(mode="after")
     def _counts_fit(self) -> Self:
@@ -277,6 +280,12 @@ class Profile(Payload):
         """The number of its examples that are in classes too small to disclose."""
         return self.examples - sum(self.counts) if self.counts else 0
 
+    @classmethod
+    def of(cls, arrays: Arrays) -> Self:
+        """Return the profile that was sent as these arrays, or raise a `ValueError`."""
+        sent = {name: array.tolist() for name, array in arrays.items()}
+        return cls.model_validate(sent, strict=False)
+
     def arrays(self) -> Arrays:
         """Return the profile as it is sent, and as a receipt hashes it."""
         arrays: Arrays = {
@@ -286,4 +295,6 @@ class Profile(Payload):
         }
         if self.summary:
             arrays["summary"] = np.array(self.summary, dtype=np.float64)
+        if self.image_anomaly is not None:
+            arrays["image_anomaly"] = np.array(self.image_anomaly, dtype=np.int64)
         return arrays

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, InstanceOf
 
 from fedtally.common.data.examples import Data, Examples, Split
 from fedtally.common.data.holdout import fewest_to_judge
+from fedtally.common.data.images.appearance import image_notes
 from fedtally.common.data.listing import hash_of_files
 from fedtally.common.data.loading import DataCheck, check_site, read_examples, read_site
 from fedtally.common.data.spec import DataSettings
@@ -186,6 +187,8 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
         except InputError as error:
             return DataCheck(error.faults, [])
         found = check_site(loaded, self._spec())
+        if found.examples is not None:
+            found.notes.extend(image_notes(found.examples))
         fewest = fewest_to_judge(self.settings.privacy.min_class_size)
         if found.holdout is not None and len(found.holdout) < fewest:
             found.notes.append(

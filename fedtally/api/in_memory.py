@@ -15,6 +15,7 @@ from torch.nn.parameter import UninitializedBuffer, is_lazy
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, Subset
 
 from fedtally.common.data.examples import ColumnKind, Data, Hints, InMemoryData
+from fedtally.common.data.images.appearance import image_settings
 from fedtally.common.errors import InputError
 from fedtally.common.model.encoding import with_encoding_of
 from fedtally.common.model.scaling import scaling_settings
@@ -128,6 +129,10 @@ def in_memory_study(
     examples = read_sample(study, validation_data, draft) if is_sample else study.validation_set()
     chosen, class_notes = choose_for_classes(examples, checked, settings, chooses_for_classes)
     notes = draft.notes + class_notes
+    if checked.versions.of("findings") >= 2:
+        of_images, image_notes = image_settings(examples)
+        chosen |= of_images
+        notes += image_notes
     if is_sample:
         check_model_on(study, examples)
         chosen |= scaling_settings(study, examples)

@@ -150,6 +150,12 @@ def _disclosures(
             "Whether each column is missing, 0 or constant throughout, or far above or below the "
             f"study's mean, without any value. That is so for {named}."
         )
+    if profile.image_anomaly is not None:
+        kind = profile.image_anomaly.name.lower().replace("_", " ")
+        yield (
+            "Whether many of its images are blank, inverted, or far from the study's in "
+            f"brightness, contrast or colour, without any value. The answer here is: {kind}."
+        )
     size = f" of {task.weight_count:,} numbers" if task else ""
     trained_on = "its examples" if settings.data.holdout is None else "but its holdout"
     yield (

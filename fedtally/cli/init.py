@@ -10,6 +10,7 @@ from typing import Any, Final, cast, get_args
 
 from fedtally.cli.init_files import NamedFile, find_named_file, tokenizer_in, weights_named_in
 from fedtally.common.data.examples import ColumnKind, Hints
+from fedtally.common.data.images.appearance import image_settings
 from fedtally.common.errors import InputError
 from fedtally.common.model.encoding import with_encoding_of
 from fedtally.common.model.packages import packages_imported_by
@@ -107,6 +108,10 @@ def create_study(
         check_study(study, sample)
         examples = study.validation_set() if sample is None else sample
         chosen, class_notes = choose_for_classes(examples, settings, choices.settings)
+        if settings.versions.of("findings") >= 2:
+            of_images, image_notes = image_settings(examples)
+            chosen |= of_images
+            notes += image_notes
         if sample is not None:
             chosen |= scaling_settings(study, sample)
             notes += sample_notes(settings)

@@ -12,7 +12,6 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedtally.common.data.examples import ColumnAnomaly
 from fedtally.common.limits import MAX_WAIT_SECONDS
 from fedtally.common.model.server_optimizers import ServerOptimizer, server_optimizer_of
 from fedtally.common.model.task import load_task
@@ -145,6 +144,8 @@ class Federation:
         }
         if size := self._task_type.summary_size:
             answer["summary"] = ((size,), np.dtype(np.float64))
+        if self.settings.data.image_ranges:
+            answer["image_anomaly"] = ((), _COUNT)
         queries = self.messages([MemberRequest(self.roster.names, ProfileQuery(), {}, answer)])
         replies = self.grid.send_and_receive(queries, timeout=self.timeout)
         for sent, reply in self._replies_to_sent(replies, "Members count their examples"):
@@ -153,12 +154,7 @@ class Federation:
                 continue
             try:
                 self._note_limits(name, reply)
-                self.roster.profiles[name] = Profile(
-                    examples=arrays["examples"].item(),
-                    counts=tuple(arrays["counts"].tolist()),
-                    oddities=tuple(map(ColumnAnomaly, arrays["oddities"].tolist())),
-                    summary=tuple(arrays.get("summary", np.zeros(0)).tolist()),
-                )
+                self.roster.profiles[name] = Profile.of(arrays)
             except (ValueError, BadAnswerError):
                 self.roster.fail(name, Failure(status="rejected", reason="sent impossible counts"))
 

@@ -51,14 +51,22 @@ def image_shape(path: Path) -> tuple[int, int, int]:
         return channels, image.height, image.width
 
 
-def decode_image(path: Path, shape: tuple[int, ...]) -> Floats:
-    """Return an image upright, resized to `shape` (channels, height, width), and in [0, 1]."""
+def decode_image(path: Path, shape: tuple[int, ...], bits: int = 16) -> Floats:
+    """Return an image upright, resized to `shape` (channels, height, width), and in [0, 1].
+
+    `bits` is how many of a 16-bit file's bits hold data.
+    """
     channels, height, width = shape
     with _opened(path) as image:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white
-            white = 1 if image.mode == "F" else 65535
+            white = 1 if image.mode == "F" else 2**bits - 1
             levels = np.asarray(image).astype(np.float32)
+            if image.mode != "F" and white < levels.max() < 2**16:
+                raise InputError(
+                    f"{path}: its values reach {levels.max():.0f}, which is more than bits = "
+                    f"{bits} in site.toml allows. Raise that, or save all the images alike."
+                )
             # As in many X-rays. Pillow reverses only images of up to 8 bits.
             zero_is_white = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0
             picture = Image.fromarray(white - levels if zero_is_white else levels)

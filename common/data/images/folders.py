@@ -14,8 +14,9 @@ from fedtally.common.data.examples import NO_LABEL, Description, Examples, read_
 from fedtally.common.data.images.decoding import decode_image, image_shape
 from fedtally.common.data.labels import class_names, indices_among
 from fedtally.common.data.listing import files_below
-from fedtally.common.data.origins import Origins, file_keys
+from fedtally.common.data.origins import HOLDOUT_NAMES, TRAINING_NAMES, Origins, file_keys
 from fedtally.common.data.spec import DataSettings
+from fedtally.common.data.tabular.site_file import SITE_FILE, SiteFile
 from fedtally.common.errors import InputError
 from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.tasks.targets import Targets
@@ -101,14 +102,22 @@ def read_images(
         # Sorted by class, so that how a label is spelled or stored doesn't change the result.
         order = np.argsort(labels, kind="stable")
 
+    bits = _site_file(path).bits
+
     def decode(row: int) -> Floats:
-        return decode_image(path / files[order[row]], spec.shape)
+        return decode_image(path / files[order[row]], spec.shape, bits)
 
     origins = origins or Origins()
     if spec.holdout is not None:  # by name, since decoders differ between machines
         origins = replace(origins, keys=file_keys(files))
     inputs = partial(read_batch, decode)
     return Examples(str(path), spec, labels[order], inputs, origins=origins.take(order))
+
+
+def _site_file(path: Path) -> SiteFile:
+    """Return a folder's site.toml. The parts of a site, such as train/, may share the one above."""
+    is_part = path.name.lower() in TRAINING_NAMES + HOLDOUT_NAMES
+    return SiteFile.read(path.parent if is_part and not (path / SITE_FILE).exists() else path)
 
 
 def _require_classes(path: Path, task: str) -> None:
@@ -136,7 +145,7 @@ def _top_folder(file: str) -> str:
 
 
 def _all_files(path: Path) -> list[str]:
-    files = list(files_below(path))
+    files = [file for file in files_below(path) if file != SITE_FILE]
     if not files:
         raise InputError(f"{path}: it holds no examples. Add some, or remove the folder.")
     return files

@@ -26,6 +26,8 @@ class SiteFile(Section):
     """Unset: whichever the table's own numbers show."""
     sheet: str | None = None
     """Unset: the workbook's one sheet that has the columns."""
+    bits: int = Field(default=16, ge=8, le=16)
+    """How many bits of its 16-bit image files hold data."""
     holdout_file: str = ""
     """A second table in this folder, with the rows that the site keeps back."""
     holdout_column: str = ""
