@@ -10,6 +10,13 @@ from typing import Any, Final, NamedTuple
 from fedtally.common.data import frame_labels, in_memory_arrays, npz
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import Data, Description, Examples, Hints, InMemoryData, Split
+from fedtally.common.data.file_names import (
+    TABLE_SUFFIXES,
+    bare_name,
+    is_table,
+    likeliest_tables,
+    may_be_table,
+)
 from fedtally.common.data.images import folders, mask_folders
 from fedtally.common.data.images.decoding import IMAGE_SUFFIXES
 from fedtally.common.data.listing import PARQUET_PARTS, entries, files_below
@@ -20,9 +27,6 @@ from fedtally.common.errors import InputError
 from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.util.wording import listing
 
-_TABLE_SUFFIXES: Final = (".csv", ".tsv", ".xlsx", ".parquet")
-# These may be tables too. Beside images, they are more likely a licence or a note.
-_TEXT_SUFFIXES: Final = (".txt", ".tab", ".data")
 _SPLIT_NAMED: Final = (
     dict.fromkeys(TRAINING_NAMES, "train") | dict.fromkeys(HOLDOUT_NAMES, "val") | {"test": "test"}
 )
@@ -52,10 +56,15 @@ def reader_for(data: Data, split: Split) -> Reader:
             lambda spec, labelled, diagnostics: npz.read(data, spec, split, labelled, diagnostics),
             partial(npz.read_holdout, data),
         )
-    if data.suffix.lower() in _TABLE_SUFFIXES + _TEXT_SUFFIXES:
-        return _table_reader(data, SiteFile())
+    if may_be_table(data):
+        reader = _table_reader(data, SiteFile())
+        if not data.with_name(SITE_FILE).exists():
+            return reader
+        return _with_note(
+            reader, f"{data}: the {SITE_FILE} beside it is not read. To use it, name their folder."
+        )
     raise InputError(
-        f"{data}: data is a folder, or a file that ends in {', '.join(_TABLE_SUFFIXES)} or .npz. "
+        f"{data}: data is a folder, or a file that ends in {', '.join(TABLE_SUFFIXES)} or .npz. "
         "Convert this file, or move it away if it is not data."
     )
 
@@ -66,10 +75,10 @@ def site_reader_for(data: Data, has_masks: bool) -> Reader:
         return reader_for(data, "train")
     site = SiteFile.read(data)
     inside = entries(data)
-    files = [entry for entry in inside if entry.suffix.lower() in _TABLE_SUFFIXES + _TEXT_SUFFIXES]
+    files = [entry for entry in inside if may_be_table(entry)]
     if files and any(file.lower().endswith(IMAGE_SUFFIXES) for file in files_below(data)):
         # Beside images only a label table says which belong to a part, and masks have none.
-        files = [f for f in files if f.suffix.lower() in _TABLE_SUFFIXES and not has_masks]
+        files = [f for f in files if is_table(f) and not has_masks]
     if site.holdout_column and not files:
         raise InputError(f"{data / SITE_FILE}: there is no table for its holdout-column.")
     if site.holdout_column:
@@ -92,14 +101,14 @@ def site_reader_for(data: Data, has_masks: bool) -> Reader:
     trained = _named(parts, TRAINING_NAMES)
     held = _named(parts, HOLDOUT_NAMES)
     # One label table beside train/ and val/ labels both, and its reader tells them apart.
-    if trained and held and not any(file.suffix.lower() in _TABLE_SUFFIXES for file in files):
+    if trained and held and not any(map(is_table, files)):
         return _with_holdout(reader_for(trained, "train"), reader_for(held, "val"))
     return _folder_reader(data)
 
 
 def _named(paths: Sequence[Path], names: Sequence[str]) -> Path | None:
     """Return the one file or folder that has one of these names, before any extension."""
-    found = [path for path in paths if path.stem.lower() in names]
+    found = [path for path in paths if bare_name(path).lower() in names]
     if len(found) > 1:
         listed = listing([path.name for path in found])
         raise InputError(
@@ -112,6 +121,18 @@ def _with_holdout(training: Reader, holdout: Reader) -> Reader:
     return training._replace(read_holdout=lambda spec, found: holdout.read(spec, True, found))
 
 
+def _with_note(reader: Reader, note: str) -> Reader:
+    def describe(hints: Hints, diagnostics: Diagnostics) -> Description:
+        diagnostics.notes.append(note)
+        return reader.describe(hints, diagnostics)
+
+    def read(spec: DataSettings, labelled: bool, diagnostics: Diagnostics) -> Examples:
+        diagnostics.notes.append(note)
+        return reader.read(spec, labelled, diagnostics)
+
+    return reader._replace(describe=describe, read=read)
+
+
 def _folder_reader(folder: Path, files: Sequence[Path] = (), is_part: bool = False) -> Reader:
     """Return the reader for a folder of images, of images with a label table, or of one table.
 
@@ -119,13 +140,11 @@ def _folder_reader(folder: Path, files: Sequence[Path] = (), is_part: bool = Fal
     """
     if not is_part:
         files = [entry for entry in entries(folder) if not entry.is_dir()]
-    tables = [file for file in files if file.suffix.lower() in _TABLE_SUFFIXES]
-    texts = [file for file in files if file.suffix.lower() in _TEXT_SUFFIXES]
-    below = files_below(folder) if tables or texts else ()
+    tables = likeliest_tables(files)
+    below = files_below(folder) if tables else ()
     images = [file for file in below if file.lower().endswith(IMAGE_SUFFIXES)]
-    if tables and images:
+    if images and is_table(tables[0]):
         return _or_with_masks(folder, _label_table_reader(folder, tables, images, is_part))
-    tables = tables or texts
     if images or not tables:
         class_folders = Reader(
             lambda hints, _diagnostics: folders.describe(folder, hints.task),
@@ -139,7 +158,10 @@ def _folder_reader(folder: Path, files: Sequence[Path] = (), is_part: bool = Fal
             f"{folder}: it holds the tables {listing([table.name for table in tables])}, and a "
             "site is one table. Join them, or keep one."
         )
-    return _table_reader(tables[0], SiteFile.read(folder))
+    reader = _table_reader(tables[0], SiteFile.read(folder))
+    if others := [file.name for file in files if is_table(file) and file not in tables]:
+        return _with_note(reader, f"{folder}: {tables[0].name} is read, and not {listing(others)}.")
+    return reader
 
 
 def _or_with_masks(folder: Path, without_masks: Reader) -> Reader:

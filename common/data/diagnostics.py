@@ -9,6 +9,7 @@ import numpy as np
 
 from fedtally.common.data.examples import NO_LABEL
 from fedtally.common.data.labels import indices_among, is_number, looks_like_quantity, nearest
+from fedtally.common.data.site_draft import SiteDraft
 from fedtally.common.errors import InputError
 from fedtally.common.util.arrays import Integers
 from fedtally.common.util.wording import counted, listing
@@ -25,6 +26,8 @@ class Diagnostics:
     """Each names the file, the cause and the fix. Data with any is not used."""
     notes: list[str] = field(default_factory=list)
     """What is read in a way that its owner may not expect."""
+    draft: SiteDraft = field(default_factory=SiteDraft)
+    """The site's names and values that the study doesn't know, for its site.toml."""
 
 
 def no_examples_error(source: object) -> InputError:

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+from fedtally.common.data.file_names import bare_name
 from fedtally.common.errors import InputError
 from fedtally.common.util.files import hash_of_file
 from fedtally.common.util.names import member_names
@@ -46,10 +47,11 @@ def _listed(folder: Path) -> list[tuple[str, bool]]:
             listed = sorted((entry.name, entry.is_dir()) for entry in found)
     except OSError as error:
         raise InputError(f"{folder}: can't list this folder: {error.strerror}.") from error
-    return [(name, is_folder) for name, is_folder in listed if not _is_ignored(name)]
+    return [(name, is_folder) for name, is_folder in listed if not is_ignored(name)]
 
 
-def _is_ignored(name: str) -> bool:
+def is_ignored(name: str) -> bool:
+    """Tell whether a file or folder of this name is litter."""
     return name.startswith(_HIDDEN) or name.lower() in _IGNORED_NAMES
 
 
@@ -70,6 +72,8 @@ def list_sites(folder: Path) -> dict[str, Path]:
     if not paths:
         raise InputError(f"{folder}: no sites. Put one file or folder a member in it.")
     # A folder has no extension, unless it is Parquet: "St. Mary's" keeps what follows its dot.
-    stems = [path.name.removesuffix(".parquet") if path.is_dir() else path.stem for path in paths]
+    stems = [
+        path.name.removesuffix(".parquet") if path.is_dir() else bare_name(path) for path in paths
+    ]
     names = member_names(stems, str(folder))
     return dict(sorted(zip(names, map(Path.absolute, paths), strict=True)))

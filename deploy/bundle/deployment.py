@@ -13,6 +13,7 @@ from typing import Final, Self
 import tomlkit
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fedtally.common.data.file_names import bare_name
 from fedtally.common.errors import InputError, suggest
 from fedtally.common.study.file import render_settings
 from fedtally.common.study.study import SETTINGS_FILE, Study
@@ -208,7 +209,8 @@ def _copy_data(source: Path, folder: Path, role: str) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     if source.is_dir():
         return shutil.copytree(source, folder / role, copy_function=shutil.copyfile).name
-    return shutil.copyfile(source, folder / f"{role}{source.suffix}").name
+    suffixes = source.name.removeprefix(bare_name(source))
+    return shutil.copyfile(source, folder / f"{role}{suffixes}").name
 
 
 def write_study(study: Study, folder: Path, **paths: str) -> None:

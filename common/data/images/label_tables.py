@@ -22,6 +22,7 @@ from fedtally.common.data.tabular.table_files import read_sheet
 from fedtally.common.data.tabular.tables import (
     LABEL_NAMES,
     LABEL_WORDS,
+    expected_columns,
     note_lacking_identifier,
     read_targets,
     require_target_names,
@@ -89,6 +90,7 @@ def describe(
     """Return the shape, targets and label column that a study of these images would have."""
     finder = _ImageFinder(images)
     found = _find_labelling(folder, tables, finder, hints, ())
+    diagnostics.notes += found.diagnostics.notes
     note_lacking_identifier(found.sheet, hints, diagnostics)
     indices = {finder.find(name) for name in found.files.texts}
     listed = [images[index] for index in sorted(indices) if index >= 0]
@@ -164,7 +166,7 @@ def _find_labelling(
 ) -> _Labelling:
     """Find the one table that labels the images. The folder may hold tables of other things."""
     names = [*study.task_type.target_columns, *LABEL_WORDS, *_FILE_COLUMN_NAMES]
-    expected = ExpectedColumns(names, study.header)
+    expected = ExpectedColumns(names, study.header, expected_columns(study).values)
     site = SiteFile.read(folder)
     found = []
     faults = []

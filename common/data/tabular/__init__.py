@@ -1,4 +1,4 @@
-"""Reading tables: CSV, xlsx, Parquet and DataFrames.
+"""Reading tables: text, workbooks, Parquet, the files of SPSS, Stata and SAS, and DataFrames.
 
 table_files.py turns a file of any of these kinds into a `Sheet`, and tables.py turns a sheet into
 examples. columns.py chooses a study's columns, and encoding.py makes a site's inputs of them.

@@ -1,15 +1,18 @@
 """Reading CSV and other delimited text into a sheet."""
 
 import csv
-from collections.abc import Generator, Iterable, Iterator
+import io
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Final
 
 from fedtally.common.data.diagnostics import Diagnostics
-from fedtally.common.data.tabular.header import FIRST_ROWS, ExpectedColumns, Row
+from fedtally.common.data.tabular.compression import open_unpacked
+from fedtally.common.data.tabular.header import FIRST_ROWS, ExpectedColumns, HeaderScore, Row
 from fedtally.common.data.tabular.rows import sheet_of_rows
 from fedtally.common.data.tabular.sheet import Sheet
 from fedtally.common.data.tabular.site_file import SiteFile, site_file_hint
@@ -17,6 +20,7 @@ from fedtally.common.errors import InputError
 
 # The first wins a tie. The comma is last, since it also splits decimals.
 _DELIMITERS: Final = "\t;|,"
+_MAX_LINE_LENGTH: Final = 2**26
 
 
 def read_delimited(
@@ -25,21 +29,55 @@ def read_delimited(
     """Read a text table, with the delimiter that makes its first rows most like the expected."""
     with closing(_lines(path, site.encoding)) as lines:
         head = list(islice(lines, FIRST_ROWS))
-        splits = {d: list(_records(path, head, d, strict=False)) for d in _DELIMITERS}
-        delimiter = max(splits, key=lambda each: expected.likeness(splits[each]))
+        delimiter = _choose_delimiter(path, head, expected)
         rows = _records(path, chain(head, lines), delimiter, strict=True)
-        sheet = sheet_of_rows(str(path), rows, expected, max_cells, diagnostics, is_text=True)
+        # A decimal comma also adds a cell. R puts its header in quotes, unless it is told not to.
+        may_have_row_names = delimiter != "," or "".join(head[:1]).startswith('"')
+        sheet = sheet_of_rows(
+            str(path),
+            rows,
+            expected,
+            max_cells,
+            diagnostics,
+            delimiter=delimiter,
+            may_have_row_names=may_have_row_names,
+        )
     return replace(sheet, likely_decimal="." if delimiter == "," else None)
+
+
+def _choose_delimiter(path: Path, head: Sequence[str], expected: ExpectedColumns) -> str:
+    """Return the delimiter. It is a space only if no other fits, since values hold spaces too."""
+
+    def likeness(delimiter: str) -> HeaderScore:
+        return expected.likeness(list(_records(path, head, delimiter, strict=False)))
+
+    best = max(_DELIMITERS, key=likeness)
+    by_best = likeness(best)
+    by_spaces = likeness(" ")
+    is_one_column = expected.matches([line.strip().strip('"') for line in head]) > 0
+    if by_best.names_matched or is_one_column:
+        return best
+    is_regular = 2 * by_spaces.rows_of_one_width >= sum(bool(line.strip()) for line in head)
+    return (
+        " " if is_regular and (by_spaces.names_matched or not by_best.rows_of_one_width) else best
+    )
 
 
 def _lines(path: Path, encoding: str) -> Generator[str]:
     """Yield a file's lines, and raise an `InputError` at bytes that aren't text."""
     count = 0
     try:
-        with path.open(encoding=encoding, newline="") as file:
-            for count, line in enumerate(file, start=1):
+        with open_unpacked(path) as unpacked:
+            file = io.TextIOWrapper(unpacked, encoding, newline="")
+            # A small compressed file can hold one line that would fill memory.
+            lines = iter(partial(file.readline, _MAX_LINE_LENGTH), "")
+            for count, line in enumerate(lines, start=1):
                 if "\0" in line:
                     raise UnicodeDecodeError(encoding, b"\0", 0, 1, "not text")
+                if len(line) == _MAX_LINE_LENGTH:
+                    raise InputError(
+                        f"{path}: line {count:,} has no end. Check that it is a table."
+                    )
                 yield line.removeprefix("\ufeff") if count == 1 else line
     except UnicodeError as error:
         before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""

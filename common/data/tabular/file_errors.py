@@ -12,7 +12,7 @@ def reading_as(path: Path, kind: str) -> Iterator[None]:
     """Turn any error in the block into an `InputError` that says the file isn't of this `kind`."""
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # a damaged or encrypted file fails in many ways
         reason = str(error) or type(error).__name__
@@ -22,3 +22,8 @@ def reading_as(path: Path, kind: str) -> Iterator[None]:
 def too_large_error(source: object, how: str) -> InputError:
     """Return the error for a table that is past a limit. `how` completes "it ..."."""
     return InputError(f"{source}: it {how}. Export fewer rows or columns; CSV holds the most.")
+
+
+def unpacked_size_error(path: Path, max_bytes: int) -> InputError:
+    """Return the error for a file that holds more bytes than the limit."""
+    return too_large_error(path, f"unpacks to more than {max_bytes // 2**30} GiB")

@@ -1,8 +1,8 @@
 """Finding a table's header among its first rows, below any title."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Final, NamedTuple
 
@@ -21,6 +21,14 @@ class HeaderScore(NamedTuple):
     rows_of_one_width: int
 
 
+class ExpectedValues(NamedTuple):
+    """What a column is known to hold, for a file that has both codes and labels for its values."""
+
+    spellings: Sequence[str] = ()
+    are_numbers: bool = False
+    are_labels: bool = False
+
+
 def filled_cells(row: Row) -> list[str]:
     """Return the trimmed text of a row's cells that are not blank."""
     texts = (str(cell).strip() for cell in row if cell is not None)
@@ -29,16 +37,24 @@ def filled_cells(row: Row) -> list[str]:
 
 @dataclass(frozen=True)
 class ExpectedColumns:
-    """The names by which a table's header row can be recognised."""
+    """What is known of a table before it is read, such as the names that mark its header row."""
 
     names: Sequence[str]
     """Columns that the table is likely to have."""
     header: Sequence[str] = ()
     """Its columns, if it has no header."""
+    values: Mapping[str, ExpectedValues] = field(default_factory=dict)
+    """By each column's `column_key`, where the study or the user says what it holds."""
+    uses_others: bool = True
+    """Whether a column that is not among `names` may be used too."""
 
     @cached_property
     def _keys(self) -> set[str]:
         return {column_key(name) for name in (*self.names, *self.header)}
+
+    def uses(self, name: str) -> bool:
+        """Tell whether a column of this name may be used."""
+        return self.uses_others or column_key(name) in self._keys
 
     def matches(self, row: Row) -> int:
         """Count the expected names in a row. A row with one filled cell is a title, and has 0."""
@@ -61,9 +77,18 @@ class ExpectedColumns:
         # A title or a note has few cells filled, even where a spreadsheet has padded it.
         full = [n for n, row in enumerate(rows) if 2 * len(filled_cells(row)) > min(width, widest)]
         best = max(range(len(rows)), key=lambda n: (self.matches(rows[n]), n in full))
+        if best + 1 < len(rows) and self._is_lower_heading(rows[best], rows[best + 1]):
+            best += 1
         comparable = min(len(self.header), len(filled_cells(rows[best])))
         if self.header and 2 * self.matches(rows[best]) <= comparable:
             # No row names most of the columns, so the table has no header.
             start = next(n for n, row in enumerate(rows) if len(filled_cells(row)) > 1 or n == best)
             return self.header, start
         return rows[best], best + 1
+
+    def _is_lower_heading(self, upper: Row, lower: Row) -> bool:
+        """Tell whether a row repeats the names above it, and adds those under a merged heading."""
+        repeated = [above for above, below in zip(upper, lower, strict=False) if above == below]
+        names = self._keys.intersection(map(column_key, filled_cells(repeated)))
+        is_same = 0 < self.matches(upper) == len(names)
+        return is_same and len(filled_cells(lower)) > len(filled_cells(upper))

@@ -1,9 +1,9 @@
 """A table's cells under their columns' names, whichever file they came from."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Final, Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,10 @@ from fedtally.common.data.labels import column_key
 from fedtally.common.data.tabular.site_file import Codes, SiteFile, translated
 from fedtally.common.errors import InputError, suggest
 from fedtally.common.util.arrays import Integers
+from fedtally.common.util.memory import require_memory
 from fedtally.common.util.wording import listing
+
+_BYTES_PER_DISTINCT_VALUE: Final = 250  # as Python's objects, while it is parsed
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ class Sheet:
         if values.dtype == object:  # a cell of Parquet may hold a list
             values = np.fromiter((v if isinstance(v, Hashable) else str(v) for v in values), object)
         codes, found = pd.factorize(values)
+        require_memory(len(found) * _BYTES_PER_DISTINCT_VALUE)
         # SAS, and older writers of Parquet, store text as bytes.
         distinct = [v.decode(errors="replace") if type(v) is bytes else v for v in found.tolist()]
         is_empty = codes < 0
@@ -90,6 +94,14 @@ class Sheet:
             distinct.append(None)
         distinct = translated(distinct, self.translations.get(column, {}))
         return Cells(self.names[column], distinct, codes, self.row_numbers)
+
+    def take(self, rows: Integers) -> Self:
+        """Return the sheet with only the rows that have these indices."""
+        return replace(
+            self,
+            row_numbers=self.row_numbers[rows],
+            values_of=lambda column: self.values_of(column).take(rows),
+        )
 
     @cached_property
     def _columns_by_key(self) -> dict[str, list[int]]:

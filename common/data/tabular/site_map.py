@@ -5,9 +5,22 @@ from dataclasses import replace
 
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.labels import column_key
+from fedtally.common.data.tabular.header import ExpectedColumns, ExpectedValues
 from fedtally.common.data.tabular.sheet import Cells, Sheet
-from fedtally.common.data.tabular.site_file import SITE_FILE, Codes, translated
+from fedtally.common.data.tabular.site_file import SITE_FILE, Codes, SiteFile, translated
 from fedtally.common.errors import suggest
+
+
+def as_site_names(expected: ExpectedColumns, site: SiteFile) -> ExpectedColumns:
+    """Return what to expect in the site's file, which has its own names and codes."""
+    values = dict(expected.values)
+    labels = {key: site.labels for key, known in values.items() if known.are_labels}
+    for name, codes in (*site.values.items(), *labels.items()):
+        known = values.get(column_key(name), ExpectedValues())
+        values[column_key(name)] = known._replace(spellings=[*known.spellings, *codes])
+    renames = {column_key(own): column_key(name) for own, name in site.columns.items()}
+    values |= {own: values[name] for own, name in renames.items() if name in values}
+    return replace(expected, names=[*expected.names, *site.columns], values=values)
 
 
 def with_study_names(sheet: Sheet, diagnostics: Diagnostics) -> Sheet:

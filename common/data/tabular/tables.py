@@ -1,6 +1,6 @@
 """Reading examples from the rows of a table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Final
 
@@ -8,17 +8,19 @@ import numpy as np
 
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import NO_LABEL, ColumnAnomaly, Description, Examples, Hints
-from fedtally.common.data.labels import column_key
+from fedtally.common.data.labels import column_key, is_number
 from fedtally.common.data.origins import Origins
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.data.tabular import text
 from fedtally.common.data.tabular.columns import choose_columns
+from fedtally.common.data.tabular.drafting import draft_map
 from fedtally.common.data.tabular.encoding import encode
-from fedtally.common.data.tabular.header import ExpectedColumns
+from fedtally.common.data.tabular.header import ExpectedColumns, ExpectedValues
 from fedtally.common.data.tabular.origins import origins_of
 from fedtally.common.data.tabular.sheet import Cells, Sheet
+from fedtally.common.data.tabular.site_file import SITE_FILE
 from fedtally.common.data.tabular.site_map import with_study_labels
-from fedtally.common.data.tabular.targets import SheetTargets
+from fedtally.common.data.tabular.targets import SheetTargets, spellings_in
 from fedtally.common.errors import InputError, suggest
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.wording import listing
@@ -37,7 +39,31 @@ def expected_columns(study: DataSettings | Hints) -> ExpectedColumns:
     names = [*study.task_type.target_columns, study.text_column, study.identifier_column, *columns]
     if not study.label_column:
         names += LABEL_WORDS
-    return ExpectedColumns([name for name in names if name], study.header)
+    values = {column_key(name): values for name, values in _expected_values(study)}
+    named = [name for name in names if name]
+    return ExpectedColumns(named, study.header, values, uses_others=isinstance(study, Hints))
+
+
+def _expected_values(study: DataSettings | Hints) -> Iterator[tuple[str, ExpectedValues]]:
+    """Yield the name and the values of each column of which the study or the user says them."""
+    numbers = ExpectedValues(are_numbers=True)
+    task = study.task_type
+    positive = [study.positive] if study.positive else []
+    if isinstance(study, Hints):
+        yield from ((name, numbers) for name, kind in study.kinds.items() if kind == "number")
+    else:
+        for column in study.columns:
+            yield column.name, ExpectedValues(column.categories, not column.categories)
+    if not task.has_classes:
+        for name in task.target_columns:
+            is_flag = name != study.time_column and bool(study.time_column or task.classes)
+            yield (
+                name,
+                ExpectedValues(positive or ["0", "1"], are_labels=True) if is_flag else numbers,
+            )
+    elif classes := task.classes or positive:
+        for name in [study.label_column] if study.label_column else LABEL_NAMES:
+            yield name, ExpectedValues(classes, are_labels=True)
 
 
 def describe(sheet: Sheet, hints: Hints, diagnostics: Diagnostics) -> Description:
@@ -110,15 +136,20 @@ def read(sheet: Sheet, spec: DataSettings, labelled: bool, diagnostics: Diagnost
         names += target_names
     used = set(sheet.find_all(names))
     if not used:
+        spare = [index for index, name in enumerate(sheet.names) if name]
+        if not any(map(is_number, sheet.names)):  # a header, perhaps in another language
+            draft_map(sheet, spec, names, spare, diagnostics.draft)
         raise _no_header_error(sheet, f"the study's columns, such as {names[0]!r}", "data.header")
     if spec.holdout is not None:
         used.update(sheet.find_all([spec.identifier_column, sheet.holdout_column]))
-    unused = [name for index, name in enumerate(sheet.names) if name and index not in used]
+    spare = [index for index, name in enumerate(sheet.names) if name and index not in used]
+    unused = [sheet.names[index] for index in spare]
     lacking = [name for name in names if sheet.find(name) is None]
     for name in lacking[:_MAX_LACKING_NAMED]:
         diagnostics.faults.append(sheet.missing_column_fault(name, unused))
     if more := lacking[_MAX_LACKING_NAMED:]:
         diagnostics.faults.append(f"{sheet.source}: it also lacks {listing(more)}.")
+    draft_map(sheet, spec, lacking, spare, diagnostics.draft)
     if unused and labelled:
         unused_names = listing([repr(name) for name in unused])
         diagnostics.notes.append(f"{sheet.source}: the study doesn't use {unused_names}.")
@@ -141,6 +172,8 @@ def read_targets(
 ) -> Targets:
     """Return each row's targets, as the study's task encodes these columns."""
     targets = with_study_labels(sheet, targets, spec.time_column)
+    if spec.task_type.has_classes:
+        diagnostics.draft.add_labels(spellings_in(targets[0]), spec.classes)
     return spec.task_type.encode(SheetTargets(sheet, targets, spec.positive or "", diagnostics))
 
 
@@ -199,5 +232,6 @@ def _target_column(sheet: Sheet, name: str, hints: Hints) -> int | None:
 def _no_header_error(sheet: Sheet, expected: str, setting: str) -> InputError:
     return InputError(
         f"{sheet.source}: it has no header row that names {expected}. Its first row is "
-        f"{sheet.names_in_words}. Add a header, or list the columns in order with {setting}."
+        f"{sheet.names_in_words}. Add a header, or list the columns in order with {setting}. If "
+        f"that row has your own names for them, map those under [columns] in a {SITE_FILE}."
     )
