@@ -7,14 +7,15 @@ import json
 import logging
 from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 from pydantic import JsonValue
 
 from fedtally.client.deadline import DeadlinePassed, deadline
-from fedtally.client.mods import Handler, Mod, SiteFinder
+from fedtally.client.fingerprint import DataChangedError, fingerprinting
+from fedtally.client.mods import Handler, Mod, SiteFinder, once_a_message, time_allowed
 from fedtally.client.site import Site
 from fedtally.common.errors import InputError
 from fedtally.common.model.file import model_file
@@ -79,6 +80,7 @@ def add_handlers(
     app: ClientApp, site_of: SiteFinder, trainer: Trainer, work_of: WorkFinder
 ) -> None:
     """Give `app` a handler for each kind of request in common/protocol/requests.py."""
+    site_of = once_a_message(site_of)
 
     # This request comes before any study, so it has no terms for a guard to check.
     @app.query("fedtally_name")
@@ -107,7 +109,7 @@ def add_handlers(
         from fedtally.client.many_models import answer_of
 
         models = answer_of(work_of(site, message, context), time_allowed(message))
-        return _answer_with_limits(message, models, site)  # a resumed run asks for no profile
+        return _answer_with_limits(message, models, site)
 
     @app.train("fedtally", mods=_mods(site_of, Train, TrainMany))
     def train(message: Message, context: Context) -> Message:
@@ -174,11 +176,6 @@ def refusal(message: Message, fault: Fault, reason: str = "") -> Message:
     return Message(Error(int(fault), reason), reply_to=message)
 
 
-def time_allowed(message: Message) -> float:
-    """Return the seconds that the member has for a request. client/deadline.py enforces them."""
-    return cast(float, message.content.config_records[TERMS]["deadline"])
-
-
 def simulated_site(job: Job, context: Context) -> Site:
     """Return the site that a node stands for in a simulation."""
     name = job.members[int(context.node_config["partition-id"])]
@@ -196,6 +193,7 @@ def _mods(site_of: SiteFinder, *kinds: type[Request]) -> list[Mod]:
     """Return the mods around a handler, outermost first. It answers requests of these kinds."""
     return [
         _guard(site_of, kinds),
+        fingerprinting(site_of),
     ]
 
 
@@ -215,6 +213,9 @@ def _guard(site_of: SiteFinder, kinds: tuple[type[Request], ...]) -> Mod:
             return handler(message, context)
         except DeadlinePassed:
             return refusal(message, Fault.LATE)
+        except DataChangedError:
+            log.warning("The data of %s changed while it answered.", site.name)
+            return refusal(message, Fault.DATA_CHANGED)
         except OtherFrozenWeightsError as error:
             log.warning("%s refuses. %s", site.name, error)
             return refusal(message, Fault.OTHER_STUDY)
@@ -279,7 +280,7 @@ def _add_to_receipt(
             changes=_changed_rules(message),
             request=request,
         )
-        record_sent(site.records / RECEIPT_FILE, site.name, sent)
+        record_sent(site.records / RECEIPT_FILE, site.name, sent, site.last_fingerprint)
 
 
 def _changed_rules(message: Message) -> Rules:

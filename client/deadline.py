@@ -1,7 +1,7 @@
 """A member's deadline: how it stops work on a request that takes too long.
 
 Flower never interrupts a ClientApp, so a hung one would block its node. Every request therefore
-carries the study's `federation.deadline`. client/app.py reads it with `time_allowed`, works under
+carries the study's `federation.deadline`. client/app.py gets it from `time_allowed`, works under
 `deadline`, and answers `Fault.LATE` once it has passed. A request with several models
 carries a deadline for each of them, added up. See client/many_models.py.
 

@@ -1,10 +1,13 @@
-"""The types of the Flower mods that run around each of a member's handlers."""
+"""What the Flower mods around a member's handlers have in common."""
 
 from collections.abc import Callable
+from typing import cast
+from weakref import WeakKeyDictionary
 
 from flwr.app import Context, Message
 
 from fedtally.client.site import Site
+from fedtally.common.protocol.messages import TERMS
 
 Handler = Callable[[Message, Context], Message]
 """Answers one message."""
@@ -12,3 +15,20 @@ Mod = Callable[[Message, Context, Handler], Message]
 """What Flower runs around a handler."""
 SiteFinder = Callable[[Message, Context], Site]
 """Returns the site that a message is for."""
+
+
+def once_a_message(site_of: SiteFinder) -> SiteFinder:
+    """Return a finder that gives a handler and its mods one site, whose data is read once."""
+    sites: WeakKeyDictionary[Message, Site] = WeakKeyDictionary()
+
+    def find(message: Message, context: Context) -> Site:
+        if message not in sites:
+            sites[message] = site_of(message, context)
+        return sites[message]
+
+    return find
+
+
+def time_allowed(message: Message) -> float:
+    """Return the seconds that the member has for a request. client/deadline.py enforces them."""
+    return cast(float, message.content.config_records[TERMS]["deadline"])

@@ -1,18 +1,24 @@
 """A member's site: its data, and the study that it agreed to."""
 
-from dataclasses import dataclass, field, replace
+import logging
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from fedtally.client.privacy import profile_of
+from fedtally.client.reading import Reading, is_replaced_outside, stamp_of
 from fedtally.client.stacking import Stacking
 from fedtally.common.data.examples import Data, Examples
 from fedtally.common.data.loading import DataCheck
+from fedtally.common.errors import InputError
 from fedtally.common.model.frozen import Frozen
+from fedtally.common.protocol.fingerprints import fingerprint_of
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Arrays
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,34 +36,72 @@ class Site:
     """The member's own min class size, which applies where it is above the study's."""
     records: Path | None = None
     """The folder for its receipt and its group's model."""
-    data_check: DataCheck | None = None
-    """The result of `checked`. Without it, the data is read when it is first needed."""
     refuses_foreign_models: bool = False
     """The member's own refusal of models that were trained without it, whatever the study says."""
     max_extra_models: int | None = None
     """The most coalitions' models that it trains besides the main one. None: any number."""
+    salt: bytes = field(default=b"", repr=False)
+    """The secret in its fingerprints. A simulation, whose coordinator has the data, needs none."""
     stackings: dict[tuple[int, str], Stacking | None] = field(default_factory=dict, compare=False)
     """What trials have shown of stacking the model, by batch size and loss."""
 
     def checked(self) -> Self:
-        """Return a copy that has read and checked all its data, and keeps the result."""
-        return replace(self, data_check=self.study.check(self.data))
+        """Read and check all its data now, and not when it is first needed."""
+        self._latest_reading()
+        return self
+
+    @property
+    def data_check(self) -> DataCheck:
+        """Its data, as it was last read."""
+        return self._latest_reading().check
+
+    def fingerprint(self) -> str:
+        """Read its data again if the files have changed, and return its fingerprint."""
+        if self._readings and self._readings[0].stamp != stamp_of(self.data):
+            if is_replaced_outside(self.data):
+                raise InputError(
+                    f"{self.data}: this was replaced on the host, and a container can't see the "
+                    "new one. Run start.sh again."
+                )
+            log.warning(
+                "The files of %s have changed, and are read again. A deployed member does that for "
+                "each request, until it is started again.",
+                self.name,
+            )
+            self._readings.clear()
+            self.stackings.clear()
+        return self.last_fingerprint
+
+    @property
+    def last_fingerprint(self) -> str:
+        """The fingerprint of its data as it was last read. Faults raise an `InputError`."""
+        reading = self._latest_reading()
+        reading.check.passed()
+        return fingerprint_of(self.salt, self.name, reading.digest, reading.covers_inputs)
 
     @cached_property
-    def loaded(self) -> DataCheck:
-        """Its data, which is read once."""
-        return self.data_check or self.study.read_site(self.data)
+    def _readings(self) -> list[Reading]:
+        """The latest reading, or none. A copy of the site, which may have other data, has none."""
+        return []
+
+    def _latest_reading(self) -> Reading:
+        if not self._readings:
+            self._readings.append(Reading.of(self.data, self._read))
+        return self._readings[0]
+
+    def _read(self) -> DataCheck:
+        return self.study.check(self.data)
 
     @property
     def examples(self) -> Examples:
         """The site's training data, without its holdout. Faults raise an `InputError`."""
-        return self.loaded.passed()
+        return self.data_check.passed()
 
     @property
     def holdout(self) -> Examples | None:
         """The examples that it keeps back to judge models by, if the study has holdouts."""
-        self.loaded.passed()
-        return self.loaded.holdout
+        self.data_check.passed()
+        return self.data_check.holdout
 
     @property
     def judges_foreign_models(self) -> bool:

@@ -20,6 +20,7 @@ from fedtally.server.federation.federation import Federation
 from fedtally.server.results.schema import Report
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.run.later_rounds import run_later_rounds
+from fedtally.server.run.rejoining import rejoin, way_on
 from fedtally.server.run.reporting import report_on_evidence
 from fedtally.server.valuation.registry import method_of
 
@@ -41,6 +42,7 @@ def run_study(grid: Grid, job: Job) -> None:
             if not folder.has_report():
                 round_one(coordinator)
             if not job.report_only:
+                coordinator.federation.roster.way_on = way_on(job.out)
                 run_later_rounds(coordinator)
         except (InputError, RunError) as error:
             log.critical("%s", error)
@@ -62,7 +64,7 @@ def connect(federation: Federation, job: Job, initial: Arrays | None = None) -> 
     log.info("The study's hash is %s", study.digest)
     federation.wait_for_members()
     if folder.evidence.exists():
-        federation.roster.profiles |= folder.evidence.load().metadata.profiles
+        rejoin(federation, folder.evidence.load(), job.out, will_train=not job.report_only)
     else:
         federation.fetch_profiles()
     return Coordinator(study, task, initial, validation, study.test_set(), federation, job.out)

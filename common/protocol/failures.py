@@ -19,6 +19,8 @@ class Fault(IntEnum):
     """It won't train so many extra models at once. The error's text is the most that it will."""
     FOREIGN_MODELS = 110
     """It won't judge a model that was trained without it, and otherwise takes part."""
+    DATA_CHANGED = 120
+    """Its data changed while it worked on the request."""
 
 
 class Failure(BaseModel, frozen=True):

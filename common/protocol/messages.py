@@ -1,11 +1,13 @@
 """Requests and answers as Flower records, and the checks on what a member sends."""
 
 import math
+import re
 from typing import Final, TypeVar
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
+from fedtally.common.protocol.fingerprints import PATTERN
 from fedtally.common.protocol.requests import Payload
 from fedtally.common.util.arrays import Arrays, Layout
 
@@ -13,6 +15,7 @@ Body = TypeVar("Body", bound=Payload)
 
 # In every request: the protocol version, the study's hash, any changed rules and the deadline.
 TERMS: Final = "terms"
+_DATA: Final = "data"
 _NPY_HEADER_BYTES: Final = 1024
 
 
@@ -46,6 +49,20 @@ def body_of(content: RecordDict, kind: type[Body]) -> Body:
         return kind.model_validate_json(str(content.config_records["body"]["json"]))
     except (KeyError, ValueError) as error:
         raise BadAnswerError("sent an answer that doesn't follow the protocol") from error
+
+
+def add_fingerprint(content: RecordDict, fingerprint: str) -> None:
+    """Put the fingerprint of a member's data in its answer."""
+    content[_DATA] = ConfigRecord({"fingerprint": fingerprint})
+
+
+def fingerprint_in(content: RecordDict) -> str | None:
+    """Return the fingerprint in an answer, if it has a well-formed one. Release 0.1.0 sent none."""
+    record = content.config_records.get(_DATA)
+    fingerprint = record.get("fingerprint") if record else None
+    if isinstance(fingerprint, str) and re.fullmatch(PATTERN, fingerprint):
+        return fingerprint
+    return None
 
 
 def arrays_of(content: RecordDict) -> Arrays:

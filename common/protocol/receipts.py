@@ -55,6 +55,8 @@ class Entry(BaseModel, frozen=True):
 
     first_sent: datetime
     sent: Sent
+    fingerprint: str | None = None
+    """Of the data that gave the answer. Release 0.1.0 noted none."""
 
 
 class Receipt(BaseModel, frozen=True):
@@ -66,11 +68,17 @@ class Receipt(BaseModel, frozen=True):
 
 
 RECEIPT_FORMAT: Final = Format(Receipt, f"Name a member's {RECEIPT_FILE}.")
+_OWN_RECEIPT: Final = Format(Receipt, "Restore it, or move it away so that a new one is begun.")
 
 
-def record_sent(path: Path, member: str, sent: Sent) -> None:
+def record_sent(path: Path, member: str, sent: Sent, fingerprint: str | None = None) -> None:
     """Add an answer to the receipt at `path`, which keeps those of earlier runs too."""
-    entries = RECEIPT_FORMAT.read(path).entries if path.exists() else ()
-    if all(entry.sent != sent for entry in entries):
-        entry = Entry(first_sent=datetime.now(UTC).replace(microsecond=0), sent=sent)
+    now = datetime.now(UTC).replace(microsecond=0)
+    add_entry(path, member, Entry(first_sent=now, sent=sent, fingerprint=fingerprint))
+
+
+def add_entry(path: Path, member: str, entry: Entry) -> None:
+    """Add an entry to the receipt at `path`, unless it has that answer from that data."""
+    entries = _OWN_RECEIPT.read(path).entries if path.exists() else ()
+    if all((each.sent, each.fingerprint) != (entry.sent, entry.fingerprint) for each in entries):
         write_atomically(path, as_json(Receipt(member=member, entries=(*entries, entry))))

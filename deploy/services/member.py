@@ -4,11 +4,11 @@ import os
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import NoReturn, cast
+from typing import NoReturn
 
 from fedtally.client.app import client_app
+from fedtally.client.fingerprint import lasting_salt
 from fedtally.client.site import Site
-from fedtally.common.data.loading import DataCheck
 from fedtally.common.errors import InputError
 from fedtally.common.model.compute import cpu_threads
 from fedtally.common.model.packages import require_packages
@@ -47,7 +47,7 @@ def serve_member(
     site = replace(
         site, refuses_foreign_models=refuses_foreign_models, max_extra_models=max_extra_models
     )
-    site = _check_and_log(site)
+    site = _check_and_log(replace(site, salt=lasting_salt(records)))
     app = client_app(lambda _: site)  # nothing in the coordinator's run config can redirect it
     stay_connected(folder, app, local_port)
 
@@ -69,7 +69,7 @@ def _check_and_log(site: Site) -> Site:
         log.warning("The kit's study/ was changed, so every request will be refused. Restore it.")
     with cpu_threads(1):  # a loader may use torch, whose pool of threads would hang after a fork
         site = site.checked()
-    data_check = cast(DataCheck, site.data_check)
+    data_check = site.data_check
     for note in data_check.notes:
         log.info("%s", note)
     if data_check.faults:

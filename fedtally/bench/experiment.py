@@ -62,7 +62,7 @@ class Experiment:
                 f"{self.validation.source}: a benchmark needs its labels. --no-labels hides them."
             )
         sites = [Site(name, self.study, "", path, threads=1).checked() for name, path in case.sites]
-        data_checks = [site.data_check for site in sites if site.data_check]
+        data_checks = [site.data_check for site in sites]
         if faults := [fault for data_check in data_checks for fault in data_check.faults]:
             raise InputError(*faults)
         self.sites = sites

@@ -37,7 +37,15 @@ def check_site(
     if not (folder / SETTINGS_FILE).exists() and (folder / "study").is_dir():  # a kit
         folder = folder / "study"
     study = Study.load(folder, validation_digest="")
-    data_check = study.check(data)
+    site = Site(
+        data.stem,
+        study,
+        study.digest,
+        data,
+        own_min_class_size=min_class_size,
+        refuses_foreign_models=refuses_foreign_models,
+    )
+    data_check = site.data_check
     faults = list(data_check.faults)
     examples = data_check.examples
     task = None
@@ -56,15 +64,6 @@ def check_site(
     _show_problems("note", notes, "yellow")
     # Classes can be counted in spite of a fault, and other targets may then hold anything.
     if examples is not None and (examples.class_counts().any() or not data_check.faults):
-        site = Site(
-            data.stem,
-            study,
-            study.digest,
-            data,
-            own_min_class_size=min_class_size,
-            data_check=data_check,
-            refuses_foreign_models=refuses_foreign_models,
-        )
         holdout = None if data_check.faults else site.holdout
         profile = profile_of(examples, site.min_class_size)
         if examples.spec.task_type.has_classes:

@@ -19,7 +19,7 @@ def show_split(site: Site, holdout: Examples) -> None:
     """Show how the site's data is split, and how much of each class its answers would count."""
     spec = holdout.spec
     how = "by its own split"
-    if not site.loaded.is_own_split:
+    if not site.data_check.is_own_split:
         by_identifier = f" by {spec.identifier_column!r}" if spec.identifier_column else ""
         how = f"drawn{by_identifier}, and the same in every run"
     show(

@@ -1,18 +1,20 @@
 """The member's side: round one's handlers, on an existing ClientApp."""
 
 import copy
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Final, cast
 
-from flwr.app import Context, Message
+from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp import ClientApp
 
 from fedtally.api.data import AnyData, Location
 from fedtally.api.in_memory import UserModel, as_data, model_factory
 from fedtally.client.app import add_handlers
+from fedtally.client.fingerprint import SALT_BYTES, lasting_salt
 from fedtally.client.many_models import OneByOne
 from fedtally.client.site import Site
 from fedtally.common.data.examples import InMemoryData
@@ -26,6 +28,8 @@ from fedtally.deploy.flower_compat.messages import retyped
 from fedtally.flower.envelope import StudyEnvelope, app_records
 
 __all__ = ["join"]
+
+_SALT: Final = "fedtally-salt"
 
 
 def join(
@@ -48,7 +52,7 @@ def join(
             By default its node config's `name`, or else its `partition-id`.
         min_class_size: Withhold classes with fewer examples, if the study's own minimum is lower.
         max_extra_models: Train at most this many coalitions' models, besides the main one.
-        records: A folder for this member's receipt.
+        records: A folder for this member's receipt, and the salt of its data's fingerprint.
     """
     if max_extra_models is not None and max_extra_models < 0:
         raise InputError(f"max_extra_models can't be {max_extra_models}. Use 0 or more, or None.")
@@ -69,6 +73,7 @@ def join(
             refuses_foreign_models=True,  # it has agreed to no study in which models travel
             max_extra_models=max_extra_models,
             records=None if records is None else Path(records),
+            salt=_salt_in(context) if records is None else lasting_salt(Path(records)),
         )
 
     try:
@@ -84,11 +89,16 @@ def join(
 class _ExternalSite(Site):
     """A site whose data comes from the app's function, called only when examples are needed."""
 
-    @cached_property
-    def loaded(self) -> DataCheck:
-        """The site's data, loaded and checked on first use."""
+    def _read(self) -> DataCheck:
         content = cast(InMemoryData, self.data).content()
         return self.study.check(as_data(self.name, content))
+
+
+def _salt_in(context: Context) -> bytes:
+    """Return a salt that lasts for the run, in the node's own state."""
+    if _SALT not in context.state:
+        context.state[_SALT] = ConfigRecord({"salt": secrets.token_bytes(SALT_BYTES)})
+    return cast(bytes, context.state.config_records[_SALT]["salt"])
 
 
 def _name_in_config(context: Context) -> str:

@@ -223,6 +223,7 @@ def _retrain(coordinator: Coordinator) -> None:
 
     They follow the strategy's rounds, whose messages and whose state at the nodes they can't upset.
     """
+    coordinator.federation.roster.way_on = "Run the app again to have the new data valued."
     evidence = load_evidence(coordinator)
     retrainer = Retrainer(coordinator, evidence, planner_for(coordinator, evidence))
     retrainer.finish()

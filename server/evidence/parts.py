@@ -44,6 +44,10 @@ class PartMetadata(BaseModel, frozen=True):
     trainings: tuple[CoalitionTraining, ...]
     """Those that every one of their members took part in, in every round."""
     left_out: tuple[LeftOut, ...] = ()
+    fingerprints: dict[str, str] = {}
+    """Of the data that gave each member's answers."""
+    limits: dict[str, int] = {}
+    """The most trainings that each member with a limit accepted."""
 
 
 @dataclass(frozen=True)

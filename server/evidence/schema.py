@@ -46,6 +46,10 @@ class EvidenceMetadata(BaseModel, frozen=True):
     """The version of each formula that the results are to be computed by."""
     profiles: dict[str, Profile]
     """The scored members, in the order of the prototypes."""
+    fingerprints: dict[str, str] = {}
+    """Of the data that gave all of a scored member's answers. Release 0.1.0 sends none."""
+    limits: dict[str, int] = {}
+    """The most coalitions to retrain with, of each member that had a limit in round one."""
     failures: dict[str, Failure]
     agreed: Rules
     """The rules that the study's hash covers."""
@@ -53,6 +57,8 @@ class EvidenceMetadata(BaseModel, frozen=True):
     """The rules in force when the members answered."""
     requests: dict[str, RequestsSent]
     """What each scored member was asked, to compare with its receipt."""
+    start_hash: str | None = None
+    """Of the model that the teachers started from. None in evidence by release 0.1.0."""
     teacher_hashes: dict[str, str]
     teacher_accuracy: dict[str, float]
     """Empty if examples have no class."""
@@ -143,6 +149,11 @@ class Evidence:
     def judged_on(self) -> JudgedOn:
         """What judges the models by which members are valued."""
         return self.metadata.judged_on
+
+    @property
+    def limits(self) -> dict[str, int]:
+        """The members' limits on retraining, as the latest part or else round one found them."""
+        return (self.parts[-1].metadata if self.parts else self.metadata).limits
 
     @property
     def all_judgements(self) -> Judgements:

@@ -1,6 +1,7 @@
 """The evidence on disk, in a run's `evidence/` folder."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Literal
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
+from fedtally.common.errors import InputError, NewerFormatError
 from fedtally.common.protocol.first_release import first_release_requests
 from fedtally.common.protocol.receipts import hash_of_arrays
 from fedtally.common.protocol.requests import Profile
@@ -33,11 +35,23 @@ EVIDENCE_PATTERNS: Final = (METADATA_FILE, PART_PATTERN, "evidence/**/[!.]*.safe
 RESTORE: Final = "Restore it, or start a new run."
 
 
-class _TeacherNotes(BaseModel):
+class TeacherNotes(BaseModel):
+    """What a teacher's file says of it."""
+
     format: Literal[2] = 2
     profile: Profile
     sha256: str | None
     """Of the weights. Format 1 had none."""
+    fingerprint: str | None = None
+    """Of the data that it learned from. Release 0.1.0 sends none."""
+
+
+@dataclass(frozen=True)
+class KeptTeacher:
+    """A teacher, as it was read back."""
+
+    weights: Arrays
+    notes: TeacherNotes
 
 
 def _metadata_from_format_1(stored: Table) -> Table:
@@ -58,7 +72,7 @@ def _teacher_from_format_1(stored: Table) -> Table:
 
 
 _METADATA: Final = Format(EvidenceMetadata, RESTORE, {1: _metadata_from_format_1})
-_TEACHER: Final = Format(_TeacherNotes, RESTORE, {1: _teacher_from_format_1})
+_TEACHER: Final = Format(TeacherNotes, RESTORE, {1: _teacher_from_format_1})
 
 
 @dataclass(frozen=True)
@@ -72,28 +86,41 @@ class EvidenceStore:
         """Return where a member's teacher is kept."""
         return self.path / "evidence" / "teachers" / f"{unique_stem(name)}.safetensors"
 
-    def save_teacher(self, name: str, profile: Profile, weights: Arrays) -> None:
+    def save_teacher(
+        self, name: str, profile: Profile, weights: Arrays, fingerprint: str | None = None
+    ) -> None:
         """Keep a teacher as soon as it arrives, so that a resumed run needn't ask again."""
-        notes = _TeacherNotes(profile=profile, sha256=hash_of_arrays(weights))
-        write_atomically(self.teacher_path(name), save(weights, {"notes": notes.model_dump_json()}))
+        notes = TeacherNotes(
+            profile=profile, sha256=hash_of_arrays(weights), fingerprint=fingerprint
+        )
+        self.keep_teacher(name, KeptTeacher(weights, notes))
 
-    def teacher(self, name: str, profile: Profile) -> Arrays | None:
-        """Return a member's kept teacher, unless its counts or its bytes have changed since."""
+    def keep_teacher(self, name: str, teacher: KeptTeacher) -> None:
+        """Write a teacher with its notes."""
+        notes = {"notes": teacher.notes.model_dump_json()}
+        write_atomically(self.teacher_path(name), save(teacher.weights, notes))
+
+    def kept_teacher(self, name: str) -> KeptTeacher | None:
+        """Return a member's kept teacher, unless it is missing or damaged."""
         path = self.teacher_path(name)
-        if not path.exists():
+        try:
+            with _TEACHER.reading(path), safe_open(path, "numpy") as file:
+                header = file.metadata()  # in format 1, the notes themselves
+                notes = _TEACHER.parse(
+                    json.loads(header["notes"]) if "notes" in header else header, path
+                )
+                weights = load_file(path)
+        except NewerFormatError:
+            raise
+        except InputError:
             return None
-        with _TEACHER.reading(path), safe_open(path, "numpy") as file:
-            header = file.metadata()  # in format 1, the notes themselves
-            notes = _TEACHER.parse(
-                json.loads(header["notes"]) if "notes" in header else header, path
-            )
-            weights = load_file(path)
-        is_intact = notes.sha256 is None or notes.sha256 == hash_of_arrays(weights)
-        return weights if is_intact and notes.profile == profile else None
+        is_intact = notes.sha256 in (None, hash_of_arrays(weights))
+        return KeptTeacher(weights, notes) if is_intact else None
 
-    def discard_teachers(self) -> None:
-        """Delete the kept teachers, so that round one starts over."""
-        for path in self.path.glob("evidence/teachers/*.safetensors"):
+    def discard_teachers(self, but: Collection[str] = ()) -> None:
+        """Delete the kept teachers, `but` those of these members."""
+        spared = set(map(self.teacher_path, but))
+        for path in set(self.path.glob("evidence/teachers/*.safetensors")) - spared:
             path.unlink()
 
     def save(self, evidence: Evidence, **extractors: Arrays) -> None:
@@ -139,9 +166,13 @@ class EvidenceStore:
         names = (path.relative_to(self.path).as_posix() for path in paths if path.is_file())
         return {name: hash_of_file(self.path / name) for name in sorted(names)}
 
+    def metadata(self) -> EvidenceMetadata:
+        """Read all of round one's evidence that is not arrays."""
+        return _METADATA.read(self.path / METADATA_FILE)
+
     def load(self) -> Evidence:
         """Read the evidence, in whichever format it was written."""
-        metadata = _METADATA.read(self.path / METADATA_FILE)
+        metadata = self.metadata()
         has_predictions = metadata.has_validation and bool(metadata.teacher_score)
         with _METADATA.reading(self.path / ARRAYS_FILE):
             arrays = load_file(self.path / ARRAYS_FILE)

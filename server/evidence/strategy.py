@@ -1,14 +1,18 @@
 """Round one as a Flower strategy: training collects teachers, evaluation collects prototypes."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Final
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
+from fedtally.common.protocol.failures import Failure
+from fedtally.common.protocol.fingerprints import sameness
 from fedtally.common.protocol.messages import from_record, to_record
 from fedtally.common.protocol.requests import Request
 from fedtally.common.util.arrays import Arrays
@@ -33,15 +37,38 @@ from fedtally.server.evidence.stages import Stage
 from fedtally.server.evidence.store import EvidenceStore
 from fedtally.server.federation.fedavg import Coalition, train_coalition
 
+# A member whose data changes more often than this in one round one is rejected.
+_MAX_CHANGES: Final = 2
+
+
+class _DataChanged(Exception):  # noqa: N818
+    """Some member's answers so far are of data that it no longer has."""
+
 
 def collect_evidence(coordinator: Coordinator, kind: EvidenceKind) -> None:
-    """Collect the kind of evidence that a valuation method needs, and save it in the run folder."""
-    strategy = strategy_for(coordinator, kind)
+    """Collect the kind of evidence that a valuation method needs, and save it in the run folder.
+
+    If a member's data changes meanwhile, the round starts again with the others' teachers.
+    """
     federation = coordinator.federation
-    with _without_flowers_round_log():
-        strategy.start(
-            federation.grid, to_record(coordinator.initial), strategy.rounds, federation.timeout
-        )
+    roster = federation.roster
+    changes: Counter[str] = Counter()
+    while True:
+        strategy = strategy_for(coordinator, kind)
+        initial = to_record(coordinator.initial)
+        with suppress(_DataChanged), _without_flowers_round_log():
+            strategy.start(federation.grid, initial, strategy.rounds, federation.timeout)
+            return
+        changed = sorted(roster.changed & roster.profiles.keys())
+        changes.update(changed)
+        for name in changed:
+            roster.changed.remove(name)
+            del roster.profiles[name]  # without one, it is asked for nothing else
+            if changes[name] > _MAX_CHANGES:
+                roster.fail(name, Failure(status="rejected", reason="kept changing its data"))
+            else:
+                log.warning("The data of %s has changed, so it is asked for it all again.", name)
+                federation.fetch_profiles([name])
 
 
 def strategy_for(coordinator: Coordinator, kind: EvidenceKind) -> "TeacherStrategy":
@@ -76,9 +103,9 @@ class TeacherStrategy(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """Ask each member for a teacher, unless an interrupted run has already saved it."""
-        self.roster.require_quorum(self.roster.names)
+        self._check_members()
         for name in self.roster.present:
-            if teacher := self._store.teacher(name, self.roster.profiles[name]):
+            if teacher := self._kept_teacher(name):
                 self._add_teacher(name, teacher)
         missing = [name for name in self.roster.present if name not in self._teachers]
         initial = from_record(arrays)
@@ -91,9 +118,10 @@ class TeacherStrategy(Strategy):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """Save each teacher as it arrives."""
         for name, teacher in self.federation.answers(replies, Stage.TEACHERS):
-            self._store.save_teacher(name, self.roster.profiles[name], teacher)
+            fingerprint = self.roster.fingerprints.get(name)
+            self._store.save_teacher(name, self.roster.profiles[name], teacher, fingerprint)
             self._add_teacher(name, teacher)
-        self.roster.require_quorum(self.roster.names)
+        self._check_members()
         return None, None
 
     def configure_evaluate(
@@ -110,6 +138,25 @@ class TeacherStrategy(Strategy):
         self._store.save(self._judged(evidence))
         return MetricRecord({"scored-members": len(evidence.names)})
 
+    def _check_members(self) -> None:
+        """End this attempt if a member's data has changed, and the run if too few are answering."""
+        if self.roster.changed & self.roster.profiles.keys():
+            raise _DataChanged
+        self.roster.require_quorum(self.roster.names)
+
+    def _kept_teacher(self, name: str) -> Arrays | None:
+        """Return a member's kept teacher, if that is known to be of the data that it has now."""
+        kept = self._store.kept_teacher(name)
+        if kept is None or kept.notes.profile != self.roster.profiles[name]:
+            return None
+        is_same = sameness(kept.notes.fingerprint, self.roster.fingerprints.get(name)) == "same"
+        # Release 0.1.0 noted no fingerprint, but a simulation has compared the data itself.
+        is_checked = kept.notes.fingerprint is None and self.federation.is_simulated
+        if not (is_same or is_checked):
+            log.info("%s may have changed its data, so it trains a new teacher.", name)
+            return None
+        return kept.weights
+
     def _judged(self, evidence: Evidence) -> Evidence:
         """Add what members say of round one's models, if they have holdouts."""
         if self.coordinator.settings.data.holdout is None:
@@ -122,7 +169,10 @@ class TeacherStrategy(Strategy):
 
     def _judgements(self, names: Sequence[str]) -> Judgements:
         teachers = {name: self._teachers[name].path for name in names if name in self._teachers}
-        return judge_round_one(self.coordinator, names, teachers, partial(self._joint_model, names))
+        joint = partial(self._joint_model, names)
+        judgements = judge_round_one(self.coordinator, names, teachers, joint)
+        self._check_members()
+        return judgements
 
     def _joint_model(self, names: Sequence[str]) -> Arrays:
         """Return one model that stands for everyone's, and shows no single teacher."""
@@ -153,7 +203,7 @@ class HoldoutStrategy(TeacherStrategy):
         while overflowing := overflowing_teachers(judgements, self.roster.present):
             for name in overflowing:
                 self._reject_overflow(name)
-            self.roster.require_quorum(self.roster.names)
+            self._check_members()
             judgements = self._judgements(self.roster.present)
         evidence = build_bare_evidence(self.coordinator, self._teachers, self.roster.present)
         self._store.save(with_judgements(evidence, judgements))
@@ -206,7 +256,7 @@ class AmalgamationStrategy(TeacherStrategy):
     ) -> MetricRecord | None:
         """Build the evidence from the members' prototypes, and save it."""
         answers = dict(self.federation.answers(replies, Stage.PROTOTYPES))
-        self.roster.require_quorum(self.roster.names)
+        self._check_members()
         evidence = build_class_evidence(
             self.coordinator,
             self._teachers,
@@ -243,7 +293,7 @@ class FedAvgStrategy(AmalgamationStrategy):
         rounds = self.coordinator.settings.training.rounds
         training = train_coalition(self.federation, Coalition(model, sizes), rounds)
         for round_number, result in enumerate(training, start=1):
-            self.roster.require_quorum(self.roster.names)
+            self._check_members()
             report_progress("FedAvg trains the feature extractor", round_number, rounds)
             model = result.after
         return to_record(model), None

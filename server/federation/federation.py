@@ -23,6 +23,7 @@ from fedtally.common.protocol.messages import (
     BadAnswerError,
     body_of,
     checked_arrays,
+    fingerprint_in,
     pack,
     to_record,
 )
@@ -50,6 +51,7 @@ from fedtally.server.federation.grid import StreamingGrid
 from fedtally.server.federation.refusals import (
     LATE,
     NOT_CONNECTED,
+    OTHER_DATA,
     failure_of,
     is_unknown_request,
     limit_in,
@@ -111,12 +113,17 @@ class Federation:
         self._envelope_records = external_nodes.envelope_records if external_nodes else RecordDict()
         self._sent: list[_Sent] = []
 
+    @property
+    def is_simulated(self) -> bool:
+        """Whether the coordinator has the members' data itself."""
+        return bool(self._job.sites)
+
     def wait_for_members(self) -> None:
         """Wait until all members are connected, or `federation.grace` is over."""
         total = len(self.roster.names)
         wait_until = time.monotonic() + self._limits.grace
         while True:
-            if self._job.sites and len(list(self.grid.get_node_ids())) == total:
+            if self.is_simulated and len(list(self.grid.get_node_ids())) == total:
                 names = query_node_names(self.grid, self.timeout)
                 self._unregistered_nodes = {name: node for node, name in names.items()}
             connected = len(self.nodes())
@@ -135,8 +142,8 @@ class Federation:
             nodes = {node.name: node.node_id for node in self.grid.get_nodes()}
         return {name: node for name, node in nodes.items() if name in self.roster.names}
 
-    def fetch_profiles(self) -> None:
-        """Ask each member for its counts of examples and any limits, and put them in the roster."""
+    def fetch_profiles(self, names: Sequence[str] | None = None) -> None:
+        """Put the profiles, fingerprints and limits of these members, or of all, in the roster."""
         answer: Layout = {
             "examples": ((), _COUNT),
             "counts": ((self._classes,), _COUNT),
@@ -146,7 +153,8 @@ class Federation:
             answer["summary"] = ((size,), np.dtype(np.float64))
         if self.settings.data.image_ranges:
             answer["image_anomaly"] = ((), _COUNT)
-        queries = self.messages([MemberRequest(self.roster.names, ProfileQuery(), {}, answer)])
+        names = self.roster.names if names is None else names
+        queries = self.messages([MemberRequest(names, ProfileQuery(), {}, answer)])
         replies = self.grid.send_and_receive(queries, timeout=self.timeout)
         for sent, reply in self._replies_to_sent(replies, "Members count their examples"):
             name, arrays = sent.name, self._recorded(sent, reply)
@@ -157,6 +165,9 @@ class Federation:
                 self.roster.profiles[name] = Profile.of(arrays)
             except (ValueError, BadAnswerError):
                 self.roster.fail(name, Failure(status="rejected", reason="sent impossible counts"))
+            self.roster.fingerprints.pop(name, None)
+            if fingerprint := fingerprint_in(reply.content):
+                self.roster.fingerprints[name] = fingerprint
 
     def _note_limits(self, name: str, reply: Message) -> None:
         if "body" in reply.content:
@@ -190,7 +201,12 @@ class Federation:
                 trained = self._models_in(sent, reply, workload)
                 for assignment, model in trained:
                     keep(sent.name, assignment, model)
-                if main and sent.name not in local_models[main.coalitions[0]]:
+                has_other_data = self.roster.failures.get(sent.name) == OTHER_DATA
+                if (
+                    main
+                    and sent.name not in local_models[main.coalitions[0]]
+                    and not has_other_data
+                ):
                     ask_again[sent.name] = main
             elif main and (answer := self._recorded(sent, reply)) is not None:
                 keep(sent.name, main, answer)
@@ -221,7 +237,7 @@ class Federation:
             self.roster.succeed(sent.name)
             trained = models_in_answer(answer)
             return [(workload.assignments[row], model) for row, model in trained.items()]
-        if workload.main:
+        if workload.main and answer != OTHER_DATA:
             log.info("%s %s, so it is asked for the main model alone.", sent.name, answer.reason)
         else:
             self.roster.fail(sent.name, answer)
@@ -334,6 +350,8 @@ class Federation:
             arrays = checked_arrays(reply.content, sent.answer)
         except BadAnswerError as error:
             return self.rejection(sent.name, str(error))
+        if self._is_from_other_data(sent, reply):
+            return OTHER_DATA
         is_evaluation = isinstance(sent.request, (Evaluate, Personalise))
         if is_evaluation and not is_plausible_evaluation(self.settings.metric, arrays):
             return Failure(status="rejected", reason="sent impossible statistics of its holdout")
@@ -341,6 +359,12 @@ class Federation:
         if is_embedding and tuple(arrays["counts"]) != self.roster.profiles[sent.name].counts:
             return Failure(status="rejected", reason="sent other class counts than it declared")
         return arrays
+
+    def _is_from_other_data(self, sent: _Sent, reply: Message) -> bool:
+        """Tell whether an answer lacks the fingerprint that came with its member's profile."""
+        if isinstance(sent.request, (ProfileQuery, Deliver)):
+            return False
+        return self.roster.fingerprints.get(sent.name) not in (None, fingerprint_in(reply.content))
 
     def rejection(self, name: str, reason: str) -> Failure:
         """Return the failure of a member's answer, with any likely cause that its profile shows."""

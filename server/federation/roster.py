@@ -6,6 +6,7 @@ from fedtally.common.errors import RunError
 from fedtally.common.protocol.failures import Failure
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.util.progress import log
+from fedtally.server.federation.refusals import OTHER_DATA
 
 
 class Roster:
@@ -14,6 +15,12 @@ class Roster:
     def __init__(self, names: Iterable[str], quorum: int) -> None:
         self.names = tuple(sorted(names))
         self.profiles: dict[str, Profile] = {}
+        self.fingerprints: dict[str, str] = {}
+        """Of the data that gave each profile. A member with release 0.1.0 has none."""
+        self.changed: set[str] = set()
+        """Members that have answered from other data since their profiles."""
+        self.way_on = ""
+        """What to tell the user about a member that is left out for that. Round one asks again."""
         self.failures: dict[str, Failure] = {}
         """Members whose latest answer failed."""
         self.limits: dict[str, int] = {}
@@ -29,9 +36,21 @@ class Roster:
 
     def fail(self, name: str, failure: Failure) -> None:
         """Record that a member's answer failed, and warn unless it failed the same way before."""
-        if self.failures.get(name) != failure:
+        if failure == OTHER_DATA:
+            self.note_change(name)
+        elif self.failures.get(name) != failure:
             log.warning("%s is %s: it %s.", name, failure.status, failure.reason)
         self.failures[name] = failure
+
+    def note_change(self, name: str) -> None:
+        """Record that a member's data has changed, and say so the first time."""
+        if self.way_on and name not in self.changed:
+            log.warning(
+                "%s is left out, because its data is no longer what it was scored on. %s",
+                name,
+                self.way_on,
+            )
+        self.changed.add(name)
 
     def succeed(self, name: str) -> None:
         """Record that a member answered."""
@@ -68,6 +87,8 @@ class Roster:
             reasons = "".join(f"\n  {name} {failure.reason}." for name, failure in failed.items())
             if "NaN" in reasons:
                 reasons += "\nIf training diverged, lower training.learning-rate."
+            if self.way_on and OTHER_DATA in failed.values():
+                reasons += f"\n{self.way_on}"
             raise RunError(
                 f"{answering} of {len(among)} members are answering, and federation.quorum "
                 f"needs {needed}.{reasons}"

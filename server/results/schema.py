@@ -134,6 +134,10 @@ class Member(ResultModel):
     """A hash of each thing that it was scored on, to compare with its receipt."""
     requests: RequestsSent | None = None
     """What it was asked for each. Also null in a report by 0.1.0."""
+    fingerprint: str | None = None
+    """Of the data that gave all of its answers. Null if it ran release 0.1.0."""
+    max_extra_models: int | None = None
+    """The most retrained coalitions that it last agreed to be in. Null if it set no limit."""
     holdout_examples: int | None = None
     """Those that it judged by in round one, which may be none. Null without holdouts."""
     missed_judging: str | None = None

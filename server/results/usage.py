@@ -2,20 +2,23 @@
 
 from typing import Self
 
-from pydantic import BaseModel
-
 from fedtally.common.protocol.first_release import first_release_requests
 from fedtally.common.protocol.receipts import Sent, kind_of
 from fedtally.common.study.rules import used_values
+from fedtally.common.util.models import StableModel
 from fedtally.server.results.schema import Member, Report
 
 
-class Usage(BaseModel, frozen=True):
+class Usage(StableModel, frozen=True):
     """The answers that a member was scored on. Its statement carries a copy."""
+
+    first_fields = "member used"
 
     member: str
     used: tuple[Sent, ...]
     """Empty if it was not scored."""
+    fingerprint: str | None = None
+    """Of the data that all of them are said to be from."""
 
     @classmethod
     def of(cls, member: Member, report: Report) -> Self:
@@ -33,4 +36,4 @@ class Usage(BaseModel, frozen=True):
             )
             for name, sha256 in member.sent.items()
         )
-        return cls(member=member.name, used=used)
+        return cls(member=member.name, used=used, fingerprint=member.fingerprint)

@@ -160,6 +160,8 @@ def _scored_members(
             labels=review.labels,
             sent=evidence.sent_by(name),
             requests=evidence.requests_to(name),
+            fingerprint=metadata.fingerprints.get(name),
+            max_extra_models=evidence.limits.get(name),
             holdout_examples=judgements.holdout_size(name) if judgements else None,
             missed_judging=judgements.missed.get(name) if judgements else None,
         )

@@ -28,6 +28,8 @@ def add_part(
 
     `finals` are the groups' own models, which members judge if they keep holdouts.
     """
+    roster = coordinator.federation.roster
+    known = roster.fingerprints
     with adding_part(coordinator.out) as folder:
         trainings, diverged = _keep_models(coordinator, retrainer, folder)
         left_out = (*retrainer.left_out, *diverged)
@@ -40,6 +42,8 @@ def add_part(
                 changes=changes_between(evidence.metadata.rules, coordinator.study.rules),
                 trainings=tuple(trainings),
                 left_out=left_out,
+                fingerprints={n: known[n] for n in evidence.names if n in known},
+                limits={n: roster.limits[n] for n in evidence.names if n in roster.limits},
             )
             scores = validation_scores(folder, len(trainings), evidence, coordinator.study.metric)
             folder.save(Part(metadata, scores, judgements))

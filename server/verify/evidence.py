@@ -27,9 +27,12 @@ def check_evidence(store: EvidenceStore, evidence: Evidence) -> Iterator[str]:
         yield f"{METADATA_FILE}: its teachers are not those of the scored members."
         return
     for name, sha256 in metadata.teacher_hashes.items():
-        teacher = store.teacher(name, metadata.profiles[name])
-        if teacher is None or hash_of_arrays(teacher) != sha256:
+        kept = store.kept_teacher(name)
+        profile = metadata.profiles[name]
+        if kept is None or (kept.notes.profile, hash_of_arrays(kept.weights)) != (profile, sha256):
             yield f"{METADATA_FILE}: {name} is not scored on the teacher that is kept for it."
+        elif kept.notes.sha256 and kept.notes.fingerprint != metadata.fingerprints.get(name):
+            yield f"{METADATA_FILE}: the teacher of {name} is from other data than its profile."
 
     if faults := list(check_judgements(store, evidence)):
         yield from faults

@@ -21,10 +21,15 @@ _TOLERANCE: Final = 1e-9
 def check_parts(run: Path, evidence: Evidence) -> Iterator[str]:
     """Describe each way in which a part contradicts its own files, or the evidence before it."""
     seen: set[CoalitionTraining] = set()
+    fingerprints = dict(evidence.metadata.fingerprints)
     for folder, part in zip(part_folders(run), evidence.parts, strict=True):
         name = folder.metadata_path.relative_to(run).as_posix()
         if not _changes_are_allowed(part, evidence):
             yield f"{name}: its changes are not ones that can follow round one's rules."
+        for member in evidence.names:
+            if fingerprints.get(member) not in (None, part.metadata.fingerprints.get(member)):
+                yield f"{name}: the answers of {member} are from other data than its earlier ones."
+        fingerprints |= part.metadata.fingerprints
         for row, training in enumerate(part.metadata.trainings):
             members = tuple(member for member in evidence.names if member in training.members)
             if not members or members != training.members:

@@ -42,14 +42,18 @@ def receipt_mismatches(
         )
     for used in usage.used:
         matching = [
-            entry.sent
+            entry
             for entry in receipt.entries
             if (entry.sent.kind, entry.sent.sha256) == (used.kind, used.sha256)
         ]
         if not matching:
             yield f"{usage.member} never sent the {used.kind} that the run used"
-        elif not any(_on_the_same_terms(sent, used) for sent in matching):
+        elif not any(_on_the_same_terms(entry.sent, used) for entry in matching):
             yield f"{usage.member} sent its {used.kind} under other rules than the run states"
+        elif usage.fingerprint and {usage.fingerprint, None}.isdisjoint(
+            entry.fingerprint for entry in matching
+        ):
+            yield f"{usage.member} sent its {used.kind} from other data than the run states"
 
 
 def _judged(answers: Iterable[Sent]) -> set[str]:

@@ -40,6 +40,8 @@ def test_every_message_has_the_recorded_type_body_terms_and_arrays(rerun, side):
         message = exchange[side]
         assert message.metadata.message_type == expected["type"]
         configs = {key: dict(record) for key, record in message.content.config_records.items()}
+        if side == "reply":  # 0.1.0's coordinator passes over a record that it doesn't know
+            configs.pop("data", None)
         assert configs == expected[side]["config"]
         records = message.content.array_records
         assert {key: list(records[key]) for key in records} == expected[side]["arrays"]

@@ -10,14 +10,16 @@ PROFILE = Profile(examples=12, counts=(6, 6))
 TEACHER = {"weight": np.arange(1, 101, dtype=np.float32)}
 
 
-def test_a_kept_teacher_is_used_only_while_it_is_intact_and_its_counts_stand(tmp_path):
+def test_a_kept_teacher_is_used_only_while_it_is_intact(tmp_path):
     store = EvidenceStore(tmp_path)
-    assert store.teacher("ash", PROFILE) is None
+    assert store.kept_teacher("ash") is None
     store.save_teacher("ash", PROFILE, TEACHER)
-    assert_same_weights(store.teacher("ash", PROFILE), TEACHER)
-    assert store.teacher("ash", Profile(examples=13, counts=(6, 7))) is None
+    assert_same_weights(store.kept_teacher("ash").weights, TEACHER)
+    assert store.kept_teacher("ash").notes.profile == PROFILE
     zero_the_end(store.teacher_path("ash"), 16)
-    assert store.teacher("ash", PROFILE) is None
+    assert store.kept_teacher("ash") is None
+    store.teacher_path("ash").write_bytes(store.teacher_path("ash").read_bytes()[:50])
+    assert store.kept_teacher("ash") is None
 
 
 def test_format_1_is_given_the_requests_that_its_members_recorded():

@@ -1,0 +1,57 @@
+"""Taking a run up again after round one, with members that may have changed since."""
+
+from pathlib import Path
+
+from fedtally.common.errors import InputError
+from fedtally.common.protocol.requests import Profile
+from fedtally.common.util.wording import listing
+from fedtally.server.evidence.schema import Evidence
+from fedtally.server.federation.federation import Federation
+
+
+def way_on(run: Path) -> str:
+    """Return what to do about data that changed after it was scored."""
+    return (
+        "Put the old data back, or have the new data valued: start a new run in another folder "
+        f"with --from {run}, which reuses the other members' work."
+    )
+
+
+def rejoin(federation: Federation, evidence: Evidence, run: Path, will_train: bool) -> None:
+    """Give the roster what round one knew of the scored members.
+
+    If the run `will_train`, first learn their limits, and refuse to go on with any other data.
+    """
+    roster = federation.roster
+    metadata = evidence.metadata
+    fingerprints = dict(metadata.fingerprints)
+    for part in evidence.parts:
+        fingerprints |= part.metadata.fingerprints  # a kit that was upgraded after round one
+    if will_train:
+        connected = federation.nodes()
+        federation.fetch_profiles([name for name in evidence.names if name in connected])
+    changed = [
+        name
+        for name, profile in sorted(roster.profiles.items())
+        if (
+            fingerprints[name] != roster.fingerprints.get(name)
+            if name in fingerprints
+            else _counts_differ(metadata.profiles[name], profile)
+        )
+    ]
+    if changed:
+        raise InputError(
+            f"{run}: can't resume, because the data of {listing(changed)} has changed since round "
+            f"one. {way_on(run)}"
+        )
+    roster.limits |= {n: most for n, most in evidence.limits.items() if n not in roster.profiles}
+    roster.profiles |= metadata.profiles
+    roster.fingerprints |= fingerprints
+
+
+def _counts_differ(before: Profile, now: Profile) -> bool:
+    """Tell whether two profiles are of other data, whichever classes each withholds."""
+    pairs = list(zip(before.counts, now.counts, strict=True))
+    if any(first and second and first != second for first, second in pairs):
+        return True
+    return all(first and second for first, second in pairs) and before.examples != now.examples
