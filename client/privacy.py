@@ -9,16 +9,18 @@ from fedtally.common.data.examples import ColumnAnomaly, Examples
 from fedtally.common.data.images.appearance import ImageAnomaly, image_anomaly
 from fedtally.common.protocol.evaluations import evaluation_layout
 from fedtally.common.protocol.requests import Profile
+from fedtally.common.study.settings import Settings
 from fedtally.common.tasks.metrics.metric import Metric
+from fedtally.common.tasks.small_counts import total_to_disclose
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Arrays, Floats
 
 
-def profile_of(examples: Examples, min_class_size: int) -> Profile:
+def profile_of(examples: Examples, min_class_size: int, settings: Settings) -> Profile:
     """Return what a member discloses of its data: its size, class counts and anomalies.
 
-    A class with fewer than `min_class_size` examples is counted as 0, and stays in the total. A
-    site with fewer than that in all reports no anomalies either.
+    A class with fewer than `min_class_size` examples is counted as 0. A site with fewer than that
+    in all reports no anomalies either.
     """
     counts = examples.class_counts()
     total = int(counts.sum()) if counts.size else len(examples)
@@ -28,6 +30,8 @@ def profile_of(examples: Examples, min_class_size: int) -> Profile:
     if total < min_class_size:
         anomalies = (ColumnAnomaly.NONE,) * len(anomalies)
         of_images = ImageAnomaly.NONE
+    if total and counts.size and not settings.privacy.exact_total:
+        total = total_to_disclose(counts, min_class_size)
     summary = examples.spec.task_type.summary(examples.labels, min_class_size)
     return Profile(
         examples=total,

@@ -120,4 +120,4 @@ class Site:
 
     def profile(self) -> Profile:
         """Return what the site discloses of its data."""
-        return profile_of(self.examples, self.min_class_size)
+        return profile_of(self.examples, self.min_class_size, self.study.settings)

@@ -38,7 +38,8 @@ def new_study_settings() -> dict[str, Any]:
     versions = {f"versions.{formula}": version for formula, version in LATEST_VERSIONS.items()}
     # A pair cost that nobody chose would split a large federation of like members.
     costs = {"groups.pair-cost": 0.0}
-    return versions | costs | {"valuation.baseline": "no-data", "valuation.retrain": "auto"}
+    valuation = {"valuation.baseline": "no-data", "valuation.retrain": "auto"}
+    return versions | costs | valuation | {"privacy.exact-total": False}
 
 
 def draft_study(

@@ -291,7 +291,9 @@ class PrivacySettings(Section):
     first_fields = "min_class_size"
 
     min_class_size: PositiveInt = 5
-    """A member sends no prototype or count for a class with fewer. Its total includes them."""
+    """A member sends no prototype or count for a class with fewer."""
+    exact_total: bool = True
+    """Whether a member's total has all its withheld examples, whose number then follows from it."""
     models_travel: bool = False
     """Whether members judge other members' models on their holdouts, and so get to see them."""
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import logit
 
+from fedtally.common.tasks.small_counts import with_small_counts_merged
 from fedtally.common.tasks.targets import RawTargets, Targets
 from fedtally.common.tasks.task_type import MIN_PROBABILITY, TaskType
 from fedtally.common.util.arrays import Floats, Integers
@@ -64,8 +65,9 @@ class MultiLabel(TaskType):
 
     def summary(self, targets: Targets, min_examples: int) -> Floats:
         """Return each label's count of yes, and then each one's count of no."""
-        counts = np.concatenate([(targets == 1).sum(axis=0), (targets == 0).sum(axis=0)])
-        return np.where(counts >= min_examples, counts, 0).astype(np.float64)
+        answers = np.stack([targets == 1, targets == 0, np.isnan(targets)], axis=-1)
+        yes, no, _missing = with_small_counts_merged(answers.sum(axis=0), min_examples).T
+        return np.concatenate([yes, no]).astype(np.float64)
 
     def note_on_site(self, targets: Targets) -> str | None:
         """Note a site that knows no label."""

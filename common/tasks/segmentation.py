@@ -65,7 +65,10 @@ class Segmentation(TaskType):
         """Return each class's fraction of the pixels."""
         counts = self._pixel_counts(targets)
         is_disclosed = np.count_nonzero(counts, axis=0) >= min_examples
-        return np.where(is_disclosed, counts.sum(axis=0) / counts.sum(), 0)
+        pixels = counts.sum(axis=0) * is_disclosed
+        # Of the disclosed classes only, or what they leave of 1 would be a withheld class's.
+        fractions: Floats = pixels / max(1, pixels.sum())
+        return fractions
 
     @property
     def outputs(self) -> int:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fedtally.common.tasks.small_counts import with_small_counts_merged
 from fedtally.common.tasks.targets import RawTargets, Targets
 from fedtally.common.tasks.task_type import TaskType
 from fedtally.common.util.arrays import Floats, Integers
@@ -56,7 +57,8 @@ class Survival(TaskType):
     def summary(self, targets: Targets, min_examples: int) -> Floats:
         """Return the number of events, and the mean of all the times."""
         times, events = targets.T
-        event_count = events.sum() if events.sum() >= min_examples else 0
+        counts = np.bincount(events.astype(np.int64), minlength=2)
+        _censored, event_count = with_small_counts_merged(counts, min_examples)
         return np.array([event_count, times.mean() if len(times) >= min_examples else 0.0])
 
     def note_on_site(self, targets: Targets) -> str | None:

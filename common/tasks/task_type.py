@@ -89,7 +89,8 @@ class TaskType(ABC):
     def summary(self, targets: Targets, min_examples: int) -> Floats:
         """Return the few numbers that a member discloses of its targets.
 
-        A number that would rest on fewer than `min_examples` examples is 0.
+        A number that would rest on fewer than `min_examples` examples is 0, and must not follow
+        from the others and the member's total.
         """
         return np.zeros(0)
 

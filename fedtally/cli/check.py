@@ -65,7 +65,7 @@ def check_site(
     # Classes can be counted in spite of a fault, and other targets may then hold anything.
     if examples is not None and (examples.class_counts().any() or not data_check.faults):
         holdout = None if data_check.faults else site.holdout
-        profile = profile_of(examples, site.min_class_size)
+        profile = profile_of(examples, site.min_class_size, study.settings)
         if examples.spec.task_type.has_classes:
             _show_counts(examples, profile)
         else:
@@ -119,8 +119,13 @@ def _show_summary(examples: Examples, profile: Profile) -> None:
     table = numbers_table("Targets", "Here", "Sent as")
     values = task.summary(examples.labels, min_examples=1).tolist()
     for name, value, sent in zip(names, values, profile.summary, strict=True):
-        text = np.format_float_positional(value, precision=6, fractional=False, trim="-")
-        table.add_row(name, text, text if sent == value else "0 (withheld)")
+        text, sent_text = (
+            np.format_float_positional(each, precision=6, fractional=False, trim="-")
+            for each in (value, sent)
+        )
+        if sent != value:
+            sent_text += " (to hide a small count)" if sent else " (withheld)"
+        table.add_row(name, text, sent_text)
     stdout.print(table)
 
 
@@ -132,9 +137,17 @@ def _disclosures(
     has_classes = settings.data.task_type.has_classes
     total = f"Its total of {counted(profile.examples, 'example')}"
     if has_classes:
+        hiding = "and left out of that total as far as it takes to hide its count."
+        if settings.privacy.exact_total:
+            hiding = "but stays in that total."
+        if settings.privacy.exact_total and 0 < profile.withheld < min_class_size:
+            hiding += (
+                f" So the coordinator can work out that {profile.withheld} were withheld. Ask it "
+                "to set privacy.exact-total = false."
+            )
         yield (
             f"{total}, and the class counts as above. A class with fewer than {min_class_size} is "
-            "withheld."
+            f"withheld, {hiding}"
         )
     else:
         yield (

@@ -35,7 +35,7 @@ def count_findings(
             "absent-classes",
             classes=unseen,
             total_classes=len(classes),
-            some_withheld=profile.withheld > 0,
+            some_withheld=_most_withheld(profile, settings) > 0,
         )
         observations = [absent, dominant] if dominant and profile.withheld else [absent]
         yield finding_of("missing-classes", unseen, observations)
@@ -61,9 +61,15 @@ def _withheld_classes(
     if profile.withheld > len(unseen) * (min_class_size - 1):
         return observe("raised-min-class-size", **shared, withheld_examples=profile.withheld)
     is_small = profile.examples < _MIN_EXAMPLES_PER_CLASS * total_classes
-    if is_small and profile.withheld >= len(unseen) > 0:
+    if is_small and _most_withheld(profile, settings) >= len(unseen) > 0:
         return observe("undisclosed-classes", **shared)
     return None
+
+
+def _most_withheld(profile: Profile, settings: Settings) -> int:
+    """Return how many examples a member may have withheld, which its total may not show."""
+    privacy = settings.privacy
+    return profile.withheld + (0 if privacy.exact_total else privacy.min_class_size - 1)
 
 
 def _dominant_class(

@@ -218,5 +218,5 @@ def test_members_get_no_head_and_withhold_small_classes(consortium):
     shy = run_with(consortium, listen).members["shy"]
     assert seen["got"] == {"0.weight", "0.bias"}
     assert seen["sent"]["means"].any(axis=2).tolist() == [[True, True, False]] * 2
-    assert (shy["examples"], shy["class_counts"]) == (40, [18, 18, 0])
+    assert (shy["examples"], shy["class_counts"]) == (36, [18, 18, 0])
     assert [(f["kind"], f["classes"]) for f in shy["findings"]] == [("missing-classes", ["2"])]

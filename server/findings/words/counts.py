@@ -8,8 +8,8 @@ from fedtally.server.findings.words.classes import class_listing
 
 
 def _absent_classes(classes: list[str], total_classes: int, some_withheld: bool) -> str:
-    amount = "next to no" if some_withheld else "no"
-    taught = "little" if some_withheld else "nothing"
+    amount = "few or no" if some_withheld else "no"
+    taught = "little or nothing" if some_withheld else "nothing"
     return (
         f"It has {amount} examples of {_some_classes(classes, total_classes)}, so it can teach "
         f"the model {taught} about them."

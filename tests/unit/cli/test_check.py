@@ -82,7 +82,7 @@ def test_what_check_says_would_leave_is_what_the_coordinator_gets(consortium):
     assert f"A model of {6 * 16 + 16 + 16 * 3 + 3} numbers" in said
     assert "16 features for each class that isn't withheld: 0 and 1." in said
     member = consortium.run("--report-only").members["shy"]
-    assert (member["examples"], member["class_counts"]) == (24, [12, 9, 0])
+    assert (member["examples"], member["class_counts"]) == (21, [12, 9, 0])
 
     stricter = fedtally(
         "check", consortium.study, consortium.sites / "shy.npz", "--min-class-size", 10

@@ -49,7 +49,7 @@ def settings_in(tmp_path):
             "auroc",
             ["age", "days", "status"],
             "labels: died and smokes",
-            "died: yes 4 0 (withheld) smokes: yes 20 20 died: no 36 36",
+            "died: yes 4 0 (withheld) smokes: yes 20 20 died: no 36 40 (to hide",
         ),
         (
             (*SURVIVAL, "--label-column", "status", "--set", "data.positive=dead"),
