@@ -25,7 +25,7 @@ def profile_of(examples: Examples, min_class_size: int, settings: Settings) -> P
     counts = examples.class_counts()
     total = int(counts.sum()) if counts.size else len(examples)
     disclosed = np.where(counts >= min_class_size, counts, 0)
-    anomalies = examples.anomalies
+    anomalies = tuple(a.in_version(settings.versions.of("findings")) for a in examples.anomalies)
     of_images, _ = image_anomaly(examples)
     if total < min_class_size:
         anomalies = (ColumnAnomaly.NONE,) * len(anomalies)

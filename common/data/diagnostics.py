@@ -9,12 +9,13 @@ import numpy as np
 
 from fedtally.common.data.examples import NO_LABEL
 from fedtally.common.data.labels import indices_among, is_number, looks_like_quantity, nearest
+from fedtally.common.data.missing import is_probably_missing
 from fedtally.common.data.site_draft import SiteDraft
 from fedtally.common.errors import InputError
 from fedtally.common.util.arrays import Integers
 from fedtally.common.util.wording import counted, listing
 
-_MAX_ROWS_NAMED: Final = 20
+MAX_ROWS_NAMED: Final = 20
 _MAX_LABELS_NAMED: Final = 50
 
 
@@ -35,9 +36,9 @@ def no_examples_error(source: object) -> InputError:
     return InputError(f"{source}: it holds no examples. Add some, or leave it out.")
 
 
-def rows_in_words(rows: Any, values: Any = None) -> str:
+def rows_in_words(rows: Any, values: Any = None, most: int = MAX_ROWS_NAMED) -> str:
     """Name the first of the rows, with any values, as in "rows 5 ('n.d.') and 9 ('<5')"."""
-    named = [str(row) for row in islice(rows, _MAX_ROWS_NAMED)]
+    named = [str(row) for row in islice(rows, most)]
     if values is not None:
         named = [f"{row} ({str(value)[:40]!r})" for row, value in zip(named, values, strict=False)]
     if more := len(rows) - len(named):
@@ -68,7 +69,13 @@ def class_indices(
         )
         unknown = sorted(set(unknown) - set(numbers))
     for spelling in unknown[:_MAX_LABELS_NAMED]:
-        if label := spellings[spelling].strip():
+        label = spellings[spelling].strip()
+        if label and is_probably_missing(label):
+            diagnostics.faults.append(
+                f"{source}: the label {label!r}, in {where(spelling)}, is not one of the study's "
+                "classes, and is probably a missing one. Label or remove those examples."
+            )
+        elif label:
             diagnostics.faults.append(
                 f"{source}: the label {label!r}, in {where(spelling)}, is not one of the study's "
                 f"classes ({listing(classes, most=12)}).{nearest(label, classes)} Relabel or "

@@ -11,7 +11,7 @@ from typing import Any, Final, Literal, Self
 import numpy as np
 
 from fedtally.common.data.origins import Origins
-from fedtally.common.data.spec import Column, DataSettings, InputKind
+from fedtally.common.data.spec import Column, DataSettings, InputKind, LimitReading
 from fedtally.common.errors import InputError
 from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.tasks.targets import Targets
@@ -63,6 +63,9 @@ class Hints:
     max_tokens: int | None = None
     identifier_column: str = ""
     """A column that is never an input. Only the members' data must have it."""
+    missing: tuple[str, ...] = ()
+    """As `data.missing`."""
+    limits: LimitReading | None = None
 
     @property
     def task_type(self) -> TaskType:
@@ -113,16 +116,41 @@ class ColumnAnomaly(IntEnum):
     CONSTANT = 3
     HIGH = 4
     LOW = 5
+    # Version 1 of the findings knows none of those below.
+    LARGER = 6
+    SMALLER = 7
+    TWO_SCALES = 8
+    STRAYS = 9
+    OFTEN_MISSING = 10
+    MOSTLY_UNKNOWN = 11
+    PARTLY_UNKNOWN = 12
+
+    def in_version(self, findings: int) -> "ColumnAnomaly":
+        """Return what a member may say of this anomaly under a version of the findings."""
+        return self if findings >= 2 or self <= ColumnAnomaly.LOW else ColumnAnomaly.NONE
 
     def in_words(self, column: Column, whose: str = "the validation set's") -> str:
         """Return a sentence that names the column, the anomaly and what to do about it."""
         usual = f"{whose} mean of {column.mean:.4g}. Check its unit."
+        unknown = (
+            "has codes that are unknown to the study in {} of its rows. Map them in site.toml."
+        )
         words = {
             self.MISSING: "is missing throughout. Export it, if the site records it.",
             self.ZERO: "is 0 throughout. If that means not measured, leave those cells blank.",
             self.CONSTANT: "has one value throughout. If that is a placeholder, leave it blank.",
             self.HIGH: f"is mostly far above {usual}",
             self.LOW: f"is mostly far below {usual}",
+            self.LARGER: f"is many times larger than {whose}. Check its unit.",
+            self.SMALLER: f"is many times smaller than {whose}. Check its unit.",
+            self.TWO_SCALES: "seems to mix two units. `fedtally check` names the rows.",
+            self.STRAYS: (
+                "has values far from its others, such as a code for missing. `fedtally check` "
+                "names them."
+            ),
+            self.OFTEN_MISSING: f"is missing far more often than {whose}. Check the export.",
+            self.MOSTLY_UNKNOWN: unknown.format("most"),
+            self.PARTLY_UNKNOWN: unknown.format("many"),
         }
         return f"column {column.name!r} {words[self]}"
 

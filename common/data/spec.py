@@ -14,15 +14,19 @@ from pydantic import (
 )
 
 from fedtally.common.data.labels import column_key, label_key
+from fedtally.common.data.missing import MissingCodes
 from fedtally.common.limits import MAX_CATEGORIES, MAX_CLASSES
 from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.tasks.task_type import TaskType
 from fedtally.common.util.models import Section
 
+LimitReading = Literal["refuse", "limit", "half"]
 InputKind = Literal["images", "features", "table", "text"]
 ImageMeasure = Literal["brightness", "contrast", "centre", "redness"]
 
 TOKENIZER_FILE: Final = "tokenizer.json"
+# In deviations. Without a cap, one code such as 99999 would throw a training off.
+MAX_CAP: Final = 20
 
 
 ClassName = Annotated[
@@ -52,6 +56,16 @@ class Column(Section):
     """The fraction of the validation set's values that are its most frequent one."""
     missing: float = Field(default=1.0, ge=0, le=1)
     """The fraction of the validation set's rows that have no value."""
+    cap: PositiveInt = MAX_CAP
+    """A number is capped at this many deviations from the mean."""
+    unit: str = ""
+    """What the validation set's cells write with their numbers, such as % or kg."""
+
+    @property
+    def is_flag(self) -> bool:
+        """Whether the validation set's numbers are all 0 or 1, as only then fits their variance."""
+        variance = self.mean * (1 - self.mean)
+        return self.fill in (0, 1) and math.isclose(self.deviation**2, variance, rel_tol=1e-4)
 
     @property
     def width(self) -> int:
@@ -151,6 +165,10 @@ class DataSettings(Section):
     """With a tokenizer, the length that each text is cut or padded to."""
     header: tuple[str, ...] = ()
     """The names of all columns in order, for tables with no header row. Empty: they need one."""
+    missing: MissingCodes = ()
+    """Codes that mean a missing value in a table, such as -999. COLUMN=CODE is for one column."""
+    limits: LimitReading | None = None
+    """How a cell such as <1.0 or >89 is read: as its limit, or with <1.0 as half. Unset: refuse."""
     columns: tuple[Column, ...] = ()
     """A table's inputs. A missing number becomes fill, and then (number - mean) / deviation."""
     fields: tuple[InputField, ...] = ()

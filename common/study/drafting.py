@@ -7,6 +7,7 @@ from typing import Any
 from fedtally.common.data.examples import Data, Description, Hints
 from fedtally.common.data.labels import class_names, indices_among, looks_like_quantity
 from fedtally.common.data.loading import describe_examples
+from fedtally.common.data.missing import is_probably_missing
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_CLASSES
 from fedtally.common.study.settings import PRESETS, Settings
@@ -26,11 +27,10 @@ class Draft:
     notes: list[str]
 
     def settings_with(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        """Return `settings` under the user's, with the positive class as the study spells it."""
+        """Return `settings` under the user's, with the positive class and the codes as drafted."""
         settings = {**self.settings, **chosen}
-        if "positive" in self.data:
-            settings["data.positive"] = self.data["positive"]
-        return settings
+        drafted = ("positive", "missing")
+        return settings | {f"data.{key}": self.data[key] for key in drafted if key in self.data}
 
 
 def new_study_settings() -> dict[str, Any]:
@@ -82,6 +82,11 @@ def draft_study(
             f"{len(names):,}. {fix}"
         )
     for name in names:
+        if task_type.has_classes and is_probably_missing(name):
+            notes.append(
+                f"The label {name!r} has become a class, and is probably a missing label. If so, "
+                "label or remove those examples, and start again."
+            )
         bare = name.rstrip(".,;:")
         if bare != name and bare in names:
             notes.append(
@@ -121,6 +126,11 @@ def _refuse_unused_options(validation: Data, found: Description, hints: Hints) -
     for key, column in options.items():
         if column and key not in found.more_settings:
             raise InputError(f"{validation}: it is no table with {column!r}. Leave out --{key}.")
+    if hints.missing and "missing" not in found.more_settings:
+        raise InputError(
+            f"{validation}: only a table can have missing values. Fill them in and leave out "
+            "--missing, or give the data as a table."
+        )
     has_named_columns = bool(found.label_column or hints.label_columns)
     if hints.positive and not (hints.task_type.has_classes or has_named_columns):
         raise InputError(f"{validation}: its labels must be 1 or 0. Leave out data.positive.")

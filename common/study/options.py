@@ -1,10 +1,12 @@
 """Checking the task and the columns that a user names for a new study."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from fedtally.common.data.examples import ColumnKind, Hints
 from fedtally.common.data.labels import column_key
+from fedtally.common.data.missing import as_codes
+from fedtally.common.data.spec import LimitReading
 from fedtally.common.errors import InputError, suggest
 from fedtally.common.tasks.multi_label import MultiLabel
 from fedtally.common.tasks.registry import TASK_TYPES
@@ -21,6 +23,7 @@ def hints_of(
     settings: Mapping[str, Any],
     header: Sequence[str] = (),
     identifier_column: str = "",
+    missing: object = (),
 ) -> Hints:
     """Return the options of `init` as hints, or refuse any that would have no effect.
 
@@ -47,6 +50,11 @@ def hints_of(
     if max_tokens is not None and (type(max_tokens) is not int or max_tokens < 1):
         raise InputError(f"data.max-tokens can't be {max_tokens!r}: give a whole number above 0.")
     positive = settings.get("data.positive")
+    limits = settings.get("data.limits", "limit")
+    if limits not in (None, *get_args(LimitReading)):
+        raise InputError(
+            f"data.limits can't be {limits!r}: use {', '.join(get_args(LimitReading))}."
+        )
     hints = Hints(
         label_column=label_columns[0] if label_columns and not has_many_labels else "",
         label_columns=tuple(label_columns) if has_many_labels else (),
@@ -58,6 +66,8 @@ def hints_of(
         positive="" if positive is None else str(positive),
         max_tokens=max_tokens,
         identifier_column=identifier_column,
+        missing=_missing_codes(missing, settings),
+        limits=limits,
     )
     _check_columns(hints)
     return hints
@@ -69,6 +79,14 @@ def _one_value(option: str, given: str | None, key: str, settings: Mapping[str, 
     if given and given != value:
         raise InputError(f"{option} is {given!r}, and {key} is {value!r}. Give only one of them.")
     return value
+
+
+def _missing_codes(given: object, settings: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the codes that the option and the setting declare between them."""
+    try:
+        return tuple(dict.fromkeys(as_codes([given, settings.get("data.missing", ())])))
+    except ValueError as error:
+        raise InputError(f"data.missing: {error}.") from error
 
 
 def _check_columns(hints: Hints) -> None:

@@ -34,6 +34,7 @@ def simulate(
     time_column: str | int | None = None,
     text_column: str | int | None = None,
     columns: Mapping[str, ColumnKind] | None = None,
+    missing: Sequence[str | float] | None = None,
     classes: Sequence[str] | None = None,
     study: Location | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -58,6 +59,7 @@ def simulate(
         time_column: For survival, the column with the times.
         text_column: A column of free text, as the model's only input.
         columns: `"number"`, `"category"` or `"ignore"` for a column, in place of our own choice.
+        missing: Codes that mean a missing value, such as `[-999, "cholesterol=0"]`.
         classes: The classes, if the validation set has no labels.
         study: A folder that `fedtally init` wrote, in place of all the above but `sites`.
         settings: Settings by dotted key, such as `{"training.rounds": 5}`.
@@ -78,7 +80,7 @@ def simulate(
     names = member_names(list(map(str, sites)), "sites")
     data = {name: as_data(name, site) for name, site in zip(names, sites.values(), strict=True)}
     folder = unused_path(Path("fedtally-run")) if out is None else Path(out)
-    named_columns = (label_column, time_column, text_column, columns)
+    named_columns = (label_column, time_column, text_column, columns, missing)
     described = (validation, sample, test, model, task, classes, *named_columns)
     paths = {name: site for name, site in sorted(data.items()) if isinstance(site, Path)}
     if ray_address is not None and (study is None or len(paths) < len(data)):
@@ -100,6 +102,7 @@ def simulate(
                 text_column="" if text_column is None else str(text_column),
                 kinds={str(name): kind for name, kind in (columns or {}).items()},
                 settings=chosen,
+                missing=() if missing is None else missing,
             )
             agreed = in_memory_study(
                 validation if sample is None else sample,
@@ -147,4 +150,6 @@ def _starting_settings(folder: Path, resume: bool) -> dict[str, Any]:
         return new_study_settings()
     earlier = RunFolder(folder).manifest().settings.by_key()
     drafted = {key: earlier[key] for key in new_study_settings() if key in earlier}
-    return drafted | {key: earlier.get(key) for key in (METRIC, POSITIVE)}
+    # Another release may scale the same table in another way.
+    drafted["data.columns"] = earlier["data.columns"]
+    return drafted | {key: earlier.get(key) for key in (METRIC, POSITIVE, "data.limits")}

@@ -158,9 +158,12 @@ def _disclosures(
         anomalies = zip(settings.data.columns, profile.oddities, strict=True)
         anomalous = [column.name for column, anomaly in anomalies if anomaly]
         named = listing(anomalous, len(anomalous)) or "none"
+        more = ""
+        if settings.versions.of("findings") >= 2:
+            more = " or has another unit, strays, unknown codes or many more missing values,"
         yield (
             "Whether each column is missing, 0 or constant throughout, or far above or below the "
-            f"study's mean, without any value. That is so for {named}."
+            f"study's mean,{more} without any value. That is so for {named}."
         )
     if profile.image_anomaly is not None:
         kind = profile.image_anomaly.name.lower().replace("_", " ")

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedtally.common.data.spec import DataSettings
+from fedtally.common.data.spec import Column, DataSettings
 from fedtally.common.study.settings import PRESETS, Settings
 from fedtally.common.study.study import SETTINGS_FILE
 from fedtally.common.util.wording import listing
@@ -20,8 +20,9 @@ def describe_study(folder: Path, settings: Settings, notes: Sequence[str]) -> st
         **_target_rows(data),
         "metric": settings.valuation.metric,
         "input": _input_words(data),
-        "numbers": listing([c.name for c in data.columns if not c.categories], most=30),
+        "numbers": listing([_with_unit(c) for c in data.columns if not c.categories], most=30),
         "categories": listing([f"{c.name} ({c.width})" for c in data.columns if c.categories], 30),
+        "missing": listing(data.missing, most=12),
         "judged on": "" if data.validation else "members' holdouts",
         "model": model.name + preset_note,
         "its files": listing(model.files),
@@ -54,6 +55,10 @@ def _target_rows(data: DataSettings) -> dict[str, str]:
     if (data.target_mean, data.target_deviation) != (0, 1):
         rows["scale"] = f"mean {data.target_mean:.4g}, deviation {data.target_deviation:.4g}"
     return rows
+
+
+def _with_unit(column: Column) -> str:
+    return f"{column.name} (in {column.unit})" if column.unit else column.name
 
 
 def _input_words(data: DataSettings) -> str:

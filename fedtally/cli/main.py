@@ -148,6 +148,14 @@ def init(
             help="Take a column as a number or a category, or ignore it. May be repeated.",
         ),
     ] = None,
+    missing: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CODE",
+            help="A code that means a missing value, such as -999, or COLUMN=CODE for one column. "
+            "May be repeated.",
+        ),
+    ] = None,
     header: Annotated[
         str, typer.Option(metavar="A,B,C", help="The columns in order, for tables with no header.")
     ] = "",
@@ -176,6 +184,7 @@ def init(
             settings=settings,
             header=names_in(header),
             identifier_column=identifier_column,
+            missing=missing or (),
         )
         named = None if classes is None else names_in(classes)
         choices = Choices(model, loader, named, hints, settings, is_sample=sample is not None)

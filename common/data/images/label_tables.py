@@ -95,7 +95,7 @@ def describe(
     indices = {finder.find(name) for name in found.files.texts}
     listed = [images[index] for index in sorted(indices) if index >= 0]
     inputs = describe_images(folder, listed or images, ())
-    return with_targets(inputs, found.sheet, found.targets, hints)
+    return with_targets(inputs, found.sheet, found.targets, hints, diagnostics)
 
 
 def read(

@@ -1,7 +1,9 @@
 """Deciding, from the validation set, which columns a study learns from and how."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping
+from itertools import compress
 from typing import Any, Final
 
 import numpy as np
@@ -10,16 +12,23 @@ from numpy.typing import NDArray
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import ColumnKind
 from fedtally.common.data.labels import class_names, indices_among
+from fedtally.common.data.missing import looks_like_a_code
 from fedtally.common.data.spec import Column
-from fedtally.common.data.tabular.numbers import (
-    MISSING_WORDS,
-    NUMBER_OR_BLANK,
-    Numbers,
-    read_numbers,
+from fedtally.common.data.strays import (
+    Scaling,
+    commonest,
+    find_strays,
+    find_two_scales,
+    plain,
+    strays_in_words,
+    two_scales_in_words,
 )
+from fedtally.common.data.tabular.categories import is_declared_missing, is_missing_category
+from fedtally.common.data.tabular.numbers import Numbers, read_numbers
 from fedtally.common.data.tabular.sheet import Cells, Sheet
 from fedtally.common.limits import MAX_CATEGORIES
-from fedtally.common.util.arrays import Floats
+from fedtally.common.util.arrays import Booleans, Floats
+from fedtally.common.util.wording import counted, listing
 
 _IDENTIFIER_WORDS: Final = {"id", "uid", "uuid", "guid", "mrn", "ssn", "iban", "identifier"}
 # These name measures too, so they count only if no value repeats.
@@ -27,6 +36,8 @@ _SERIAL_WORDS: Final = {"no", "nr", "num", "number", "index", "key", "code", "ro
 _DATE: Final = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}([ T].*)?")
 # Among fewer rows, any measure may happen to have no value twice.
 _MIN_ROWS_TO_TELL: Final = 20
+# As for "2 weeks" and "6 months". More than this are measures, in units that must be converted.
+_MAX_CATEGORIES_IN_UNITS: Final = 24
 
 
 def choose_columns(
@@ -37,6 +48,7 @@ def choose_columns(
     `kinds` are the user's own decisions, by index. Any other column that is left out gets a note.
     """
     columns = {}
+    declared_rows = {}
     candidates = [index for index in indices if kinds.get(index) != "ignore"]
     for index, cells, numbers in read_numbers(sheet, candidates):
         kind = kinds.get(index) or ("number" if numbers.is_mostly_numbers else "category")
@@ -47,11 +59,13 @@ def choose_columns(
             values = values[~np.isnan(values)]
             reason = _reason_in_name(cells.name) or _reason_in_numbers(cells.name, values, numbers)
         else:
-            known = (text for text in cells.texts if text.lower() not in MISSING_WORDS)
-            categories = class_names(known)
+            categories = class_names(compress(cells.texts, ~is_missing_category(sheet, cells)))
             values = cells.per_row(indices_among(cells.texts, categories))
             values = values[values >= 0]
-            reason = _reason_in_name(cells.name) or _reason_in_categories(categories, len(values))
+            reason = _reason_in_name(cells.name) or _reason_in_units(categories, numbers)
+            reason = reason or _reason_in_categories(categories, len(values))
+        is_declared = numbers.is_declared if kind == "number" else is_declared_missing(sheet, cells)
+        declared_rows[index] = int(cells.per_row(is_declared).sum())
 
         if reason and index not in kinds:
             if cells.name:
@@ -62,9 +76,7 @@ def choose_columns(
             elif len(values):
                 diagnostics.notes.append(f"Column {index + 1} is left out: it {reason}.")
         elif kind == "number":
-            columns[index] = _numeric_column(cells, values)
-            advice = f"{NUMBER_OR_BLANK}. If these are categories, say so: --column NAME=category"
-            diagnostics.faults += numbers.faults(sheet.source, advice)
+            columns[index] = _numeric_column(sheet, cells, numbers, diagnostics)
             if index not in kinds and _never_repeats(values) and _is_whole(values):
                 diagnostics.notes.append(
                     f"The column {cells.name!r} is used, but no two rows share its whole number. "
@@ -73,11 +85,18 @@ def choose_columns(
         elif 0 < len(categories) <= MAX_CATEGORIES:
             frequencies = _frequencies(cells, values)
             columns[index] = Column(name=cells.name, categories=categories, **frequencies)
+            if index not in kinds and numbers.quantities.is_in_conflict:
+                diagnostics.notes.append(
+                    f"The column {cells.name!r} is taken as categories, since it has several "
+                    f"units: {numbers.quantities.units_in_words}. For numbers, convert them to one."
+                )
         else:
             diagnostics.faults.append(
                 f"{sheet.source}: the column {cells.name!r} has {len(categories):,} categories, "
                 f"and may have 1 to {MAX_CATEGORIES:,}. Leave it out."
             )
+    if hits := [f"{sheet.names[i]!r} ({counted(n, 'row')})" for i, n in declared_rows.items() if n]:
+        diagnostics.notes.append(f"Declared codes count as missing in {listing(hits, most=30)}.")
     sheet.find_all(column.name for column in columns.values())  # refuses a name that two have
     return tuple(columns[index] for index in sorted(columns))
 
@@ -111,6 +130,14 @@ def _reason_in_numbers(name: str, values: Floats, numbers: Numbers) -> str | Non
     return None
 
 
+def _reason_in_units(categories: tuple[str, ...], numbers: Numbers) -> str | None:
+    """Return why a column of measures in several units should be left out, or None."""
+    if numbers.quantities.is_in_conflict and len(categories) > _MAX_CATEGORIES_IN_UNITS:
+        units = numbers.quantities.units_in_words
+        return f"holds numbers in several units ({units}), which must be converted to one"
+    return None
+
+
 def _reason_in_categories(categories: tuple[str, ...], rows: int) -> str | None:
     """Return why a column of these categories should be left out, or None."""
     if len(categories) < 2:
@@ -126,18 +153,49 @@ def _uniform_reason(distinct: int) -> str:
     return f"{'has one value' if distinct else 'is empty'} throughout the validation set"
 
 
-def _numeric_column(cells: Cells, values: Floats) -> Column:
-    """Return a column that fills with the median, and scales by the mean and deviation."""
-    if not len(values):
+def _numeric_column(
+    sheet: Sheet, cells: Cells, numbers: Numbers, diagnostics: Diagnostics
+) -> Column:
+    """Return a column of numbers, scaled without its strays, and add its faults and notes."""
+    fix = "Write a plain number, or leave the cell blank"
+    if code := numbers.first_text:
+        fix += f". If {code!r} means missing, give {_missing_option(code)}"
+    fix += ". If these are categories, say so: --column NAME=category"
+    diagnostics.faults += numbers.faults(fix)
+    diagnostics.notes += numbers.notes()
+    values = numbers.values
+    if np.isnan(values).all():
         return Column(name=cells.name)
-    fill = np.median(values)
-    filled = np.r_[values, np.full(len(cells.row_numbers) - len(values), fill)]
-    deviation = float(filled.std() if np.ptp(filled) else max(1.0, abs(float(fill))))
-    # Rounded, so that the order of the rows leaves no trace in the study's hash.
-    scaling = {"mean": filled.mean(), "deviation": deviation, "fill": fill}
-    digits = 6 - int(np.floor(np.log10(deviation)))
-    rounded = {key: round(float(value), digits) for key, value in scaling.items()}
-    return Column(name=cells.name, **rounded, **_frequencies(cells, values))
+    is_stray = find_strays(values)
+    scaling = Scaling.of(values, is_stray)
+    subject = f"{sheet.source}: the column {cells.name!r}"
+    if found := find_two_scales(values):
+        is_lower, factor = found
+        is_odd = min(is_lower, (values > 0) & ~is_lower, key=np.sum)
+        words = two_scales_in_words(values, is_odd, factor, cells.row_numbers)
+        diagnostics.notes.append(f"{subject} {words}")
+    elif is_stray.any():
+        diagnostics.notes.append(f"{subject} {_strays_words(cells.name, values, is_stray)}")
+    return Column(
+        name=cells.name,
+        unit=numbers.quantities.unit,
+        **scaling._asdict(),
+        **_frequencies(cells, values[~np.isnan(values)]),
+    )
+
+
+def _strays_words(name: str, values: Floats, is_stray: Booleans) -> str:
+    code = commonest(values[is_stray])
+    # Any other number is likely to be a real value in some other column.
+    declared = plain(code) if code < -9 and looks_like_a_code(code) else f"{name}={plain(code)}"
+    return (
+        f"has {strays_in_words(values, is_stray)}. Correct any slip. If {plain(code)} means "
+        f"missing, start again with {_missing_option(declared)}, which sets data.missing."
+    )
+
+
+def _missing_option(code: str) -> str:
+    return f"--missing {shlex.quote(code)}"
 
 
 def _frequencies(cells: Cells, values: NDArray[Any]) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Drafting a site's map from the columns and values that the study doesn't know."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Final
 
 from fedtally.common.data.labels import column_key, indices_among
 from fedtally.common.data.site_draft import SiteDraft, likely_meaning
 from fedtally.common.data.spec import DataSettings
-from fedtally.common.data.tabular.numbers import MISSING_WORDS
+from fedtally.common.data.tabular.categories import is_missing_category, plain_meanings
 from fedtally.common.data.tabular.sheet import Sheet
 from fedtally.common.limits import MAX_CATEGORIES
 
@@ -42,7 +43,9 @@ def draft_map(
         if found is None:
             continue
         if name != spec.label_column:
-            draft.add_values(name, _values_in(sheet, found), known)
+            values = _values_in(sheet, found)
+            plain = plain_meanings(values, known)
+            draft.add_values(name, [value for value in values if value not in plain], known)
         elif name in lacking:  # otherwise, reading the labels adds them
             draft.add_labels(_values_in(sheet, found), known)
 
@@ -65,5 +68,5 @@ def _likely_name(
 
 def _values_in(sheet: Sheet, index: int) -> list[str]:
     """Return the first of a column's distinct values that are not missing."""
-    texts = sheet.cells(index).texts[:MAX_CATEGORIES]
-    return [text for text in texts if text.lower() not in MISSING_WORDS]
+    cells = sheet.cells(index)
+    return list(compress(cells.texts, ~is_missing_category(sheet, cells)))[:MAX_CATEGORIES]

@@ -1,29 +1,29 @@
 """Turning a site's cells into the model's inputs, by the columns that the study fixed."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Final
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fedtally.common.data.diagnostics import Diagnostics, rows_in_words
+from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import ColumnAnomaly
 from fedtally.common.data.labels import indices_among, nearest
 from fedtally.common.data.spec import Column
-from fedtally.common.data.tabular.numbers import MISSING_WORDS, Numbers, read_numbers
+from fedtally.common.data.tabular.anomalies import (
+    MIN_VALUES_TO_JUDGE,
+    Remark,
+    remarks_on_categories,
+    remarks_on_numbers,
+)
+from fedtally.common.data.tabular.categories import is_missing_category, plain_meanings
+from fedtally.common.data.tabular.numbers import Numbers, read_numbers
 from fedtally.common.data.tabular.sheet import Cells, Sheet
+from fedtally.common.data.tabular.site_file import missing_code_hint, site_file_hint
 from fedtally.common.util.arrays import Floats, Integers
-
-# Inputs are capped at this many deviations, or one code such as 99999 would throw a training off.
-_MAX_Z_SCORE: Final = 20
-# The tests for anomalies are under "The tests" in docs/findings.md.
-_ANOMALOUS_Z_SCORE: Final = 3
-_SIGNIFICANCE: Final = 1e-3
-_MIN_VALUES_TO_JUDGE: Final = 10
+from fedtally.common.util.wording import listing
 
 
 def encode(
-    sheet: Sheet, columns: Sequence[Column], diagnostics: Diagnostics
+    sheet: Sheet, columns: Sequence[Column], labelled: bool, diagnostics: Diagnostics
 ) -> tuple[Callable[[Integers], Floats], tuple[ColumnAnomaly, ...]]:
     """Return a function from row indices to the model's inputs, and each column's anomaly.
 
@@ -35,8 +35,9 @@ def encode(
     # (rows, columns). A category is kept as its index, and is one-hot encoded a batch at a time.
     compact = np.zeros((len(sheet.row_numbers), len(columns)), np.float32)
     anomalies = [ColumnAnomaly.NONE] * len(columns)
-    numeric = [in_sheet for in_sheet, index in study_index.items() if not columns[index].categories]
-    for in_sheet, _, numbers in read_numbers(sheet, numeric):
+    used = {in_sheet: columns[index] for in_sheet, index in study_index.items()}
+    numeric = [in_sheet for in_sheet, column in used.items() if not column.categories]
+    for in_sheet, _, numbers in read_numbers(sheet, numeric, used):
         index = study_index[in_sheet]
         column = columns[index]
         compact[:, index], anomalies[index] = _standardise(sheet, numbers, column, diagnostics)
@@ -44,12 +45,8 @@ def encode(
         column = columns[index]
         if column.categories:
             cells = sheet.cells(in_sheet)
-            compact[:, index], anomalies[index] = _categorise(sheet, cells, column, diagnostics)
-    diagnostics.notes += (
-        f"{sheet.source}: the {anomaly.in_words(column)}"
-        for column, anomaly in zip(columns, anomalies, strict=True)
-        if anomaly
-    )
+            encoded = _categorise(sheet, cells, column, labelled, diagnostics)
+            compact[:, index], anomalies[index] = encoded
 
     # These three have an entry for each of the model's inputs.
     column_of_input = np.repeat(np.arange(len(columns)), [column.width for column in columns])
@@ -68,55 +65,56 @@ def _standardise(
 ) -> tuple[Floats, ColumnAnomaly]:
     """Return each row's number filled, standardised and capped, and the column's anomaly."""
     values = numbers.values
-    faults = list(numbers.faults(sheet.source))
+    fix = "Write a plain number"
+    if numbers.first_text:
+        fix += f". {missing_code_hint(numbers.first_text, column.name)}"
+    faults = list(numbers.faults(fix))
     diagnostics.faults += faults
-    is_known = ~np.isnan(values)
-    scaled = (np.where(is_known, values, column.fill) - column.mean) / column.deviation
-    anomaly = ColumnAnomaly.NONE
-    if not faults:
-        anomaly = _uniformity_anomaly(values[is_known], len(values), column)
-    if not anomaly and is_known.sum() >= _MIN_VALUES_TO_JUDGE:
-        median = np.median(scaled[is_known])
-        if median > _ANOMALOUS_Z_SCORE:
-            anomaly = ColumnAnomaly.HIGH
-        elif median < -_ANOMALOUS_Z_SCORE:
-            anomaly = ColumnAnomaly.LOW
-    far = np.abs(scaled) > _MAX_Z_SCORE
-    if far.any():
-        rows = rows_in_words(sheet.row_numbers[far], values[far])
-        diagnostics.notes.append(
-            f"{sheet.source}: the column {column.name!r} is over {_MAX_Z_SCORE} deviations from "
-            f"the study's mean in {rows}, and is capped there."
-        )
-    return scaled.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE), anomaly
+    diagnostics.notes += numbers.notes()
+    remarks = () if faults else remarks_on_numbers(values, column, sheet.row_numbers)
+    scaled = (np.where(np.isnan(values), column.fill, values) - column.mean) / column.deviation
+    return scaled.clip(-column.cap, column.cap), _noted(sheet, remarks, diagnostics)
 
 
 def _categorise(
-    sheet: Sheet, cells: Cells, column: Column, diagnostics: Diagnostics
+    sheet: Sheet, cells: Cells, column: Column, labelled: bool, diagnostics: Diagnostics
 ) -> tuple[Integers, ColumnAnomaly]:
     """Return each row's category index, or -1 if it has none, and the column's anomaly."""
     indices = np.array(indices_among(cells.texts, column.categories))
-    unknown = (indices < 0) & [text.lower() not in MISSING_WORDS for text in cells.texts]
-    if unknown.any():
-        hint = nearest(cells.texts[unknown.argmax()], column.categories)
+    is_missing = is_missing_category(sheet, cells, is_known=indices >= 0)
+    filled = [text for text, missing in zip(cells.texts, is_missing, strict=True) if not missing]
+    if (indices[~is_missing] < 0).any() and (meanings := plain_meanings(filled, column.categories)):
+        read_as = [meanings.get(text, text) for text in cells.texts]
+        indices = np.array(indices_among(read_as, column.categories))
+        pairs = listing([f"{value!r} as {name!r}" for value, name in sorted(meanings.items())])
         diagnostics.notes.append(
-            f"{sheet.source}: the column {column.name!r} has a category that the study lacks, and "
-            f"counts as missing, in {cells.rows_with(unknown)}.{hint}"
+            f"{sheet.source}: the column {column.name!r} is read with {pairs}."
         )
+    indices[is_missing] = -1
     by_row = cells.per_row(indices)
-    # Counted from 1, so that a constant first category is not reported as "0 throughout".
-    return by_row, _uniformity_anomaly(by_row[by_row >= 0] + 1, len(by_row), column)
+
+    is_unknown = (indices < 0) & ~is_missing
+    unknown_rows = int(cells.per_row(is_unknown).sum())
+    hint = nearest(cells.texts[is_unknown.argmax()], column.categories) if unknown_rows else ""
+    # Rows that come only to be predicted may well be all from one new place.
+    if labelled and unknown_rows >= MIN_VALUES_TO_JUDGE and (by_row < 0).all():
+        diagnostics.faults.append(
+            f"{sheet.source}: the column {column.name!r} has no value that the study knows. It has "
+            f"{listing([repr(text[:40]) for text in filled])}, and the study has "
+            f"{listing([*map(repr, column.categories)])}.{hint} Write the study's, or "
+            f"{site_file_hint('what each value means, under [values]')}. `fedtally check` drafts "
+            "that."
+        )
+        return by_row, ColumnAnomaly.MOSTLY_UNKNOWN
+    where = f"{cells.rows_with(is_unknown)}.{hint}"
+    remarks = remarks_on_categories(by_row, unknown_rows, column, where)
+    return by_row, _noted(sheet, remarks, diagnostics)
 
 
-def _uniformity_anomaly(known: NDArray[Any], rows: int, column: Column) -> ColumnAnomaly:
-    """Tell whether a column is missing, 0 or constant throughout, beyond chance.
-
-    A rare flag is 0 throughout at many sound sites, so the validation set gives the odds.
-    """
-    if not len(known) and rows >= _MIN_VALUES_TO_JUDGE and column.missing**rows < _SIGNIFICANCE:
-        return ColumnAnomaly.MISSING
-    if len(known) < _MIN_VALUES_TO_JUDGE or np.ptp(known):
-        return ColumnAnomaly.NONE
-    if column.commonest ** len(known) > _SIGNIFICANCE:
-        return ColumnAnomaly.NONE
-    return ColumnAnomaly.CONSTANT if known[0] else ColumnAnomaly.ZERO
+def _noted(sheet: Sheet, remarks: Iterable[Remark], diagnostics: Diagnostics) -> ColumnAnomaly:
+    """Add a note for each of a column's remarks, and return the first anomaly among them."""
+    anomaly = ColumnAnomaly.NONE
+    for remark in remarks:
+        diagnostics.notes.append(f"{sheet.source}: the {remark.words}")
+        anomaly = anomaly or remark.anomaly
+    return anomaly

@@ -4,6 +4,7 @@ from typing import Final
 
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.labels import flag_key
+from fedtally.common.data.missing import BLANK_WORDS
 from fedtally.common.data.origins import (
     HOLDOUT_NAMES,
     TRAINING_NAMES,
@@ -11,7 +12,6 @@ from fedtally.common.data.origins import (
     identifier_hashes,
 )
 from fedtally.common.data.spec import DataSettings
-from fedtally.common.data.tabular.numbers import BLANK_WORDS
 from fedtally.common.data.tabular.sheet import Sheet
 from fedtally.common.data.tabular.site_file import SITE_FILE
 from fedtally.common.util.arrays import Booleans

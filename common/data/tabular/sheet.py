@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fedtally.common.data.diagnostics import rows_in_words
+from fedtally.common.data.diagnostics import MAX_ROWS_NAMED, rows_in_words
 from fedtally.common.data.labels import column_key
+from fedtally.common.data.spec import LimitReading
 from fedtally.common.data.tabular.site_file import Codes, SiteFile, translated
 from fedtally.common.errors import InputError, suggest
 from fedtally.common.util.arrays import Integers
@@ -33,6 +34,8 @@ class Cells:
     codes: Integers
     """Each row's index in `distinct`."""
     row_numbers: Integers
+    shows_percentages: bool = False
+    """Whether it is one of the sheet's `percent_columns`."""
 
     @cached_property
     def texts(self) -> list[str]:
@@ -43,11 +46,11 @@ class Cells:
         """Expand an entry for each distinct value into an array with an entry for each row."""
         return np.asarray(per_distinct)[self.codes]
 
-    def rows_with(self, is_wanted: ArrayLike) -> str:
+    def rows_with(self, is_wanted: ArrayLike, most: int = MAX_ROWS_NAMED) -> str:
         """Name the rows, and their values, that a mask over the distinct values picks."""
         found = self.per_row(is_wanted)
         texts = (self.texts[code] for code in self.codes[found])
-        return rows_in_words(self.row_numbers[found], texts)
+        return rows_in_words(self.row_numbers[found], texts, most)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +70,7 @@ class Sheet:
     translations: Mapping[int, Codes] = field(default_factory=dict)
     """What site.toml says that the values of some columns mean, by the column's index."""
     percent_columns: frozenset[int] = frozenset()
-    """The columns in which a workbook shows numbers as percentages: 55% for a cell of 0.55."""
+    """The columns in which a workbook shows all numbers as percentages: 55% for a cell of 0.55."""
 
     @property
     def decimal(self) -> str | None:
@@ -78,6 +81,11 @@ class Sheet:
     def holdout_column(self) -> str:
         """The column that site.toml names as marking the site's own holdout."""
         return self.site.holdout_column
+
+    def under_study(self, missing: Sequence[str], limits: LimitReading | None) -> Self:
+        """Return the sheet with the study's missing codes beside the site's, and its limits."""
+        both = {"missing": (*missing, *self.site.missing), "limits": self.site.limits or limits}
+        return replace(self, site=self.site.model_copy(update=both))
 
     def cells(self, column: int) -> Cells:
         """Return the cells of the column with this index."""
@@ -93,7 +101,8 @@ class Sheet:
         if is_empty.any():
             distinct.append(None)
         distinct = translated(distinct, self.translations.get(column, {}))
-        return Cells(self.names[column], distinct, codes, self.row_numbers)
+        name = self.names[column]
+        return Cells(name, distinct, codes, self.row_numbers, column in self.percent_columns)
 
     def take(self, rows: Integers) -> Self:
         """Return the sheet with only the rows that have these indices."""

@@ -1,6 +1,7 @@
 """site.toml: what a site says of its own data, where the data can't say it."""
 
 import io
+import json
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any, Final, Literal, Self
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from fedtally.common.data.labels import column_key, label_key
+from fedtally.common.data.missing import MissingCodes
+from fedtally.common.data.spec import LimitReading
 from fedtally.common.errors import InputError
 from fedtally.common.util.models import Section
 
@@ -28,6 +31,10 @@ class SiteFile(Section):
     """Unset: the workbook's one sheet that has the columns."""
     bits: int = Field(default=16, ge=8, le=16)
     """How many bits of its 16-bit image files hold data."""
+    missing: MissingCodes = ()
+    """Codes that mean a missing value, beside the study's: CODE, or COLUMN=CODE for one column."""
+    limits: LimitReading | None = None
+    """How a cell such as <1.0 is read. Unset: as the study says."""
     holdout_file: str = ""
     """A second table in this folder, with the rows that the site keeps back."""
     holdout_column: str = ""
@@ -99,6 +106,12 @@ def translated(values: Sequence[Any], codes: Codes) -> list[Any]:
         return list(values)
     by_key = {label_key(code): value for code, value in codes.items()}
     return [by_key.get(label_key("" if value is None else str(value)), value) for value in values]
+
+
+def missing_code_hint(code: str, column: str) -> str:
+    """Return a sentence, without its full stop, on how a site declares a code as missing."""
+    line = f"missing = [{json.dumps(f'{column}={code}', ensure_ascii=False)}]"
+    return f"If {code} means missing, leave those cells blank, or {site_file_hint(line)}"
 
 
 def site_file_hint(line: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.labels import column_key
+from fedtally.common.data.missing import column_and_code
 from fedtally.common.data.tabular.header import ExpectedColumns, ExpectedValues
 from fedtally.common.data.tabular.sheet import Cells, Sheet
 from fedtally.common.data.tabular.site_file import SITE_FILE, Codes, SiteFile, translated
@@ -30,7 +31,7 @@ def with_study_names(sheet: Sheet, diagnostics: Diagnostics) -> Sheet:
     for name, study_name in site.columns.items():
         index = sheet.find(name)
         if index is None:
-            diagnostics.notes.append(_unused_entry_note(sheet, name, "columns"))
+            diagnostics.notes.append(_unused_entry_note(sheet, name, "[columns]"))
         else:
             renames[index] = study_name
     taken = {column_key(name) for name in renames.values()}
@@ -43,10 +44,22 @@ def with_study_names(sheet: Sheet, diagnostics: Diagnostics) -> Sheet:
         if index is None:
             index = sheet.find(name)
         if index is None:
-            diagnostics.notes.append(_unused_entry_note(renamed, name, "values"))
+            diagnostics.notes.append(_unused_entry_note(renamed, name, "[values]"))
         else:
             translations[index] = values
-    return replace(renamed, translations=translations)
+    missing = []
+    for declared in site.missing:
+        name, code = column_and_code(declared)
+        if name and renamed.find(name) is None:
+            index = sheet.find(name)
+            if index is None:
+                diagnostics.notes.append(_unused_entry_note(renamed, name, "missing"))
+            else:
+                missing.append(f"{renamed.names[index]}={code}")
+        else:
+            missing.append(declared)
+    site = site.model_copy(update={"missing": tuple(missing)})
+    return replace(renamed, site=site, translations=translations)
 
 
 def with_study_labels(sheet: Sheet, targets: Sequence[Cells], time_column: str) -> list[Cells]:
@@ -61,6 +74,6 @@ def with_study_labels(sheet: Sheet, targets: Sequence[Cells], time_column: str) 
 
 def _unused_entry_note(sheet: Sheet, name: str, table: str) -> str:
     return (
-        f"{sheet.source}: it has no column {name!r}, which {SITE_FILE} names under [{table}]."
+        f"{sheet.source}: it has no column {name!r}, which {SITE_FILE} names under {table}."
         f"{suggest(name, sheet.names, key=column_key)}"
     )

@@ -9,8 +9,9 @@ import numpy as np
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import NO_LABEL, ColumnAnomaly, Description, Examples, Hints
 from fedtally.common.data.labels import column_key, is_number
+from fedtally.common.data.missing import column_and_code
 from fedtally.common.data.origins import Origins
-from fedtally.common.data.spec import DataSettings
+from fedtally.common.data.spec import Column, DataSettings
 from fedtally.common.data.tabular import text
 from fedtally.common.data.tabular.columns import choose_columns
 from fedtally.common.data.tabular.drafting import draft_map
@@ -69,9 +70,11 @@ def _expected_values(study: DataSettings | Hints) -> Iterator[tuple[str, Expecte
 def describe(sheet: Sheet, hints: Hints, diagnostics: Diagnostics) -> Description:
     """Return the inputs and targets that a study of this table would have."""
     require_target_names(sheet, hints)
+    sheet = sheet.under_study(hints.missing, hints.limits)
     found = [_target_column(sheet, name, hints) for name in hints.task_type.target_columns]
     targets = [index for index in found if index is not None]
-    if unknown := [name for name in hints.kinds if sheet.find(name) is None]:
+    named = [*hints.kinds, *(name for name, _ in map(column_and_code, hints.missing) if name)]
+    if unknown := [name for name in named if sheet.find(name) is None]:
         raise InputError(*map(sheet.missing_column_fault, unknown))
     if sheet.find(hints.identifier_column) is not None:
         hints = replace(hints, kinds=hints.kinds | {hints.identifier_column: "ignore"})
@@ -79,8 +82,10 @@ def describe(sheet: Sheet, hints: Hints, diagnostics: Diagnostics) -> Descriptio
     describe_inputs = _describe_text if hints.text_column else _describe_columns
     inputs = describe_inputs(sheet, targets, hints, diagnostics)
     if not targets:
-        return replace(inputs, label_column=hints.label_column)
-    return with_targets(inputs, sheet, [sheet.cells(index) for index in targets], hints)
+        settings = inputs.more_settings | _reading_settings(inputs, hints)
+        return replace(inputs, label_column=hints.label_column, more_settings=settings)
+    cells = [sheet.cells(index) for index in targets]
+    return with_targets(inputs, sheet, cells, hints, diagnostics)
 
 
 def note_lacking_identifier(sheet: Sheet, hints: Hints, diagnostics: Diagnostics) -> None:
@@ -108,13 +113,20 @@ def require_target_names(sheet: Sheet, hints: Hints) -> None:
 
 
 def with_targets(
-    inputs: Description, sheet: Sheet, targets: Sequence[Cells], hints: Hints
+    inputs: Description,
+    sheet: Sheet,
+    targets: Sequence[Cells],
+    hints: Hints,
+    diagnostics: Diagnostics,
 ) -> Description:
     """Add to a description of inputs what a table's target columns fix."""
     task = hints.task_type
     targets = with_study_labels(sheet, targets, hints.time_column)
     # A target's faults are found again, with all the others, when the data is read.
-    found = task.describe(SheetTargets(sheet, targets, hints.positive, Diagnostics()))
+    only_notes = Diagnostics(notes=diagnostics.notes)
+    sheet = sheet.under_study(hints.missing, hints.limits)
+    found = task.describe(SheetTargets(sheet, targets, hints.positive, only_notes))
+    found |= _reading_settings(inputs, hints)
     spelled = {name: cells.name for name, cells in zip(task.target_columns, targets, strict=True)}
     if hints.time_column:
         found["time-column"] = spelled[hints.time_column]
@@ -130,6 +142,7 @@ def read(sheet: Sheet, spec: DataSettings, labelled: bool, diagnostics: Diagnost
         raise InputError(
             f"{sheet.source}: this is a table, and the study takes {spec.input}. {_OR_IMAGES}"
         )
+    sheet = sheet.under_study(spec.missing, spec.limits)
     target_names = spec.task_type.target_columns
     names = [column.name for column in spec.columns] or [spec.text_column]
     if labelled:
@@ -158,7 +171,7 @@ def read(sheet: Sheet, spec: DataSettings, labelled: bool, diagnostics: Diagnost
     if spec.text_column:
         inputs = text.encode(sheet, spec, diagnostics)
     else:
-        inputs, anomalies = encode(sheet, spec.columns, diagnostics)
+        inputs, anomalies = encode(sheet, spec.columns, labelled, diagnostics)
     targets: Targets = np.full(len(sheet.row_numbers), NO_LABEL)
     cells = [sheet.cells(index) for index in sheet.find_all(target_names)]
     if labelled and len(cells) == len(target_names):
@@ -174,7 +187,17 @@ def read_targets(
     targets = with_study_labels(sheet, targets, spec.time_column)
     if spec.task_type.has_classes:
         diagnostics.draft.add_labels(spellings_in(targets[0]), spec.classes)
-    return spec.task_type.encode(SheetTargets(sheet, targets, spec.positive or "", diagnostics))
+    sheet = sheet.under_study(spec.missing, spec.limits)
+    usual = Column(name="target", mean=spec.target_mean, deviation=spec.target_deviation)
+    raw = SheetTargets(sheet, targets, spec.positive or "", diagnostics, usual)
+    return spec.task_type.encode(raw)
+
+
+def _reading_settings(inputs: Description, hints: Hints) -> dict[str, object]:
+    """Return the settings by which the table was read, for every site's to be read alike."""
+    has_numbers = inputs.columns or not hints.task_type.has_classes
+    settings = {"missing": hints.missing, "limits": hints.limits if has_numbers else None}
+    return {key: value for key, value in settings.items() if value}
 
 
 def _describe_columns(

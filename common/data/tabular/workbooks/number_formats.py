@@ -21,6 +21,9 @@ def misleading(codes: Collection[str]) -> dict[str, str]:
     units = {code: unit for code in codes if code not in shown and (unit := _unit(code))}
     if len(set(units.values())) > 1:
         shown |= dict.fromkeys(units, "a unit that differs between rows")
+    if not all(map(is_percentage, codes)):
+        percentages = filter(is_percentage, codes)
+        shown |= dict.fromkeys(percentages, "55% for a value of 0.55, and other rows don't")
     return shown
 
 

@@ -36,7 +36,9 @@ def read_workbook(
     sheet = without_totals(sheet, layout.totals_rows, diagnostics)
     used = [column for column, name in enumerate(sheet.names) if name and expected.uses(name)]
     diagnostics.notes += (f"{source}: {note}" for note in layout_notes(sheet, layout, used))
-    percentages = (c for c in used if any(map(is_percentage, formats_in_data(sheet, layout, c))))
+    percentages = (
+        c for c in used if set(map(is_percentage, formats_in_data(sheet, layout, c))) == {True}
+    )
     return replace(sheet, percent_columns=frozenset(percentages))
 
 

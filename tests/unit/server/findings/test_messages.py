@@ -225,7 +225,7 @@ def test_every_odd_column_is_observed_and_those_past_six_are_only_counted():
     data = DataSettings(
         classes=tuple(PETS), input="table", shape=(9,), label_column="y", columns=columns
     )
-    anomalies = (*ColumnAnomaly, ColumnAnomaly.LOW, ColumnAnomaly.LOW, ColumnAnomaly.LOW)
+    anomalies = (*list(ColumnAnomaly)[:6], ColumnAnomaly.LOW, ColumnAnomaly.LOW, ColumnAnomaly.LOW)
     profile = Profile(examples=40, counts=(20, 20), oddities=anomalies)
     seen = column_observations(profile, Settings(data=data))
     assert [each.parameters for each in seen[:5]] == [
