@@ -31,7 +31,14 @@ services:
       context: .
       dockerfile: deploy/Dockerfile
       args:
-        BASE_IMAGE: ${FEDTALLY_BASE_IMAGE:-python:3.11-slim-bookworm}
+        - BASE_IMAGE=${FEDTALLY_BASE_IMAGE:-python:3.11-slim-bookworm}
+        - http_proxy
+        - HTTP_PROXY
+        - https_proxy
+        - HTTPS_PROXY
+        - no_proxy
+        - NO_PROXY
+        - FEDTALLY_PROXY_CA
     command: [python, -m, fedtally.cli.services, demo-setup]
     network_mode: none
     volumes:
@@ -89,7 +96,11 @@ services:
       proxy: {condition: service_healthy}
       runs-folder: {condition: service_completed_successfully}
     networks: [control]
-    volumes: ["public:/coordinator/public:ro", "study:/coordinator/study:ro", "./runs:/host/runs"]
+    volumes:
+      - public:/coordinator/public:ro
+      - study:/coordinator/study:ro
+      - /coordinator/activity
+      - ./runs:/host/runs
     healthcheck:
       test: [CMD, bash, -c, "</dev/tcp/superlink/8000"]
 

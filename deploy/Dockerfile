@@ -3,7 +3,9 @@
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 FROM ${BASE_IMAGE}
 
-RUN apt-get update \
+# Debian's packages come over plain HTTP, and a site often names its proxy only for HTTPS.
+RUN export http_proxy="${http_proxy:-${HTTP_PROXY:-${https_proxy:-${HTTPS_PROXY:-}}}}" \
+    && apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends nginx-light \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /tmp fedtally \
@@ -14,8 +16,13 @@ ENV HF_HUB_OFFLINE=1 TRANSFORMERS_OFFLINE=1
 WORKDIR /tmp
 
 COPY deploy/requirements.txt /opt/requirements.txt
-RUN pip install --no-cache-dir uv \
-    && uv pip install --system-certs --no-cache --compile-bytecode --python /opt/fedtally -r /opt/requirements.txt
+# The CA of a proxy that inspects TLS, as PEM text. It is trusted for this step alone.
+ARG FEDTALLY_PROXY_CA=""
+RUN printf '\n%s\n' "$FEDTALLY_PROXY_CA" | cat "${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}" - >/tmp/ca.crt \
+    && export SSL_CERT_FILE=/tmp/ca.crt PIP_CERT=/tmp/ca.crt \
+    && pip install --no-cache-dir uv \
+    && uv pip install --system-certs --no-cache --compile-bytecode --python /opt/fedtally -r /opt/requirements.txt \
+    && rm /tmp/ca.crt
 
 COPY deploy/nginx.conf /etc/nginx/nginx.conf
 COPY . /opt/source
@@ -23,6 +30,6 @@ COPY . /opt/source
 RUN pip install --no-cache-dir --no-deps --no-build-isolation /opt/source \
     && install -d -m 1777 /state \
     && install -d -o fedtally /kit /kit/records /coordinator/public /coordinator/study \
-        /coordinator/tls $(seq -f /kits/%g 6)
+        /coordinator/tls /coordinator/activity $(seq -f /kits/%g 6)
 
 USER 10001:10001

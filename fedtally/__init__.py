@@ -1,7 +1,12 @@
 """What each member's data is worth, and who should train together, after one federated round."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+# fedtally forks, and uses POSIX signals and locks. An exit shows no traceback, as an error would.
+if sys.platform == "win32":
+    sys.exit("fedtally needs Linux or macOS. On Windows, install and run it inside WSL 2.")
 
 if TYPE_CHECKING:
     from fedtally.api.models import TrainedModel, load_model, preset

@@ -22,6 +22,11 @@ def write_atomically(path: Path, content: bytes | str, mode: int = 0o666) -> Non
     partial.replace(path)
 
 
+def size_of(path: Path) -> int:
+    """Return the bytes in a file, or 0 if it has yet to be written."""
+    return path.stat().st_size if path.exists() else 0
+
+
 def hash_of_file(path: Path) -> str:
     """Return the SHA-256 of a file's bytes, in hexadecimal."""
     with path.open("rb") as file:
@@ -43,6 +48,33 @@ def locked(folder: Path, refusal: str) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def holding(path: Path, refusal: str) -> Iterator[None]:
+    """Lock a file for the block, as `locked` does a folder, so that others can ask `is_held`.
+
+    Unlike that lock, this one doesn't pass to a forked process, which may outlive this one.
+    """
+    path.parent.mkdir(exist_ok=True)
+    with path.open("a") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError) as error:
+            raise InputError(refusal) from error
+        yield
+
+
+def is_held(path: Path) -> bool:
+    """Tell whether another process is `holding` a file. Asking takes no lock."""
+    if not path.exists():
+        return False
+    with path.open() as file:
+        try:
+            os.lockf(file.fileno(), os.F_TEST, 0)
+        except (BlockingIOError, PermissionError):
+            return True
+    return False
 
 
 def unused_path(path: Path) -> Path:

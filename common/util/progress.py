@@ -8,6 +8,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from fedtally.common.util.files import size_of
+
 Item = TypeVar("Item")
 
 log = logging.getLogger("fedtally")
@@ -78,16 +80,19 @@ class EventWriter(logging.FileHandler):
 
 
 class EventReader:
-    """A reader of the events that an `EventWriter` in another process appends from now on."""
+    """A reader of the events that an `EventWriter` in another process appends.
 
-    def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
+    It starts at the byte `offset`, or by default at the file's present end.
+    """
+
+    def __init__(self, path: Path, offset: int | None = None) -> None:
         self._path = path
-        self._offset = path.stat().st_size
+        self._offset = size_of(path) if offset is None else offset
 
     def new_events(self) -> list[Event]:
         """Return the events that were written in full since the last call."""
+        if not self._path.exists():
+            return []
         with self._path.open("rb") as file:
             file.seek(self._offset)
             lines = [line for line in file if line.endswith(b"\n")]

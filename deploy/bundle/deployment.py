@@ -21,10 +21,12 @@ from fedtally.common.study.task_file import TASK_FILE
 from fedtally.common.util.files import unused_path, write_atomically
 from fedtally.common.util.names import file_stem, member_names
 from fedtally.deploy.bundle import keys
-from fedtally.deploy.bundle.records import CONTAINER_USER, Kit, Registry
+from fedtally.deploy.bundle.certificates import TRUST_FOLDER, CertificateFiles, CompanyCertificate
+from fedtally.deploy.bundle.records import CONTAINER_USER, INTERNAL_TLS, Kit, Registry
 from fedtally.deploy.bundle.source import copy_source
 
 DEFAULT_PORT: Final = 8443
+_COMPANY_CA: Final = "public/company-ca.crt"
 
 _ADDRESS = re.compile(r"(?P<host>[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?)(:(?P<port>[0-9]{1,5}))?")
 # Not escaped, so no template but a README may use a member's name.
@@ -54,7 +56,13 @@ class Deployment:
 
     @classmethod
     def create(
-        cls, folder: Path, study: Study, members: Sequence[str], address: str, own_keys: bool
+        cls,
+        folder: Path,
+        study: Study,
+        members: Sequence[str],
+        address: str,
+        own_keys: bool,
+        company: CertificateFiles | None = None,
     ) -> Self:
         """Write a bundle and its members' kits: all of it, or nothing."""
         names = member_names(members, "--members")
@@ -65,6 +73,8 @@ class Deployment:
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".fedtally-") as scratch:
             draft = cls(Path(scratch, "draft"))
             draft._write_coordinator(study, host, port)
+            if company:
+                draft.install_certificate(company)
             draft_study = draft.study()
             for name in names:
                 draft._add_member(name, own_keys, draft_study)
@@ -86,7 +96,8 @@ class Deployment:
             validation_hash=study.validation_digest,
         ).write(kit)
         _write_kits_study(study, kit / "study")
-        shutil.copyfile(self.coordinator / "public/ca.crt", kit / "ca.crt")
+        write_atomically(kit / "ca.crt", self._kits_authorities())
+        (kit / TRUST_FOLDER).mkdir()
         shutil.copytree(self.coordinator / "source", kit / "source")
         project = f"{registry.project}-{kit.name.lower()}-{secrets.token_hex(2)}"
         _render(
@@ -127,10 +138,40 @@ class Deployment:
     def renew_certificate(self) -> None:
         """Issue a new server key and certificate from the same authority, so kits stay valid."""
         root = self.coordinator
+        if (root / INTERNAL_TLS).exists():
+            raise InputError(
+                "This coordinator shows your company's certificate. Get a new one there, and give "
+                "it with --certificate and --key."
+            )
         keys.issue_server_certificate(
             root / "ca.key", root / "public/ca.crt", self.registry.host, root / "tls"
         )
         chown_for_containers(root / "tls")
+
+    def install_certificate(self, files: CertificateFiles) -> bool:
+        """Have the proxy show a company's certificate, and tell whether kits need a new ca.crt."""
+        root, host = self.coordinator, self.registry.host
+        if not (root / "source/fedtally/deploy/bundle/certificates.py").exists():
+            raise InputError("This bundle's release can't use a company's certificate. Upgrade it.")
+        authority = files.authority or root / _COMPANY_CA
+        if not files.authority and not authority.exists():
+            raise InputError("Name the root certificate of your company's CA with --ca.")
+        company = CompanyCertificate.read(files.certificate, files.key, authority, host)
+        if not (root / INTERNAL_TLS).exists():
+            keys.issue_server_certificate(
+                root / "ca.key", root / "public/ca.crt", host, root / INTERNAL_TLS, keys.CA_LIFETIME
+            )
+        trusted_before = self._kits_authorities()
+        write_atomically(root / _COMPANY_CA, company.authorities)
+        company.write(root / "tls")
+        chown_for_containers(root / "tls")
+        for kit in (self.folder / "kits").glob(f"*/{Kit.file}"):
+            write_atomically(kit.with_name("ca.crt"), self._kits_authorities())
+        return company.authorities not in trusted_before
+
+    def _kits_authorities(self) -> bytes:
+        paths = (self.coordinator / name for name in ("public/ca.crt", _COMPANY_CA))
+        return b"".join(path.read_bytes() for path in paths if path.exists())
 
     def study(self) -> Study:
         """Read the bundle's study."""

@@ -17,7 +17,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from fedtally.common.errors import InputError
 from fedtally.common.util.files import write_atomically
 
-_CA_LIFETIME: Final = timedelta(days=3650)
+AUTHORITY_NAME: Final = "fedtally consortium CA"
+CA_LIFETIME: Final = timedelta(days=3650)
 _SERVER_LIFETIME: Final = timedelta(days=365)
 # The proxy makes a TLS handshake for every call, and this curve is many times as fast as P-384.
 _TLS_CURVE: Final = ec.SECP256R1()
@@ -28,7 +29,7 @@ _INTERNAL_HOST_NAMES: Final = ("superlink", "localhost")
 def create_authority(key_path: Path, certificate_path: Path) -> None:
     """Write the key and the self-signed certificate of a new certificate authority."""
     key = _write_new_key(key_path, _TLS_CURVE)
-    name = _name("fedtally consortium CA")
+    name = _name(AUTHORITY_NAME)
     signs_certificates = x509.KeyUsage(
         digital_signature=False,
         content_commitment=False,
@@ -41,7 +42,7 @@ def create_authority(key_path: Path, certificate_path: Path) -> None:
         decipher_only=False,
     )
     certificate = (
-        _certificate_builder(name, key, name, _CA_LIFETIME)
+        _certificate_builder(name, key, name, CA_LIFETIME)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(signs_certificates, critical=True)
         .sign(key, hashes.SHA256())
@@ -49,7 +50,9 @@ def create_authority(key_path: Path, certificate_path: Path) -> None:
     write_atomically(certificate_path, certificate.public_bytes(Encoding.PEM))
 
 
-def issue_server_certificate(ca_key: Path, ca_certificate: Path, host: str, tls: Path) -> None:
+def issue_server_certificate(
+    ca_key: Path, ca_certificate: Path, host: str, tls: Path, lifetime: timedelta = _SERVER_LIFETIME
+) -> None:
     """Write a new server.key and server.crt into the folder `tls`."""
     signer = cast(
         ec.EllipticCurvePrivateKey, serialization.load_pem_private_key(ca_key.read_bytes(), None)
@@ -60,7 +63,7 @@ def issue_server_certificate(ca_key: Path, ca_certificate: Path, host: str, tls:
         map(_host_name, dict.fromkeys([host, *_INTERNAL_HOST_NAMES]))
     )
     certificate = (
-        _certificate_builder(_name("fedtally coordinator"), key, issuer, _SERVER_LIFETIME)
+        _certificate_builder(_name("fedtally coordinator"), key, issuer, lifetime)
         .add_extension(hosts, critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(
@@ -79,9 +82,27 @@ def expiry(certificate: Path) -> datetime:
 def create_member_key(path: Path) -> str:
     """Write the key and its `.pub` as ssh-keygen would, and return the public half."""
     key = _write_new_key(path, ec.SECP384R1(), PrivateFormat.OpenSSH)
-    public = _as_openssh(key.public_key())
+    public = as_openssh(key.public_key())
     write_atomically(path.with_name(f"{path.name}.pub"), f"{public}\n")
     return public
+
+
+def read_member_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    """Return the private key in a kit's member.key."""
+    try:
+        key = serialization.load_ssh_private_key(path.read_bytes(), None)
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: there is no key yet. The first start makes one.") from error
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Let this user read it.") from error
+    except (TypeError, ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise InputError(
+            f"{path}: this is damaged, or has a passphrase. Restore it, or delete keys/, start "
+            "again, and send the new keys/member.key.pub to the coordinator."
+        )
+    return key
 
 
 def read_public_key(path: Path) -> str:
@@ -97,7 +118,12 @@ def read_public_key(path: Path) -> str:
             f"{path}: this is not the public half of an ECDSA P-384 key. Ask the member for its "
             "keys/member.key.pub, never for member.key."
         )
-    return _as_openssh(key)
+    return as_openssh(key)
+
+
+def as_openssh(key: ec.EllipticCurvePublicKey) -> str:
+    """Return a public key as a `.pub` file has it."""
+    return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
 
 def as_pem(public_key: str) -> bytes:
@@ -120,10 +146,6 @@ def _write_new_key(
         path, key.private_bytes(Encoding.PEM, key_format, serialization.NoEncryption()), 0o600
     )
     return key
-
-
-def _as_openssh(key: ec.EllipticCurvePublicKey) -> str:
-    return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
 
 def _name(common_name: str) -> x509.Name:

@@ -12,6 +12,12 @@ from fedtally.common.util.models import as_json
 
 # The container user when the host's user is root, whose containers must not be.
 CONTAINER_USER: Final = 10001
+KIT_LOCK: Final = "records/.running"
+"""The file that a kit's member holds for as long as it runs."""
+INTERNAL_TLS: Final = "tls/internal"
+"""The SuperLink's own key and certificate, in a bundle whose proxy shows a company's."""
+ACTIVITY_FOLDER: Final = "activity"
+"""The one folder of a bundle that its ServerApp may write to."""
 
 
 class Record(BaseModel, frozen=True):

@@ -25,6 +25,7 @@ class KnownNode:
     """In PEM form."""
     is_registered: bool
     """False once it has been unregistered. Flower never accepts that key again."""
+    is_connected: bool
 
 
 class ControlApi:
@@ -43,6 +44,7 @@ class ControlApi:
                 name=node.name,
                 public_key=node.public_key,
                 is_registered=node.status != NodeStatus.UNREGISTERED,
+                is_connected=node.status == NodeStatus.ONLINE,
             )
             for node in nodes
         ]

@@ -14,6 +14,8 @@ from flwr.supercore.run import RunNotRunningException
 from flwr.supernode import start_client_internal
 from flwr.supernode.cli import flower_supernode
 
+from fedtally.deploy.flower_compat.fleet_api import exit_if_key_is_refused
+
 
 def pull_objects(object_ids: list[str], pull_object_fn: Callable[[str], bytes]) -> dict[str, bytes]:
     """Download a message's objects, and report an ended run as an ordinary failed download."""
@@ -25,4 +27,5 @@ def pull_objects(object_ids: list[str], pull_object_fn: Callable[[str], bytes]) 
 
 if __name__ == "__main__":
     vars(start_client_internal)["pull_objects"] = pull_objects
+    exit_if_key_is_refused()
     flower_supernode()

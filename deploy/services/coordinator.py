@@ -7,6 +7,7 @@ from fedtally.common.errors import InputError
 from fedtally.common.util.files import locked
 from fedtally.deploy.bundle.deployment import deployed_study
 from fedtally.deploy.bundle.records import Registry
+from fedtally.deploy.services.recording import recording_run
 from fedtally.deploy.services.superlink import SuperLink
 from fedtally.server.app import run_study
 from fedtally.server.run.setup import RunOptions, open_job
@@ -24,6 +25,7 @@ def run_deployed(coordinator: Path, options: RunOptions) -> None:
     with (
         locked(study.folder, "This deployment is already running a study. Stop it or wait for it."),
         open_job(study, members, options) as job,
+        recording_run(coordinator, job.out) as recorded,
         SuperLink(coordinator).grid("fedtally-study") as grid,
     ):
-        run_study(grid, job)
+        run_study(recorded(grid), job)

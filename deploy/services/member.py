@@ -12,9 +12,10 @@ from fedtally.client.site import Site
 from fedtally.common.errors import InputError
 from fedtally.common.model.compute import cpu_threads
 from fedtally.common.model.packages import require_packages
+from fedtally.common.util.files import holding
 from fedtally.common.util.progress import log
 from fedtally.deploy.bundle.keys import create_member_key
-from fedtally.deploy.bundle.records import Kit
+from fedtally.deploy.bundle.records import KIT_LOCK, Kit
 from fedtally.deploy.quiet import NO_DOWNLOADS
 from fedtally.deploy.services.supervision import stay_connected
 
@@ -49,7 +50,9 @@ def serve_member(
     )
     site = _check_and_log(replace(site, salt=lasting_salt(records)))
     app = client_app(lambda _: site)  # nothing in the coordinator's run config can redirect it
-    stay_connected(folder, app, local_port)
+    refusal = f"{folder}: this kit is already running on this machine. Use that one, or stop it."
+    with holding(folder / KIT_LOCK, refusal):
+        stay_connected(folder, app, local_port)
 
 
 def _writable_folder(records: Path) -> Path:

@@ -15,7 +15,7 @@ from flwr.serverapp import Grid
 from fedtally.common.errors import InputError, RunError
 from fedtally.common.util.progress import log
 from fedtally.deploy.bundle.keys import as_pem
-from fedtally.deploy.bundle.records import Registry
+from fedtally.deploy.bundle.records import INTERNAL_TLS, Registry
 from fedtally.deploy.flower_app import app_project
 from fedtally.deploy.flower_compat.control_api import ControlApi
 from fedtally.deploy.flower_compat.runtime_api import RuntimeApi, open_task_queue
@@ -26,6 +26,10 @@ _PORT: Final = 8000
 _STARTUP_SECONDS: Final = 30
 # Flower ends a run after a minute without its heartbeat, so waiting much longer gains nothing.
 _RETRY_SECONDS: Final = 120
+_NOT_ANSWERING: Final = (
+    "The SuperLink is not answering, or has ended this run. See `docker compose logs superlink` "
+    "in the coordinator's folder."
+)
 
 
 def serve_superlink(coordinator: Path, state: Path) -> NoReturn:
@@ -52,14 +56,16 @@ def _address(host: str) -> str:
 def _superlink_command(coordinator: Path, state: Path) -> list[str]:
     host, port = _address("0.0.0.0").split(":")
     program = [sys.executable, "-m", "fedtally.deploy.flower_compat.superlink_patch"]
+    # A company's certificate is for the proxy. It lacks the names by which containers call this.
+    tls = coordinator / (INTERNAL_TLS if (coordinator / INTERNAL_TLS).exists() else "tls")
     options = {
         "--isolation": "process",
         "--database": state / "superlink.db",
         "--host": host,
         "--port": port,
         "--ssl-ca-certfile": coordinator / "public/ca.crt",
-        "--ssl-certfile": coordinator / "tls/server.crt",
-        "--ssl-keyfile": coordinator / "tls/server.key",
+        "--ssl-certfile": tls / "server.crt",
+        "--ssl-keyfile": tls / "server.key",
     }
     return [*program, "--enable-supernode-auth", *command_options(options)]
 
@@ -88,6 +94,13 @@ class SuperLink:
                 self._control.register_node(name, key)
                 log.info("Registered %s", name)
 
+    def connected_members(self) -> set[str]:
+        """Return the names of the members that are connected."""
+        try:
+            return {node.name for node in self._control.list_nodes() if node.is_connected}
+        except RUN_LOST_ERRORS as error:
+            raise RunError(_NOT_ANSWERING) from error
+
     @contextmanager
     def grid(self, app_name: str) -> Iterator[Grid]:
         """Start a Flower run in place of any earlier one of this name, and yield its grid."""
@@ -98,10 +111,7 @@ class SuperLink:
             with open_server_grid(self._runtime, token, _RETRY_SECONDS) as grid:
                 yield grid
         except RUN_LOST_ERRORS as error:
-            raise RunError(
-                "The SuperLink is not answering, or has ended this run. See `docker compose logs "
-                "superlink` in the coordinator's folder."
-            ) from error
+            raise RunError(_NOT_ANSWERING) from error
 
     def _unfinished_runs(self, app_name: str) -> list[int]:
         """Return the IDs of the app's unfinished runs, waiting for a SuperLink that is starting."""

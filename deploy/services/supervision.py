@@ -13,11 +13,15 @@ from flwr.clientapp import ClientApp
 
 from fedtally.common.util.files import write_atomically
 from fedtally.common.util.progress import log
+from fedtally.deploy.bundle.certificates import trusted_authorities
 from fedtally.deploy.bundle.records import Kit
 from fedtally.deploy.flower_compat.client_task import TRANSFER_ERRORS
+from fedtally.deploy.flower_compat.fleet_api import KEY_REFUSED
 from fedtally.deploy.flower_compat.runtime_api import RuntimeApi, open_task_queue
 from fedtally.deploy.processes import LOOPBACK, command_options, free_port, process_group
 from fedtally.deploy.services.answering import answer_message
+from fedtally.deploy.services.connection_checks import KEY_IN_USE, wait_until_reachable
+from fedtally.deploy.services.request_log import RequestLog
 
 _RECONNECT_SECONDS: Final = 10
 
@@ -34,7 +38,7 @@ def stay_connected(folder: Path, app: ClientApp, local_port: int) -> NoReturn:
     options = {
         "--superlink": kit.address,
         "--isolation": "process",
-        "--root-certificates": folder / "ca.crt",
+        "--root-certificates": home / "authorities.crt",
         "--auth-supernode-private-key": folder / "keys/member.key",
         "--superexec-auth-secret-file": home / "secret",
         "--host": LOOPBACK,
@@ -43,23 +47,25 @@ def stay_connected(folder: Path, app: ClientApp, local_port: int) -> NoReturn:
     with process_group(home) as processes:
         while True:
             log.info("Connecting to %s as %s", kit.address, kit.name)
+            wait_until_reachable(folder)
+            write_atomically(home / "authorities.crt", trusted_authorities(folder))
             supernode = processes.start(*program, *command_options(options))
-            _answer_messages(supernode, api, app)
-            log.warning(
-                "Not connected. The coordinator may not have this key yet, or may have revoked it; "
-                "after a crash it also refuses the key for a minute. Trying again."
-            )
+            _answer_messages(supernode, api, app, RequestLog(folder / "records"))
+            if supernode.returncode == KEY_REFUSED:  # though it has just been found registered
+                log.warning("Not connected. Key: %s", KEY_IN_USE)
             time.sleep(_RECONNECT_SECONDS)
 
 
-def _answer_messages(supernode: subprocess.Popen[bytes], api: RuntimeApi, app: ClientApp) -> None:
+def _answer_messages(
+    supernode: subprocess.Popen[bytes], api: RuntimeApi, app: ClientApp, request_log: RequestLog
+) -> None:
     """Answer each message that the SuperNode receives, until its process ends."""
     try:
         with open_task_queue(api) as queue:
             while supernode.poll() is None:
                 with suppress(*TRANSFER_ERRORS):
                     if task := queue.acquire_client_task():
-                        answer_message(api, task.token, app)
+                        answer_message(api, task.token, app, request_log)
                 time.sleep(0.25)
     finally:
         supernode.terminate()  # it signs off, so that it can come back without a minute's wait

@@ -51,6 +51,7 @@ def _run(job: Job, pool: Pool, ray_options: str, variables: Mapping[str, str]) -
     job = job.model_copy(update={"turns": pool.turns(len(job.sites))})
     folder = RunFolder(job.out)
     home = new_home()
+    folder.events.parent.mkdir(exist_ok=True)
     events = EventReader(folder.events)
     flower_log = folder.events.with_name("flower.log")
 

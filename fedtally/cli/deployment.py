@@ -2,22 +2,24 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedtally.cli.options import (
     Assignments,
-    MinClassSize,
     Out,
-    RefuseForeignModels,
     ReportOnly,
     Resume,
     StudyArgument,
     names_in,
 )
-from fedtally.cli.terminal import command, service
+from fedtally.cli.terminal import command
+from fedtally.common.errors import InputError
 from fedtally.common.util.console import show
+
+if TYPE_CHECKING:
+    from fedtally.deploy.bundle.certificates import CertificateFiles
 
 app = typer.Typer()
 members_app = typer.Typer(no_args_is_help=True, help="Add and revoke a deployment's members.")
@@ -25,6 +27,28 @@ app.add_typer(members_app, name="members")
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `deploy` wrote.")]
 Name = Annotated[str, typer.Argument(help="The member's name.")]
+Certificate = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A server certificate from your company, with its chain."),
+]
+CertificateKey = Annotated[
+    Path | None, typer.Option("--key", metavar="FILE", help="That certificate's private key.")
+]
+Authority = Annotated[
+    Path | None, typer.Option("--ca", metavar="FILE", help="Your company's root certificate.")
+]
+
+
+def _certificate_files(
+    certificate: Path | None, key: Path | None, authority: Path | None
+) -> "CertificateFiles | None":
+    from fedtally.deploy.bundle.certificates import CertificateFiles
+
+    if certificate and key:
+        return CertificateFiles(certificate, key, authority)
+    if certificate or key or authority:
+        raise InputError("A company's certificate needs both --certificate and --key.")
+    return None
 
 
 @app.command()
@@ -40,6 +64,9 @@ def deploy(
     own_keys: Annotated[
         bool, typer.Option("--own-keys", help="Members make their keys, and send the public half.")
     ] = False,
+    certificate: Certificate = None,
+    key: CertificateKey = None,
+    authority: Authority = None,
 ) -> None:
     """Write the coordinator's bundle, and a kit for each member."""
     with command():
@@ -48,10 +75,13 @@ def deploy(
         from fedtally.deploy.bundle.portability import check_portable
         from fedtally.server.run.setup import check_study
 
+        company = _certificate_files(certificate, key, authority)
         loaded = Study.load(study)
         check_study(loaded)
         check_portable(loaded)
-        deployment = Deployment.create(out, loaded, names_in(members) or [""], address, own_keys)
+        deployment = Deployment.create(
+            out, loaded, names_in(members) or [""], address, own_keys, company
+        )
         show(
             f"Wrote {out}. The study's hash is {loaded.digest}\n"
             f"1. Start the coordinator: `docker compose up -d` in {deployment.coordinator}\n"
@@ -63,7 +93,7 @@ def deploy(
 
 @app.command()
 def status(folder: Folder) -> None:
-    """Show who is connected, and whose data passed its check."""
+    """Show who is connected, whose data passed its check, and what each is working on."""
     with command():
         from fedtally.deploy.bundle import keys
         from fedtally.deploy.bundle.deployment import Deployment
@@ -73,7 +103,27 @@ def status(folder: Folder) -> None:
         show(f"Address:     {deployment.registry.host}:{deployment.registry.port}")
         expiry = keys.expiry(deployment.coordinator / "tls/server.crt")
         show(f"Certificate: valid until {expiry:%Y-%m-%d}. `fedtally renew` extends it.")
+        if run_line := _describe_latest_run(deployment.coordinator):
+            show(f"Run:         {run_line}")
         raise typer.Exit(run_service(deployment.coordinator, "status", [], {}))
+
+
+def _describe_latest_run(coordinator: Path) -> str:
+    from fedtally.deploy.services.activity import Activity, is_running
+
+    is_under_way = is_running(coordinator)  # asked first: a run notes its end before it lets go
+    activity = Activity.latest(coordinator)
+    if activity is None:
+        return ""
+    if activity.end == "finished":
+        return f"{activity.out} has finished."
+    if activity.end == "failed":
+        return f"{activity.out} has failed. {activity.error}"
+    if not is_under_way:
+        return f"{activity.out} was {activity.end or 'killed'}. `run --resume` continues it."
+    step = activity.last_step()
+    progress = f" {step.text}: {step.done} of {step.total}." if step else ""
+    return f"{activity.out} has been going since {activity.started:%Y-%m-%d %H:%M} UTC.{progress}"
 
 
 @app.command()
@@ -83,12 +133,16 @@ def run(
     report_only: ReportOnly = False,
     resume: Resume = False,
     assignments: Assignments = None,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Return once it has started, and leave it running.")
+    ] = False,
 ) -> None:
     """Start or resume the study on a deployment."""
     with command(is_resumable=True):
         from fedtally.common.study.file import parse_overrides
+        from fedtally.common.util.files import size_of
         from fedtally.deploy.bundle.deployment import Deployment, chown_for_containers
-        from fedtally.deploy.services.compose import run_service
+        from fedtally.deploy.services.compose import run_service, start_service
         from fedtally.server.run.folder import RunFolder
 
         deployment = Deployment(folder)
@@ -108,53 +162,75 @@ def run(
         try:
             if not any(out.iterdir()):
                 chown_for_containers(out)
-            code = run_service(
-                deployment.coordinator, "serverapp", arguments, {"FEDTALLY_RUN": str(out)}
-            )
+            serverapp = (deployment.coordinator, "serverapp", arguments, {"FEDTALLY_RUN": str(out)})
+            if detach:
+                events = RunFolder(out).events
+                size_before = size_of(events)
+                code = start_service(*serverapp, lambda: size_of(events) > size_before)
+            else:
+                code = run_service(*serverapp)
         finally:
             if is_new:
                 with suppress(OSError):  # only if the run never began
                     out.rmdir()
-        raise typer.Exit(code if code in (0, 2, 130) else 1)
+        if code is None:
+            show("The run has started. `fedtally follow` shows it, and `fedtally stop` stops it.")
+        else:
+            raise typer.Exit(code if code in (0, 2, 130) else 1)
 
 
 @app.command()
-def renew(folder: Folder) -> None:
-    """Give the coordinator a new certificate. Members' kits stay as they are."""
+def follow(folder: Folder) -> None:
+    """Show the deployment's latest run as it goes, and its results. Ctrl-C leaves it running."""
+    with command():
+        from fedtally.cli.summary import showing_run
+        from fedtally.deploy.bundle.deployment import Deployment
+        from fedtally.deploy.bundle.records import Registry
+        from fedtally.deploy.services import activity
+
+        coordinator = Deployment(folder).coordinator
+        Registry.read(coordinator)  # refuses any other folder
+        latest = activity.Activity.latest(coordinator)
+        if latest is None:
+            raise InputError(
+                f"{folder}: it has recorded no run. `fedtally run` starts one. A bundle from "
+                "release 0.1.0 records none, so use `docker logs -f` on its serverapp."
+            )
+        with showing_run(Path(latest.out)):
+            activity.follow(coordinator, latest)
+
+
+@app.command()
+def stop(folder: Folder) -> None:
+    """Stop the deployment's run. Members stay connected, and `run --resume` continues it."""
+    with command():
+        from fedtally.deploy.bundle.deployment import Deployment
+        from fedtally.deploy.services.compose import stop_service
+
+        if stop_service(Deployment(folder).coordinator, "serverapp"):
+            show("Stopped. `fedtally run` with --resume and the same --out continues the run.")
+        else:
+            show("No study is running.")
+
+
+@app.command()
+def renew(
+    folder: Folder,
+    certificate: Certificate = None,
+    key: CertificateKey = None,
+    authority: Authority = None,
+) -> None:
+    """Give the coordinator a new certificate, from its own CA or from your company."""
     with command():
         from fedtally.deploy.bundle.deployment import Deployment
 
         deployment = Deployment(folder)
-        deployment.renew_certificate()
+        company = _certificate_files(certificate, key, authority)
+        if company is None:
+            deployment.renew_certificate()
+        elif deployment.install_certificate(company):
+            show("Its CA is new to the members. Before you restart, each must put it in trust/.")
         show(f"Renewed. To use it, run `docker compose restart` in {deployment.coordinator}")
-
-
-@app.command()
-def member(
-    kit: Annotated[Path, typer.Argument(help="The kit that the coordinator sent.")],
-    data: Annotated[Path, typer.Option(help="Your data, which `fedtally check` can try first.")],
-    threads: Annotated[
-        int | None, typer.Option(min=1, envvar="FEDTALLY_THREADS", help="CPU threads to train on.")
-    ] = None,
-    min_class_size: MinClassSize = 1,
-    refuse_foreign_models: RefuseForeignModels = False,
-    max_extra_models: Annotated[
-        int | None,
-        typer.Option(
-            min=0,
-            envvar="FEDTALLY_MAX_EXTRA_MODELS",
-            help="Train at most this many coalitions' models, besides the main one.",
-        ),
-    ] = None,
-    local_port: Annotated[int, typer.Option(hidden=True)] = 0,
-) -> None:
-    """Take part in a study as a member, until stopped."""
-    with service():
-        from fedtally.deploy.services.member import serve_member
-
-        serve_member(
-            kit, data, threads, min_class_size, local_port, refuse_foreign_models, max_extra_models
-        )
 
 
 @members_app.command()

@@ -58,25 +58,20 @@ def run(
 
 @app.command()
 def status() -> None:
-    """Show who is connected, and whose data passed its check."""
+    """Show who is connected, whose data passed its check, and what each is working on."""
     with command():
         import logging
 
-        from fedtally.common.protocol.failures import Failure
         from fedtally.common.util.progress import logging_to
-        from fedtally.deploy.services.status import poll_members
+        from fedtally.deploy.services.status import member_statuses
 
         with logging_to(logging.NullHandler()):  # the table says it all
-            members = poll_members(_COORDINATOR)
-        table = Table("Member", "Connected", "Data check", box=box.SIMPLE_HEAD)
+            members = member_statuses(_COORDINATOR)
+        table = Table("Member", "Connected", "Data check", "Work", "Notes", box=box.SIMPLE_HEAD)
         table.columns[0].overflow = "fold"
         for member in members:
-            if not member.connected:
-                table.add_row(member.name, "no" if member.has_key else "no: its key is awaited", "")
-            elif isinstance(member.answer, Failure):
-                table.add_row(member.name, "yes", f"not passed: it {member.answer.reason}")
-            else:
-                table.add_row(member.name, "yes", f"passed: {member.answer.examples:,} examples")
+            notes = " ".join(member.notes)
+            table.add_row(member.name, member.connected, member.data_check, member.work, notes)
         stdout.print(table)
 
 

@@ -20,6 +20,7 @@ class FlowerErrorCode(IntEnum):
 
 LATE: Final = Failure(status="absent", reason="did not answer by its deadline")
 _CRASHED: Final = Failure(status="absent", reason="crashed")
+BAD_DATA: Final = Failure(status="absent", reason="could not read its data")
 NOT_CONNECTED: Final = Failure(status="absent", reason="was not connected")
 OTHER_DATA: Final = Failure(status="rejected", reason="has changed its data during the run")
 _FAILURES_BY_CODE: Final[dict[int, Failure]] = {
@@ -29,7 +30,7 @@ _FAILURES_BY_CODE: Final[dict[int, Failure]] = {
     FlowerErrorCode.CLIENT_APP_CRASHED: _CRASHED,
     Fault.CRASHED: _CRASHED,
     Fault.LATE: LATE,
-    Fault.BAD_DATA: Failure(status="absent", reason="could not read its data"),
+    Fault.BAD_DATA: BAD_DATA,
     Fault.DATA_CHANGED: OTHER_DATA,
     Fault.OTHER_PROTOCOL: Failure(status="rejected", reason="runs another version of fedtally"),
     Fault.OTHER_STUDY: Failure(status="rejected", reason="holds another version of the study"),

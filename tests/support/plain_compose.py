@@ -6,8 +6,10 @@ tests/support/loopback.py puts this on the PATH as `docker`.
 import os
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import yaml
 
 
@@ -22,7 +24,23 @@ def run(words):
     services = yaml.safe_load(Path("docker-compose.yml").read_text())["services"]
     index = next(index for index, word in enumerate(words) if word in services)
     _python, *entrypoint = services[words[index]]["entrypoint"]
+    Path(os.environ["TMPDIR"], f"{words[index]}.pid").write_text(str(os.getpid()))
     os.execv(sys.executable, [sys.executable, *entrypoint, *words[index + 1 :]])
+
+
+def running(service):
+    """Return the ID of the service's latest process, if that has not ended."""
+    with suppress(FileNotFoundError, psutil.NoSuchProcess):
+        process = psutil.Process(int(Path(os.environ["TMPDIR"], f"{service}.pid").read_text()))
+        if process.status() != psutil.STATUS_ZOMBIE:
+            return process.pid
+    return ""
+
+
+def stop(pid):
+    process = psutil.Process(pid)
+    process.terminate()
+    process.wait()
 
 
 if __name__ == "__main__":
@@ -33,5 +51,9 @@ if __name__ == "__main__":
             print("superlink" if superlink_is_up() else "")
         case ["compose", "run", *words]:
             run(words)
+        case ["ps", *_, service_filter]:
+            print(running(service_filter.rpartition("=")[2]))
+        case ["stop", *_, pid]:
+            stop(int(pid))
         case words:
             sys.exit(f"This stand-in for Docker doesn't know {words}.")

@@ -324,7 +324,7 @@ def test_a_member_without_docker_reports_bad_data_and_is_shut_out_when_revoked(
 
             before = len(log.read_text())
             assert fedtally("members", "revoke", deployed.folder, "late").exit_code == 0
-            wait_for(lambda: "Failed to initialize the connection" in log.read_text()[before:])
+            wait_for(lambda: "or has revoked it" in log.read_text()[before:])
             assert CONNECTED not in log.read_text()[before:]
         finally:
             member.send_signal(signal.SIGTERM)

@@ -89,13 +89,13 @@ def test_only_the_proxy_is_published_and_no_container_sees_the_authoritys_key(de
         for v in s["volumes"]
         if isinstance(v, str)
     }
-    assert mounted == {"./public", "./tls", "./study", "state", "scratch"}
+    assert mounted == {"./public", "./tls", "./study", "./activity", "state", "scratch"}
     assert (deployment.coordinator / "ca.key").exists()
     assert [
         v
         for v in member["services"]["member"]["volumes"]
         if not (v["read_only"] if isinstance(v, dict) else v.endswith(":ro"))
-    ] == ["./records:/kit/records"]
+    ] == ["./records:/kit/records", "scratch:/state"]
 
 
 def test_private_keys_are_distinct_and_for_their_owner_alone(deployment):

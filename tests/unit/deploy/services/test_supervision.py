@@ -27,5 +27,7 @@ def test_a_download_keeps_its_task_alive_and_its_failure_does_not_stop_the_membe
         wait=lambda _: None,
     )
     monkeypatch.setattr(client_task, "pull_task_input", download)
-    supervision._answer_messages(supernode, Stub(connect=lambda *_: nullcontext(client)), app=None)
+    supervision._answer_messages(
+        supernode, Stub(connect=lambda *_: nullcontext(client)), None, None
+    )
     assert alive_meanwhile == [True, True]
