@@ -3,6 +3,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 
 .PHONY: install bytecode demo lint test test-quick test-slow test-alone test-patient
+.PHONY: test-lowest test-lowest-light
 
 install: .venv/.installed
 
@@ -45,3 +46,27 @@ test-alone: bytecode
 
 test-patient: bytecode
 	nice -n 19 env $(PYTEST) -m 'slow and patient and not alone'
+
+# The oldest release of each dependency that pyproject.toml allows, with the newest of all others.
+LOWEST := .venv/lowest
+LOWEST_TESTS ?= -m 'not slow'
+EXTRAS := bench pretrained
+LIGHT := httpx|jinja2|openpyxl|pydantic|rich|safetensors|threadpoolctl|tomlkit|typer|xlrd
+
+$(LOWEST).txt: .venv/.installed
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct --no-annotate \
+		$(addprefix --extra ,$(EXTRAS)) pyproject.toml >$@.new
+	mv $@.new $@
+
+# A second environment, with a torch of its own.
+test-lowest: $(LOWEST).txt
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $< --editable '.[dev]'
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest $(LOWEST_TESTS)
+
+# Only the small packages, laid over the usual environment, which is quick enough for CI.
+test-lowest-light: $(LOWEST).txt
+	rm -rf $(LOWEST)-light
+	grep -E '^($(LIGHT))==' $< | \
+		$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(LOWEST)-light --requirement -
+	PYTHONPATH=$(CURDIR)/$(LOWEST)-light $(PYTEST) -m 'not slow' tests/unit/cli/test_main.py tests/unit/cli/test_init.py

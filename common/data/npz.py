@@ -35,6 +35,12 @@ _TOKEN_NAMES: Final = ("input_ids", "attention_mask", "token_type_ids")
 _BYTES_IN_MEMORY: Final = 2**26
 
 
+def _scratch_folder() -> str | None:
+    """Return where to unpack, or None to leave that to TMPDIR. /tmp is often in memory."""
+    is_default = not os.environ.get("TMPDIR") and os.access("/var/tmp", os.W_OK)
+    return "/var/tmp" if is_default else None
+
+
 class _RowsOnDisk:
     """An array that is unpacked into a temporary file. A memory map would count as memory."""
 
@@ -42,7 +48,7 @@ class _RowsOnDisk:
         self.shape = shape
         self.dtype = dtype
         self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(dir=_scratch_folder())  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         shutil.copyfileobj(packed, self._file)
         self._file.flush()
