@@ -96,11 +96,20 @@ class Deployed:
             settings.write(f"FEDTALLY_PUBLISH=127.0.0.1:{self.port}\n")
             settings.write(f"FEDTALLY_BASE_IMAGE={base_image()}\n")
         self.coordinator("up", "-d")
-        for name, kit in self.members.items():
+        for kit in self.members.values():
             kit.override(services={"member": {"volumes": BORROWED}}, networks={"default": between})
             (kit.folder / ".env").write_text("FEDTALLY_THREADS=1\n")
-            data = list_sites(self.consortium.sites)[name]
-            subprocess.run(["sh", kit.folder / "start.sh", data], check=True)
+        with ThreadPoolExecutor() as pool:
+            self.start_outputs = dict(
+                zip(self.members, pool.map(self.start_kit, self.members), strict=True)
+            )
+
+    def start_kit(self, name):
+        """Run a member's start.sh, which waits until it has connected, and return its output."""
+        data = list_sites(self.consortium.sites)[name]
+        return subprocess.check_output(
+            ["sh", self.members[name].folder / "start.sh", data], text=True
+        )
 
     def stop(self):
         """Remove the containers, networks and volumes of every project that was started."""
@@ -138,7 +147,7 @@ class Deployed:
             finally:
                 # Not killed: a run that nobody ends can keep members waiting until the next one.
                 if command.poll() is None:
-                    docker("stop", self.coordinator.container("serverapp"))
+                    assert "Stopped" in fedtally("stop", self.folder).output
 
     @contextmanager
     def training(self, out, *flags, settings):
@@ -255,6 +264,25 @@ def test_a_key_is_refused_until_it_is_registered(deployed, key_registration):
     fingerprint = subprocess.check_output(["ssh-keygen", "-lf", public], text=True).split()[1]
     assert fingerprint in key_registration.output
     assert deployed.is_connected(ODD)
+    assert [name for name in KITS if "Started" not in deployed.start_outputs[name]] == [ODD]
+
+
+def test_a_running_kit_is_diagnosed_in_its_own_container(deployed):
+    shown = deployed.members["ash"]("run", "--rm", "-T", "member", "fedtally", "diagnose", "/kit")
+    assert re.search(r"Data +ok +60 examples.*\nAll is well", shown), shown
+
+
+def test_start_sh_names_data_that_the_container_cannot_read(deployed, late_kit, tmp_path):
+    kit, data = Project(late_kit), tmp_path / "private.csv"
+    shutil.copy(deployed.consortium.sites / "ash.csv", data)
+    data.chmod(0)
+    kit.override(services={"member": {"volumes": BORROWED, "network_mode": "none"}})
+    try:
+        done = subprocess.run(["sh", late_kit / "start.sh", data], capture_output=True, text=True)
+    finally:
+        kit.down()
+    assert (done.returncode, "Started" in done.stdout) == (2, False)
+    assert "Permission denied" in done.stderr, done.stderr
 
 
 def test_the_published_port_speaks_only_tls_and_only_the_fleet_api(deployed):
@@ -297,6 +325,7 @@ def late_kit(deployed):
     assert fedtally("members", "add", deployed.folder, "late").exit_code == 0
     yield deployed.folder / "kits/late"
     fedtally("members", "revoke", deployed.folder, "late")  # if the test hasn't
+    shutil.rmtree(deployed.folder / "kits/late")
 
 
 def test_a_member_without_docker_reports_bad_data_and_is_shut_out_when_revoked(
@@ -407,6 +436,7 @@ def test_a_member_cut_from_the_network_misses_rounds_and_rejoins(deployed, kille
     out, container = killed_run.copy_to(tmp_path), deployed.members["ash"].container("member")
     settings = IMPATIENT | {"federation.quorum": 1, "training.rounds": 1000}
     with deployed.training(out, "--resume", settings=settings):
+        assert re.match(r"yes \| passed.* \| (waiting|asked)", deployed.status()["ash"])
         docker("network", "disconnect", deployed.network, container)
         try:
             wait_for(lambda: missed(out)[-1] == 1)

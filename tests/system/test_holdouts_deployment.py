@@ -1,9 +1,10 @@
-"""The heart example with no validation set, in real containers."""
+"""The heart example with no validation set, in containers, under a company's certificate."""
 
 import shutil
 
 import pytest
 
+from tests.support.company import CompanyCa
 from tests.support.consortium import Consortium, Run, fedtally
 from tests.support.containers import Project, base_image, docker
 from tests.system.test_deployment import Deployed
@@ -30,6 +31,9 @@ def test_hospitals_that_pool_nothing_get_the_shares_of_the_simulation(tmp_path):
     deployed = Deployed(made)
     deployed.members = {name: Project(deployed.folder / "kits" / kit) for name, kit in KITS.items()}
     words = ["--members", ",".join(KITS), "--address", "coordinator.test", "--out", deployed.folder]
+    company = CompanyCa(tmp_path / "company")
+    certificate, key = company.issue("coordinator.test")
+    words += ["--certificate", certificate, "--key", key, "--ca", company.root]
     assert fedtally("deploy", made.study, *words).exit_code == 0
     assert not list(deployed.folder.rglob("*.csv"))
     run = Run(made.root / "deployed")
