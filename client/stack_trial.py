@@ -20,6 +20,7 @@ from fedtally.client.stacks import train_stack
 from fedtally.client.training import fit, recipe_loss
 from fedtally.common.data.examples import Examples
 from fedtally.common.model.compute import seeded, set_training_mode, to_device
+from fedtally.common.model.device import best_device
 from fedtally.common.model.task import Task
 from fedtally.common.model.weights import weights_of
 from fedtally.common.protocol.requests import Train
@@ -109,7 +110,7 @@ def _steps_alike(
 
 def _generator_states() -> list[bytes]:
     states = [torch.get_rng_state()]
-    if torch.cuda.is_available():
+    if best_device().type == "cuda":
         states.append(torch.cuda.get_rng_state())
     return [state.numpy().tobytes() for state in states]
 

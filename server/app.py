@@ -4,6 +4,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedtally.common.errors import InputError, RunError
+from fedtally.common.model.compute import cpu_threads
 from fedtally.common.model.task import load_task
 from fedtally.common.study.job import Job
 from fedtally.common.util.arrays import Arrays
@@ -36,7 +37,7 @@ def main(grid: Grid, context: Context) -> None:
 def run_study(grid: Grid, job: Job) -> None:
     """Run a study over a grid, from wherever its run folder says that it stopped."""
     folder = RunFolder(job.out)
-    with logging_to(EventWriter(folder.events)):
+    with logging_to(EventWriter(folder.events)), cpu_threads(None):
         try:
             coordinator = connect(Federation(grid, job), job)
             if not folder.has_report():

@@ -1,5 +1,7 @@
 """Settings and fixtures for every test."""
 
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +9,7 @@ from fedtally.deploy.quiet import keep_quiet
 from tests.support.consortium import Consortium
 
 keep_quiet()
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime, which only tests run
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,7 +1,7 @@
-"""Running torch: the device, threads, seeds and batches."""
+"""Running torch: moving data, threads, seeds and batches."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -9,13 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from fedtally.common.model.device import best_device
 from fedtally.common.util.arrays import Floats, Integers
 from fedtally.common.util.backend import HOST, Backend
-
-
-def best_device() -> torch.device:
-    """Return the CUDA GPU if there is one, and the CPU otherwise."""
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+from fedtally.common.util.cpus import usable_cpus
 
 
 def to_device(array: Floats | Integers, device: torch.device) -> Tensor:
@@ -42,11 +39,6 @@ def torch_backend(device: torch.device) -> Backend:
     )
 
 
-def device_name(device: torch.device) -> str:
-    """Return the name of a device for the record: the model of a GPU, or "cpu"."""
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-
-
 def mixed_precision(device: torch.device) -> torch.autocast | None:
     """Return a bfloat16 autocast for a GPU that supports it, and None otherwise.
 
@@ -63,9 +55,8 @@ def seeded(seed: int) -> Iterator[None]:
 
     Initialisers and dropout draw from that generator.
     """
-    torch.backends.cudnn.deterministic = True
-    gpus = [0] if torch.cuda.is_available() else []
-    with torch.random.fork_rng(devices=gpus):
+    gpus = [0] if best_device().type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus), repeatable_kernels() if gpus else nullcontext():
         # torch.manual_seed takes milliseconds, to leave a note for each kind of absent device.
         torch.default_generator.manual_seed(seed)
         if gpus:
@@ -74,10 +65,30 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 @contextmanager
+def repeatable_kernels() -> Iterator[None]:
+    """Have torch use kernels that repeat exactly within the block, and warn where it has none.
+
+    On CUDA, gradients such as `index_select`'s are otherwise summed in any order.
+    """
+    torch.backends.cudnn.deterministic = True
+    if torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@contextmanager
 def cpu_threads(count: int | None) -> Iterator[None]:
-    """Let torch use `count` CPU threads within the block. None changes nothing."""
+    """Let torch use `count` CPU threads within the block.
+
+    None keeps torch's own number, within the container's quota, which torch doesn't heed.
+    """
     before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
+    torch.set_num_threads(count or min(before, usable_cpus()))
     try:
         yield
     finally:

@@ -60,7 +60,7 @@ class Inputs:
         named = {}
         parts = batch.split([field.width for field in self.fields], dim=1)
         for field, part in zip(self.fields, parts, strict=True):
-            values = part.reshape(len(batch), *field.shape).contiguous()
+            values = part.reshape(-1, *field.shape).contiguous()
             named[field.name] = values.long() if field.integer else values
         return model(**named) if self.by_name else model(named)
 

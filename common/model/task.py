@@ -13,7 +13,8 @@ from torch import nn
 from fedtally.common.data.examples import Examples
 from fedtally.common.errors import InputError
 from fedtally.common.model.checks import build_checked, check_training, check_weights
-from fedtally.common.model.compute import best_device, seeded, to_device
+from fedtally.common.model.compute import seeded, to_device
+from fedtally.common.model.device import best_device
 from fedtally.common.model.frozen import NOTHING_FROZEN, Frozen
 from fedtally.common.model.layers import Layers, UnusableModelError, find_layers
 from fedtally.common.model.packages import require_packages

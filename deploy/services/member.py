@@ -11,12 +11,14 @@ from fedtally.client.fingerprint import lasting_salt
 from fedtally.client.site import Site
 from fedtally.common.errors import InputError
 from fedtally.common.model.compute import cpu_threads
+from fedtally.common.model.device import ask_without_starting_cuda
 from fedtally.common.model.packages import require_packages
 from fedtally.common.util.files import holding
 from fedtally.common.util.progress import log
 from fedtally.deploy.bundle.keys import create_member_key
 from fedtally.deploy.bundle.records import KIT_LOCK, Kit
 from fedtally.deploy.quiet import NO_DOWNLOADS
+from fedtally.deploy.services.forking import checked_without_cuda
 from fedtally.deploy.services.supervision import stay_connected
 
 
@@ -40,15 +42,15 @@ def serve_member(
         create_member_key(key)
         log.warning("Made a key. Send %s.pub, and only that, to the coordinator.", key)
 
-    # Each message gets a forked process, which then starts at once. CUDA must not start before it.
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    # Each message gets a forked process, which then starts at once.
+    ask_without_starting_cuda()
     import_module("fedtally.client.many_models")
     import_module("fedtally.client.prototypes")
     site = Site(kit.name, study, kit.study_hash, data, threads, min_class_size, records)
     site = replace(
         site, refuses_foreign_models=refuses_foreign_models, max_extra_models=max_extra_models
     )
-    site = _check_and_log(replace(site, salt=lasting_salt(records)))
+    site = checked_without_cuda(replace(site, salt=lasting_salt(records)), _check_and_log)
     app = client_app(lambda _: site)  # nothing in the coordinator's run config can redirect it
     refusal = f"{folder}: this kit is already running on this machine. Use that one, or stop it."
     with holding(folder / KIT_LOCK, refusal):

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import socket
 import subprocess
 import time
@@ -14,7 +13,9 @@ import tomlkit
 import torch
 
 from fedtally.common.errors import RunError
+from fedtally.common.model.device import best_device
 from fedtally.common.study.job import Job
+from fedtally.common.util.cpus import usable_cpus
 from fedtally.common.util.files import write_atomically
 from fedtally.common.util.progress import Event, EventReader, log
 from fedtally.deploy.flower_app import app_project
@@ -37,8 +38,9 @@ _START_SECONDS: Final = 120
 def run_on_engine(job: Job) -> None:
     """Run the job on Flower's simulation engine, with a Ray instance on this machine."""
     threads = job.study.settings.simulation.threads
-    workers = max(1, min(len(job.sites), (os.cpu_count() or 1) // threads))
-    pool = Pool((Node(LOOPBACK, workers, torch.cuda.device_count()),), cpus_each=1)
+    workers = max(1, min(len(job.sites), usable_cpus() // threads))
+    gpus = torch.cuda.device_count() if best_device().type == "cuda" else 0
+    pool = Pool((Node(LOOPBACK, workers, gpus),), cpus_each=1)
     _run(job, pool, f"init-args-num-cpus={workers}", {})
 
 

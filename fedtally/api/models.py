@@ -25,6 +25,8 @@ from fedtally.common.study.settings import PRESETS, ModelSettings, Settings, Val
 from fedtally.common.study.study import InMemoryInputs, Study
 from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.progress import log
+from fedtally.ecosystem.exporting import export_model
+from fedtally.ecosystem.predictor import predictor_of
 
 
 def preset(name: str, shape: Sequence[int], classes: int) -> nn.Module:
@@ -70,6 +72,10 @@ class TrainedModel:
         if isinstance(answers[0], np.ndarray):
             return np.concatenate(answers)
         return [answer for batch in answers for answer in batch]
+
+    def export(self, path: Location) -> None:
+        """Write the model and a table's preprocessing for ONNX (.onnx) or torch.export (.pt2)."""
+        export_model(predictor_of(self.module, self._task, self._study.settings.data), Path(path))
 
     def _read(self, data: AnyData) -> Examples:
         given = as_data("data", data)

@@ -2,18 +2,18 @@
 
 import logging
 import multiprocessing
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-import torch
 from threadpoolctl import threadpool_limits
 
 from fedtally.common.errors import RunError
 from fedtally.common.model.compute import cpu_threads
+from fedtally.common.model.device import best_device
+from fedtally.common.util.cpus import usable_cpus
 from fedtally.common.util.progress import log, report_progress
 
 Result = TypeVar("Result")
@@ -40,7 +40,7 @@ class Workers:
 @contextmanager
 def workers(count: int | None) -> Iterator[Workers]:
     """Start `count` workers: by default one for each core, or one in all if there is a GPU."""
-    count = count or (1 if torch.cuda.is_available() else os.cpu_count() or 1)
+    count = count or (1 if best_device().type == "cuda" else usable_cpus())
     if count == 1:
         yield Workers(None)
         return

@@ -269,7 +269,7 @@ def speed(
 
         from fedtally.bench.speed.comparison import compare_speeds
         from fedtally.cli.bench_tables import show_speeds
-        from fedtally.common.model.compute import best_device, device_name
+        from fedtally.common.model.device import best_device, device_name
         from fedtally.common.study.file import parse_overrides
 
         overrides = parse_overrides(assignments or [])

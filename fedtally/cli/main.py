@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedtally.cli import bench, deployment, member, record
+from fedtally.cli import bench, deployment, ecosystem, member, record
 from fedtally.cli.options import (
     Assignments,
     MinClassSize,
@@ -237,4 +237,5 @@ def simulate(
 app.add_typer(deployment.app)
 app.add_typer(member.app)
 app.add_typer(record.app)
+app.add_typer(ecosystem.app)
 app.add_typer(bench.app, name="bench")

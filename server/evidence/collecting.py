@@ -10,7 +10,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from fedtally.common.errors import RunError
-from fedtally.common.model.compute import device_name
+from fedtally.common.model.device import device_name
 from fedtally.common.model.inference import class_means, run_inference
 from fedtally.common.protocol.receipts import RequestsSent, hash_of_arrays
 from fedtally.common.protocol.requests import ProfileQuery, Request

@@ -11,6 +11,7 @@ from typing import Final
 import psutil
 import torch
 
+from fedtally.common.model.device import best_device
 from fedtally.common.util.progress import Event, logging_to
 from fedtally.server.evidence.stages import Stage
 
@@ -77,7 +78,7 @@ class Stopwatch(logging.Handler):
 
     def _begin(self, lap: Lap) -> None:
         """End the current lap and begin this one. A lap with no name is not recorded."""
-        if torch.cuda.is_available():
+        if best_device().type == "cuda":
             torch.cuda.synchronize()
             self._lap.peak_gpu_megabytes = torch.cuda.max_memory_allocated() / 1e6
             torch.cuda.reset_peak_memory_stats()

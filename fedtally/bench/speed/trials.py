@@ -14,7 +14,8 @@ from fedtally.bench.case import Case
 from fedtally.bench.speed import slow_ways
 from fedtally.bench.speed.stopwatch import Lap, Stopwatch
 from fedtally.common.errors import RunError
-from fedtally.common.model.compute import backend_on, best_device, to_device
+from fedtally.common.model.compute import backend_on, to_device
+from fedtally.common.model.device import best_device
 from fedtally.common.model.inference import ModelOutputs, infer, run_inference
 from fedtally.common.model.task import load_task
 from fedtally.common.study.job import Job

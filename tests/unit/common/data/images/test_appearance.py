@@ -15,6 +15,7 @@ from fedtally.common.data.images.appearance import (
 from fedtally.common.data.loading import check_site
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.protocol.requests import Profile
+from fedtally.common.study.settings import Settings
 from tests.unit.common.data.samples import save_image
 
 PLAIN = DataSettings(classes=("0", "1"), input="images", shape=(3, 12, 12))
@@ -64,11 +65,11 @@ def test_each_way_to_ruin_images_is_named(spoil, expected):
 
 def test_the_profile_has_the_code_only_if_the_study_compares_and_the_site_is_not_tiny():
     dark = scans(1) / 16
-    profile = profile_of(examples_of(dark, SPEC), 5)
+    profile = profile_of(examples_of(dark, SPEC), 5, Settings(data=SPEC))
     assert profile.image_anomaly is ImageAnomaly.NEARLY_BLACK
     assert Profile.of(profile.arrays()) == profile
-    assert "image_anomaly" not in profile_of(examples_of(dark), 5).arrays()
-    assert not profile_of(examples_of(dark, SPEC), 61).image_anomaly
+    assert "image_anomaly" not in profile_of(examples_of(dark), 5, Settings(data=SPEC)).arrays()
+    assert not profile_of(examples_of(dark, SPEC), 61, Settings(data=SPEC)).image_anomaly
 
 
 def test_a_study_of_nearly_black_images_is_told_so():

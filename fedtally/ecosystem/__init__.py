@@ -1,0 +1,1 @@
+"""Handing results to other tools: models to ONNX and torch.export, and runs to trackers."""

@@ -1,0 +1,58 @@
+"""Keeping CUDA out of a member's main process, with stand-ins for a GPU."""
+
+import os
+
+import pytest
+import torch
+
+from fedtally.client.site import Site
+from fedtally.common.study.study import Study
+from fedtally.deploy.services import forking
+from tests.support.consortium import TASK
+
+LOADER = """
+import os
+import numpy as np
+import torch
+
+def load(path):
+    if {starts_cuda}:
+        os.environ["CUDA_WAS_STARTED"] = "1"
+    arrays = np.load(path)
+    return torch.utils.data.TensorDataset(*map(torch.tensor, arrays.values()))
+"""
+
+
+def site_with_a_loader(consortium, starts_cuda):
+    consortium.write_task(TASK + LOADER.format(starts_cuda=starts_cuda))
+    study = Study.load(consortium.study, {"data.loader": "task:load"})
+    return Site("ash", study, study.digest, consortium.sites / "ash.npz")
+
+
+@pytest.fixture(autouse=True)
+def a_card(monkeypatch):
+    for name in ("CUDA_VISIBLE_DEVICES", "PYTORCH_NVML_BASED_CUDA_CHECK", "CUDA_WAS_STARTED"):
+        monkeypatch.setenv(name, "0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: os.environ["CUDA_WAS_STARTED"] == "1")
+
+
+@pytest.mark.parametrize("starts_cuda", [False, True])
+def test_a_loader_that_starts_cuda_runs_only_in_forks(consortium, monkeypatch, starts_cuda):
+    monkeypatch.setattr(forking, "best_device", lambda: torch.device("cuda"))
+    checked_by = consortium.root / "checked-by"
+
+    def check(site):
+        checked_by.write_text(f"{os.getpid()} {len(site.examples)}")
+        return site
+
+    forking.checked_without_cuda(site_with_a_loader(consortium, starts_cuda), check)
+    process, examples = map(int, checked_by.read_text().split())
+    assert (process == os.getpid(), examples) == (not starts_cuda, 60)
+    assert not torch.cuda.is_initialized()
+
+
+def test_a_card_whose_trial_crashes_is_hidden(consortium, monkeypatch):
+    monkeypatch.setattr(forking, "best_device", lambda: os._exit(139))
+    forking.checked_without_cuda(site_with_a_loader(consortium, False), Site.checked)
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
