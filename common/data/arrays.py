@@ -152,7 +152,8 @@ def _channels_first(images: NDArray[Any], source: object) -> NDArray[Any]:
     if images.ndim != 4:
         raise InputError(
             f"{source}: an array with rows of shape {list(images.shape[1:])} is not a stack of "
-            "images. Save it as N x height x width, with or without channels."
+            "images. Save it as N x height x width, with or without channels. Save volumes as "
+            "features=, for a model of your own."
         )
     return images if images.shape[1] < images.shape[3] else images.transpose(0, 3, 1, 2)
 

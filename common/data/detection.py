@@ -47,26 +47,22 @@ def reader_for(data: Data, split: Split) -> Reader:
     if isinstance(data, InMemoryData):
         return _parts_reader(data, split) or _in_memory_reader(data)
     if data.is_dir():
-        return _folder_reader(data)
+        return _folder_reader(data, split=split)
     if not data.exists():
         raise InputError(f"{data}: no such file or folder. Check the path.")
     if data.suffix.lower() == ".npz":
-        return Reader(
-            lambda hints, _diagnostics: npz.describe(data, split, hints),
-            lambda spec, labelled, diagnostics: npz.read(data, spec, split, labelled, diagnostics),
-            partial(npz.read_holdout, data),
-        )
-    if may_be_table(data):
+        reader = _npz_reader(data, split, SiteFile())
+    elif may_be_table(data):
         reader = _table_reader(data, SiteFile())
-        if not data.with_name(SITE_FILE).exists():
-            return reader
-        return _with_note(
-            reader, f"{data}: the {SITE_FILE} beside it is not read. To use it, name their folder."
+    else:
+        raise InputError(
+            f"{data}: data is a folder, or a file that ends in {', '.join(TABLE_SUFFIXES)} or "
+            ".npz. Convert this file, or move it away if it is not data."
         )
-    raise InputError(
-        f"{data}: data is a folder, or a file that ends in {', '.join(TABLE_SUFFIXES)} or .npz. "
-        "Convert this file, or move it away if it is not data."
-    )
+    if data.with_name(SITE_FILE).exists():
+        note = f"{data}: the {SITE_FILE} beside it is not read. To use it, name their folder."
+        return _with_note(reader, note)
+    return reader
 
 
 def site_reader_for(data: Data, has_masks: bool) -> Reader:
@@ -102,8 +98,12 @@ def site_reader_for(data: Data, has_masks: bool) -> Reader:
     held = _named(parts, HOLDOUT_NAMES)
     # One label table beside train/ and val/ labels both, and its reader tells them apart.
     if trained and held and not any(map(is_table, files)):
-        return _with_holdout(reader_for(trained, "train"), reader_for(held, "val"))
+        return _with_holdout(_part_reader(trained, "train", site), _part_reader(held, "val", site))
     return _folder_reader(data)
+
+
+def _part_reader(path: Path, split: Split, site: SiteFile) -> Reader:
+    return _folder_reader(path, split=split) if path.is_dir() else _npz_reader(path, split, site)
 
 
 def _named(paths: Sequence[Path], names: Sequence[str]) -> Path | None:
@@ -133,13 +133,18 @@ def _with_note(reader: Reader, note: str) -> Reader:
     return reader._replace(describe=describe, read=read)
 
 
-def _folder_reader(folder: Path, files: Sequence[Path] = (), is_part: bool = False) -> Reader:
-    """Return the reader for a folder of images, of images with a label table, or of one table.
+def _folder_reader(
+    folder: Path, files: Sequence[Path] = (), is_part: bool = False, split: Split = "train"
+) -> Reader:
+    """Return the reader for a folder of images, of images with a label table, or of one file.
 
     For one part of a site, only `files` may be its table.
     """
     if not is_part:
-        files = [entry for entry in entries(folder) if not entry.is_dir()]
+        inside = [entry for entry in entries(folder) if entry.name != SITE_FILE]
+        files = [entry for entry in inside if not entry.is_dir()]
+        if len(inside) == len(files) == 1 and files[0].suffix.lower() == ".npz":
+            return _npz_reader(files[0], split, SiteFile.read(folder))
     tables = likeliest_tables(files)
     below = files_below(folder) if tables else ()
     images = [file for file in below if file.lower().endswith(IMAGE_SUFFIXES)]
@@ -147,7 +152,7 @@ def _folder_reader(folder: Path, files: Sequence[Path] = (), is_part: bool = Fal
         return _or_with_masks(folder, _label_table_reader(folder, tables, images, is_part))
     if images or not tables:
         class_folders = Reader(
-            lambda hints, _diagnostics: folders.describe(folder, hints.task),
+            lambda hints, diagnostics: folders.describe(folder, hints.task, diagnostics),
             lambda spec, labelled, diagnostics: folders.read(folder, spec, labelled, diagnostics),
         )
         return _or_with_masks(folder, class_folders)
@@ -196,6 +201,14 @@ def _label_table_reader(
         return folders.read_unlabelled(folder, images, spec)
 
     return Reader(partial(label_tables.describe, folder, tables, images), read)
+
+
+def _npz_reader(path: Path, split: Split, site: SiteFile) -> Reader:
+    return Reader(
+        lambda hints, _diagnostics: npz.describe(path, split, site.labels, hints),
+        partial(npz.read, path, split, site.labels),
+        partial(npz.read_holdout, path, site.labels),
+    )
 
 
 def _table_reader(path: Path, site: SiteFile) -> Reader:

@@ -1,7 +1,11 @@
 """Reading any form of data as the study defines it, with all its faults at once."""
 
 import hashlib
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Self
 
 from fedtally.common.data.detection import reader_for, site_reader_for
 from fedtally.common.data.diagnostics import Diagnostics
@@ -25,6 +29,13 @@ class DataCheck:
     """What a site keeps back, under `data.holdout`. It is not among `examples`."""
     is_own_split: bool = False
     """Whether the site chose its holdout, which is otherwise drawn."""
+    draft: str = ""
+    """Lines for a site.toml, all comments, on the names and values that the study doesn't know."""
+
+    @classmethod
+    def of(cls, diagnostics: Diagnostics, examples: Examples | None = None) -> Self:
+        """Return what a reader found."""
+        return cls(diagnostics.faults, diagnostics.notes, examples, draft=str(diagnostics.draft))
 
     def passed(self) -> Examples:
         """Return the examples, or raise an `InputError` with all the faults."""
@@ -38,7 +49,8 @@ def describe_examples(
 ) -> tuple[Description, list[str]]:
     """Return what a study of this data would take, and notes on what it would leave out."""
     diagnostics = Diagnostics()
-    description = reader_for(data, split).describe(hints, diagnostics)
+    with _within_memory(data):
+        description = reader_for(data, split).describe(hints, diagnostics)
     if diagnostics.faults:
         raise InputError(*diagnostics.faults)
     return description, diagnostics.notes
@@ -65,19 +77,19 @@ def read_site(data: Data, spec: DataSettings) -> DataCheck:
         return _read(data, spec, "train", labelled=True)
     diagnostics = Diagnostics()
     try:
-        reader = site_reader_for(data, spec.task_type.has_masks)
-        examples = reader.read(spec, True, diagnostics)
-        holdout = reader.read_holdout(spec, diagnostics)
-        is_own = holdout is not None or examples.origins.is_kept_back is not None
-        if holdout is None and not diagnostics.faults:  # faulty targets have no strata
-            examples, holdout = set_apart(examples, spec.holdout, diagnostics)
+        with _within_memory(data):
+            reader = site_reader_for(data, spec.task_type.has_masks)
+            examples = reader.read(spec, True, diagnostics)
+            holdout = reader.read_holdout(spec, diagnostics)
+            is_own = holdout is not None or examples.origins.is_kept_back is not None
+            if holdout is None and not diagnostics.faults:  # faulty targets have no strata
+                examples, holdout = set_apart(examples, spec.holdout, diagnostics)
     except InputError as error:
-        return DataCheck([*diagnostics.faults, *error.faults], diagnostics.notes)
+        diagnostics.faults += error.faults
+        return DataCheck.of(diagnostics)
     if holdout is not None:
         note_shared_identifiers(examples, holdout, diagnostics.notes)
-    return DataCheck(
-        diagnostics.faults, diagnostics.notes, examples, holdout=holdout, is_own_split=is_own
-    )
+    return replace(DataCheck.of(diagnostics, examples), holdout=holdout, is_own_split=is_own)
 
 
 def check_site(data: Data, spec: DataSettings) -> DataCheck:
@@ -108,7 +120,22 @@ def _decoded(found: DataCheck) -> DataCheck:
 def _read(data: Data, spec: DataSettings, split: Split, labelled: bool) -> DataCheck:
     diagnostics = Diagnostics()
     try:
-        examples = reader_for(data, split).read(spec, labelled, diagnostics)
+        with _within_memory(data):
+            examples = reader_for(data, split).read(spec, labelled, diagnostics)
     except InputError as error:
-        return DataCheck([*diagnostics.faults, *error.faults], diagnostics.notes)
-    return DataCheck(diagnostics.faults, diagnostics.notes, examples)
+        diagnostics.faults += error.faults
+        return DataCheck.of(diagnostics)
+    return DataCheck.of(diagnostics, examples)
+
+
+@contextmanager
+def _within_memory(data: Data) -> Iterator[None]:
+    """Turn a lack of memory while reading into an `InputError`."""
+    try:
+        yield
+    except MemoryError as error:
+        traceback.clear_frames(error.__traceback__)  # they hold all that was read
+        raise InputError(
+            f"{data}: it doesn't fit in the memory that is free. Export only the columns that the "
+            "study uses, or fewer rows, or give this machine or container more memory."
+        ) from error

@@ -23,6 +23,7 @@ from fedtally.common.data.fields import PAD
 from fedtally.common.data.origins import HOLDOUT_NAMES, Origins, identifier_hashes
 from fedtally.common.data.rows import Rows
 from fedtally.common.data.spec import DataSettings
+from fedtally.common.data.tabular.site_file import SITE_FILE, Codes, text_of, translated
 from fedtally.common.data.target_names import joined_targets, target_names
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_UNPACKED_BYTES
@@ -62,7 +63,7 @@ class _RowsOnDisk:
         return np.frombuffer(content, self.dtype).reshape(len(rows), *self.shape[1:])
 
 
-def describe(path: Path, split: Split, hints: Hints) -> Description:
+def describe(path: Path, split: Split, codes: Codes, hints: Hints) -> Description:
     """Return the shape and targets that a study of this archive would have."""
     with _opened(path) as opened:
         archive = _Archive(path, opened, split)
@@ -74,20 +75,27 @@ def describe(path: Path, split: Split, hints: Hints) -> Description:
     has_sides = not isinstance(inputs, dict) and len(inputs.shape) > 2
     as_images = name.endswith("images") or (name != "features" and has_sides)
     # A target's faults are found again, with all the others, when the data is read.
-    targets = None if labels is None else ArrayTargets(path, labels, Diagnostics())
+    targets = None
+    if labels is not None:
+        targets = ArrayTargets(path, _translated(path, labels, codes), Diagnostics())
     return arrays.describe(path, inputs, targets, as_images, hints)
 
 
 def read(
-    path: Path, spec: DataSettings, split: Split, labelled: bool, diagnostics: Diagnostics
+    path: Path,
+    split: Split,
+    codes: Codes,
+    spec: DataSettings,
+    labelled: bool,
+    diagnostics: Diagnostics,
 ) -> Examples:
-    """Return the archive's arrays for `split` as examples."""
+    """Return the archive's arrays for `split` as examples. `codes` are the site's for labels."""
     fields = [field.name for field in spec.fields]
     with _opened(path) as opened:
         archive = _Archive(path, opened, split)
         inputs, labels = archive.load(fields, labelled, spec.task_type.has_masks)
         identifiers = None if spec.holdout is None else archive.array(spec.identifier_column)
-    targets = None if labels is None else ArrayTargets(path, labels, diagnostics)
+    targets = None if labels is None else _targets(path, labels, codes, spec, diagnostics)
     examples = arrays.read(path, inputs, targets, spec, diagnostics)
     if identifiers is None:
         return examples
@@ -97,7 +105,9 @@ def read(
     return replace(examples, origins=Origins(identifiers=identifier_hashes(texts)))
 
 
-def read_holdout(path: Path, spec: DataSettings, diagnostics: Diagnostics) -> Examples | None:
+def read_holdout(
+    path: Path, codes: Codes, spec: DataSettings, diagnostics: Diagnostics
+) -> Examples | None:
     """Return a site's own holdout, if its archive has arrays such as x_val and y_val."""
     fields = [field.name for field in spec.fields]
     with _opened(path) as opened:
@@ -107,8 +117,27 @@ def read_holdout(path: Path, spec: DataSettings, diagnostics: Diagnostics) -> Ex
             return None
         inputs, labels = archive.load(fields, True, spec.task_type.has_masks)
     source = f"{path} (its holdout)"
-    targets = None if labels is None else ArrayTargets(source, labels, diagnostics)
+    targets = None if labels is None else _targets(source, labels, codes, spec, diagnostics)
     return arrays.read(source, inputs, targets, spec, diagnostics)
+
+
+def _targets(
+    source: object, labels: NDArray[Any], codes: Codes, spec: DataSettings, diagnostics: Diagnostics
+) -> ArrayTargets:
+    """Return the labels as targets in the study's words, and draft a map for any that it lacks."""
+    labels = _translated(source, labels, codes)
+    if spec.task_type.has_classes and labels.shape[1:] in ((), (1,)):
+        diagnostics.draft.add_labels(map(text_of, np.unique(labels).tolist()), spec.classes)
+    return ArrayTargets(source, labels, diagnostics)
+
+
+def _translated(source: object, labels: NDArray[Any], codes: Codes) -> NDArray[Any]:
+    if not codes:
+        return labels
+    if labels.shape[1:] not in ((), (1,)):
+        raise InputError(f"{source}: [labels] in {SITE_FILE} needs one label an example.")
+    distinct, indices = np.unique(labels, return_inverse=True)
+    return np.array(translated(distinct.tolist(), codes))[indices].reshape(labels.shape)
 
 
 @contextmanager

@@ -18,9 +18,6 @@ class SiteDraft:
 
     tables: dict[str, list[str]] = field(default_factory=dict)
 
-    def __bool__(self) -> bool:
-        return bool(self.tables)
-
     def __str__(self) -> str:
         parts = ["\n".join([heading, *lines]) for heading, lines in self.tables.items()]
         return "\n\n".join(parts)

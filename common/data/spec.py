@@ -250,8 +250,10 @@ class DataSettings(Section):
 
     @model_validator(mode="after")
     def _columns_make_the_input(self) -> Self:
-        if (self.input == "table") != bool(self.columns):
-            raise ValueError("a table, and nothing else, has columns")
+        if self.input == "table" and not self.columns:
+            raise ValueError("a table study needs data.columns, which `fedtally init` writes")
+        if self.columns and self.input != "table":
+            raise ValueError("only a table has columns")
         width = sum(column.width for column in self.columns)
         if self.columns and self.shape != (width,):
             raise ValueError(f"these columns make {width} inputs, so set shape = [{width}]")
@@ -263,8 +265,12 @@ class DataSettings(Section):
         inputs = [column.name for column in self.columns] or [self.text_column]
         if not any(inputs):
             return self
-        if not (task.has_classes or all(task.target_columns)):
-            raise ValueError("name the table's targets: label-column, and time-column for survival")
+        if not all(task.target_columns):
+            key = "time-column" if self.label_column else "label-column"
+            raise ValueError(
+                f"a table study needs data.{key} for the task {self.task}. Name that column, or "
+                "set another data.task"
+            )
         names = [*task.target_columns, *inputs]
         if len(set(map(column_key, names))) < len(names):
             raise ValueError("a column is listed twice, or is the label-column as well")
@@ -279,12 +285,16 @@ class DataSettings(Section):
 
     @model_validator(mode="after")
     def _text_makes_the_input(self) -> Self:
-        if (self.input == "text") != bool(self.text_column):
-            raise ValueError("text, and nothing else, has a text-column")
+        if self.input == "text" and not self.text_column:
+            raise ValueError("a study of text needs data.text-column")
+        if self.tokenizer and self.max_tokens is None:
+            raise ValueError("a study with a tokenizer needs data.max-tokens")
+        if self.max_tokens is not None and not self.tokenizer:
+            raise ValueError("a tokenizer, and nothing else, has max-tokens. Set data.tokenizer")
+        if self.text_column and self.input != "text":
+            raise ValueError("only text has a text-column")
         if self.tokenizer and not self.text_column:
             raise ValueError("a tokenizer needs a text-column")
-        if bool(self.tokenizer) != (self.max_tokens is not None):
-            raise ValueError("a tokenizer, and nothing else, has max-tokens")
         if self.max_tokens and self.fields != token_fields(self.max_tokens):
             raise ValueError(
                 "a tokenizer makes the integer fields input_ids and attention_mask, each of shape "

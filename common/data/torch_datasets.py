@@ -5,14 +5,20 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import ConcatDataset, IterableDataset, Subset
+from torch.utils.data import IterableDataset
 
 from fedtally.common.data.array_targets import FROM_0, ArrayTargets
+from fedtally.common.data.dataset_classes import (
+    Watched,
+    agreed_classes,
+    stated_classes,
+    watching_inside,
+)
 from fedtally.common.data.dataset_items import Item, split_item
 from fedtally.common.data.diagnostics import (
     Diagnostics,
@@ -40,6 +46,24 @@ from fedtally.common.util.arrays import Floats, Integers
 from fedtally.common.util.wording import listing
 
 _GetItem = Callable[[int], Item]
+
+
+class _Labels(NamedTuple):
+    """A Dataset's labels, and what it says of their meaning."""
+
+    given: list[str | None]
+    """Each example's: "" where it has none, and None where it can't be read."""
+    classes: list[str]
+    """The names of the numbers, or else those inside a wrapper that may have renumbered them."""
+    are_named: bool
+    """Whether `classes` is known to name the numbers."""
+    is_wrapped: bool
+
+    @property
+    def named(self) -> list[str | None]:
+        """Each example's label, with its class's name in place of a number."""
+        names = {str(index): name for index, name in enumerate(self.classes) if self.are_named}
+        return [label and names.get(label, label) for label in self.given]
 
 
 def describe(data: InMemoryData, hints: Hints) -> Description:
@@ -167,15 +191,21 @@ def _classes(data: InMemoryData, get_item: _GetItem) -> tuple[str, ...]:
     if diagnostics.faults:
         raise InputError(*diagnostics.faults)
     # A dataset that names its classes numbers them for the model's outputs.
-    classes = tuple(map(label_text, _dataset_classes(data))) or class_names(filter(None, labels))
-    return classes if any(labels) else ()
+    if labels.are_named and any(labels.given):
+        return tuple(map(label_text, labels.classes))
+    return class_names(filter(None, labels.given))
 
 
 def _class_indices(
     data: InMemoryData, get_item: _GetItem, spec: DataSettings, diagnostics: Diagnostics
 ) -> Integers:
     """Return the index of each example's class."""
-    labels = _labels(data, get_item, diagnostics)
+    found = _labels(data, get_item, diagnostics)
+    if found.is_wrapped and max(indices_among(found.classes, spec.classes)) < 0:
+        found = found._replace(are_named=False)  # the study knows its classes by other names
+    if not found.are_named:
+        _note_bare_numbers(data, found, spec, diagnostics)
+    labels = found.named
     readable = np.flatnonzero([label is not None for label in labels])
     distinct, codes = np.unique([labels[row] or "" for row in readable], return_inverse=True)
     spellings = distinct.tolist()
@@ -192,6 +222,28 @@ def _class_indices(
     return indices
 
 
+def _note_bare_numbers(
+    data: InMemoryData, labels: _Labels, spec: DataSettings, diagnostics: Diagnostics
+) -> None:
+    """Add a note if the labels may be numbered by the classes that this site has."""
+    distinct = set(filter(None, labels.given))
+    counts_from_0 = distinct == set(map(str, range(len(distinct))))
+    inner_order = indices_among(labels.classes, spec.classes)
+    if not (distinct and all(map(str.isdecimal, distinct))):
+        return
+    if counts_from_0 and len(distinct) < len(spec.classes):
+        reason = f"it has only the first {len(distinct):,} of the study's {len(spec.classes):,}"
+    elif max(inner_order, default=-1) >= 0 and inner_order != list(range(len(inner_order))):
+        reason = f"the Dataset inside it numbers the classes {listing(labels.classes)}"
+    else:
+        return
+    diagnostics.notes.append(
+        f"{data}: its labels are bare numbers, and are taken as the study's, although {reason}. "
+        "ImageFolder, for one, numbers only the classes that a site has. To be sure, give the "
+        "Dataset an attribute `classes` that names its numbers, or return the classes' names."
+    )
+
+
 def _length(data: InMemoryData) -> int:
     """Return the Dataset's length, and refuse one that is empty or can't be indexed."""
     dataset = data.content
@@ -206,40 +258,38 @@ def _length(data: InMemoryData) -> int:
     return len(dataset)
 
 
-def _labels(data: InMemoryData, get_item: _GetItem, diagnostics: Diagnostics) -> list[str | None]:
-    """Return each example's label: "" where it has none, and None where it can't be read."""
-    names = {str(index): name for index, name in enumerate(_dataset_classes(data))}
+def _labels(data: InMemoryData, get_item: _GetItem, diagnostics: Diagnostics) -> _Labels:
+    """Read every example's label, and find whether they are those of a Dataset inside this one."""
+    stated = stated_classes(data, data.content)
     labels: list[str | None] = []
-    with _seeded(0):
+    sources: dict[int, Watched] = {}
+    is_handed_on = True
+    with _seeded(0), watching_inside(None if stated else data.content) as inside:
         for row in range(_length(data)):
             try:
-                label = label_text(str(get_item(row).target or ""))
-                labels.append(names.get(label, label))
+                labels.append(label_text(str(get_item(row).target or "")))
             except InputError as error:
                 diagnostics.faults += error.faults
                 labels.append(None)
-    return labels
+            taken = [(each, item) for each in inside for item in each.taken]
+            sources |= {id(each): each for each, _ in taken}
+            is_handed_on &= [_label_in(item) for _, item in taken] == labels[-1:]
+            for each in inside:
+                each.taken.clear()
+    if stated or not inside:
+        return _Labels(labels, stated, are_named=bool(stated), is_wrapped=False)
+    if not is_handed_on:
+        return _Labels(labels, inside[0].class_names, are_named=False, is_wrapped=True)
+    classes = agreed_classes(data, [each.class_names for each in sources.values()])
+    return _Labels(labels, classes, are_named=True, is_wrapped=True)
 
 
-def _dataset_classes(data: InMemoryData) -> list[str]:
-    """Return the names that the Dataset gives its class numbers, if it gives any.
-
-    ImageFolder numbers only the classes that its site has, so its numbers mean nothing elsewhere.
-    """
-    dataset = data.content
-    if isinstance(dataset, Subset):
-        return _dataset_classes(InMemoryData(data.name, dataset.dataset))
-    if isinstance(dataset, ConcatDataset):
-        by_part = [_dataset_classes(InMemoryData(data.name, part)) for part in dataset.datasets]
-        if any(classes != by_part[0] for classes in by_part):
-            raise InputError(
-                f"{data}: its parts have different classes, and so number them differently. "
-                "Give the parts the same classes, or labels that are the classes' names."
-            )
-        return by_part[0]
-    if getattr(dataset, "target_transform", None) is not None:
-        return []
-    return list(map(str, getattr(dataset, "classes", ())))
+def _label_in(item: Any) -> str | None:
+    """Return the label of an example that is (inputs, label), whatever its inputs are."""
+    if not (isinstance(item, (tuple, list)) and len(item) > 1):
+        return None
+    label = item[1]
+    return label_text(str(label.item() if getattr(label, "shape", None) == () else label))
 
 
 def _item(data: InMemoryData, task: type[TaskType], by_name: bool, row: int) -> Item:

@@ -1,8 +1,8 @@
 """Working a study's settings out from its validation set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Final
 
 from fedtally.common.data.examples import Data, Description, Hints
 from fedtally.common.data.labels import class_names, indices_among, looks_like_quantity
@@ -13,6 +13,8 @@ from fedtally.common.limits import MAX_CLASSES
 from fedtally.common.study.settings import PRESETS, Settings
 from fedtally.common.study.versions import LATEST_VERSIONS
 from fedtally.common.tasks.registry import TASK_TYPES
+
+_MAX_COLOUR_CHANNELS: Final = 4
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ def draft_study(
             notes.append(
                 f"{name!r} and {bare!r} are two classes. If they are one, spell them alike."
             )
+    notes += _channel_notes(validation, found, hints)
     data = {
         "task": hints.task,
         "classes": names,
@@ -118,6 +121,25 @@ def require_own_model_for_tokens(settings: Settings) -> None:
             "data.tokenizer: a preset takes hashed words, and not tokens. Give a model of your "
             "own, or leave the tokenizer out."
         )
+
+
+def _channel_notes(validation: Data, found: Description, hints: Hints) -> Iterator[str]:
+    """Yield a note if examples have more channels than a picture, as a volume seems to have."""
+    is_for_own_model = hints.keep_floats and found.input != "images"
+    if len(found.shape) != 3 or found.shape[0] <= _MAX_COLOUR_CHANNELS or is_for_own_model:
+        return
+    channels, height, width = found.shape
+    fix = (
+        "they need a model of your own: save them as features= of the shape N x 1 x depth x height "
+        "x width, and give --model task:FUNCTION"
+    )
+    if hints.task_type.has_masks:
+        fix = "give each a mask with the same three sides"
+    yield (
+        f"{validation}: one axis of each example is read as {channels} channels of a flat image "
+        f"of {height} x {width}, and a preset has no convolution along that axis. If these are "
+        f"volumes, {fix}."
+    )
 
 
 def _refuse_unused_options(validation: Data, found: Description, hints: Hints) -> None:

@@ -12,7 +12,13 @@ from fedtally.common.data.examples import Data, Examples, Split
 from fedtally.common.data.holdout import fewest_to_judge
 from fedtally.common.data.images.appearance import image_notes
 from fedtally.common.data.listing import hash_of_files
-from fedtally.common.data.loading import DataCheck, check_site, read_examples, read_site
+from fedtally.common.data.loading import (
+    DataCheck,
+    check_examples,
+    check_site,
+    read_examples,
+    read_site,
+)
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
 from fedtally.common.study.file import read_settings
@@ -211,11 +217,36 @@ class Study(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="bas
             raise InputError(f"{examples.source}: the validation set has {lack}")
         return examples
 
+    def require_readable_validation_set(self) -> None:
+        """Blame the study, before any site, if it can't read the validation set that is here."""
+        path = self._at(self.settings.data.validation)
+        if self.in_memory_inputs or path is None or not path.exists():
+            return
+        try:
+            self.read(path, "val")
+        except InputError as error:
+            raise InputError(
+                f"{self.folder / SETTINGS_FILE}: the study can't read its own validation set, so "
+                "it can't judge a site's data. Unless that set has changed, a key under [data] is "
+                "lacking or wrong, such as task, loader, header or positive. Reading it found:",
+                *error.faults,
+            ) from error
+
     def test_set(self) -> Examples | None:
         """Read the test set, if the study has one."""
+        return None if self._test_data is None else self.read(self._test_data, "test")
+
+    def check_test_set(self) -> DataCheck | None:
+        """Go through all of the test set, if the study has one, and return its faults and notes."""
+        if self._test_data is None:
+            return None
+        loaded = self.task_file.loaded(self.settings.data.loader, self._test_data)
+        return check_examples(loaded, self._spec(), "test")
+
+    @property
+    def _test_data(self) -> Data | None:
         inputs = self.in_memory_inputs
-        data = inputs.test if inputs else self._at(self.settings.data.test)
-        return None if data is None else self.read(data, "test")
+        return inputs.test if inputs else self._at(self.settings.data.test)
 
     def _spec(self) -> DataSettings:
         """Return the data settings as a reader needs them, with the tokenizer's whole path."""

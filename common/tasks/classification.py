@@ -24,7 +24,7 @@ class Classification(TaskType):
     def check(self) -> None:
         """Require two classes or more, and a positive one only among two."""
         if len(self.classes) < 2:
-            raise ValueError("classes must list at least 2")
+            raise ValueError("classes must list at least 2, unless data.task names another task")
         if self.positive and (len(self.classes) != 2 or self.positive not in self.classes):
             raise ValueError("positive must be one of the classes, and there must be two")
 

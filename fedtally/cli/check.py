@@ -11,6 +11,8 @@ from fedtally.cli.terminal import numbers_table
 from fedtally.client.privacy import profile_of
 from fedtally.client.site import Site
 from fedtally.common.data.examples import Examples
+from fedtally.common.data.file_names import bare_name
+from fedtally.common.data.tabular.site_file import SITE_FILE
 from fedtally.common.errors import InputError
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.study import SETTINGS_FILE, Study
@@ -38,7 +40,7 @@ def check_site(
         folder = folder / "study"
     study = Study.load(folder, validation_digest="")
     site = Site(
-        data.stem,
+        bare_name(data),
         study,
         study.digest,
         data,
@@ -46,6 +48,8 @@ def check_site(
         refuses_foreign_models=refuses_foreign_models,
     )
     data_check = site.data_check
+    if data_check.faults:
+        study.require_readable_validation_set()
     faults = list(data_check.faults)
     examples = data_check.examples
     task = None
@@ -62,6 +66,8 @@ def check_site(
 
     _show_problems("fault", faults, "red")
     _show_problems("note", notes, "yellow")
+    if data_check.draft:
+        _show_draft(data, data_check.draft)
     # Classes can be counted in spite of a fault, and other targets may then hold anything.
     if examples is not None and (examples.class_counts().any() or not data_check.faults):
         holdout = None if data_check.faults else site.holdout
@@ -98,6 +104,17 @@ def _show_problems(kind: str, lines: Sequence[str], colour: str) -> None:
     if lines:
         show(f"{counted(len(lines), kind)}:", style=f"bold {colour}")
         _show_bullets(lines)
+
+
+def _show_draft(data: Path, draft: str) -> None:
+    show("A draft of a map to the study's names and values:", style="bold")
+    place = f"in {data / SITE_FILE}"
+    if not data.is_dir():
+        place = f"in a {SITE_FILE}, in a folder with only that and {data.name}"
+    show(
+        f"None of it is applied. Put it {place}. Remove the # from each line that is right, fill "
+        f"in what is open, and check the folder again.\n\n{draft}\n"
+    )
 
 
 def _show_bullets(lines: Iterable[str]) -> None:

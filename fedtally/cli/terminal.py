@@ -36,6 +36,13 @@ def command(*, is_resumable: bool = False) -> Iterator[None]:
     except (InputError, RunError, OSError) as error:
         show(f"Error: {error}", stderr, "red")
         raise typer.Exit(2 if isinstance(error, (InputError, *_BAD_PATH_ERRORS)) else 1) from error
+    except MemoryError as error:
+        show(
+            "Error: the memory ran out. Free some, or use less data or a smaller model.",
+            stderr,
+            "red",
+        )
+        raise typer.Exit(1) from error
     except KeyboardInterrupt as interruption:
         message = "Interrupted."
         if is_resumable:

@@ -24,6 +24,7 @@ from fedtally.common.protocol.messages import arrays_of, body_of, from_record, t
 from fedtally.common.protocol.requests import Train, TrainMany
 from fedtally.common.study.study import InMemoryInputs, Study
 from fedtally.common.util.arrays import Arrays
+from fedtally.common.util.progress import log
 from fedtally.deploy.flower_compat.messages import retyped
 from fedtally.flower.envelope import StudyEnvelope, app_records
 
@@ -91,7 +92,10 @@ class _ExternalSite(Site):
 
     def _read(self) -> DataCheck:
         content = cast(InMemoryData, self.data).content()
-        return self.study.check(as_data(self.name, content))
+        data_check = self.study.check(as_data(self.name, content))
+        for note in data_check.notes:
+            log.warning("%s", note)
+        return data_check
 
 
 def _salt_in(context: Context) -> bytes:

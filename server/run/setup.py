@@ -116,8 +116,11 @@ def check_study(study: Study, sample: Examples | None = None) -> dict[str, str]:
     check_own_loss(study, sample)
     if sample is not None:
         _check_own_metric(study, sample)
-    if test := study.test_set():
-        digests[TEST_SET] = test.digest()
+    if test := study.check_test_set():
+        test.passed()
+        digests[TEST_SET] = test.digest
+        for note in test.notes:
+            log.info("%s", note)
     return digests
 
 
@@ -150,6 +153,7 @@ def _check_sites(study: Study, sites: Mapping[str, Data]) -> dict[str, str]:
         for note in data_check.notes:
             log.info("%s", note)
     if faults:
+        study.require_readable_validation_set()
         raise InputError("\n".join(faults))
     return digests
 

@@ -51,6 +51,12 @@ def image_shape(path: Path) -> tuple[int, int, int]:
         return channels, image.height, image.width
 
 
+def has_further_pages(path: Path) -> bool:
+    """Tell whether a file holds more than one image, as a volume's slices or a film's frames."""
+    with _opened(path) as image:
+        return bool(getattr(image, "is_animated", False))
+
+
 def decode_image(path: Path, shape: tuple[int, ...], bits: int = 16) -> Floats:
     """Return an image upright, resized to `shape` (channels, height, width), and in [0, 1].
 

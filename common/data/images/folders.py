@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +12,12 @@ import numpy as np
 
 from fedtally.common.data.diagnostics import Diagnostics, class_indices
 from fedtally.common.data.examples import NO_LABEL, Description, Examples, read_batch
-from fedtally.common.data.images.decoding import decode_image, image_shape
+from fedtally.common.data.images.decoding import decode_image, has_further_pages, image_shape
 from fedtally.common.data.labels import class_names, indices_among
 from fedtally.common.data.listing import files_below
 from fedtally.common.data.origins import HOLDOUT_NAMES, TRAINING_NAMES, Origins, file_keys
 from fedtally.common.data.spec import DataSettings
-from fedtally.common.data.tabular.site_file import SITE_FILE, SiteFile
+from fedtally.common.data.tabular.site_file import SITE_FILE, SiteFile, translated
 from fedtally.common.errors import InputError
 from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.tasks.targets import Targets
@@ -24,14 +25,17 @@ from fedtally.common.util.arrays import Floats
 from fedtally.common.util.wording import counted, listing
 
 _LONGEST_SIDE: Final = 224
+_PAGED_SUFFIXES: Final = (".tif", ".tiff", ".gif", ".webp")
+_FILES_TRIED: Final = 100
 
 
-def describe(path: Path, task: str) -> Description:
+def describe(path: Path, task: str, diagnostics: Diagnostics) -> Description:
     """Return the shape and classes that a study of these class folders would have."""
     files = _all_files(path)
     _require_classes(path, task)
     in_classes = [file for file in files if "/" in file]
-    class_folders = {_top_folder(file) for file in in_classes}
+    class_folders = _labels_of(path, sorted({_top_folder(file) for file in in_classes}))
+    note_further_pages(path, files, diagnostics)
     return describe_images(path, in_classes or files, class_folders)
 
 
@@ -48,15 +52,18 @@ def read(path: Path, spec: DataSettings, labelled: bool, diagnostics: Diagnostic
         )
         files = [file for file in files if "/" in file]
     sizes = Counter(_top_folder(file) for file in files)  # in the order of the files
-    folders = list(sizes)
+    folders = _labels_of(path, list(sizes))
+    counts = list(sizes.values())
     if max(indices_among(folders, spec.classes), default=0) < 0:
         _refuse_deeper_classes(path, files, spec.classes)
 
     def where(index: int) -> str:
-        return f"a folder of {counted(sizes[folders[index]], 'file')}"
+        return f"a folder of {counted(counts[index], 'file')}"
 
+    note_further_pages(path, files, diagnostics)
+    diagnostics.draft.add_labels(folders, spec.classes)
     indices = class_indices(folders, spec.classes, path, where, diagnostics)
-    return read_images(path, files, np.repeat(indices, list(sizes.values())), spec)
+    return read_images(path, files, np.repeat(indices, counts), spec)
 
 
 def read_unlabelled(path: Path, files: Sequence[str], spec: DataSettings) -> Examples:
@@ -112,6 +119,24 @@ def read_images(
         origins = replace(origins, keys=file_keys(files))
     inputs = partial(read_batch, decode)
     return Examples(str(path), spec, labels[order], inputs, origins=origins.take(order))
+
+
+def note_further_pages(path: Path, files: Sequence[str], diagnostics: Diagnostics) -> None:
+    """Add a note if a sample of the files shows that they hold volumes, or films."""
+    candidates = [file for file in files if file.lower().endswith(_PAGED_SUFFIXES)]
+    for file in candidates[:: 1 + len(candidates) // _FILES_TRIED]:
+        with suppress(InputError):  # a damaged file is a fault when it is decoded
+            if has_further_pages(path / file):
+                diagnostics.notes.append(
+                    f"{path}: only the first page is read of a file that has several, such as "
+                    f"{file}. If these are volumes, save them in an .npz file, or write a loader."
+                )
+                return
+
+
+def _labels_of(path: Path, class_folders: Sequence[str]) -> list[str]:
+    """Return the label that each class folder stands for, by any `[labels]` in site.toml."""
+    return list(map(str, translated(class_folders, _site_file(path).labels)))
 
 
 def _site_file(path: Path) -> SiteFile:

@@ -1,6 +1,5 @@
 """Reading image files whose labels are in a table beside them."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,8 @@ import numpy as np
 
 from fedtally.common.data.diagnostics import Diagnostics, rows_in_words
 from fedtally.common.data.examples import Description, Examples, Hints
-from fedtally.common.data.images.folders import describe_images, read_images
+from fedtally.common.data.images.finder import AMBIGUOUS, NOT_FOUND, ImageFinder
+from fedtally.common.data.images.folders import describe_images, note_further_pages, read_images
 from fedtally.common.data.labels import indices_among, label_key
 from fedtally.common.data.origins import HOLDOUT_NAMES, TRAINING_NAMES
 from fedtally.common.data.spec import DataSettings
@@ -29,7 +29,7 @@ from fedtally.common.data.tabular.tables import (
     with_targets,
 )
 from fedtally.common.errors import InputError
-from fedtally.common.util.arrays import Booleans
+from fedtally.common.util.arrays import Booleans, Integers
 from fedtally.common.util.wording import counted, listing
 
 _FILE_COLUMN_NAMES: Final = (
@@ -42,32 +42,7 @@ _FILE_COLUMN_NAMES: Final = (
     "path",
 )
 _FLAG_VALUES: Final = {"": False, "0": False, "false": False, "1": True, "true": True}
-_NOT_FOUND: Final = -1
-_AMBIGUOUS: Final = -2
 _NAMES_TRIED: Final = 1000
-
-
-class _ImageFinder:
-    """A look-up of images by their path or their name, with or without the extension."""
-
-    def __init__(self, images: Sequence[str]) -> None:
-        self._indices: dict[str, int] = {}
-        for index, image in enumerate(images):
-            for suffix in _path_suffixes(image):
-                for key in {suffix, suffix.rpartition(".")[0]}:
-                    self._indices[key] = _AMBIGUOUS if key in self._indices else index
-        # An image's whole path is never ambiguous, even if a longer path ends in it.
-        self._indices |= {_path_suffixes(image)[0]: index for index, image in enumerate(images)}
-
-    def find(self, written: str) -> int:
-        """Return the index of the image that a cell names, or _NOT_FOUND or _AMBIGUOUS.
-
-        A path from another machine is matched by its longest suffix that is here.
-        """
-        for suffix in _path_suffixes(written):
-            if suffix in self._indices:
-                return self._indices[suffix]
-        return _NOT_FOUND
 
 
 @dataclass(frozen=True)
@@ -88,12 +63,13 @@ def describe(
     diagnostics: Diagnostics,
 ) -> Description:
     """Return the shape, targets and label column that a study of these images would have."""
-    finder = _ImageFinder(images)
+    finder = ImageFinder(images)
     found = _find_labelling(folder, tables, finder, hints, ())
     diagnostics.notes += found.diagnostics.notes
     note_lacking_identifier(found.sheet, hints, diagnostics)
     indices = {finder.find(name) for name in found.files.texts}
     listed = [images[index] for index in sorted(indices) if index >= 0]
+    note_further_pages(folder, listed, diagnostics)
     inputs = describe_images(folder, listed or images, ())
     return with_targets(inputs, found.sheet, found.targets, hints, diagnostics)
 
@@ -110,7 +86,7 @@ def read(
 
     `is_part` says that another table labels the rest of the site's images.
     """
-    finder = _ImageFinder(images)
+    finder = ImageFinder(images)
     found = _find_labelling(folder, tables, finder, spec, spec.classes)
     source = found.sheet.source
     files = found.files
@@ -120,6 +96,9 @@ def read(
 
     # An image's index: for each distinct name in the table, and for each row.
     by_name = np.array([finder.find(name) for name in files.texts])
+    is_elsewhere = _in_other_folders(found, finder, images, by_name, diagnostics)
+    is_lacking = by_name == NOT_FOUND
+    by_name[is_elsewhere] = NOT_FOUND
     by_row = files.per_row(by_name)
     uses = np.bincount(by_row[by_row >= 0], minlength=len(images))
 
@@ -127,11 +106,19 @@ def read(
         if files.per_row(at_fault).any():
             diagnostics.faults.append(f"{source}: {fault} in {files.rows_with(at_fault)}. {fix}.")
 
-    is_lacking = by_name == _NOT_FOUND
-    is_ambiguous = by_name == _AMBIGUOUS
+    is_ambiguous = by_name == AMBIGUOUS
     is_repeated = (by_name >= 0) & (uses[by_name.clip(0)] > 1)
     report(is_lacking, "its folder lacks the image that is named", "Add it, or remove the row")
-    report(is_ambiguous, "several images have the name", "Write its folder and extension")
+    report(
+        is_elsewhere,
+        "the only image of that name is in another folder than the one that is named",
+        "Add the image or correct its folder, or remove the row",
+    )
+    report(
+        is_ambiguous,
+        "several images have the name",
+        "Write its folder and extension, or add it if it is none of them",
+    )
     report(is_repeated, "an image is named again", "Keep one row")
     unlisted = [images[index] for index in np.flatnonzero(uses == 0).tolist()]
     if unlisted and not is_part:
@@ -147,7 +134,36 @@ def read(
     origins = origins_of(found.sheet, spec, diagnostics).take(in_sheet)
     if origins.is_kept_back is None and not is_part:
         origins = replace(origins, is_kept_back=_in_holdout_folder(listed))
+    note_further_pages(folder, listed, diagnostics)
     return read_images(folder, listed, targets[order], spec, origins)
+
+
+def _in_other_folders(
+    found: _Labelling,
+    finder: ImageFinder,
+    images: Sequence[str],
+    by_name: Integers,
+    diagnostics: Diagnostics,
+) -> Booleans:
+    """Tell which names find a namesake of their image, as p1/scan.png finds p2/scan.png.
+
+    If none of the table's folders are those here, the images were moved, and that gets a note.
+    """
+    names = found.files.texts
+    agreements = [
+        finder.folders_agree(name, index) if index >= 0 else None
+        for name, index in zip(names, by_name.tolist(), strict=True)
+    ]
+    differs = np.array([agrees is False for agrees in agreements])
+    if any(agreements) or not differs.any():
+        return differs
+    first = int(differs.argmax())
+    diagnostics.notes.append(
+        f"{found.sheet.source}: the folders that it names are not those here, so images are "
+        f"matched by the end of their path alone: {names[first]!r} is taken for "
+        f"{images[by_name[first]]!r}. If that is another image, correct the paths."
+    )
+    return np.zeros_like(differs)
 
 
 def _in_holdout_folder(images: Sequence[str]) -> Booleans | None:
@@ -160,7 +176,7 @@ def _in_holdout_folder(images: Sequence[str]) -> Booleans | None:
 def _find_labelling(
     folder: Path,
     tables: Sequence[Path],
-    finder: _ImageFinder,
+    finder: ImageFinder,
     study: DataSettings | Hints,
     classes: Sequence[str],
 ) -> _Labelling:
@@ -186,12 +202,12 @@ def _find_labelling(
     return found[0]
 
 
-def _file_column(sheet: Sheet, finder: _ImageFinder, identifier_column: str) -> int:
+def _file_column(sheet: Sheet, finder: ImageFinder, identifier_column: str) -> int:
     """Return the index of the column that names the images."""
 
     def images_found(column: int) -> int:
         names = sheet.cells(column).texts[:_NAMES_TRIED]
-        return sum(finder.find(name) != _NOT_FOUND for name in names)
+        return sum(finder.find(name) != NOT_FOUND for name in names)
 
     def image_of_each_row(column: int) -> bytes:
         cells = sheet.cells(column)
@@ -215,7 +231,7 @@ def _file_column(sheet: Sheet, finder: _ImageFinder, identifier_column: str) -> 
             f"{sheet.source}: {names} could each name the images. Call the right one 'file', and "
             "the others something else."
         )
-    if finder.find(sheet.names[candidates[0]]) != _NOT_FOUND:
+    if finder.find(sheet.names[candidates[0]]) != NOT_FOUND:
         raise InputError(f"{sheet.source}: it has no header row. Add one, such as file,label.")
     return candidates[0]
 
@@ -310,9 +326,3 @@ def _one_hot_labelling(
     files = replace(files, codes=files.codes[is_valid], row_numbers=files.row_numbers[is_valid])
     labels = Cells("", [names[index] for index in used], codes, files.row_numbers)
     return _Labelling(sheet, files, [labels], diagnostics)
-
-
-def _path_suffixes(path: str) -> list[str]:
-    """Return the whole path, and then the path without its first folder, and so on."""
-    parts = unicodedata.normalize("NFC", path).replace("\\", "/").casefold().split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]

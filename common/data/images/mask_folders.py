@@ -13,9 +13,10 @@ from fedtally.common.data.array_targets import ArrayTargets
 from fedtally.common.data.diagnostics import Diagnostics, no_examples_error
 from fedtally.common.data.examples import Description, Examples, Hints, read_batch
 from fedtally.common.data.images.decoding import IMAGE_SUFFIXES, decode_mask, image_shape
-from fedtally.common.data.images.folders import describe_images, read_unlabelled
+from fedtally.common.data.images.folders import describe_images, note_further_pages, read_unlabelled
 from fedtally.common.data.listing import entries, files_below
 from fedtally.common.data.spec import DataSettings
+from fedtally.common.data.tabular.site_file import SITE_FILE, SiteFile
 from fedtally.common.errors import InputError
 from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.util.arrays import Integers
@@ -79,6 +80,8 @@ def _pairs(folder: Path, diagnostics: Diagnostics) -> list[_Pair]:
             f"{folder}: for segmentation, lay files out as {folder.name}/images/NAME.png and "
             f"{folder.name}/masks/NAME.png. Save volumes in an .npz file."
         )
+    if SiteFile.read(folder).labels:
+        raise InputError(f"{folder / SITE_FILE}: [labels] doesn't serve masks. Renumber them.")
     images = _by_name(folder, "images", diagnostics)
     masks = _by_name(folder, "masks", diagnostics)
     pairs = []
@@ -102,6 +105,7 @@ def _pairs(folder: Path, diagnostics: Diagnostics) -> list[_Pair]:
             f"{folder}: there is no image for {listing(list(masks.values()))}. Give each image one "
             "mask that holds all its classes, and move other masks away."
         )
+    note_further_pages(folder, [pair.image for pair in pairs], diagnostics)
     return pairs
 
 

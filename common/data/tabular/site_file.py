@@ -44,7 +44,7 @@ class SiteFile(Section):
     values: dict[str, Codes] = Field(default_factory=dict)
     """The codes of some columns, by the study's name for each."""
     labels: Codes = Field(default_factory=dict)
-    """The codes of the labels, in a table or as the names of class folders."""
+    """The codes of the labels, in a table or an .npz file, or as the names of class folders."""
 
     @field_validator("encoding")
     @classmethod
@@ -105,7 +105,14 @@ def translated(values: Sequence[Any], codes: Codes) -> list[Any]:
     if not codes:
         return list(values)
     by_key = {label_key(code): value for code, value in codes.items()}
-    return [by_key.get(label_key("" if value is None else str(value)), value) for value in values]
+    return [by_key.get(label_key(text_of(value)), value) for value in values]
+
+
+def text_of(value: object) -> str:
+    """Return a cell or a label as the text by which site.toml would name it."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "" if value is None else str(value)
 
 
 def missing_code_hint(code: str, column: str) -> str:
