@@ -120,3 +120,15 @@ def test_data_that_cannot_be_read_at_all(study, tmp_path, name):
     result = fedtally("check", study, tmp_path / name)
     assert result.exit_code == 2
     assert result.output.startswith(f"1 fault:\n- {tmp_path / name}: ")
+
+
+def test_a_drafted_map_is_shown_and_the_site_passes_once_it_is_confirmed(study, tmp_path):
+    site = tmp_path / "sites" / "north"
+    site.mkdir()
+    (site / "export.csv").write_text(VALIDATION.replace("dose,", "Dose [mg],"))
+    output = fedtally("check", study, site).output
+    assert f"None of it is applied. Put it in {site / 'site.toml'}." in output
+    assert '[columns]\n# "Dose [mg]" = "dose"\n' in output
+    (site / "site.toml").write_text('[columns]\n"Dose [mg]" = "dose"\n')
+    result = fedtally("check", study, site)
+    assert (result.exit_code, "draft" in result.output.replace(str(site), "")) == (0, False)

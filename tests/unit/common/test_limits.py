@@ -19,6 +19,7 @@ from fedtally.common.data.tabular import table_files
 from fedtally.common.errors import InputError
 from fedtally.common.model.task import load_task
 from fedtally.common.study.study import Study
+from fedtally.common.util import memory
 from tests.support.clinic import HEADER, ROWS, as_text, check, contents
 from tests.support.consortium import SCRIPTS, fedtally
 
@@ -148,3 +149,18 @@ def test_a_folder_that_links_to_itself(tmp_path):
     (tmp_path / "0").mkdir()
     (tmp_path / "0" / "again").symlink_to(tmp_path)
     assert "links to a folder that it is in" in check(tmp_path).faults[0]
+
+
+@pytest.mark.parametrize("name", ["site.csv", "site.parquet", "site.dta"])
+def test_a_table_past_a_containers_memory_is_refused_before_the_kernel_ends_it(
+    tmp_path, monkeypatch, name
+):
+    frame = pd.DataFrame({"Age": np.arange(70_000) % 90, "a": 1, "b": 1, "Diagnosis": 1})
+    write = {"csv": frame.to_csv, "parquet": frame.to_parquet, "dta": frame.to_stata}
+    write[name.partition(".")[2]](tmp_path / name)
+    (tmp_path / "memory.max").write_text("1000000\n")
+    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [tmp_path / "memory.max"])
+    [fault] = check(tmp_path / name).faults
+    assert f"{name}: it doesn't fit in the memory that is free" in fault
+    (tmp_path / "memory.max").write_text("max\n")
+    assert memory.free_bytes() > 2**20

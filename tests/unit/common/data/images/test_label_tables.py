@@ -8,7 +8,7 @@ from fedtally.common.data.examples import Description, Hints
 from fedtally.common.data.loading import describe_examples
 from fedtally.common.data.spec import DataSettings
 from tests.support.clinic import check, contents
-from tests.unit.common.data.samples import spec_of
+from tests.unit.common.data.samples import save_image, spec_of
 
 SPEC = DataSettings(classes=("BCC", "MEL", "NV"), input="images", shape=(1, 2, 2))
 GREYS = {"a": 10, "b": 20, "c": 30}
@@ -109,3 +109,27 @@ def test_an_image_without_a_row_is_noted(archive):
 def test_labels_y_and_n_are_not_taken_for_the_header(archive):
     found, _ = describe_examples(archive("scan,sick\na,n\nb,y\nc,n\n"), Hints())
     assert (found.classes, found.label_column) == (("n", "y"), "sick")
+
+
+def scans_in(folder, paths, rows):
+    for grey, path in enumerate(paths, start=1):
+        save_image(Image.new("L", (2, 2), grey), folder / path)
+    (folder / "labels.csv").write_text("file,label\n" + "".join(f"{row},NV\n" for row in rows))
+    return folder
+
+
+@pytest.mark.parametrize("written", ["p1/scan.png", "D:\\export\\p1\\scan", "p1/t1/scan.png"])
+def test_another_patients_scan_of_the_same_name_is_no_match(tmp_path, written):
+    paths = ["p2/t1/scan.png" if "t1" in written else "p2/scan.png", "p3/other.png"]
+    [fault] = check(scans_in(tmp_path, paths, [written, "p3/other.png"]), SPEC).faults
+    assert "is in another folder than the one that is named in row 2" in fault
+
+
+def test_images_that_were_all_moved_are_matched_with_a_note(tmp_path):
+    scans_in(tmp_path, ["here/a.png", "here/b.png"], ["/old/x/b.png", "/old/y/a.png"])
+    assert greys_and_labels(tmp_path) == ([1, 2], [2, 2])
+    assert "'/old/x/b.png' is taken for 'here/b.png'" in check(tmp_path, SPEC).notes[0]
+
+
+def test_names_that_differ_only_in_case_are_two_images(tmp_path):
+    assert greys_and_labels(scans_in(tmp_path, ["A.png", "a.png"], ["A.png"])) == ([1], [2])

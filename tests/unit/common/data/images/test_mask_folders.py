@@ -104,3 +104,13 @@ def test_class_folders_serve_no_other_task(tmp_path):
         describe_examples(tmp_path, Hints(task="regression"))
     with pytest.raises(InputError, match=message):
         read(tmp_path, SPEC.model_copy(update={"task": "regression", "classes": ()}))
+
+
+def test_another_patients_mask_of_the_same_name_is_no_match(tmp_path):
+    for file in ("images/p1/scan", "masks/p2/scan", "images/p3/scan", "masks/p3/scan"):
+        (tmp_path / file).parent.mkdir(parents=True)
+        Image.new("L", (2, 2), 1).save(tmp_path / f"{file}.png")
+    spec = DataSettings(task="segmentation", classes=("0", "1"), input="images", shape=(1, 2, 2))
+    faults = check_examples(tmp_path, spec, "train").faults
+    assert "no mask for images/p1/scan.png" in faults[0]
+    assert "no image for masks/p2/scan.png" in faults[1]

@@ -5,10 +5,13 @@ import unicodedata
 
 import pytest
 
+from fedtally.common.data.loading import check_examples
+from fedtally.common.data.spec import DataSettings
 from fedtally.common.data.tabular import rows
 from tests.support.clinic import (
     HEADER,
     ROWS,
+    SPEC,
     as_text,
     assert_is_the_clean_table,
     changed,
@@ -86,3 +89,55 @@ def test_bad_bytes_far_down_name_their_line(save):
     path = save(CLEAN + "40,1,None,1\n" * 5000)
     path.write_bytes(path.read_bytes() + "40,1,None,Zürich\n".encode("cp1252"))
     assert "near line 5,007 are" in check(path).faults[0]
+
+
+def write_table(separator, quote='"', row_names=True):
+    """Return the clean table as R's write.table writes it."""
+
+    def line(cells):
+        texts = (cell or "NA" for cell in cells)
+        return separator.join(
+            t if t[0].isdigit() or t == "NA" else quote + t + quote for t in texts
+        )
+
+    rows = ([f"p{n}", *row] if row_names else row for n, row in enumerate(ROWS))
+    return "\n".join(map(line, [HEADER, *rows])) + "\n"
+
+
+@pytest.mark.parametrize(("separator", "quote"), [(" ", '"'), (",", '"'), ("\t", ""), (";", "")])
+def test_rs_row_names_are_left_out_with_a_note(save, separator, quote):
+    path = save(write_table(separator, quote), "site.txt")
+    assert_is_the_clean_table(path)
+    [note] = check(path).notes
+    assert "the first cell of each row is taken for the row's name" in note
+
+
+def test_a_cell_too_many_in_every_row_may_be_a_decimal_comma(save):
+    rows = "".join(f"{40 + n},2,5,Pipe,1\n" for n in range(5))
+    [fault] = check(save(as_text([HEADER]) + rows)).faults
+    assert "more cells than the 4 columns" in fault
+    assert "If each row begins with its name" in fault
+
+
+def test_a_separator_after_each_row_but_the_header_is_no_row_name(save):
+    assert_is_the_clean_table(save(as_text([HEADER, *([*row, ""] for row in ROWS)], "\t")))
+
+
+def test_spaces_between_cells_with_or_without_a_header(save):
+    aligned = "".join(f"  {line}  \n" for line in write_table("   ", row_names=False).splitlines())
+    assert_is_the_clean_table(save(aligned, "site.dat"))
+    headless = save(aligned.partition("\n")[2], "site.data")
+    assert_is_the_clean_table(headless, SPEC.model_copy(update={"header": tuple(HEADER)}))
+
+
+def test_between_spaces_a_blank_cell_would_shift_the_others(save):
+    text = write_table(" ", row_names=False).replace("62.5 NA NA", "62.5 NA")
+    assert "fewer than 4 cells in row 4. Write NA" in check(save(text)).faults[0]
+
+
+def test_one_column_of_text_is_not_split_at_its_spaces(save):
+    spec = DataSettings(
+        classes=("a", "b"), input="text", shape=(8,), text_column="note", label_column="label"
+    )
+    path = save("note\nwrong label\nshort note\nno note\n")
+    assert len(check_examples(path, spec, "test", labelled=False).passed()) == 3
