@@ -1,6 +1,6 @@
 """The notes on a worksheet whose layout shows something other than what is read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from openpyxl.utils.cell import get_column_letter
@@ -9,7 +9,6 @@ from fedtally.common.data.diagnostics import rows_in_words
 from fedtally.common.data.tabular.sheet import Sheet
 from fedtally.common.data.tabular.workbooks.number_formats import misleading
 from fedtally.common.data.tabular.workbooks.worksheet import Layout
-from fedtally.common.util.arrays import Integers
 from fedtally.common.util.wording import counted, listing
 
 
@@ -24,21 +23,14 @@ def layout_notes(sheet: Sheet, layout: Layout, used: Sequence[int]) -> Iterator[
         )
     if names := [repr(sheet.names[column]) for column in used if column in layout.hidden_columns]:
         yield f"a hidden column is used like any other: {listing(names)}."
-    struck_out = _rows_among(sheet, layout.struck_out, used)
+    rows = [row for column in used for row in layout.struck_out[column]]
+    struck_out = np.intersect1d(sheet.row_numbers, rows).astype(int)
     if len(struck_out):
         yield (
             f"values that are struck out are used, in {rows_in_words(struck_out)}. Delete any that "
             "no longer hold."
         )
     yield from _merged_notes(sheet, layout, used)
-    without_result = _rows_among(sheet, layout.without_result, used)
-    if len(without_result):
-        row = without_result[0]
-        column = next(column for column in used if row in layout.without_result[column])
-        yield (
-            f"formulas with no saved result, as in {_reference(row, column)}, count as missing. "
-            "Open the workbook in a spreadsheet program, and save it again."
-        )
     for column in used:
         last_rows = formats_in_data(sheet, layout, column)
         for code, shown in misleading(last_rows).items():
@@ -47,6 +39,16 @@ def layout_notes(sheet: Sheet, layout: Layout, used: Sequence[int]) -> Iterator[
                 f"{_reference(last_rows[code], column)}, the number format {code} shows {shown}. "
                 "The value that the cell holds is read. Store the value that you mean."
             )
+
+
+def formula_notes(layout: Layout) -> Iterator[str]:
+    """Yield a note on formulas with no saved result. Scripts write those."""
+    totals = set(layout.totals_rows)
+    if cells := [(row, column) for row, column in layout.without_result if row not in totals]:
+        yield (
+            f"formulas with no saved result, as in {_reference(*cells[0])}, count as missing. "
+            "Open the workbook in a spreadsheet program, and save it again."
+        )
 
 
 def formats_in_data(sheet: Sheet, layout: Layout, column: int) -> dict[str, int]:
@@ -58,7 +60,7 @@ def formats_in_data(sheet: Sheet, layout: Layout, column: int) -> dict[str, int]
 def _merged_notes(sheet: Sheet, layout: Layout, used: Sequence[int]) -> Iterator[str]:
     downward = []
     across = []
-    for top, bottom, left, right in layout.merged:
+    for top, bottom, left, right in sorted(layout.merged):
         first, end = np.searchsorted(sheet.row_numbers, [top, bottom + 1])
         name = f"{_reference(top, left)}:{_reference(bottom, right)}"
         if end - first > 1 and left in used:
@@ -72,12 +74,6 @@ def _merged_notes(sheet: Sheet, layout: Layout, used: Sequence[int]) -> Iterator
             "the value of merged cells counts for their first column, and is missing in the "
             f"others: {listing(across)}."
         )
-
-
-def _rows_among(sheet: Sheet, by_column: Mapping[int, list[int]], used: Sequence[int]) -> Integers:
-    """Return the sheet's rows that are listed for any of the used columns."""
-    rows = np.array([row for column in used for row in by_column[column]], int)
-    return np.intersect1d(sheet.row_numbers, rows)
 
 
 def _reference(row: int, column: int) -> str:

@@ -13,7 +13,11 @@ from fedtally.common.data.tabular.rows import sheet_of_rows
 from fedtally.common.data.tabular.sheet import Sheet
 from fedtally.common.data.tabular.site_file import SiteFile, site_file_hint
 from fedtally.common.data.tabular.totals import without_totals
-from fedtally.common.data.tabular.workbooks.notes import formats_in_data, layout_notes
+from fedtally.common.data.tabular.workbooks.notes import (
+    formats_in_data,
+    formula_notes,
+    layout_notes,
+)
 from fedtally.common.data.tabular.workbooks.number_formats import is_percentage
 from fedtally.common.data.tabular.workbooks.worksheet import CellRange, Worksheet
 from fedtally.common.data.tabular.workbooks.xls import open_xls
@@ -31,6 +35,8 @@ def read_workbook(
         worksheet = _choose_worksheet(path, worksheets, site.sheet, expected, diagnostics)
         source = f"{path}, sheet {worksheet.title!r}" if len(worksheets) > 1 else str(path)
         layout = worksheet.layout()
+        # Now, since they may leave no rows to read.
+        diagnostics.notes += (f"{source}: {note}" for note in formula_notes(layout))
         rows = _unmerged(worksheet.rows(), layout.merged)
         sheet = sheet_of_rows(source, rows, expected, max_cells, diagnostics, delimiter=None)
     sheet = without_totals(sheet, layout.totals_rows, diagnostics)

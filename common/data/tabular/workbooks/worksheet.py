@@ -28,8 +28,8 @@ class Layout:
     """The rows of formulas that sum up the rows above them."""
     struck_out: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
     """For each column, the rows whose value is struck out."""
-    without_result: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
-    """For each column, the rows with a formula that has no saved result."""
+    without_result: list[tuple[int, int]] = field(default_factory=list)
+    """The row and the column of each formula that has no saved result."""
     number_formats: dict[int, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
     """For each column, the last row with a number in each of its formats."""
 

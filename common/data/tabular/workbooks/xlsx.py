@@ -96,7 +96,7 @@ def _add_row(
         else:
             has_total |= _sums_up_its_column(formula, column)
             if is_number and not cell.findtext(_VALUE):
-                layout.without_result[column].append(row)
+                layout.without_result.append((row, column))
         is_struck_out, number_format = style(cell.get("s", "0"))
         if is_struck_out:
             layout.struck_out[column].append(row)

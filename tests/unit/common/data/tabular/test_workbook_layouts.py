@@ -113,7 +113,9 @@ def test_a_number_format_that_shows_another_number_is_noted(saved):
 
 
 def test_percentages_are_marked(saved):
-    path = saved(formats={(1, 1): "0.0%", (1, 0): '0"%"'})
+    path = saved(
+        formats={(row, c): code for row in range(1, 6) for c, code in enumerate(['0"%"', "0.0%"])}
+    )
     sheet = read_sheet(path, SiteFile(), ExpectedColumns(HEADER), Diagnostics())
     assert sheet.percent_columns == {1}
 
@@ -122,7 +124,8 @@ def test_percentages_are_marked(saved):
     ("codes", "shown"),
     [
         (["General", "0.00E+00", "@", "#,##0.00;[Red]-#,##0.00", '"$"#,##0', "# ?/?"], set()),
-        (['_(* #,##0_);_(* \\(#,##0\\);_(* "-"_);_(@_)', "[$€-407] 0.00", "0%"], set()),
+        (['_(* #,##0_);_(* \\(#,##0\\);_(* "-"_);_(@_)', "[$€-407] 0.00"], set()),
+        (["0%"], set()),
         (["0.0,,"], {"thousands or millions"}),
         (['"Yes";;"No"', '[=1]"M";[=2]"F"'], {"a text"}),
         ([";;;"], {"nothing"}),
@@ -140,7 +143,7 @@ def test_what_number_formats_show(codes, shown):
     "total",
     [
         ["=SUM(A2:A6)", "=SUM(B2:B6)", "All", "=COUNTA(D2:D6)"],
-        [None, "=SUBTOTAL(109,Table1[Dose])", None, None],
+        [None, "=SUBTOTAL(109,Table1[Dose])", "Sum", None],
         ["=ROUND(AVERAGE($A$2:$A$6),1)", None, None, 1],
     ],
 )
