@@ -13,7 +13,7 @@ from fedtally.common.data.examples import Data, Examples
 from fedtally.common.data.loading import DataCheck
 from fedtally.common.errors import InputError
 from fedtally.common.model.frozen import Frozen
-from fedtally.common.protocol.fingerprints import fingerprint_of
+from fedtally.common.protocol.fingerprints import NO_SALT, fingerprint_of
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Arrays
@@ -40,8 +40,8 @@ class Site:
     """The member's own refusal of models that were trained without it, whatever the study says."""
     max_extra_models: int | None = None
     """The most coalitions' models that it trains besides the main one. None: any number."""
-    salt: bytes = field(default=b"", repr=False)
-    """The secret in its fingerprints. A simulation, whose coordinator has the data, needs none."""
+    salt: bytes = field(default=NO_SALT, repr=False)
+    """The secret in its fingerprints."""
     stackings: dict[tuple[int, str], Stacking | None] = field(default_factory=dict, compare=False)
     """What trials have shown of stacking the model, by batch size and loss."""
 

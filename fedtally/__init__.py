@@ -11,7 +11,7 @@ if sys.platform == "win32":
 if TYPE_CHECKING:
     from fedtally.api.models import TrainedModel, load_model, preset
     from fedtally.api.report import Report
-    from fedtally.api.studies import read_report, simulate
+    from fedtally.api.studies import compare, read_report, simulate
     from fedtally.common.errors import InputError, RunError
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Report",
     "RunError",
     "TrainedModel",
+    "compare",
     "load_model",
     "preset",
     "read_report",
@@ -31,6 +32,7 @@ _LAZY_IMPORTS = {
     "Report": "api.report",
     "RunError": "common.errors",
     "TrainedModel": "api.models",
+    "compare": "api.studies",
     "load_model": "api.models",
     "preset": "api.models",
     "read_report": "api.studies",

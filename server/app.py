@@ -23,6 +23,7 @@ from fedtally.server.run.folder import RunFolder
 from fedtally.server.run.later_rounds import run_later_rounds
 from fedtally.server.run.rejoining import rejoin, way_on
 from fedtally.server.run.reporting import report_on_evidence
+from fedtally.server.run.reusing import take_trainings
 from fedtally.server.valuation.registry import method_of
 
 app = ServerApp()
@@ -76,6 +77,7 @@ def round_one(coordinator: Coordinator) -> Report:
     folder = RunFolder(coordinator.out)
     if not folder.evidence.exists():
         collect_evidence(coordinator, method_of(coordinator.settings).evidence)
+    take_trainings(coordinator)
     report = report_on_evidence(coordinator)
     with progress_step(Stage.REPORT):
         folder.publish(report, None)

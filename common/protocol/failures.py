@@ -1,7 +1,7 @@
 """The ways in which a member can fail to answer a request."""
 
 from enum import IntEnum
-from typing import Literal
+from typing import Final, Literal
 
 from pydantic import BaseModel
 
@@ -30,3 +30,6 @@ class Failure(BaseModel, frozen=True):
     """Absent: no answer came. Rejected: one came, and could not be used."""
     reason: str
     """Completes "It ..."."""
+
+
+OTHER_DATA: Final = Failure(status="rejected", reason="has changed its data during the run")

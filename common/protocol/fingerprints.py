@@ -9,6 +9,8 @@ from typing import Final, Literal
 
 PATTERN: Final = r"[0-9a-f]{8}-[0-9a-f]{32}(-targets)?"
 """A name for the salt, the HMAC, and a mark if that covers the targets and not the inputs."""
+NO_SALT: Final = b""
+"""A simulated member's, whose coordinator has the data anyway."""
 
 _ONLY_TARGETS: Final = "-targets"
 

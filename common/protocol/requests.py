@@ -286,6 +286,15 @@ class Profile(Payload):
         sent = {name: array.tolist() for name, array in arrays.items()}
         return cls.model_validate(sent, strict=False)
 
+    def contradicts(self, other: "Profile") -> bool:
+        """Tell whether two profiles must be of different data, whichever classes each withholds."""
+        if len(self.counts) != len(other.counts):
+            return True
+        pairs = list(zip(self.counts, other.counts, strict=True))
+        if any(first and second and first != second for first, second in pairs):
+            return True
+        return all(first and second for first, second in pairs) and self.examples != other.examples
+
     def arrays(self) -> Arrays:
         """Return the profile as it is sent, and as a receipt hashes it."""
         arrays: Arrays = {

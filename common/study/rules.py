@@ -31,7 +31,7 @@ class Change(BaseModel, frozen=True):
             return f"another {TASK} or model file"
         if self.key == VALIDATION:
             return f"another {self.key}"
-        return f"{self.key} = {_as_text(self.used)} (agreed: {_as_text(self.agreed)})"
+        return f"{self.key} = {as_text(self.used)} (agreed: {as_text(self.agreed)})"
 
 
 def rules_of(settings: Settings, task_digest: str, validation_digest: str) -> Rules:
@@ -64,5 +64,6 @@ def changes_between(agreed: Rules, used: Rules) -> tuple[Change, ...]:
     )
 
 
-def _as_text(value: JsonValue) -> str:
+def as_text(value: JsonValue) -> str:
+    """Return a rule's value as it is shown."""
     return "unset" if value is None else json.dumps(value, ensure_ascii=False)

@@ -135,6 +135,14 @@ class Deployment:
         retired = (*registry.retired_keys, key) if key else registry.retired_keys
         self._save(members=members, retired_keys=retired)
 
+    def require_reuse(self) -> None:
+        """Refuse `--from` in a bundle whose containers can't be given an earlier run."""
+        if "FEDTALLY_FROM" not in (self.coordinator / "docker-compose.yml").read_text("utf-8"):
+            raise InputError(
+                f"--from: {self.coordinator} runs a fedtally that can't reuse a run. Upgrade it "
+                "with `fedtally upgrade`, or leave out --from."
+            )
+
     def renew_certificate(self) -> None:
         """Issue a new server key and certificate from the same authority, so kits stay valid."""
         root = self.coordinator

@@ -18,6 +18,7 @@ from fedtally.common.util.files import unused_path
 from fedtally.common.util.names import member_names
 from fedtally.deploy.simulation import runtimes
 from fedtally.deploy.simulation.inline import run_inline
+from fedtally.server.comparison import Comparison, compare_runs
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.run.setup import RunOptions, open_job
 
@@ -41,6 +42,7 @@ def simulate(
     out: Location | None = None,
     report_only: bool = False,
     resume: bool = False,
+    from_run: Location | None = None,
     ray_address: str | None = None,
 ) -> Report:
     """Score the members in one round, train by the report, and return it.
@@ -66,6 +68,7 @@ def simulate(
         out: The run folder. By default `fedtally-run`, or the next free `fedtally-run-N`.
         report_only: Stop after round one.
         resume: Continue the run in `out`.
+        from_run: An earlier run's folder. The work of members that haven't changed is reused.
         ray_address: HOST:PORT of a Ray cluster to run the members on, in place of this process.
             It needs `study`, and a path for each site.
 
@@ -120,7 +123,8 @@ def simulate(
                 "Give either validation=, or study=, which has its own data and model. For a study "
                 "with no validation set, give sample= in place of validation=."
             )
-        options = RunOptions(folder, overrides, report_only, resume)
+        source = None if from_run is None else Path(from_run)
+        options = RunOptions(folder, overrides, report_only, resume, source)
         if ray_address is not None and isinstance(agreed, Path):
             runtimes.simulate(agreed, paths, "flower", options, ray_address)
         else:
@@ -134,6 +138,11 @@ def read_report(run: Location) -> Report:
     folder = RunFolder(Path(run))
     folder.require_report()
     return Report.of(folder.report())
+
+
+def compare(first: Location, second: Location) -> Comparison:
+    """Return whose share moved from one run's folder to another's, and why."""
+    return compare_runs(RunFolder(Path(first)), RunFolder(Path(second)))
 
 
 def _column_names(given: object) -> list[str]:

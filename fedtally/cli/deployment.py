@@ -8,6 +8,7 @@ import typer
 
 from fedtally.cli.options import (
     Assignments,
+    From,
     Out,
     ReportOnly,
     Resume,
@@ -132,6 +133,7 @@ def run(
     out: Out,
     report_only: ReportOnly = False,
     resume: Resume = False,
+    source: From = None,
     assignments: Assignments = None,
     detach: Annotated[
         bool, typer.Option("--detach", help="Return once it has started, and leave it running.")
@@ -156,13 +158,19 @@ def run(
         if resume:
             arguments.append("--resume")
         arguments += [f"--set={assignment}" for assignment in assignments or []]
+        variables = {"FEDTALLY_RUN": str(out)}
+        if source and (source.exists() or not resume):  # a resumed run has its own copy
+            source = RunFolder(source).as_source_for(out).path.resolve()
+            deployment.require_reuse()
+            arguments.append(f"--from={source}")
+            variables["FEDTALLY_FROM"] = str(source)
 
         is_new = not out.exists()
         RunFolder(out).create()
         try:
             if not any(out.iterdir()):
                 chown_for_containers(out)
-            serverapp = (deployment.coordinator, "serverapp", arguments, {"FEDTALLY_RUN": str(out)})
+            serverapp = (deployment.coordinator, "serverapp", arguments, variables)
             if detach:
                 events = RunFolder(out).events
                 size_before = size_of(events)

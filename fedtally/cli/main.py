@@ -10,6 +10,7 @@ import typer
 from fedtally.cli import bench, deployment, ecosystem, member, record
 from fedtally.cli.options import (
     Assignments,
+    From,
     MinClassSize,
     Out,
     RefuseForeignModels,
@@ -219,6 +220,7 @@ def simulate(
     ] = None,
     report_only: ReportOnly = False,
     resume: Resume = False,
+    source: From = None,
     assignments: Assignments = None,
 ) -> None:
     """Score the members in one round, write the report, and train by it, with simulated members."""
@@ -229,9 +231,21 @@ def simulate(
         from fedtally.deploy.simulation import runtimes
         from fedtally.server.run.setup import RunOptions
 
-        options = RunOptions(out, parse_overrides(assignments or []), report_only, resume)
+        options = RunOptions(out, parse_overrides(assignments or []), report_only, resume, source)
         with showing_run(out):
             runtimes.simulate(study, list_sites(sites), runtime.value, options, ray_address)
+
+
+@app.command()
+def compare(
+    first: Annotated[Path, typer.Argument(metavar="RUN", help="The earlier run's folder.")],
+    second: Annotated[Path, typer.Argument(metavar="RUN", help="The later run's folder.")],
+) -> None:
+    """Say whose share moved between two runs, whether beyond its range, and why."""
+    with command():
+        from fedtally.cli.compare import show_comparison
+
+        show_comparison(first, second)
 
 
 app.add_typer(deployment.app)

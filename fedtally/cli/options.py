@@ -13,6 +13,12 @@ Sites = Annotated[
 Out = Annotated[Path, typer.Option("--out", metavar="RUN", help="The run folder.")]
 ReportOnly = Annotated[bool, typer.Option("--report-only", help="Stop after round one.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in RUN.")]
+From = Annotated[
+    Path | None,
+    typer.Option(
+        "--from", metavar="RUN", help="An earlier run, whose unchanged members' work is reused."
+    ),
+]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated."),

@@ -9,7 +9,7 @@ import typer
 from rich import box
 from rich.table import Table
 
-from fedtally.cli.options import Assignments, Out, ReportOnly, Resume
+from fedtally.cli.options import Assignments, From, Out, ReportOnly, Resume
 from fedtally.cli.terminal import command, service
 from fedtally.common.util.console import show, stdout
 from fedtally.common.util.files import unused_path
@@ -42,6 +42,7 @@ def run(
     out: Out,
     report_only: ReportOnly = False,
     resume: Resume = False,
+    source: From = None,
     assignments: Assignments = None,
 ) -> None:
     """Run the deployment's study as its ServerApp."""
@@ -51,7 +52,7 @@ def run(
         from fedtally.deploy.services.coordinator import run_deployed
         from fedtally.server.run.setup import RunOptions
 
-        options = RunOptions(out, parse_overrides(assignments or []), report_only, resume)
+        options = RunOptions(out, parse_overrides(assignments or []), report_only, resume, source)
         with showing_run(out):
             run_deployed(_COORDINATOR, options)
 

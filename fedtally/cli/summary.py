@@ -13,6 +13,7 @@ from fedtally.common.errors import RunError
 from fedtally.common.util.console import show, showing_progress, stdout
 from fedtally.common.util.wording import percent, span
 from fedtally.server.report.gains import how_known, points, points_span
+from fedtally.server.report.reuse import reuse_in_words
 from fedtally.server.report.scores import ScoreWords
 from fedtally.server.report.task_words import TaskWords
 from fedtally.server.report.verdict import verdict
@@ -43,6 +44,8 @@ def showing_run(out: Path) -> Iterator[None]:
         stdout.print(_owners_table(report))
     if any(member.own for member in report.ranked):
         stdout.print(_gains_table(report, scores))
+    if sentences := reuse_in_words(report):
+        show(" ".join(sentences))
     show(f"Report:     {folder.page}\nStatements: {out / 'statements'}")
     if report.training:
         for model in report.training.models.values():

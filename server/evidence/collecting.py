@@ -22,6 +22,7 @@ from fedtally.common.util.build import this_build
 from fedtally.common.util.progress import track
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.amalgamation.batches import Teacher
+from fedtally.server.evidence.earlier_run import EarlierRun
 from fedtally.server.evidence.guessed_labels import guess_labels
 from fedtally.server.evidence.judgements import Judgements, Subject
 from fedtally.server.evidence.model_size import size_of_model
@@ -113,6 +114,7 @@ def build_bare_evidence(
             requests["teacher"] = teacher_request.request.model_dump()
         return requests
 
+    earlier = EarlierRun.of(coordinator)
     metadata = EvidenceMetadata(
         fedtally_version=this_build().fedtally_version,
         source_hash=this_build().source_hash,
@@ -135,6 +137,7 @@ def build_bare_evidence(
         judged_on=coordinator.judged_on,
         device=device_name(coordinator.task.device),
         model_size=size_of_model(coordinator.task),
+        reuse=earlier.record(scored) if earlier else None,
     )
     return Evidence(metadata=metadata, targets=np.empty(0), predictions=None)
 

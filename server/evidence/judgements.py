@@ -20,6 +20,7 @@ from safetensors.numpy import load_file, save
 from fedtally.common.tasks.metrics.metric import Metric
 from fedtally.common.util.arrays import Arrays, Floats
 from fedtally.common.util.formats import Format
+from fedtally.server.evidence.remedy import RESTORE
 
 SubjectKind = Literal[
     "start", "teacher", "ensemble", "joint", "trained", "round", "final", "personal"
@@ -84,7 +85,7 @@ class _Notes(BaseModel, frozen=True):
     missed: dict[str, str]
 
 
-_FORMAT: Final = Format(_Notes, "Restore it, or start a new run.")
+_FORMAT: Final = Format(_Notes, RESTORE)
 
 
 @dataclass(frozen=True)

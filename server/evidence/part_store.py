@@ -16,10 +16,11 @@ from fedtally.common.util.formats import Format
 from fedtally.common.util.models import as_json
 from fedtally.server.evidence.judgements import Judgements
 from fedtally.server.evidence.parts import Part, PartMetadata
+from fedtally.server.evidence.remedy import RESTORE
 
 PART_PATTERN: Final = "evidence/part-*/part.json"
 
-_METADATA: Final = Format(PartMetadata, "Restore it, or start a new run.")
+_METADATA: Final = Format(PartMetadata, RESTORE)
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,13 @@ class PartFolder:
         write_atomically(self.scores_path, save({"scores": part.scores}))
         write_atomically(self.metadata_path, as_json(part.metadata))
 
+    def metadata(self) -> PartMetadata:
+        """Read the part's list of trainings."""
+        return _METADATA.read(self.metadata_path)
+
     def load(self) -> Part:
         """Read what `save` wrote."""
-        metadata = _METADATA.read(self.metadata_path)
+        metadata = self.metadata()
         path = self.judgements_path
         judgements = Judgements.read(path) if path.exists() else None
         with _METADATA.reading(self.scores_path):

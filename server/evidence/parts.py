@@ -44,6 +44,8 @@ class PartMetadata(BaseModel, frozen=True):
     trainings: tuple[CoalitionTraining, ...]
     """Those that every one of their members took part in, in every round."""
     left_out: tuple[LeftOut, ...] = ()
+    reused: tuple[CoalitionTraining, ...] = ()
+    """Those of `trainings` whose models were copied from an earlier run."""
     fingerprints: dict[str, str] = {}
     """Of the data that gave each member's answers."""
     limits: dict[str, int] = {}

@@ -36,6 +36,16 @@ class ModelSize(BaseModel, frozen=True):
     """The floating-point operations of a forward pass, for one example."""
 
 
+class ReuseRecord(BaseModel, frozen=True):
+    """What round one could take of an earlier run. A reason of None means that nothing hindered."""
+
+    evidence_hash: str
+    """The earlier run's."""
+    why_not_teachers: dict[str, str | None]
+    """For each member that has a teacher."""
+    why_not_trainings: str | None
+
+
 class EvidenceMetadata(BaseModel, frozen=True):
     """All of the evidence that is not arrays. It is stored as minutes.json."""
 
@@ -77,6 +87,8 @@ class EvidenceMetadata(BaseModel, frozen=True):
     device: str
     model_size: ModelSize | None = None
     """None in evidence by release 0.1.0."""
+    reuse: ReuseRecord | None = None
+    """None unless the run was started with `--from`."""
 
     @model_validator(mode="after")
     def _rules_are_settings(self) -> Self:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final, Literal
 
@@ -25,6 +25,7 @@ from fedtally.server.evidence.judgements import Judgements
 from fedtally.server.evidence.own_scores import OwnScores
 from fedtally.server.evidence.part_store import PART_PATTERN, part_folders
 from fedtally.server.evidence.prototypes import Prototypes
+from fedtally.server.evidence.remedy import RESTORE
 from fedtally.server.evidence.schema import ClassEvidence, Evidence, EvidenceMetadata, Probe
 
 METADATA_FILE: Final = "evidence/minutes.json"
@@ -32,7 +33,6 @@ ARRAYS_FILE: Final = "evidence/arrays.safetensors"
 OWN_SCORES_FILE: Final = "evidence/own-scores.safetensors"
 JUDGEMENTS_FILE: Final = "evidence/judgements.safetensors"
 EVIDENCE_PATTERNS: Final = (METADATA_FILE, PART_PATTERN, "evidence/**/[!.]*.safetensors")
-RESTORE: Final = "Restore it, or start a new run."
 
 
 class TeacherNotes(BaseModel):
@@ -71,7 +71,10 @@ def _teacher_from_format_1(stored: Table) -> Table:
     return {"profile": json.loads(stored["profile"]), "sha256": None}
 
 
-_METADATA: Final = Format(EvidenceMetadata, RESTORE, {1: _metadata_from_format_1})
+_METADATA: Final = Format(
+    EvidenceMetadata, "Restore it, or start a new run.", {1: _metadata_from_format_1}
+)
+_ARRAYS: Final = replace(_METADATA, remedy=RESTORE)
 _TEACHER: Final = Format(TeacherNotes, RESTORE, {1: _teacher_from_format_1})
 
 
@@ -174,7 +177,7 @@ class EvidenceStore:
         """Read the evidence, in whichever format it was written."""
         metadata = self.metadata()
         has_predictions = metadata.has_validation and bool(metadata.teacher_score)
-        with _METADATA.reading(self.path / ARRAYS_FILE):
+        with _ARRAYS.reading(self.path / ARRAYS_FILE):
             arrays = load_file(self.path / ARRAYS_FILE)
             evidence = Evidence(
                 metadata=metadata,
@@ -208,7 +211,7 @@ class EvidenceStore:
             return None
         record = OwnScores()
         for path in filter(Path.exists, self._own_scores_paths()):
-            with _METADATA.reading(path):
+            with _ARRAYS.reading(path):
                 record.rows.update(OwnScores.from_arrays(load_file(path)).rows)
         return record
 
@@ -220,5 +223,5 @@ class EvidenceStore:
     def extractor(self, name: Literal["student", "probe"]) -> Arrays:
         """Return the weights of one of the two feature extractors."""
         path = self.path / f"evidence/{name}.safetensors"
-        with _METADATA.reading(path):
+        with _ARRAYS.reading(path):
             return load_file(path)

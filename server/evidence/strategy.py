@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Final
 
@@ -30,6 +31,7 @@ from fedtally.server.evidence.collecting import (
     with_average_score,
     with_judgements,
 )
+from fedtally.server.evidence.earlier_run import EarlierRun
 from fedtally.server.evidence.holdout_round import judge_round_one, overflowing_teachers
 from fedtally.server.evidence.judgements import Judgements
 from fedtally.server.evidence.schema import Evidence, EvidenceKind
@@ -102,8 +104,10 @@ class TeacherStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """Ask each member for a teacher, unless an interrupted run has already saved it."""
+        """Ask each member for a teacher, unless this run or an earlier one already has it."""
         self._check_members()
+        if earlier := EarlierRun.of(self.coordinator):
+            self._take_teachers(earlier)
         for name in self.roster.present:
             if teacher := self._kept_teacher(name):
                 self._add_teacher(name, teacher)
@@ -143,6 +147,15 @@ class TeacherStrategy(Strategy):
         if self.roster.changed & self.roster.profiles.keys():
             raise _DataChanged
         self.roster.require_quorum(self.roster.names)
+
+    def _take_teachers(self, earlier: EarlierRun) -> None:
+        """Keep each teacher of the earlier run that training would only repeat."""
+        for name in self.roster.present:
+            if teacher := earlier.teacher(name):
+                notes = teacher.notes.model_copy(update={"profile": self.roster.profiles[name]})
+                self._store.keep_teacher(name, replace(teacher, notes=notes))
+            else:
+                log.info("%s trains a teacher, because %s.", name, earlier.why_not_teacher(name))
 
     def _kept_teacher(self, name: str) -> Arrays | None:
         """Return a member's kept teacher, if that is known to be of the data that it has now."""

@@ -16,7 +16,7 @@ from fedtally.common.limits import MAX_WAIT_SECONDS
 from fedtally.common.model.server_optimizers import ServerOptimizer, server_optimizer_of
 from fedtally.common.model.task import load_task
 from fedtally.common.protocol.evaluations import is_plausible_evaluation
-from fedtally.common.protocol.failures import Failure, Fault
+from fedtally.common.protocol.failures import OTHER_DATA, Failure, Fault
 from fedtally.common.protocol.many_models import answer_layout, joined, models_in_answer
 from fedtally.common.protocol.messages import (
     TERMS,
@@ -51,7 +51,6 @@ from fedtally.server.federation.grid import StreamingGrid
 from fedtally.server.federation.refusals import (
     LATE,
     NOT_CONNECTED,
-    OTHER_DATA,
     failure_of,
     is_unknown_request,
     limit_in,

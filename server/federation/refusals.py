@@ -6,7 +6,7 @@ from typing import Final
 
 from flwr.app import Error
 
-from fedtally.common.protocol.failures import Failure, Fault
+from fedtally.common.protocol.failures import OTHER_DATA, Failure, Fault
 
 
 class FlowerErrorCode(IntEnum):
@@ -22,7 +22,6 @@ LATE: Final = Failure(status="absent", reason="did not answer by its deadline")
 _CRASHED: Final = Failure(status="absent", reason="crashed")
 BAD_DATA: Final = Failure(status="absent", reason="could not read its data")
 NOT_CONNECTED: Final = Failure(status="absent", reason="was not connected")
-OTHER_DATA: Final = Failure(status="rejected", reason="has changed its data during the run")
 _FAILURES_BY_CODE: Final[dict[int, Failure]] = {
     FlowerErrorCode.MESSAGE_UNAVAILABLE: LATE,
     FlowerErrorCode.REPLY_MESSAGE_UNAVAILABLE: LATE,

@@ -3,10 +3,9 @@
 from collections.abc import Collection, Iterable
 
 from fedtally.common.errors import RunError
-from fedtally.common.protocol.failures import Failure
+from fedtally.common.protocol.failures import OTHER_DATA, Failure
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.util.progress import log
-from fedtally.server.federation.refusals import OTHER_DATA
 
 
 class Roster:

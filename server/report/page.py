@@ -17,6 +17,7 @@ from fedtally.server.report.chart import (
 from fedtally.server.report.cross_site import Matrix, SiteCurve
 from fedtally.server.report.joining import how_joining_is_priced, joining_table
 from fedtally.server.report.recipe import model_in_words, recipe_in_words
+from fedtally.server.report.reuse import reuse_in_words
 from fedtally.server.report.scores import ScoreWords
 from fedtally.server.report.statement import (
     advice_for,
@@ -87,6 +88,7 @@ def render_page(report: Report, settlement: Settlement | None) -> str:
         task=TaskWords.of(settings),
         settlement=settlement,
         class_index={name: index for index, name in enumerate(report.classes)},
+        reuse=reuse_in_words(report),
         verdict=verdict(report, settlement),
         curve=training_curve(training, scores) if training else None,
         charts=two_class_charts(training) if training else None,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Final
 
+from fedtally.common.protocol.failures import OTHER_DATA
 from fedtally.common.util.wording import counted, group_title, listing, percent, span
 from fedtally.server.report.basis import Basis
 from fedtally.server.report.caveats import caveats, disagreements, warnings
@@ -264,6 +265,12 @@ def _training(report: Report) -> Iterator[str]:
         yield f"{opening}: {listing(reached)}."
     if missed := sorted({name for result in training.history for name in result.missed}):
         yield f"{listing(missed)} missed at least one round."
+    failures = (each for result in training.history for each in result.missed.items())
+    if changed := sorted({name for name, failure in failures if failure == OTHER_DATA}):
+        yield (
+            f"The data of {listing(changed)} changed after round one. It was left out from then "
+            "on, and the shares are for the old data. A new run with --from values the new."
+        )
 
 
 def _worse_than_the_baseline(result: RoundResult, report: Report) -> Iterator[str]:

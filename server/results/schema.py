@@ -21,6 +21,7 @@ from fedtally.server.results.chance import AgainstChance
 from fedtally.server.results.cost import RetrainingCost
 from fedtally.server.results.gains import CrossSite, OwnResults
 from fedtally.server.results.retraining import Retraining
+from fedtally.server.results.reuse import Reuse
 from fedtally.server.results.separation import Caution, Separation
 
 PAGE_LAYOUT: Final = 3
@@ -402,6 +403,8 @@ class Report(ResultModel):
     training: Training | None = None
     retraining_cost: RetrainingCost | None = None
     """Null if round one was by release 0.1.0."""
+    reuse: Reuse | None = None
+    """Null unless the run was started with `--from`."""
     against_chance: AgainstChance | None = None
     """Null in a report by 0.1.0, and if no model was scored by the study's metric."""
 

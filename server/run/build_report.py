@@ -15,6 +15,7 @@ from fedtally.server.groups.base import Grouping
 from fedtally.server.groups.grouping import form_groups
 from fedtally.server.results.chance import AgainstChance
 from fedtally.server.results.retraining import Retraining
+from fedtally.server.results.reuse import Reuse
 from fedtally.server.results.schema import Member, Report, Scoring
 from fedtally.server.run.own_results import cross_site, own_results, with_own_results
 from fedtally.server.run.owner_results import owner_results
@@ -73,6 +74,7 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
         rules=metadata.rules,
         evidence=files,
         cross_site=cross_site(evidence, list(own)),
+        reuse=_reuse(evidence),
         retraining_cost=retraining_cost(evidence),
         retraining=_retraining(evidence, valuations),
         against_chance=_against_chance(evidence, valuations),
@@ -88,6 +90,20 @@ def _against_chance(evidence: Evidence, valuations: Valuations) -> AgainstChance
         baseline=best.baseline,
         gain_p_value=best.p_value,
         targets_p_value=random_targets_p_value(evidence),
+    )
+
+
+def _reuse(evidence: Evidence) -> Reuse | None:
+    record = evidence.metadata.reuse
+    if record is None:
+        return None
+    reasons = record.why_not_teachers
+    return Reuse(
+        evidence_hash=record.evidence_hash,
+        teachers=tuple(name for name, reason in reasons.items() if reason is None),
+        why_not_teachers={name: reason for name, reason in reasons.items() if reason},
+        trainings=sum(len(part.metadata.reused) for part in evidence.parts),
+        why_not_trainings=record.why_not_trainings,
     )
 
 

@@ -14,9 +14,10 @@ from fedtally.common.protocol.receipts import hash_of_arrays
 from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.files import write_atomically
 from fedtally.common.util.formats import Format, Table
-from fedtally.server.evidence.store import RESTORE
 from fedtally.server.results.schema import RoundResult
 from fedtally.server.training.state import RunState
+
+DELETE_IT: Final = "Delete it, and --resume trains the later rounds again. The evidence stays."
 
 
 class _Notes(BaseModel):
@@ -27,7 +28,7 @@ class _Notes(BaseModel):
     """Of the arrays and the rest of these notes. Format 1 had none."""
 
 
-_FORMAT: Final = Format(_Notes, RESTORE, {1: lambda stored: stored | {"sha256": None}})
+_FORMAT: Final = Format(_Notes, DELETE_IT, {1: lambda stored: stored | {"sha256": None}})
 
 
 @dataclass(frozen=True)

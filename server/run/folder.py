@@ -13,7 +13,8 @@ from fedtally.common.util.build import this_build
 from fedtally.common.util.files import hash_of_file, locked, write_atomically
 from fedtally.common.util.formats import Format
 from fedtally.common.util.models import as_json
-from fedtally.server.evidence.store import EVIDENCE_PATTERNS, RESTORE, EvidenceStore
+from fedtally.server.evidence.remedy import RESTORE
+from fedtally.server.evidence.store import EVIDENCE_PATTERNS, EvidenceStore
 from fedtally.server.report import tables
 from fedtally.server.report.views import render_files
 from fedtally.server.results.schema import PAGE_LAYOUT, Pages, Report
@@ -45,9 +46,12 @@ _RESULTS: Final = (
     "models/[!.]*.safetensors",
 )
 
+_REPORT_REMEDY: Final = (
+    "Restore it. A run's latest report can also be deleted: --resume then computes it again."
+)
 _MANIFEST: Final = Format(Manifest, RESTORE)
-_REPORT: Final = Format(Report, RESTORE, version_key="schema_version")
-_SETTLEMENT: Final = Format(Settlement, RESTORE)
+_REPORT: Final = Format(Report, _REPORT_REMEDY, version_key="schema_version")
+_SETTLEMENT: Final = Format(Settlement, "Run `fedtally settle` again, which writes it anew.")
 
 
 @dataclass(frozen=True)
@@ -161,6 +165,14 @@ class RunFolder:
         path = self.path.resolve()
         is_earlier = path.parent.name == "earlier" and not (path / "run.json").exists()
         return RunFolder(path.parent.parent) if is_earlier else self
+
+    def as_source_for(self, out: Path) -> "RunFolder":
+        """Return the run that `--from` means by this folder, if a run in `out` can reuse it."""
+        run = self.whole_run()
+        if run.path.resolve() == out.resolve():
+            raise InputError(f"--from {self.path}: this is --out too. Name a new folder there.")
+        run.require_report()
+        return run
 
     def first_report(self) -> Report:
         """Read round one's report, which the later rounds are planned by."""

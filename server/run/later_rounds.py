@@ -12,11 +12,10 @@ from fedtally.common.util.progress import log, report_progress
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.judgements import Subject
 from fedtally.server.evidence.schema import Evidence
-from fedtally.server.evidence.store import RESTORE
 from fedtally.server.federation.federation import Federation
 from fedtally.server.results.schema import Report, Training
 from fedtally.server.results.settlement import STALE, settle
-from fedtally.server.run.checkpoints import Checkpoint
+from fedtally.server.run.checkpoints import DELETE_IT, Checkpoint
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.run.manifest import may_change_later
 from fedtally.server.run.reporting import load_evidence, report_on_evidence
@@ -134,7 +133,7 @@ def _require_recorded_loss(coordinator: Coordinator, checkpoint: Checkpoint) -> 
             model = state.models[result.group]
             loss = evaluate(coordinator.task, model, eval_set, coordinator.study.metric).loss
             if not math.isclose(loss, result.loss or 0, rel_tol=_LOSS_TOLERANCE, abs_tol=1e-6):
-                raise InputError(f"{checkpoint.path}: its model is damaged or altered. {RESTORE}")
+                raise InputError(f"{checkpoint.path}: its model is damaged or altered. {DELETE_IT}")
 
 
 def _is_everyones_training(state: RunState, coordinator: Coordinator, evidence: Evidence) -> bool:

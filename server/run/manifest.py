@@ -1,10 +1,11 @@
 """run.json: what a run was started with, so that only the same run is resumed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Final, Literal
 
 from pydantic import BaseModel
 
+from fedtally.common.protocol.fingerprints import NO_SALT, fingerprint_of
 from fedtally.common.study.rules import changes_between
 from fedtally.common.study.settings import Settings
 from fedtally.server.valuation.registry import method_of
@@ -13,9 +14,14 @@ TEST_SET: Final = "the test set"
 _BUDGET_KEY: Final = "valuation.retrain"
 
 # Round one doesn't read these, so a consortium can choose them after it has seen the report.
-_PLAN_KEYS: Final = frozenset(
+PLAN_KEYS: Final = frozenset(
     f"training.{key}" for key in ("start", "weights", "selection", "draws", "share-blend", "groups")
 )
+
+
+def data_of(member: str) -> str:
+    """Return the key of a simulated member's data among the digests."""
+    return f"the data of {member}"
 
 
 def may_change_later(key: str) -> bool:
@@ -55,11 +61,31 @@ class Manifest(BaseModel, frozen=True):
             if self.digests.get(name) != earlier.digests.get(name) and name not in allowed:
                 yield f"{name} has changed"
 
+    def as_scored(self, later: "Manifest", fingerprints: Mapping[str, str]) -> "Manifest":
+        """Return a copy with the `later` digest of any data that round one ended with.
+
+        Data that changed during round one was asked for again, after this was written.
+        """
+        digests = dict(self.digests)
+        for name, fingerprint in fingerprints.items():
+            digest = later.digests.get(data_of(name))
+            if digest and fingerprint_of(NO_SALT, name, digest, covers_inputs=True) == fingerprint:
+                digests[data_of(name)] = digest
+        return self.model_copy(update={"digests": digests})
+
+    def unaffected_since(self, earlier: "Manifest") -> list[str]:
+        """Return the members whose teachers stand, if nothing but members or their data differs."""
+        sites = set(map(data_of, (*self.members, *earlier.members)))
+        differing = {key for key, _ in self.digests.items() ^ earlier.digests.items()}
+        if self.settings.agreed() != earlier.settings.agreed() or differing - sites:
+            return []
+        return [name for name in self.members if data_of(name) not in differing]
+
     def _free_to_change(self, has_evidence: bool, training_began: bool) -> set[str]:
         """Return the settings and inputs that nothing done so far depends on."""
         free = {_BUDGET_KEY}  # it only adds evidence
         if not training_began:
-            free |= {*_PLAN_KEYS, TEST_SET}
+            free |= {*PLAN_KEYS, TEST_SET}
         # Teachers and the forecast follow these two, and the report keeps the values it was for.
         if has_evidence and method_of(self.settings).has_teachers:
             # Each round of a cosine schedule had a learning rate that depends on their number.

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from fedtally.common.errors import InputError
-from fedtally.common.protocol.requests import Profile
 from fedtally.common.util.wording import listing
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.federation.federation import Federation
@@ -36,7 +35,7 @@ def rejoin(federation: Federation, evidence: Evidence, run: Path, will_train: bo
         if (
             fingerprints[name] != roster.fingerprints.get(name)
             if name in fingerprints
-            else _counts_differ(metadata.profiles[name], profile)
+            else metadata.profiles[name].contradicts(profile)
         )
     ]
     if changed:
@@ -47,11 +46,3 @@ def rejoin(federation: Federation, evidence: Evidence, run: Path, will_train: bo
     roster.limits |= {n: most for n, most in evidence.limits.items() if n not in roster.profiles}
     roster.profiles |= metadata.profiles
     roster.fingerprints |= fingerprints
-
-
-def _counts_differ(before: Profile, now: Profile) -> bool:
-    """Tell whether two profiles are of other data, whichever classes each withholds."""
-    pairs = list(zip(before.counts, now.counts, strict=True))
-    if any(first and second and first != second for first, second in pairs):
-        return True
-    return all(first and second for first, second in pairs) and before.examples != now.examples

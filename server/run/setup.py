@@ -19,10 +19,12 @@ from fedtally.common.study.task_file import TASK_FILE
 from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.util.build import this_build
 from fedtally.common.util.progress import log, track
-from fedtally.server.evidence.store import RESTORE
+from fedtally.server.evidence.earlier_run import has_copy
+from fedtally.server.evidence.remedy import RESTORE
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.run.judge_checks import check_judge
-from fedtally.server.run.manifest import TEST_SET, Manifest
+from fedtally.server.run.manifest import TEST_SET, Manifest, data_of
+from fedtally.server.run.reusing import check_source, copy_from
 from fedtally.server.valuation.registry import check_method
 from fedtally.server.valuation.retraining.budget import check_budget
 
@@ -35,6 +37,8 @@ class RunOptions:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     report_only: bool = False
     resume: bool = False
+    source: Path | None = None
+    """The earlier run whose work to reuse."""
 
 
 @contextmanager
@@ -59,6 +63,10 @@ def open_job(
             members = earlier.members
     else:
         _require_no_run(folder)
+    # Once a run has its copy or its evidence, it needs the earlier run no more.
+    source = None if folder.evidence.exists() or has_copy(folder.path) else options.source
+    if source:
+        check_source(source, options.out)
     study = _overridden(agreed, overrides)
     if (quorum := study.settings.federation.quorum) > len(members):
         raise InputError(f"federation.quorum is {quorum}, with {len(members)} members. Lower it.")
@@ -88,6 +96,8 @@ def open_job(
         else:
             _require_no_run(folder)  # again: checking the inputs took a while
         folder.save_manifest(manifest)
+        if source:
+            copy_from(source, job)
         yield job
 
 
@@ -147,7 +157,7 @@ def _check_sites(study: Study, sites: Mapping[str, Data]) -> dict[str, str]:
     faults = []
     for name, data in track(sites.items(), "Checking the sites"):
         data_check = study.check(data)
-        digests[f"the data of {name}"] = data_check.digest
+        digests[data_of(name)] = data_check.digest
         if data_check.faults:
             faults.append(str(InputError(*data_check.faults)))
         for note in data_check.notes:
@@ -161,8 +171,8 @@ def _check_sites(study: Study, sites: Mapping[str, Data]) -> dict[str, str]:
 def _require_no_run(folder: RunFolder) -> None:
     if folder.holds_a_run():
         raise InputError(
-            f"{folder.path}: this folder already holds a run. Choose another, or continue it with "
-            "--resume."
+            f"{folder.path}: this folder already holds a run. Continue it with --resume, or choose "
+            "another. There, --from can reuse this one's work."
         )
 
 
@@ -180,6 +190,8 @@ def _prepare_to_resume(folder: RunFolder, manifest: Manifest, earlier: Manifest)
     """Refuse to resume if the run has changed or is damaged, unless it can simply start over."""
     if folder.has_report():
         _require_intact_evidence(folder)
+    if folder.evidence.exists():
+        earlier = earlier.as_scored(manifest, folder.evidence.metadata().fingerprints)
     checkpoint = folder.checkpoint()
     changes = list(
         manifest.changes_since(earlier, folder.evidence.exists(), checkpoint is not None)
@@ -187,10 +199,11 @@ def _prepare_to_resume(folder: RunFolder, manifest: Manifest, earlier: Manifest)
     if checkpoint and checkpoint.state.round > manifest.settings.training.rounds:
         changes.append(f"training.rounds is below the {checkpoint.state.round} already trained")
     if changes and not folder.evidence.exists():  # there is no result yet, so round one starts over
-        log.warning("Members will train new teachers, because %s.", "; ".join(changes))
-        folder.evidence.discard_teachers()
+        log.warning("Round one starts again, because %s.", "; ".join(changes))
+        folder.evidence.discard_teachers(but=manifest.unaffected_since(earlier))
     elif changes:
         raise InputError(
             f"{folder.path}: can't resume, because {'; '.join(changes)}. Undo that, or start a new "
-            "run in another folder."
+            f"run in another folder with --from {folder.path}, which reuses all the work that it "
+            "can."
         )

@@ -42,6 +42,7 @@ def add_part(
                 changes=changes_between(evidence.metadata.rules, coordinator.study.rules),
                 trainings=tuple(trainings),
                 left_out=left_out,
+                reused=tuple(filter(retrainer.store.is_reused, trainings)),
                 fingerprints={n: known[n] for n in evidence.names if n in known},
                 limits={n: roster.limits[n] for n in evidence.names if n in roster.limits},
             )

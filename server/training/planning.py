@@ -1,6 +1,7 @@
 """Deciding what is left to retrain, from the budget in force and the evidence so far."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 
 from fedtally.common.model.compute import backend_on
 from fedtally.common.study.rules import used_values
@@ -23,7 +24,8 @@ from fedtally.server.valuation.valuations import Valuations
 def planner_for(coordinator: Coordinator, evidence: Evidence) -> Planner:
     """Return the function that chooses what is left of the budget in force."""
     retrain = coordinator.settings.valuation.retrain
-    if not retrain or _is_spent(evidence, coordinator):
+    is_spent = _is_spent(evidence, coordinator)
+    if not retrain or (is_spent and not _is_lifted(evidence, coordinator.federation.roster.limits)):
         return lambda _limits: []
     size = evidence.metadata.model_size or size_of_model(coordinator.task)
     budget = remaining_budget(evidence, retrain, size)
@@ -33,13 +35,20 @@ def planner_for(coordinator: Coordinator, evidence: Evidence) -> Planner:
             log.warning("Nothing is retrained: valuation.smallest-coalition allows only everyone.")
         elif spent := spent_budget(evidence):
             log.warning(
-                "The evidence already has %d retrained coalitions. Nothing is added.", spent
+                "The evidence already has %d retrained coalitions. Nothing is added, unless you "
+                "raise valuation.retrain.",
+                spent,
             )
         return lambda _limits: []
     valuations = Valuations.of(evidence, backend_on(coordinator.task.device))
     wanted = groups_in_question(evidence, valuations)
 
     def plan(limits: Mapping[str, int]) -> list[CoalitionTraining]:
+        if is_spent:  # what a limit has already allowed under this budget counts against it
+            if not _is_lifted(evidence, limits):
+                return []
+            used = Counter(name for each in _limited_trainings(evidence) for name in each.members)
+            limits = {name: max(0, most - used[name]) for name, most in limits.items()}
         return choose_trainings(evidence, valuations.pooled, budget, wanted=wanted, limits=limits)
 
     return plan
@@ -53,3 +62,15 @@ def _is_spent(evidence: Evidence, coordinator: Coordinator) -> bool:
     rules = evidence.metadata.rules | used_values(latest.changes)
     is_same_budget = rules.get("valuation.retrain") == coordinator.settings.valuation.retrain
     return is_same_budget and not latest.left_out
+
+
+def _is_lifted(evidence: Evidence, limits: Mapping[str, int]) -> bool:
+    """Tell whether some member now accepts more trainings than it did for the latest part."""
+    return any(name not in limits or limits[name] > most for name, most in evidence.limits.items())
+
+
+def _limited_trainings(evidence: Evidence) -> Iterator[CoalitionTraining]:
+    """Yield the evidence's trainings that count against a limit: all but everyone's."""
+    everyone = CoalitionTraining(members=evidence.names)
+    for part in evidence.parts:
+        yield from (training for training in part.metadata.trainings if training != everyone)

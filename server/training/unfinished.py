@@ -66,6 +66,16 @@ class UnfinishedStore:
     def save_trained(self, training: CoalitionTraining, progress: Progress) -> None:
         """Keep a training that has had its last round."""
         _write(self._path_of(training), {training: progress})
+        self._mark_of(training).unlink(missing_ok=True)
+
+    def save_reused(self, training: CoalitionTraining, progress: Progress) -> None:
+        """Keep a training that an earlier run finished."""
+        self.save_trained(training, progress)
+        self._mark_of(training).touch()
+
+    def is_reused(self, training: CoalitionTraining) -> bool:
+        """Tell whether a training's final model is from an earlier run."""
+        return self._mark_of(training).exists()
 
     def trained(self, training: CoalitionTraining) -> Arrays | None:
         """Return a training's final model, if it has had its last round."""
@@ -83,6 +93,9 @@ class UnfinishedStore:
     def _path_of(self, training: CoalitionTraining) -> Path:
         stem = hashlib.sha256(training.model_dump_json().encode()).hexdigest()[:20]
         return self._folder / "trained" / f"{stem}.safetensors"
+
+    def _mark_of(self, training: CoalitionTraining) -> Path:
+        return self._path_of(training).with_suffix(".reused")
 
 
 def _write(path: Path, by_training: Mapping[CoalitionTraining, Progress]) -> None:

@@ -35,6 +35,10 @@ class Layout3(Layout2):
         yield from super()._labels()
         yield from (member.missed_judging or "" for member in report.members)
         yield from (owner.name for owner in report.owners)
+        yield from (f"{m.max_extra_models:,}" for m in report.members if m.max_extra_models)
+        if reuse := report.reuse:
+            yield from (*reuse.teachers, *reuse.why_not_teachers, *reuse.why_not_teachers.values())
+            yield f"{reuse.trainings:,} {reuse.evidence_hash} {reuse.why_not_trainings or ''}"
         if report.retraining:
             yield from (each.reason for each in report.retraining.left_out)
 

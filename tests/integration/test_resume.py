@@ -160,3 +160,18 @@ def test_a_run_is_never_overwritten_or_shared(consortium, finished):
     with RunFolder(finished.path).locked():
         assert "another command is running" in consortium.attempt("--resume").output
     assert contents() == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["checkpoints/round-000003.safetensors", "report.json"])
+def test_deleting_a_truncated_file_is_enough_where_its_message_says_so(consortium, name):
+    settings = {"valuation.retrain": 2}
+    run = consortium.run(settings=settings)
+    report, model = run.report, run.model()
+    (run.path / name).write_bytes((run.path / name).read_bytes()[:100])
+    refused = consortium.attempt("--resume", settings=settings)
+    assert (refused.exit_code, "delete" in refused.output.lower()) == (2, True)
+    (run.path / name).unlink()
+    assert consortium.run("--resume", settings=settings).report == report
+    assert_same_weights(run.model(), model)
+    assert fedtally("verify", run.path).exit_code == 0

@@ -412,3 +412,37 @@ def test_verify_with_the_study_scores_the_stored_models_again(consortium, measur
     _republish(measured.path)
     verify(measured.path)
     assert "not its model's" in verify(measured.path, "--study", consortium.study, code=1)
+
+
+@pytest.mark.slow
+def test_a_lifted_limit_lets_the_same_budget_add_the_rest(consortium, monkeypatch):
+    site_of = client.simulated_site
+    limits = {"ash": 1, "cherry": 2}
+    monkeypatch.setattr(
+        client,
+        "simulated_site",
+        lambda *given: replace(site := site_of(*given), max_extra_models=limits.get(site.name)),
+    )
+
+    def trainings_with(name):
+        trainings = run.report["retraining"]["trainings"]
+        extra = [t for t in trainings if t["kind"] == "retrained"][1:]  # the first is everyone's
+        return sum(name in each["members"] for each in extra)
+
+    def simulate(resume):
+        return run_with(
+            consortium, lambda _, m, answer: answer(m), False, "run", resume, **EVERYTHING
+        )
+
+    run = simulate(resume=False)
+    report = run.report
+    assert [member["max_extra_models"] for member in report["members"]] == [1, None, 2]
+    assert "at most 1 retrained coalition." in (run.path / "report.html").read_text()
+    assert simulate(resume=True).report == report
+
+    del limits["ash"]
+    simulate(resume=True)
+    assert trainings_with("ash") > 1
+    assert trainings_with("cherry") == 2
+    assert run.members["ash"]["max_extra_models"] is None
+    verify(run.path)
