@@ -27,7 +27,7 @@ from fedtally.server.evidence.store import EvidenceStore, KeptTeacher
 # themselves, and from any rule that is not listed here. So a new rule prevents reuse until it is.
 _NOT_IN_TRAINING: Final = (
     *("seed", "training", "amalgamation", "valuation", "groups", "settlement", "owners"),
-    *("privacy.min-class-size", "privacy.models-travel", VALIDATION),
+    *("privacy.min-class-size", "privacy.exact-total", "privacy.models-travel", VALIDATION),
     *("versions.forecast", "versions.findings", "versions.groups", "versions.settlement"),
 )
 _INDEX_FILE: Final = "index.json"
