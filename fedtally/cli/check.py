@@ -27,6 +27,7 @@ _CLASS_SUMMARIES: Final = {
     "multi-label": ("yes", "no"),
     "segmentation": ("fraction of the pixels",),
 }
+_FINGERPRINT: Final = "A salted fingerprint of the data, which shows only whether it has changed."
 _ERRORS: Final = (
     "If something fails, the type of the error. Never its text, a file's name or an example."
 )
@@ -81,7 +82,12 @@ def check_site(
         show("What would leave this site:", style="bold")
         of_holdout = [] if holdout is None else holdout_disclosures(site, holdout)
         _show_bullets(
-            [*_disclosures(study, profile, site.min_class_size, task), *of_holdout, _ERRORS]
+            [
+                *_disclosures(study, profile, site.min_class_size, task),
+                *of_holdout,
+                _FINGERPRINT,
+                _ERRORS,
+            ]
         )
     if faults:
         show(f"{data} failed its check. Nothing was sent.", style="bold red")

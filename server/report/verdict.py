@@ -268,8 +268,8 @@ def _training(report: Report) -> Iterator[str]:
     failures = (each for result in training.history for each in result.missed.items())
     if changed := sorted({name for name, failure in failures if failure == OTHER_DATA}):
         yield (
-            f"The data of {listing(changed)} changed after round one. It was left out from then "
-            "on, and the shares are for the old data. A new run with --from values the new."
+            f"The data of {listing(changed)} changed after round one. Nothing from the new data "
+            "was used, and the shares are for the old. A new run with --from values the new."
         )
 
 
