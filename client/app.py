@@ -16,6 +16,7 @@ from pydantic import JsonValue
 from fedtally.client.deadline import DeadlinePassed, deadline
 from fedtally.client.fingerprint import DataChangedError, fingerprinting
 from fedtally.client.mods import Handler, Mod, SiteFinder, once_a_message, time_allowed
+from fedtally.client.signature import signing
 from fedtally.client.site import Site
 from fedtally.common.errors import InputError
 from fedtally.common.model.file import model_file
@@ -38,7 +39,6 @@ from fedtally.common.protocol.receipts import (
     record_sent,
 )
 from fedtally.common.protocol.requests import (
-    PROTOCOL_VERSION,
     Deliver,
     Embed,
     Evaluate,
@@ -51,6 +51,7 @@ from fedtally.common.protocol.requests import (
     Train,
     TrainMany,
 )
+from fedtally.common.protocol.versions import PROTOCOLS
 from fedtally.common.study.job import Job
 from fedtally.common.study.rules import Rules
 from fedtally.common.util.arrays import Arrays
@@ -192,6 +193,7 @@ def simulated_site(job: Job, context: Context) -> Site:
 def _mods(site_of: SiteFinder, *kinds: type[Request]) -> list[Mod]:
     """Return the mods around a handler, outermost first. It answers requests of these kinds."""
     return [
+        signing(site_of),
         _guard(site_of, kinds),
         fingerprinting(site_of),
     ]
@@ -203,7 +205,7 @@ def _guard(site_of: SiteFinder, kinds: tuple[type[Request], ...]) -> Mod:
     def guard(message: Message, context: Context, handler: Handler) -> Message:
         terms = message.content.config_records[TERMS]
         is_understood = any(_understands(message, kind) for kind in kinds)
-        if terms["protocol"] != PROTOCOL_VERSION or not is_understood:
+        if terms["protocol"] not in PROTOCOLS or not is_understood:
             return refusal(message, Fault.OTHER_PROTOCOL)
         site = site_of(message, context)
         if not terms["study"] == site.study.digest == site.pinned_hash:

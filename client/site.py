@@ -17,6 +17,7 @@ from fedtally.common.protocol.fingerprints import NO_SALT, fingerprint_of
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Arrays
+from fedtally.common.util.signing import SigningKey
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,8 @@ class Site:
     """The most coalitions' models that it trains besides the main one. None: any number."""
     salt: bytes = field(default=NO_SALT, repr=False)
     """The secret in its fingerprints."""
+    key: SigningKey | None = None
+    """What it signs its answers with. Only a member with a kit has one."""
     stackings: dict[tuple[int, str], Stacking | None] = field(default_factory=dict, compare=False)
     """What trials have shown of stacking the model, by batch size and loss."""
 

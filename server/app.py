@@ -69,7 +69,8 @@ def connect(federation: Federation, job: Job, initial: Arrays | None = None) -> 
         rejoin(federation, folder.evidence.load(), job.out, will_train=not job.report_only)
     else:
         federation.fetch_profiles()
-    return Coordinator(study, task, initial, validation, study.test_set(), federation, job.out)
+    key = job.signers.coordinator if job.signers else None
+    return Coordinator(study, task, initial, validation, study.test_set(), federation, job.out, key)
 
 
 def round_one(coordinator: Coordinator) -> Report:
@@ -80,6 +81,6 @@ def round_one(coordinator: Coordinator) -> Report:
     take_trainings(coordinator)
     report = report_on_evidence(coordinator)
     with progress_step(Stage.REPORT):
-        folder.publish(report, None)
+        folder.publish(report, None, coordinator.key)
     log.info("Round one is over. The report is %s", folder.page)
     return report

@@ -10,6 +10,7 @@ from fedtally.common.study.judge import JudgedOn
 from fedtally.common.study.settings import Settings
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Arrays
+from fedtally.common.util.signing import SigningKey
 from fedtally.server.federation.federation import Federation, MemberRequest
 
 
@@ -26,6 +27,8 @@ class Coordinator:
     federation: Federation
     out: Path
     """The run folder."""
+    key: SigningKey | None = None
+    """What it signs its reports with. Only a deployment has one."""
 
     @property
     def settings(self) -> Settings:

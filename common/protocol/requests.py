@@ -15,8 +15,6 @@ from fedtally.common.study.settings import Settings
 from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.models import StableModel
 
-PROTOCOL_VERSION: Final = 1
-
 # A teacher that has had both this many epochs and this many steps gains little from more.
 _ENOUGH_EPOCHS: Final = 10
 _ENOUGH_STEPS: Final = 2000

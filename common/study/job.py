@@ -5,9 +5,10 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Final
 
-from pydantic import BaseModel, InstanceOf
+from pydantic import BaseModel, Field, InstanceOf
 
 from fedtally.common.data.examples import InMemoryData
+from fedtally.common.study.signers import Signers
 from fedtally.common.study.study import Study
 from fedtally.common.util.files import write_atomically
 from fedtally.common.util.names import file_stems
@@ -27,6 +28,8 @@ class Job(BaseModel, frozen=True):
     """Simulated members' data. Empty in a deployment."""
     turns: int = 1
     """How many simulated members queue for one worker, each with its own deadline."""
+    signers: InstanceOf[Signers] | None = Field(default=None, exclude=True)
+    """A deployment's keys. Nothing in a simulation is signed."""
 
     @staticmethod
     def of(run_config: Mapping[str, object]) -> "Job":

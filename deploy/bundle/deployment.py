@@ -23,6 +23,7 @@ from fedtally.common.util.names import file_stem, member_names
 from fedtally.deploy.bundle import keys
 from fedtally.deploy.bundle.certificates import TRUST_FOLDER, CertificateFiles, CompanyCertificate
 from fedtally.deploy.bundle.records import CONTAINER_USER, INTERNAL_TLS, Kit, Registry
+from fedtally.deploy.bundle.signing_key import SIGNING_KEY, read_signing_key
 from fedtally.deploy.bundle.source import copy_source
 
 DEFAULT_PORT: Final = 8443
@@ -94,6 +95,7 @@ class Deployment:
             address=f"{registry.host}:{registry.port}",
             study_hash=study.digest,
             validation_hash=study.validation_digest,
+            coordinator_keys=registry.coordinator_keys,
         ).write(kit)
         _write_kits_study(study, kit / "study")
         write_atomically(kit / "ca.crt", self._kits_authorities())
@@ -112,28 +114,36 @@ class Deployment:
             models_travel=study.settings.privacy.models_travel,
         )
         key = None if own_key else keys.create_member_key(kit / "keys/member.key")
-        self._save(members=registry.members | {name: key})
+        self._save(registry, members=registry.members | {name: key})
         return kit
 
     def set_key(self, name: str, key: str) -> None:
         """Register the key that a member made for itself, in place of any that it had."""
         registry = self.registry
         name = self._known(name)
-        old = registry.members[name]
-        if key == old:
+        if key == registry.members[name]:
             return
         if key in (*registry.members.values(), *registry.retired_keys):
             raise InputError("This key is another member's, or was revoked. Ask for a new one.")
-        retired = (*registry.retired_keys, old) if old else registry.retired_keys
-        self._save(members=registry.members | {name: key}, retired_keys=retired)
+        self._save(registry.retiring(name), members=registry.members | {name: key})
 
     def revoke(self, name: str) -> None:
         """Take a member out of the registry, and retire its key for good."""
         registry = self.registry
-        members = dict(registry.members)
-        key = members.pop(self._known(name))
-        retired = (*registry.retired_keys, key) if key else registry.retired_keys
-        self._save(members=members, retired_keys=retired)
+        name = self._known(name)
+        others = {other: key for other, key in registry.members.items() if other != name}
+        self._save(registry.retiring(name), members=others)
+
+    def ensure_signing_key(self) -> None:
+        """Make the coordinator's key for signing, unless it has one."""
+        path, registry = self.coordinator / SIGNING_KEY, self.registry
+        if not path.exists():
+            keys.create_member_key(path)
+            chown_for_containers(path.parent)
+        known = dict.fromkeys(
+            (*registry.coordinator_keys, read_signing_key(self.coordinator).public)
+        )
+        self._save(registry, coordinator_keys=tuple(known))
 
     def require_reuse(self) -> None:
         """Refuse `--from` in a bundle whose containers can't be given an earlier run."""
@@ -204,6 +214,7 @@ class Deployment:
         registry.write(root)
         keys.create_authority(root / "ca.key", root / "public/ca.crt")
         self.renew_certificate()
+        self.ensure_signing_key()
         user = (
             f"{os.getuid()}:{os.getgid()}" if os.getuid() else f"{CONTAINER_USER}:{CONTAINER_USER}"
         )
@@ -217,8 +228,8 @@ class Deployment:
             raise InputError(f"{self.folder}: it has no member {name!r}.{suggest(name, members)}")
         return name
 
-    def _save(self, **changes: object) -> None:
-        self.registry.model_copy(update=changes).write(self.coordinator)
+    def _save(self, registry: Registry, **changes: object) -> None:
+        registry.model_copy(update=changes).write(self.coordinator)
         chown_for_containers(self.coordinator / "public")
 
 

@@ -1,7 +1,5 @@
 """The deployment's certificate authority, its server certificate, and members' keys."""
 
-import base64
-import hashlib
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -16,6 +14,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedtally.common.errors import InputError
 from fedtally.common.util.files import write_atomically
+from fedtally.common.util.signing import CURVE, as_openssh, parse_public_key
 
 AUTHORITY_NAME: Final = "fedtally consortium CA"
 CA_LIFETIME: Final = timedelta(days=3650)
@@ -80,8 +79,8 @@ def expiry(certificate: Path) -> datetime:
 
 
 def create_member_key(path: Path) -> str:
-    """Write the key and its `.pub` as ssh-keygen would, and return the public half."""
-    key = _write_new_key(path, ec.SECP384R1(), PrivateFormat.OpenSSH)
+    """Write a key for signing and its `.pub` as ssh-keygen would, and return the public half."""
+    key = _write_new_key(path, CURVE, PrivateFormat.OpenSSH)
     public = as_openssh(key.public_key())
     write_atomically(path.with_name(f"{path.name}.pub"), f"{public}\n")
     return public
@@ -89,31 +88,35 @@ def create_member_key(path: Path) -> str:
 
 def read_member_key(path: Path) -> ec.EllipticCurvePrivateKey:
     """Return the private key in a kit's member.key."""
+    remedy = (
+        "Restore it, or delete keys/, start again, and send the new keys/member.key.pub to the "
+        "coordinator."
+    )
+    return read_private_key(path, remedy, "there is no key yet. The first start makes one.")
+
+
+def read_private_key(path: Path, remedy: str, if_missing: str = "") -> ec.EllipticCurvePrivateKey:
+    """Return a key that `create_member_key` or ssh-keygen wrote."""
     try:
         key = serialization.load_ssh_private_key(path.read_bytes(), None)
     except FileNotFoundError as error:
-        raise InputError(f"{path}: there is no key yet. The first start makes one.") from error
+        raise InputError(f"{path}: {if_missing or f'this is missing. {remedy}'}") from error
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Let this user read it.") from error
     except (TypeError, ValueError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, ec.EllipticCurvePrivateKey):
-        raise InputError(
-            f"{path}: this is damaged, or has a passphrase. Restore it, or delete keys/, start "
-            "again, and send the new keys/member.key.pub to the coordinator."
-        )
+        raise InputError(f"{path}: this is damaged, or has a passphrase. {remedy}")
     return key
 
 
 def read_public_key(path: Path) -> str:
     """Return the member's public key in a `.pub` file, or refuse any other kind of file."""
     try:
-        key = serialization.load_ssh_public_key(path.read_text("utf-8-sig").strip().encode())
+        key = parse_public_key(path.read_text("utf-8-sig", "replace"))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from error
-    except (ValueError, UnsupportedAlgorithm):
-        key = None
-    if not (isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, ec.SECP384R1)):
+    if key is None:
         raise InputError(
             f"{path}: this is not the public half of an ECDSA P-384 key. Ask the member for its "
             "keys/member.key.pub, never for member.key."
@@ -121,21 +124,10 @@ def read_public_key(path: Path) -> str:
     return as_openssh(key)
 
 
-def as_openssh(key: ec.EllipticCurvePublicKey) -> str:
-    """Return a public key as a `.pub` file has it."""
-    return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
-
-
 def as_pem(public_key: str) -> bytes:
     """Convert an OpenSSH public key to PEM, the form in which Flower registers it."""
     key = serialization.load_ssh_public_key(public_key.encode())
     return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
-
-
-def fingerprint(public_key: str) -> str:
-    """Return a key's fingerprint as `ssh-keygen -l` shows it, for two people to compare."""
-    digest = hashlib.sha256(base64.b64decode(public_key.split()[1])).digest()
-    return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
 
 def _write_new_key(

@@ -9,6 +9,7 @@ from fedtally.common.study.study import Study
 from fedtally.common.util.files import write_atomically
 from fedtally.common.util.formats import Format
 from fedtally.common.util.models import as_json
+from fedtally.common.util.signing import PublicKey
 
 # The container user when the host's user is root, whose containers must not be.
 CONTAINER_USER: Final = 10001
@@ -33,7 +34,12 @@ class Record(BaseModel, frozen=True):
     @classmethod
     def read(cls, folder: Path) -> Self:
         """Read the folder's file."""
-        return Format(cls, "Name a folder that `fedtally deploy` wrote.").read(folder / cls.file)
+        return cls.read_file(folder / cls.file)
+
+    @classmethod
+    def read_file(cls, path: Path) -> Self:
+        """Read the file, or a copy of it."""
+        return Format(cls, "Name a folder that `fedtally deploy` wrote.").read(path)
 
     def write(self, folder: Path) -> None:
         """Write the folder's file."""
@@ -54,6 +60,30 @@ class Registry(Record, frozen=True):
     members: dict[str, str | None]
     """Each member's public key, or None while the member has yet to send it."""
     retired_keys: tuple[str, ...] = ()
+    former_keys: dict[str, tuple[str, ...]] = {}
+    """Whose the retired keys were, so that old runs still verify. Release 0.1.0 didn't note it."""
+    coordinator_keys: tuple[PublicKey, ...] = ()
+    """Every key that the coordinator has signed with, the present one last."""
+
+    @property
+    def all_keys(self) -> dict[str, tuple[str, ...]]:
+        """Every key that each member has had, revoked members too."""
+        keys = dict(self.former_keys)
+        for name, key in self.members.items():
+            keys[name] = keys.get(name, ()) + ((key,) if key else ())
+        return keys
+
+    def retiring(self, name: str) -> Self:
+        """Return the registry with a member's present key, if it has one, retired for good."""
+        key = self.members[name]
+        if key is None:
+            return self
+        retired = {
+            "members": self.members | {name: None},
+            "retired_keys": (*self.retired_keys, key),
+            "former_keys": self.former_keys | {name: self.all_keys[name]},
+        }
+        return self.model_copy(update=retired)
 
 
 class Kit(Record, frozen=True):
@@ -65,6 +95,8 @@ class Kit(Record, frozen=True):
     address: str
     study_hash: str
     validation_hash: str
+    coordinator_keys: tuple[PublicKey, ...] = ()
+    """Every key that the coordinator has signed with. A kit from release 0.1.0 has none."""
 
     def study(self, folder: Path) -> Study:
         """Read the study in the kit's folder."""

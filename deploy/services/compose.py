@@ -13,6 +13,7 @@ from typing import Final
 from fedtally.common.errors import RunError
 from fedtally.deploy.bundle.deployment import chown_for_containers
 from fedtally.deploy.bundle.records import ACTIVITY_FOLDER, Registry
+from fedtally.deploy.bundle.signing_key import BUNDLE_VARIABLE
 
 # Docker then kills the ServerApp, which loses no more than stopping it does.
 _SECONDS_TO_STOP: Final = 60
@@ -33,7 +34,9 @@ def run_service(
     """Run a Compose service once with these arguments, and return its exit code."""
     tty_options = [] if sys.stdin.isatty() and sys.stdout.isatty() else ["-T"]
     command = [*_prepare_to_run(coordinator), *tty_options, service, *arguments]
-    with subprocess.Popen(command, cwd=coordinator, env={**os.environ, **variables}) as process:
+    with subprocess.Popen(
+        command, cwd=coordinator, env=_environment(coordinator, variables)
+    ) as process:
         while True:
             try:
                 return process.wait()
@@ -58,7 +61,7 @@ def start_service(
         process = subprocess.Popen(
             command,
             cwd=coordinator,
-            env={**os.environ, **variables},
+            env=_environment(coordinator, variables),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -81,6 +84,10 @@ def stop_service(coordinator: Path, service: str) -> bool:
     if containers:
         _docker("stop", "-t", str(_SECONDS_TO_STOP), *containers)
     return bool(containers)
+
+
+def _environment(coordinator: Path, variables: Mapping[str, str]) -> dict[str, str]:
+    return {**os.environ, BUNDLE_VARIABLE: str(coordinator.resolve()), **variables}
 
 
 def _docker(*words: str) -> str:

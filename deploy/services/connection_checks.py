@@ -21,6 +21,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedtally.common.errors import InputError
 from fedtally.common.util.progress import log
+from fedtally.common.util.signing import as_openssh, key_fingerprint
 from fedtally.deploy.bundle import keys
 from fedtally.deploy.bundle.certificates import TRUST_FOLDER, trusted_authorities
 from fedtally.deploy.bundle.records import Kit
@@ -198,7 +199,7 @@ class _Diagnosis:
             raise _FailedError(self._key_fault)
         if self._error:
             raise _FailedError(f"Its signature was refused. {self._interference()}")
-        fingerprint = keys.fingerprint(keys.as_openssh(self._key.public_key()))
+        fingerprint = key_fingerprint(as_openssh(self._key.public_key()))
         if not self._is_registered:
             raise _FailedError(
                 f"The coordinator has not registered this key, {fingerprint}, or has revoked it. "

@@ -7,6 +7,7 @@ from fedtally.common.errors import InputError
 from fedtally.common.util.files import locked
 from fedtally.deploy.bundle.deployment import deployed_study
 from fedtally.deploy.bundle.records import Registry
+from fedtally.deploy.bundle.signing_key import note_bundle, signers_of
 from fedtally.deploy.services.recording import recording_run
 from fedtally.deploy.services.superlink import SuperLink
 from fedtally.server.app import run_study
@@ -22,10 +23,12 @@ def run_deployed(coordinator: Path, options: RunOptions) -> None:
         raise InputError(f"--set {fixed[0]}: the kits fix this. To change it, deploy a new study.")
     study = deployed_study(coordinator)
     members = sorted(Registry.read(coordinator).members)
+    signers = signers_of(coordinator)
     with (
         locked(study.folder, "This deployment is already running a study. Stop it or wait for it."),
         open_job(study, members, options) as job,
         recording_run(coordinator, job.out) as recorded,
         SuperLink(coordinator).grid("fedtally-study") as grid,
     ):
-        run_study(recorded(grid), job)
+        note_bundle(job.out, coordinator)
+        run_study(recorded(grid), job.model_copy(update={"signers": signers}))

@@ -15,7 +15,8 @@ from fedtally.common.model.device import ask_without_starting_cuda
 from fedtally.common.model.packages import require_packages
 from fedtally.common.util.files import holding
 from fedtally.common.util.progress import log
-from fedtally.deploy.bundle.keys import create_member_key
+from fedtally.common.util.signing import SigningKey
+from fedtally.deploy.bundle.keys import create_member_key, read_member_key
 from fedtally.deploy.bundle.records import KIT_LOCK, Kit
 from fedtally.deploy.quiet import NO_DOWNLOADS
 from fedtally.deploy.services.forking import checked_without_cuda
@@ -50,7 +51,8 @@ def serve_member(
     site = replace(
         site, refuses_foreign_models=refuses_foreign_models, max_extra_models=max_extra_models
     )
-    site = checked_without_cuda(replace(site, salt=lasting_salt(records)), _check_and_log)
+    site = replace(site, salt=lasting_salt(records), key=SigningKey(read_member_key(key)))
+    site = checked_without_cuda(site, _check_and_log)
     app = client_app(lambda _: site)  # nothing in the coordinator's run config can redirect it
     refusal = f"{folder}: this kit is already running on this machine. Use that one, or stop it."
     with holding(folder / KIT_LOCK, refusal):

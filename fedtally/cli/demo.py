@@ -83,6 +83,9 @@ def deploy_demo(coordinator: Path, kits: Path) -> None:
             shutil.copyfile(data, kit / "data.npz")
             (kit / "records").mkdir()
             shutil.copytree(kit, kits / str(number), dirs_exist_ok=True)
+        # Its runs are not signed: a key in a volume would be out of `fedtally settle`'s reach.
+        unsigned = deployment.registry.model_copy(update={"coordinator_keys": ()})
+        unsigned.write(deployment.coordinator)
         for folder in ("study", "tls", "public"):  # the registry last: it marks the rest complete
             shutil.copytree(
                 deployment.coordinator / folder, coordinator / folder, dirs_exist_ok=True

@@ -265,13 +265,14 @@ def key(
 ) -> None:
     """Register a member's own key, in place of any that it had."""
     with command():
+        from fedtally.common.util.signing import key_fingerprint
         from fedtally.deploy.bundle import keys
         from fedtally.deploy.bundle.deployment import Deployment
 
         deployment = Deployment(folder)
         public = keys.read_public_key(public_key)
         deployment.set_key(name, public)
-        show(f"Registered. Check with {name} that its key is {keys.fingerprint(public)}")
+        show(f"Registered. Check with {name} that its key is {key_fingerprint(public)}")
 
 
 @members_app.command()

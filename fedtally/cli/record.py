@@ -11,9 +11,12 @@ from fedtally.common.errors import InputError, RunError
 from fedtally.common.util.console import show, showing_progress, stderr, stdout
 
 if TYPE_CHECKING:
+    from fedtally.common.util.signing import SigningKey
     from fedtally.server.results.schema import Report
     from fedtally.server.results.settlement import Settlement
     from fedtally.server.results.usage import Usage
+    from fedtally.server.run.folder import RunFolder
+    from fedtally.server.verify.trust import RunKeys
 
 app = typer.Typer()
 
@@ -27,6 +30,10 @@ def settle(
     cost: Annotated[
         str, typer.Option(metavar="AMOUNT", help="What members pay between them.")
     ] = "0",
+    deployment: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The deployment that signed the run, if it has moved."),
+    ] = None,
 ) -> None:
     """Divide a pool and a cost by the study's rules, and add the amounts to the statements."""
     with command():
@@ -39,13 +46,14 @@ def settle(
         folder.require_report()
         with folder.locked():
             _fail_on(changed_files(folder, only=("report.json", "evidence/")), run)
+            key = _key_to_settle_with(folder, deployment)
             report = folder.report()
             decimals = report.settings.settlement.decimals
             amounts = parse_amount(pool, decimals, "--pool"), parse_amount(cost, decimals, "--cost")
             settled = settlement.settle(report, *amounts, report.plan)
             if (run / "settlement.csv").exists():
                 show("This replaces the run's earlier settlement.", stderr, "yellow")
-            folder.publish(report, settled)
+            folder.publish(report, settled, key)
         _show_settlement(report, settled)
         show(f"Settlement: {run / 'settlement.csv'}\nStatements: {run / 'statements'}")
 
@@ -63,16 +71,48 @@ def verify(
             metavar="DIR", help="Also run the evidence's models on this study's validation set."
         ),
     ] = None,
+    key_sources: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--keys",
+            metavar="PATH",
+            help="Trust only the keys in this kit, deployment or registry.json. May be repeated.",
+        ),
+    ] = None,
+    member_keys: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--key",
+            metavar="NAME=FILE",
+            help="Trust only this public key for a member. May be repeated.",
+        ),
+    ] = None,
 ) -> None:
-    """Recompute a run's shares, groups and settlement from its evidence, and check its files."""
+    """Recompute a run's results from its evidence, and check its files and signatures."""
     with command():
+        from fedtally.cli.signers import describe_signers, member_pins, pin_in
         from fedtally.common.protocol.receipts import RECEIPT_FORMAT
+        from fedtally.server.run.folder import RunFolder
         from fedtally.server.verify.receipts import receipt_mismatches
+        from fedtally.server.verify.trust import RunKeys
 
         by_path = {path: RECEIPT_FORMAT.read(path) for path in receipts or []}
-        if run.is_file() and (study or not by_path):
-            raise InputError(f"{run}: name the run's folder, or check a statement with --receipt.")
-        usages = _usage_in(run) if run.is_file() else _verify_run(run, study)
+        pins = [pin_in(path) for path in key_sources or []]
+        if run.is_file():
+            signers = _signer_of_statement(run)
+            if study or member_keys or not (by_path or pins or signers.coordinator):
+                raise InputError(
+                    f"{run}: name the run's folder, or check a statement with --receipt or --keys."
+                )
+            usages = _usage_in(run)
+        else:
+            usages = _verify_run(run, study)
+            signers = RunKeys.of(RunFolder(run).whole_run())
+            pins += member_pins(member_keys or [], usages)
+        with_receipts = [receipt.member for receipt in by_path.values()]
+        _fail_on([each for pin in pins for each in pin.contradictions(signers, with_receipts)], run)
+        for line in describe_signers(signers, pins):
+            show(line)
         for path, receipt in by_path.items():
             if receipt.member not in usages:
                 raise InputError(f"{path}: this is {receipt.member}'s, who is not in {run}.")
@@ -86,6 +126,35 @@ def verify(
             )
         if run.is_file():
             show("Its share and money were not checked. That takes the run's folder.")
+
+
+def _key_to_settle_with(folder: "RunFolder", deployment: Path | None) -> "SigningKey | None":
+    """Return the coordinator's key if it signed the run, whose signatures must still hold."""
+    from fedtally.deploy.bundle.deployment import Deployment
+    from fedtally.deploy.bundle.signing_key import key_to_sign_again
+    from fedtally.server.run.seal import read_seal
+    from fedtally.server.verify.signatures import check_before_signing
+
+    _fail_on(list(check_before_signing(folder)), folder.path)
+    seal = read_seal(folder.path)
+    if seal is None:
+        return None
+    coordinator = Deployment(deployment).coordinator if deployment else None
+    return key_to_sign_again(folder.path, seal.signature.key, coordinator)
+
+
+def _signer_of_statement(statement: Path) -> "RunKeys":
+    from fedtally.server.run.signed_pages import signer_of
+    from fedtally.server.verify.trust import RunKeys
+
+    try:
+        key = signer_of(statement.read_bytes())
+    except ValueError as error:
+        raise RunError(
+            f"{statement} does not verify: it was changed after it was signed. If a browser saved "
+            "it, use the file as it was sent."
+        ) from error
+    return RunKeys((key,) if key else ())
 
 
 def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:

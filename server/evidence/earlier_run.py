@@ -91,7 +91,11 @@ class EarlierRun:
 
     def teacher(self, name: str) -> KeptTeacher | None:
         """Return a member's earlier teacher, if training one now would give the same."""
-        return None if self.why_not_teacher(name) else self._store.kept_teacher(name)
+        if self.why_not_teacher(name):
+            return None
+        signatures = self.coordinator.federation.signatures
+        signatures.carry_over(self._store.path, name, self.metadata.teacher_hashes[name])
+        return self._store.kept_teacher(name)
 
     def why_not_teacher(self, name: str) -> str | None:
         """Say why a member has to train a teacher."""
@@ -104,7 +108,12 @@ class EarlierRun:
         earlier = Train.model_validate(self.metadata.requests[name]["teacher"])
         if reason := _other_recipe(earlier, request) or self._why_not_start():
             return reason
-        return None if self._store.teacher_path(name).exists() else "its earlier teacher is damaged"
+        if not self._store.teacher_path(name).exists():
+            return "its earlier teacher is damaged"
+        sha256 = self.metadata.teacher_hashes[name]
+        if not coordinator.federation.signatures.can_reuse(self._store.path, name, sha256):
+            return "its present key did not sign its earlier teacher"
+        return None
 
     def why_not_member(self, name: str) -> str | None:
         """Say why no model that learned from this member can be reused."""

@@ -28,7 +28,6 @@ from fedtally.common.protocol.messages import (
     to_record,
 )
 from fedtally.common.protocol.requests import (
-    PROTOCOL_VERSION,
     Deliver,
     Embed,
     Evaluate,
@@ -42,6 +41,7 @@ from fedtally.common.protocol.requests import (
     Train,
     TrainMany,
 )
+from fedtally.common.protocol.versions import protocol_for
 from fedtally.common.study.job import Job
 from fedtally.common.study.rules import used_values
 from fedtally.common.util.arrays import Arrays, Layout, layout_of
@@ -56,6 +56,7 @@ from fedtally.server.federation.refusals import (
     limit_in,
 )
 from fedtally.server.federation.roster import Roster
+from fedtally.server.federation.signatures import SignatureChecker
 from fedtally.server.federation.workloads import Assignment, Workload, workloads_of
 
 _COUNT: Final = np.dtype(np.int64)
@@ -102,9 +103,10 @@ class Federation:
         self._task_type = self.settings.data.task_type
         self._classes = len(self._task_type.classes) if self._task_type.has_classes else 0
         self.roster = Roster(job.members, self._limits.quorum)
+        self.signatures = SignatureChecker(job)
         self.timeout = job.turns * self._limits.deadline + self._limits.grace
         self._terms: dict[str, int | float | str] = {
-            "protocol": PROTOCOL_VERSION,
+            "protocol": protocol_for(job.study.agreed),
             "study": job.study.digest,
             "changes": json.dumps(used_values(job.study.changes)),
         }
@@ -349,6 +351,8 @@ class Federation:
             arrays = checked_arrays(reply.content, sent.answer)
         except BadAnswerError as error:
             return self.rejection(sent.name, str(error))
+        if fault := self.signatures.fault_in(sent.name, sent.request, sent.message, reply, arrays):
+            return Failure(status="rejected", reason=fault)
         if self._is_from_other_data(sent, reply):
             return OTHER_DATA
         is_evaluation = isinstance(sent.request, (Evaluate, Personalise))

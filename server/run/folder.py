@@ -13,6 +13,7 @@ from fedtally.common.util.build import this_build
 from fedtally.common.util.files import hash_of_file, locked, write_atomically
 from fedtally.common.util.formats import Format
 from fedtally.common.util.models import as_json
+from fedtally.common.util.signing import SigningKey
 from fedtally.server.evidence.remedy import RESTORE
 from fedtally.server.evidence.store import EVIDENCE_PATTERNS, EvidenceStore
 from fedtally.server.report import tables
@@ -22,6 +23,7 @@ from fedtally.server.results.settlement import Settlement
 from fedtally.server.run import checkpoints
 from fedtally.server.run.checksums import add_checksums
 from fedtally.server.run.manifest import Manifest
+from fedtally.server.run.seal import SEAL_FILE, signed_files
 from fedtally.server.training.state import RunState
 from fedtally.server.valuation.game import Game
 
@@ -34,6 +36,7 @@ _FILES: Final = (
     "contributions.csv",
     "coalitions.csv",
     "history.csv",
+    SEAL_FILE,
 )
 _FOLDERS: Final = ("evidence", "checkpoints", "models", "statements", "members", "earlier")
 # What a report consists of, and an earlier one keeps.
@@ -112,11 +115,14 @@ class RunFolder:
         if len(names) <= tables.MAX_MEMBERS_IN_COALITIONS:
             self._write({"coalitions.csv": tables.coalitions(names, scores)})
 
-    def publish(self, report: Report, settlement: Settlement | None) -> None:
-        """Write report.json, and the pages, tables and settlement that go with it."""
+    def publish(
+        self, report: Report, settlement: Settlement | None, key: SigningKey | None = None
+    ) -> None:
+        """Write report.json with its pages, tables and settlement, signed with any `key`."""
         pages = Pages(layout=PAGE_LAYOUT, **this_build().model_dump())
         add_checksums(self.path, report.evidence)
-        self._write(render_files(report.model_copy(update={"pages": pages}), settlement))
+        files = render_files(report.model_copy(update={"pages": pages}), settlement)
+        self._write(signed_files(self.path, report, files, key) if key else files)
 
     def has_report(self) -> bool:
         """Tell whether round one is over."""

@@ -82,7 +82,7 @@ def publish_training(coordinator: Coordinator, state: RunState) -> None:
                 kept,
             )
     training = _training_of(coordinator, report, state)
-    folder.publish(report.model_copy(update={"training": training}), settlement)
+    folder.publish(report.model_copy(update={"training": training}), settlement, coordinator.key)
     if settlement and settlement.is_stale_under(training.groups):
         log.warning("%s Settle again.", STALE)
 

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from fedtally.common.errors import InputError
@@ -15,6 +16,7 @@ from fedtally.server.evidence.earlier_run import EarlierRun, Index, copy_folder,
 from fedtally.server.evidence.part_store import part_folders
 from fedtally.server.evidence.parts import CoalitionTraining
 from fedtally.server.evidence.store import METADATA_FILE, EvidenceStore
+from fedtally.server.federation.signature_store import SignatureStore
 from fedtally.server.results.schema import Report
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.training.unfinished import Progress, UnfinishedStore
@@ -41,6 +43,8 @@ def copy_from(source: Path, job: Job) -> None:
     for name in job.members:
         if _is_intact(path := folder.evidence.teacher_path(name), folder, report):
             write_atomically(copy.teacher_path(name), path.read_bytes())
+        with suppress(InputError):  # without its signatures, a member trains again
+            SignatureStore(copy.path).add(name, SignatureStore(folder.path).read(name))
     trainings = _copy_trainings(folder, report, job.members, UnfinishedStore(copy.path))
     if job.sites:
         _copy_receipts(folder, report, job)

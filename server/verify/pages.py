@@ -11,6 +11,7 @@ from fedtally.server.results.schema import Report
 from fedtally.server.results.settlement import Settlement
 from fedtally.server.results.usage import Usage
 from fedtally.server.run.folder import RunFolder
+from fedtally.server.run.signed_pages import without_signature
 from fedtally.server.verify.layout_1 import Layout1
 from fedtally.server.verify.layout_2 import Layout2
 from fedtally.server.verify.layout_3 import Layout3
@@ -42,7 +43,8 @@ def check_pages(folder: RunFolder, report: Report, writers: Writers) -> Iterator
     stated = {}
     for name in rendered:
         if (folder.path / name).is_file():
-            stated[name] = (folder.path / name).read_bytes()
+            content = (folder.path / name).read_bytes()
+            stated[name] = without_signature(content) if name.endswith(".html") else content
         else:
             yield f"{name}: it is missing."
 

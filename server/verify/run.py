@@ -16,6 +16,7 @@ from fedtally.server.verify.files import changed_files
 from fedtally.server.verify.pages import check_pages
 from fedtally.server.verify.parts import check_parts
 from fedtally.server.verify.results import check_plan, check_report, check_settlement
+from fedtally.server.verify.signatures import check_signatures
 from fedtally.server.verify.writers import Writers, check_writers
 
 
@@ -73,6 +74,7 @@ def _first_faults(
         ("settlement.json", check_settlement(folder, report)),
         ("report.json", check_pages(folder, report, writers)),
         ("earlier/", _check_earlier_reports(folder, report, evidence)),
+        ("signature.json", check_signatures(folder, evidence)),
     ]
     for source, check in checks:
         try:

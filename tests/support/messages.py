@@ -6,7 +6,7 @@ from flwr.app import ConfigRecord, Context, Message, Metadata, RecordDict
 
 from fedtally.client.app import client_app
 from fedtally.common.protocol.messages import TERMS, pack, to_record
-from fedtally.common.protocol.requests import PROTOCOL_VERSION
+from fedtally.common.protocol.versions import PROTOCOL_VERSION
 
 
 def ask(site, request, more_fields=None, arrays=None, **other_terms):

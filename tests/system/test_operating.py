@@ -11,6 +11,7 @@ from types import SimpleNamespace as Stub
 import pytest
 from flwr.supernode import node_auth_http_interceptor
 
+from fedtally.common.util.signing import key_fingerprint
 from fedtally.deploy.bundle import keys
 from fedtally.deploy.processes import free_port
 from fedtally.deploy.services import connection_checks
@@ -172,7 +173,7 @@ def test_a_proxy_that_inspects_tls_is_named_until_its_ca_is_trusted(kit, proxy, 
 
 def test_a_key_that_is_unknown_damaged_or_missing_is_the_key(kit):
     public = keys.create_member_key(kit / "keys/member.key")
-    assert f"Key: The coordinator has not registered this key, {keys.fingerprint(public)}" in cause(
+    assert f"Key: The coordinator has not registered this key, {key_fingerprint(public)}" in cause(
         kit
     )
     (kit / "keys/member.key").write_text("text")

@@ -5,13 +5,13 @@ import pytest
 from fedtally.client.site import Site
 from fedtally.common.protocol.failures import Fault
 from fedtally.common.protocol.requests import (
-    PROTOCOL_VERSION,
     Deliver,
     Embed,
     NameQuery,
     ProfileQuery,
     Train,
 )
+from fedtally.common.protocol.versions import PROTOCOL_VERSION
 from fedtally.common.study.study import Study
 from tests.support.consortium import Consortium
 from tests.support.messages import ask

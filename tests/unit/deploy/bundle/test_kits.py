@@ -16,7 +16,7 @@ from fedtally.client.site import Site
 from fedtally.common.errors import InputError
 from fedtally.common.protocol.failures import Fault
 from fedtally.common.protocol.messages import TERMS, arrays_of
-from fedtally.common.protocol.requests import PROTOCOL_VERSION
+from fedtally.common.protocol.versions import PROTOCOL_VERSION
 from fedtally.common.study.study import Study
 from fedtally.deploy.bundle.deployment import Deployment
 from fedtally.deploy.bundle.keys import create_member_key
@@ -89,7 +89,15 @@ def test_only_the_proxy_is_published_and_no_container_sees_the_authoritys_key(de
         for v in s["volumes"]
         if isinstance(v, str)
     }
-    assert mounted == {"./public", "./tls", "./study", "./activity", "state", "scratch"}
+    assert mounted == {
+        "./public",
+        "./tls",
+        "./signing",
+        "./study",
+        "./activity",
+        "state",
+        "scratch",
+    }
     assert (deployment.coordinator / "ca.key").exists()
     assert [
         v
@@ -100,7 +108,7 @@ def test_only_the_proxy_is_published_and_no_container_sees_the_authoritys_key(de
 
 def test_private_keys_are_distinct_and_for_their_owner_alone(deployment):
     keys = list(deployment.folder.rglob("*.key"))
-    assert len({key.read_bytes() for key in keys}) == len(NAMES) + 2
+    assert len({key.read_bytes() for key in keys}) == len(NAMES) + 3
     assert {stat.S_IMODE(key.stat().st_mode) for key in keys} == {0o600}
 
 
