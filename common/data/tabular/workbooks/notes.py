@@ -1,6 +1,7 @@
 """The notes on a worksheet whose layout shows something other than what is read."""
 
 from collections.abc import Iterator, Sequence
+from typing import Final
 
 import numpy as np
 from openpyxl.utils.cell import get_column_letter
@@ -11,9 +12,16 @@ from fedtally.common.data.tabular.workbooks.number_formats import misleading
 from fedtally.common.data.tabular.workbooks.worksheet import Layout
 from fedtally.common.util.wording import counted, listing
 
+_LAST_ROWS: Final = (2**16, 2**20)  # of xls and xlsx
+
 
 def layout_notes(sheet: Sheet, layout: Layout, used: Sequence[int]) -> Iterator[str]:
     """Yield a note for each way in which the layout bears on the rows of the `used` columns."""
+    if sheet.row_numbers[-1] in _LAST_ROWS:
+        yield (
+            f"it ends at row {sheet.row_numbers[-1]:,}, the last that a worksheet can have, so "
+            "rows may have been cut off. Export it as CSV."
+        )
     hidden = np.intersect1d(sheet.row_numbers, layout.hidden_rows).astype(int)
     if len(hidden):
         yield (

@@ -50,7 +50,10 @@ def _layout(sheet: Any) -> Layout:
     @cache
     def style(index: str) -> tuple[bool, str]:
         cell = ReadOnlyCell(sheet, 1, 1, None, style_id=int(index))
-        return bool(cell.font.strike), cell.number_format
+        try:
+            return bool(cell.font.strike), cell.number_format
+        except IndexError:  # some programs name styles that they don't write
+            return False, "General"
 
     row = 0
     with sheet._get_source() as source:

@@ -107,7 +107,7 @@ def test_a_sites_map_may_name_the_codes_or_their_labels(tmp_path, codes):
 
 
 def test_sas_keeps_its_labels_in_a_catalog(tmp_path, monkeypatch):
-    """No free library writes these two formats, so a transport file with a format stands in."""
+    """pyreadstat writes neither format, so a transport file with a format stands in."""
     frame = AS_TEXT.assign(sex=[1, 2, np.nan, 1])
     pyreadstat.write_xport(frame, tmp_path / "site.sas7bdat", variable_format={"sex": "SEXF"})
     (tmp_path / "formats.sas7bcat").touch()

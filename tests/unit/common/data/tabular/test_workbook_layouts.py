@@ -178,5 +178,15 @@ def test_a_visible_sheet_goes_before_a_hidden_one_and_either_is_noted(tmp_path):
     assert "only the hidden sheet 'old' is read." in check(path).notes[0]
 
 
+def test_a_worksheet_that_is_full_may_have_lost_rows(tmp_path):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("Data")
+    for row, cells in ((0, HEADER), (2**16 - 1, TYPED[0])):
+        for column, value in enumerate(cells):
+            sheet.write(row, column, value)
+    book.save(tmp_path / "site.xls")
+    assert "it ends at row 65,536, the last" in check(tmp_path / "site.xls").notes[0]
+
+
 def test_text_that_is_named_xls(save):
     assert "give that name to text" in check(save("Age\tSmoker\n40\tPipe\n", "a.xls")).faults[0]
