@@ -22,6 +22,7 @@ from fedtally.common.util.build import this_build
 from fedtally.common.util.progress import track
 from fedtally.server.context import Coordinator
 from fedtally.server.evidence.amalgamation.batches import Teacher
+from fedtally.server.evidence.column_signals import column_signals
 from fedtally.server.evidence.earlier_run import EarlierRun
 from fedtally.server.evidence.guessed_labels import guess_labels
 from fedtally.server.evidence.judgements import Judgements, Subject
@@ -242,6 +243,7 @@ def _evidence_on(
         "teacher_score": scores_by(coordinator.study.metric),
         "validation_counts": tuple(coordinator.task.task_type.class_counts(targets).tolist()),
         "labelled": validation.labelled,
+        "column_signals": column_signals(validation, targets),
     }
     bare = build_bare_evidence(coordinator, teachers, names)
     starts = None

@@ -84,6 +84,8 @@ class EvidenceMetadata(BaseModel, frozen=True):
     """What scores the teachers and the coalitions."""
     average_score: float | None = None
     """The validation score of the teachers' average, if members judged that model."""
+    column_signals: tuple[float, ...] = ()
+    """For each of a table's columns, its fraction of what the validation inputs tell of targets."""
     device: str
     model_size: ModelSize | None = None
     """None in evidence by release 0.1.0."""

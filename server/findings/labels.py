@@ -48,6 +48,11 @@ def label_summary(confusion: Confusion, classes: Names) -> Labels | None:
     )
 
 
+def noise_threshold(error: float) -> float:
+    """Return the estimated fraction of wrong labels over which they are a finding."""
+    return max(_MIN_NOISE, _MIN_Z_SCORE * error)
+
+
 def _lookalike_fractions(confusion: Confusion) -> Floats:
     """Return the fraction of each label's examples that look like its lookalike class."""
     return confusion.mixes[np.arange(len(confusion.mixes)), confusion.lookalikes]
@@ -98,7 +103,7 @@ def _noise_finding(
     noise, error = confusion.to_others.mean_by_precision(unswapped & ~confused)
     observations = []
     noisy = []
-    if noise > max(_MIN_NOISE, _MIN_Z_SCORE * error):
+    if noise > noise_threshold(error):
         # Among that many errors, some gather on one class by chance.
         fractions = _lookalike_fractions(confusion)
         labels = [label for label in labels if fractions[label] >= _MIN_CONFUSED_AMID_NOISE]

@@ -26,6 +26,8 @@ class Overdispersion:
     """The median label's noise, over what its count would give."""
     excess: float = 0.0
     """The noise beyond that, as a fraction of a class's own variance. 0 if it may be chance."""
+    raw_excess: float = 0.0
+    """The same, whether or not it is chance."""
 
     @classmethod
     def of(cls, geometry: Geometry, member: int) -> Self:
@@ -57,7 +59,6 @@ class Overdispersion:
         order = np.argsort(-noise / expected)
         median = order[len(order) // 2]
         ratio = float(noise[median] / expected[median])
-        excess = 0.0
-        if is_significant and ratio > _MIN_RATIO:
-            excess = float(noise[median] - expected[median])
-        return cls(labels=tuple(labels[order].tolist()), ratio=ratio, excess=excess)
+        raw_excess = float(noise[median] - expected[median])
+        excess = raw_excess if is_significant and ratio > _MIN_RATIO else 0.0
+        return cls(tuple(labels[order].tolist()), ratio, excess, raw_excess)

@@ -6,7 +6,6 @@ import numpy as np
 
 from fedtally.common.util.arrays import Integers
 from fedtally.server.evidence.schema import Evidence
-from fedtally.server.findings.columns import column_observations
 from fedtally.server.findings.counts import count_findings, rare_class_mask
 from fedtally.server.findings.duplicates import same_teacher_findings
 from fedtally.server.findings.observations import compared_with, finding_of, observe
@@ -26,8 +25,6 @@ def profile_findings(evidence: Evidence, name: str) -> Iterator[Finding]:
         yield from same_teacher_findings(name, metadata.teacher_hashes)
     elif not shortage:  # with nothing to learn from, a sound teacher stays where it started
         yield finding_of("inconsistent", (), [observe("untrained-teacher")])
-    if columns := column_observations(profile, settings):
-        yield finding_of("shift", (), [compared_with("sample", seen) for seen in columns])
     if shortage:
         yield finding_of("few-examples", (), [shortage])
     if has_classes:

@@ -1,7 +1,6 @@
 """Runs every check on every member's data, as the study's version of the findings has them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Final
 
 import numpy as np
@@ -11,9 +10,10 @@ from fedtally.server.evidence.judgements import Judgements
 from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.findings.columns import column_observations
 from fedtally.server.findings.confusion import Confusion
-from fedtally.server.findings.consistency import prototype_findings
+from fedtally.server.findings.consistency import prototype_findings, review_prototypes
 from fedtally.server.findings.counts import count_findings, rare_class_mask
 from fedtally.server.findings.cross_site import cross_site_findings
+from fedtally.server.findings.data_review import DataReview
 from fedtally.server.findings.duplicates import (
     duplicate_findings,
     same_holdout_pairs,
@@ -21,16 +21,17 @@ from fedtally.server.findings.duplicates import (
 )
 from fedtally.server.findings.feature_shift import FeatureShift
 from fedtally.server.findings.geometry import Geometry
+from fedtally.server.findings.inputs import review_inputs
 from fedtally.server.findings.labels import label_findings, label_summary
 from fedtally.server.findings.observations import finding_of, observe
 from fedtally.server.findings.overdispersion import Overdispersion
 from fedtally.server.findings.profiles import profile_findings, rare_classes
-from fedtally.server.findings.separation import separated_label_findings
+from fedtally.server.findings.separation import could_miss, separated_label_findings
 from fedtally.server.findings.targets import TargetCheck, meter_of
 from fedtally.server.findings.teachers import teacher_findings, teacher_skills
 from fedtally.server.findings.units import unit_findings, unit_findings_among
 from fedtally.server.results.base import Names
-from fedtally.server.results.schema import Finding, Labels, Observation, Unchecked
+from fedtally.server.results.schema import Finding, Unchecked
 
 # With fewer examples a class's spread is underrated, and sound members would be accused.
 _MIN_VALIDATION: Final = 30
@@ -38,37 +39,29 @@ _MIN_VALIDATION_PER_CLASS: Final = 5
 # With a larger standard error, labels that raised no finding may still be far from sound.
 _MAX_ERROR_OF_SOUND_LABELS: Final = 0.15
 
-_LabelCheck = Callable[[Geometry, int, Confusion, float, Names], list[Finding]]
-"""From the geometry, a member, its confusion and variance inflation, and the classes."""
-
-
-@dataclass
-class DataReview:
-    """What the checks say about one member's data."""
-
-    findings: list[Finding] = field(default_factory=list)
-    """The gravest first."""
-    labels: Labels | None = None
-    """None if its labels could not be checked."""
-    rare_classes: Names = ()
-    """Those that the others have little of, and that no finding casts doubt on."""
-    unchecked: tuple[Unchecked, ...] = ()
-    """The faults that would not have shown, where holdouts judge."""
+_PrototypeCheck = Callable[[Geometry, int, Sequence[Overdispersion], Names], DataReview]
+"""From the geometry, a member, every member's overdispersion, and the classes."""
 
 
 def review_members(evidence: Evidence, settings: Settings) -> list[DataReview]:
     """Return a review of each member, in the order of the evidence's members."""
     review = FINDINGS_VERSIONS[settings.versions.of("findings")]
-    if evidence.judged_on == "validation":
-        return review(evidence, settings)
     has_inputs = evidence.metadata.has_validation
     reviews = review(evidence, settings) if has_inputs else _review_profiles(evidence)
+    if evidence.judged_on == "holdouts":
+        _add_cross_site(reviews, evidence)
+    if settings.versions.of("findings") > 1 or not has_inputs:
+        for each, name in zip(reviews, evidence.names, strict=False):
+            review_inputs(each, name, evidence, settings)
+    return reviews
+
+
+def _add_cross_site(reviews: list[DataReview], evidence: Evidence) -> None:
     for each, (findings, unchecked) in zip(reviews, cross_site_findings(evidence), strict=True):
         each.findings[:0] = findings
         each.unchecked = (*unchecked, *each.unchecked, "counts")
         doubted = {name for finding in findings for name in finding.classes}
         each.rare_classes = tuple(name for name in each.rare_classes if name not in doubted)
-    return reviews
 
 
 def _review_profiles(evidence: Evidence) -> list[DataReview]:
@@ -110,22 +103,43 @@ def _has_enough_validation(evidence: Evidence) -> bool:
 def _review_members_v1(evidence: Evidence, settings: Settings) -> list[DataReview]:
     if not isinstance(evidence, ClassEvidence):
         return [DataReview() for _ in evidence.names]
-    return _review_classes(evidence, settings, _label_findings_v1)
+    reviews = _review_classes(evidence, settings, _check_prototypes_v1)
+    for review, name in zip(reviews, evidence.prototypes.names, strict=True):
+        review.add_to_shift(column_observations(evidence.metadata.profiles[name], settings))
+    return reviews
 
 
 def _review_members_v2(evidence: Evidence, settings: Settings) -> list[DataReview]:
     if isinstance(evidence, ClassEvidence):
-        return _review_classes(evidence, settings, separated_label_findings)
-    return _review_targets(evidence, settings)
+        return _review_classes(evidence, settings, _check_prototypes_v2)
+    return _review_targets(evidence)
 
 
-def _label_findings_v1(
-    _geometry: Geometry, _member: int, confusion: Confusion, _inflation: float, classes: Names
-) -> list[Finding]:
-    return list(label_findings(confusion, classes))
+def _check_prototypes_v1(
+    geometry: Geometry, member: int, overdispersions: Sequence[Overdispersion], classes: Names
+) -> DataReview:
+    shift = FeatureShift.of(geometry, member)
+    confusion = Confusion.of(geometry, member, max(1, shift.ratio))
+    findings = list(label_findings(confusion, classes))
+    findings += prototype_findings(member, shift, overdispersions, classes)
+    return DataReview(findings, label_summary(confusion, classes))
 
 
-def _review_targets(evidence: Evidence, settings: Settings) -> list[DataReview]:
+def _check_prototypes_v2(
+    geometry: Geometry, member: int, overdispersions: Sequence[Overdispersion], classes: Names
+) -> DataReview:
+    shift = FeatureShift.of(geometry, member)
+    inflation = max(1, shift.ratio)
+    confusion = Confusion.of(geometry, member, inflation)
+    review = DataReview(separated_label_findings(geometry, member, confusion, inflation, classes))
+    if labels := label_summary(confusion, classes):
+        fraction = could_miss(geometry, member, confusion, inflation)
+        review.labels = labels.model_copy(update={"could_miss": fraction})
+    review_prototypes(review, member, shift, overdispersions, classes)
+    return review
+
+
+def _review_targets(evidence: Evidence) -> list[DataReview]:
     """Review the members of a task without classes, from their teachers and their profiles."""
     meter = meter_of(evidence)
     check = TargetCheck.of(evidence)
@@ -142,60 +156,42 @@ def _review_targets(evidence: Evidence, settings: Settings) -> list[DataReview]:
         findings += unit_findings(profile, evidence)
         if can_learn and is_untrained:
             findings.append(finding_of("inconsistent", (), [observe("untrained-teacher")]))
-        if columns := column_observations(profile, settings):
-            findings.append(finding_of("shift", (), columns))
         if shortage := meter.shortage(profile):
             findings.append(finding_of("few-examples", (), [shortage]))
-        reviews.append(DataReview(findings))
+        is_caught = any(finding.is_about_labels for finding in findings)
+        is_blind = check is not None and not (is_caught or check.would_show_shuffling(member))
+        reviews.append(DataReview(findings, unchecked=("shuffled",) if is_blind else ()))
     return reviews
 
 
 def _review_classes(
-    evidence: ClassEvidence, settings: Settings, check_labels: _LabelCheck
+    evidence: ClassEvidence, settings: Settings, check_prototypes: _PrototypeCheck
 ) -> list[DataReview]:
     """Review the members of a task with classes. Every version shares this, so it can't change."""
     classes = settings.data.classes
     names = evidence.prototypes.names
     geometry = Geometry.of(evidence.probe)
     reviews = [DataReview() for _ in names]
-    if _has_enough_validation(evidence):
-        for member, finding in duplicate_findings(geometry, names, classes):
-            reviews[member].findings.append(finding)
-
     if _can_check_classes(evidence):
-        overdispersions = [Overdispersion.of(geometry, member) for member in range(len(names))]
-        for member, review in enumerate(reviews):
-            shift = FeatureShift.of(geometry, member)
-            inflation = max(1, shift.ratio)
-            confusion = Confusion.of(geometry, member, inflation)
-            review.labels = label_summary(confusion, classes)
-            review.findings += check_labels(geometry, member, confusion, inflation, classes)
-            review.findings += prototype_findings(member, shift, overdispersions, classes)
+        members = range(len(names))
+        overdispersions = [Overdispersion.of(geometry, member) for member in members]
+        reviews = [check_prototypes(geometry, each, overdispersions, classes) for each in members]
+    if _has_enough_validation(evidence):
+        for member, finding in reversed(list(duplicate_findings(geometry, names, classes))):
+            reviews[member].findings.insert(0, finding)
 
     skills = teacher_skills(evidence)
     is_rare = rare_class_mask(evidence.prototypes.counts, evidence.examples)
     for member, review in enumerate(reviews):
         flagged_classes = {name for finding in review.findings for name in finding.classes}
         is_precise = review.labels is not None and review.labels.error < _MAX_ERROR_OF_SOUND_LABELS
-        labels_are_sound = is_precise and not flagged_classes
+        labels_are_sound = is_precise and not (flagged_classes or review.notes)
         review.findings += teacher_findings(member, evidence, skills, labels_are_sound, classes)
         profile = evidence.metadata.profiles[names[member]]
-        if columns := column_observations(profile, settings):
-            _add_to_shift(columns, review.findings)
         review.findings += count_findings(profile, settings, evidence.metadata.validation_counts)
         rare = [classes[label] for label in np.flatnonzero(is_rare[member])]
         review.rare_classes = tuple(name for name in rare if name not in flagged_classes)
     return reviews
-
-
-def _add_to_shift(columns: list[Observation], findings: list[Finding]) -> None:
-    """Put odd columns first in the `shift` finding, as its likeliest cause, or make one of them."""
-    for index, finding in enumerate(findings):
-        if finding.kind == "shift":
-            observations = [*columns, *finding.observations]
-            findings[index] = finding_of("shift", finding.classes, observations)
-            return
-    findings.append(finding_of("shift", (), columns))
 
 
 FINDINGS_VERSIONS: Final[dict[int, Callable[[Evidence, Settings], list[DataReview]]]] = {

@@ -1,14 +1,14 @@
 """Judges a member's labels by how far apart they lie: docs/findings.md, "Separation"."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final, Self
 
 import numpy as np
 
 from fedtally.server.findings.confusion import Confusion
 from fedtally.server.findings.geometry import Geometry
-from fedtally.server.findings.labels import label_findings
+from fedtally.server.findings.labels import label_findings, noise_threshold
 from fedtally.server.findings.observations import finding_of, observe, to_nearest_five_percent
 from fedtally.server.results.base import Names
 from fedtally.server.results.schema import Finding
@@ -19,6 +19,10 @@ _SOUND_SLOPE: Final = 0.85
 _MAX_SHUFFLED_SLOPE: Final = 0.25
 # With one label there is no slope, and a site's own mix of cases moves its prototype too.
 _MIN_WRONG_OF_ONE_LABEL: Final = 0.5
+# For what the confusion shows too.
+_LOWER_Z_SCORE: Final = 2.0
+# An estimate is within this many standard errors on the wrong side 9 times in 10.
+_POWER_Z_SCORE: Final = 1.28
 
 
 @dataclass(frozen=True)
@@ -57,19 +61,19 @@ class Separation:
         variance = (np.square(weights) * sampling) @ np.array(example_variances)
         return cls(float(weights @ projections / spread), float(np.sqrt(variance) / spread))
 
-    @property
-    def is_reversed(self) -> bool:
-        """Whether the labels differ the opposite way to the classes, beyond chance."""
-        return self.slope < -max(_MAX_SHUFFLED_SLOPE, _MIN_Z_SCORE * self.error)
+    def is_reversed(self, z_score: float = _MIN_Z_SCORE) -> bool:
+        """Tell whether the labels differ the opposite way to the classes, beyond chance."""
+        return self.slope < -max(_MAX_SHUFFLED_SLOPE, z_score * self.error)
 
     @property
-    def is_shuffled(self) -> bool:
-        """Whether the labels hardly differ, though there are enough examples to have shown it."""
-        return self.slope < min(_MAX_SHUFFLED_SLOPE, 1 - _MIN_Z_SCORE * self.error)
+    def shuffled_slope(self) -> float:
+        """The slope under which labels hardly differ, though there are enough to have shown it."""
+        return min(_MAX_SHUFFLED_SLOPE, 1 - _MIN_Z_SCORE * self.error)
 
-    def is_below_sound(self, variance_inflation: float) -> bool:
-        """Tell whether the labels differ less than a sound site's could."""
-        return self.slope < _SOUND_SLOPE - _MIN_Z_SCORE * self.error * math.sqrt(variance_inflation)
+    def noisy_slope(self, variance_inflation: float) -> float:
+        """Return the slope under which two labels differ less than a sound site's could."""
+        margin = _MIN_Z_SCORE * self.error * math.sqrt(variance_inflation)
+        return max(self.shuffled_slope, _SOUND_SLOPE - margin)
 
 
 def separated_label_findings(
@@ -81,27 +85,90 @@ def separated_label_findings(
     """
     findings = list(label_findings(confusion, classes))
     separation = Separation.of(geometry, member)
-    has_two_classes = len(classes) == 2
-    if separation is None:
-        wrong, _ = confusion.to_others.mean_by_count(confusion.counts)
-        return [] if has_two_classes and wrong < _MIN_WRONG_OF_ONE_LABEL else findings
-
-    names = [classes[label] for label in np.flatnonzero(confusion.present)]
-    if has_two_classes and separation.is_reversed:
-        if swaps := [finding for finding in findings if finding.kind == "swapped-classes"]:
-            return swaps
-        seen = [observe("labels-reversed", classes=names), observe("swapped-labels", classes=names)]
-        return [finding_of("swapped-classes", names, seen)]
-    if has_two_classes:
-        is_low = separation.is_shuffled or separation.is_below_sound(variance_inflation)
-        findings = [finding for finding in findings if is_low and finding.kind == "label-noise"]
-    else:
-        is_low = separation.is_shuffled
-    if is_low and not findings:
-        fraction = to_nearest_five_percent(max(0, separation.slope))
-        seen = [
-            observe("labels-not-apart", classes=names, fraction=fraction),
-            observe("noisy-labels", classes=names),
-        ]
-        return [finding_of("label-noise", names, seen)]
+    if len(classes) == 2:
+        return _of_two_classes(findings, confusion, separation, variance_inflation, classes)
+    if _is_only_shifted(findings, geometry, member, variance_inflation, classes):
+        findings = []
+    if not findings and separation and separation.slope < separation.shuffled_slope:
+        names = [classes[label] for label in np.flatnonzero(confusion.present)]
+        return [_not_apart(separation, names)]
     return findings
+
+
+def could_miss(
+    geometry: Geometry, member: int, confusion: Confusion, variance_inflation: float
+) -> float:
+    """Return the fraction of wrong labels that would be found 9 times in 10, rounded up to 0.05.
+
+    It is 1 if even shuffled labels could pass.
+    """
+    classes = len(confusion.counts)
+    if classes > 2:
+        _, error = confusion.to_others.mean_by_precision(confusion.present)
+        fraction = noise_threshold(error) + _POWER_Z_SCORE * error
+    elif separation := Separation.of(geometry, member):
+        slope = separation.noisy_slope(variance_inflation) - _POWER_Z_SCORE * separation.error
+        fraction = (1 - slope) / 2
+    else:
+        return 1
+    return 1 if fraction >= 1 - 1 / classes else math.ceil(20 * fraction) / 20
+
+
+def _of_two_classes(
+    findings: list[Finding],
+    confusion: Confusion,
+    separation: Separation | None,
+    variance_inflation: float,
+    classes: Names,
+) -> list[Finding]:
+    """Keep or replace the confusion's findings, by the slope."""
+    wrong, _ = confusion.to_others.mean_by_count(confusion.counts)
+    is_mostly_wrong = to_nearest_five_percent(wrong) > 0.5
+    names = list(classes)
+    noise = [finding for finding in findings if finding.kind == "label-noise"]
+    swaps = [finding for finding in findings if finding.kind == "swapped-classes"]
+    if separation is None:
+        findings = findings if wrong >= _MIN_WRONG_OF_ONE_LABEL else []
+    elif separation.is_reversed(_LOWER_Z_SCORE if is_mostly_wrong else _MIN_Z_SCORE):
+        seen = [observe("labels-reversed", classes=names), observe("swapped-labels", classes=names)]
+        findings = swaps or [finding_of("swapped-classes", names, seen)]
+    elif separation.slope < separation.noisy_slope(variance_inflation):
+        findings = noise or [_not_apart(separation, names)]
+    else:
+        findings = []
+    if not is_mostly_wrong:
+        return findings
+    hint = observe("may-be-swapped", classes=names)
+    return [finding_of(each.kind, each.classes, [*each.observations, hint]) for each in findings]
+
+
+def _is_only_shifted(
+    findings: list[Finding],
+    geometry: Geometry,
+    member: int,
+    variance_inflation: float,
+    classes: Names,
+) -> bool:
+    """Tell whether a few labels look like others only because all the member's prototypes moved.
+
+    Where classes are grades, a site's sicker patients each look a little like the next grade.
+    """
+    found = [(finding.kind, finding.observations[0].code) for finding in findings]
+    if found != [("label-noise", "label-looks-like")]:
+        return False
+    is_sound = (geometry.counts[member] > 0) & ~np.isin(classes, findings[0].classes)
+    if is_sound.sum() < 2:
+        return False
+    offsets = (geometry.prototypes[member] - geometry.validation_means)[is_sound]
+    shift = np.average(offsets, axis=0, weights=geometry.counts[member, is_sound])
+    centred = replace(geometry, prototypes=geometry.prototypes - shift)
+    return not any(label_findings(Confusion.of(centred, member, variance_inflation), classes))
+
+
+def _not_apart(separation: Separation, names: list[str]) -> Finding:
+    fraction = to_nearest_five_percent(max(0, separation.slope))
+    seen = [
+        observe("labels-not-apart", classes=names, fraction=fraction),
+        observe("noisy-labels", classes=names),
+    ]
+    return finding_of("label-noise", names, seen)

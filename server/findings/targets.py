@@ -32,6 +32,7 @@ class Comparison:
     """Its signal over the one that is expected of a member of its size."""
     is_weak: bool
     is_backwards: bool
+    would_show_shuffling: bool
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,11 @@ class TargetCheck:
             seen = observe("weak-teacher", classes=names, fraction=fraction)
             yield finding_of("label-noise", names, [seen])
 
+    def would_show_shuffling(self, member: int) -> bool:
+        """Tell whether a signal of 0 would be a finding, for at least one target."""
+        comparisons = (self.compare(member, target) for target in range(len(self.start)))
+        return any(each and each.would_show_shuffling for each in comparisons)
+
     def compare(self, member: int, target: int) -> Comparison | None:
         """Compare a teacher with the others, or return None if they learned nothing to go by."""
         values = self.teachers.values[:, target]
@@ -144,6 +150,7 @@ class TargetCheck:
             fraction,
             is_weak=bool(could_learn and fraction < min(limit, 1 - _MIN_Z_SCORE * error)),
             is_backwards=bool(fraction < -max(_MAX_FRACTION, _MIN_Z_SCORE * error_below_0)),
+            would_show_shuffling=bool(could_learn and _MIN_Z_SCORE * error < 1),
         )
 
 

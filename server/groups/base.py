@@ -9,7 +9,7 @@ from fedtally.common.study.settings import CostRule, GroupSettings, Settings
 from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.server.evidence.schema import Evidence
-from fedtally.server.findings.review import DataReview
+from fedtally.server.findings.data_review import DataReview
 from fedtally.server.groups.costs import cost_fractions_by_owner
 from fedtally.server.groups.game import ExampleBenefit, GroupGame, ScoreBenefit
 from fedtally.server.groups.merge_split import Partition, everyone_alone, merge_and_split

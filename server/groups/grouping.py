@@ -5,7 +5,7 @@ from typing import Final
 
 from fedtally.common.study.rules import used_values
 from fedtally.server.evidence.schema import Evidence
-from fedtally.server.findings.review import DataReview
+from fedtally.server.findings.data_review import DataReview
 from fedtally.server.groups.base import Grouping, benefit_kind
 from fedtally.server.groups.cautious.grouping import CautiousGrouping
 from fedtally.server.valuation.valuations import Valuations

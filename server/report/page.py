@@ -16,6 +16,7 @@ from fedtally.server.report.chart import (
 )
 from fedtally.server.report.cross_site import Matrix, SiteCurve
 from fedtally.server.report.joining import how_joining_is_priced, joining_table
+from fedtally.server.report.label_check import limit_of_check, wrong_labels
 from fedtally.server.report.recipe import model_in_words, recipe_in_words
 from fedtally.server.report.reuse import reuse_in_words
 from fedtally.server.report.scores import ScoreWords
@@ -59,6 +60,8 @@ _templates.filters |= {
     "points": gains.points,
     "points_span": gains.points_span,
     "with_margin": gains.with_margin,
+    "wrong_labels": wrong_labels,
+    "limit_of_check": limit_of_check,
     "how_known": gains.how_known,
     "why_no_own_gain": gains.why_no_own_gain,
     "by_miss": retraining.by_miss,

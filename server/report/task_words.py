@@ -45,7 +45,7 @@ class TaskWords:
 
     @property
     def unchecked(self) -> dict[Unchecked, str]:
-        """The words for each fault that holdouts may not show."""
+        """The words for each fault that the checks may not show."""
         return {
             "shuffled": f"shuffled {self.targets}",
             "inverted": f"swapped or inverted {self.targets}",

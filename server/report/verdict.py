@@ -10,6 +10,7 @@ from fedtally.server.report.basis import Basis
 from fedtally.server.report.caveats import caveats, disagreements, warnings
 from fedtally.server.report.gains import own_gains
 from fedtally.server.report.grave_warnings import ERRORS_OF_A_FINAL_SCORE, grave_warnings
+from fedtally.server.report.label_check import limits_of_checks
 from fedtally.server.report.retraining import forecast_check
 from fedtally.server.report.scores import MEASURED_ON, ScoreWords
 from fedtally.server.report.task_words import TaskWords
@@ -102,15 +103,15 @@ def _data_problems(report: Report) -> Iterator[str]:
             yield "That can be chance."
     if report.labels_checked and not unexplained and not any(m.findings for m in members):
         yield "Nobody's stands out."
-    if report.judged_on == "holdouts":
-        yield from _unchecked_by_holdouts(report, task)
-    elif not report.labels_checked:
+    yield from limits_of_checks(report)
+    yield from _unchecked(report, task)
+    if report.judged_on == "validation" and not report.labels_checked:
         needed = "more" if report.validation_labelled else "labelled"
         targets = task.targets.capitalize()
         yield f"{targets} could not be checked: that takes {needed} validation examples."
 
 
-def _unchecked_by_holdouts(report: Report, task: TaskWords) -> Iterator[str]:
+def _unchecked(report: Report, task: TaskWords) -> Iterator[str]:
     faults_by_place: dict[str, list[str]] = {}
     for fault, words in task.unchecked.items():
         if names := [member.name for member in report.ranked if fault in member.unchecked]:

@@ -30,7 +30,7 @@ PAGE_LAYOUT: Final = 3
 MeasuredOn = Literal["test", "validation", "holdouts"]
 
 
-Unchecked = Literal["shuffled", "inverted", "unit", "overlap", "counts"]
+Unchecked = Literal["labels", "shuffled", "inverted", "unit", "overlap", "counts"]
 """A fault that would not have shown: docs/findings.md, "What can't be checked"."""
 
 
@@ -76,6 +76,8 @@ class Labels(ResultModel):
     """Its standard error."""
     confusion: dict[str, dict[str, float]]
     """For each label, the fraction of its examples that look like each class."""
+    could_miss: float | None = None
+    """The fraction of wrong labels that could pass, or 1 for any. Null in version 1."""
 
 
 class Prospect(ResultModel):
@@ -128,6 +130,8 @@ class Member(ResultModel):
     group: str | None = None
     prospects: Prospects | None = None
     findings: tuple[Finding, ...] = ()
+    notes: tuple[Finding, ...] = ()
+    """How its data differs from the data that judges it, where that is no fault."""
     rare_classes: Names = ()
     """Those that the others have little of."""
     labels: Labels | None = None
@@ -150,7 +154,7 @@ class Member(ResultModel):
     recused_share: float | None = None
     """Its share without its owner's evaluations. Null unless the others' holdouts can give one."""
     unchecked: tuple[Unchecked, ...] = ()
-    """The faults that its data could have unseen. Empty unless holdouts judge the study."""
+    """The faults that its data could have unseen."""
 
     @property
     def owner_name(self) -> str:
@@ -160,7 +164,7 @@ class Member(ResultModel):
     @property
     def has_notes(self) -> bool:
         """Whether the report has anything to say about its data."""
-        return bool(self.findings or self.rare_classes)
+        return bool(self.findings or self.notes or self.rare_classes)
 
     def is_tied_with(self, other: "Member") -> bool:
         """Tell whether two members' intervals overlap, so that they can't be told apart."""

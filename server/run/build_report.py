@@ -9,8 +9,10 @@ from fedtally.common.study.rules import changes_between, hash_of
 from fedtally.common.util.build import this_build
 from fedtally.common.util.names import file_stems
 from fedtally.server.evidence.schema import Evidence
+from fedtally.server.findings.data_review import DataReview
 from fedtally.server.findings.random_targets import random_targets_p_value
-from fedtally.server.findings.review import DataReview, can_check_labels, review_members
+from fedtally.server.findings.review import can_check_labels, review_members
+from fedtally.server.findings.shift_cost import with_shift_costs
 from fedtally.server.groups.base import Grouping
 from fedtally.server.groups.grouping import form_groups
 from fedtally.server.results.chance import AgainstChance
@@ -42,6 +44,8 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
     own = own_results(evidence, valuations, grouping.groups)
     scored = _scored_members(evidence, valuations, grouping, reviews, statements)
     members = [with_own_results(member, own.get(member.name)) for member in scored]
+    if settings.versions.of("findings") > 1:
+        members = with_shift_costs(members)
     members += (
         Member(name=name, status=failure.status, reason=failure.reason, statement=statements[name])
         for name, failure in metadata.failures.items()
@@ -170,6 +174,7 @@ def _scored_members(
             group=group_of[name],
             prospects=prospects[name],
             findings=(*review.findings, *recused.findings.get(name, ())),
+            notes=tuple(review.notes),
             unchecked=review.unchecked,
             recused_share=recused.shares.get(name),
             rare_classes=review.rare_classes,

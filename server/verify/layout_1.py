@@ -30,7 +30,7 @@ class Layout1:
             *self._summary(),
             *self._shares(),
             *self._settlement(settlement),
-            *_findings(report),
+            *self._findings(),
             *self._class_counts(),
             *self._groups(),
             *_costs(report),
@@ -206,6 +206,16 @@ class Layout1:
             yield f"{scoring.sampled:,}"
         yield f"{report.fedtally_version} {report.seed} {report.device}"
 
+    def _findings(self) -> Texts:
+        for member in sorted(self.report.ranked, key=lambda member: not member.has_notes):
+            yield Name(member.name)
+            yield from self._data_of(member)
+
+    def _data_of(self, member: Member) -> Texts:
+        if member.labels:
+            yield f"{member.labels.wrong:.0%} {min(2 * member.labels.error, 1):.0%}"
+        yield from (finding.message for finding in member.findings)
+
     def _extractor_accuracy(self) -> Texts:
         if self.report.validation_labelled:
             yield _percent(self.report.scoring.extractor_accuracy)
@@ -271,14 +281,6 @@ def _money(report: Report, settlement: Settlement | None) -> Texts:
         yield from (Name(member.name), _percent(member.share))
         yield _amounts(account.payout, account.cost, account.net)
     yield _amounts(pool, cost, pool - cost)
-
-
-def _findings(report: Report) -> Texts:
-    for member in sorted(report.ranked, key=lambda member: not member.has_notes):
-        yield Name(member.name)
-        if member.labels:
-            yield f"{member.labels.wrong:.0%} {min(2 * member.labels.error, 1):.0%}"
-        yield from (finding.message for finding in member.findings)
 
 
 def _costs(report: Report) -> Texts:

@@ -15,6 +15,8 @@ from fedtally.server.verify.figures import Name
 from fedtally.server.verify.layout_1 import Texts, _amounts, _percent
 from fedtally.server.verify.layout_2 import Layout2
 from fedtally.server.verify.layout_3_statement import (
+    could_miss,
+    findings_and_notes,
     own_gain,
     points,
     price_of_a_point,
@@ -23,6 +25,7 @@ from fedtally.server.verify.layout_3_statement import (
 )
 
 _ROWS_SHOWN = 10
+_MAX_MARGIN_SHOWN = 0.2
 _MAX_NAMED_MEMBERS = 6
 _MAX_SITES_IN_A_TABLE = 10
 
@@ -45,6 +48,7 @@ class Layout3(Layout2):
     def _optional_summary(self) -> Texts:
         report = self.report
         yield from super()._optional_summary()
+        yield from map(could_miss, report.ranked)
         yield from self._grave_warnings(None)
         if retraining := report.retraining:
             yield f"{len(retraining.retrained):,} {_percent(retraining.moved)}"
@@ -68,6 +72,12 @@ class Layout3(Layout2):
             scores += [each.forecast for each in everyone]
             scores += [each.forecast_score for each in report.groups if each.label == final.group]
             yield from (f"{final.round:,}", *map(self._score, scores))
+
+    def _data_of(self, member: Member) -> Texts:
+        labels = member.labels
+        if labels and 2 * labels.error <= max(_MAX_MARGIN_SHOWN, labels.wrong):
+            yield f"{labels.wrong:.0%} {2 * labels.error:.0%}"
+        yield from findings_and_notes(member)
 
     def _other_shares(self, member: Member) -> Texts:
         yield from super()._other_shares(member)

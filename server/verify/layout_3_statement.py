@@ -59,10 +59,24 @@ def statement(
                     yield separated(side)
     options = [("in_group", has_smaller_group), ("with_everyone", has_others)]
     yield from _options(member, [option for option, is_shown in options if is_shown], score)
-    yield from (finding.message for finding in member.findings)
+    yield from findings_and_notes(member)
     yield from (report.study_hash, report.evidence_hash)
     yield from (f"{answer} {sha256}" for answer, sha256 in (member.sent or {}).items())
     yield from _changes(report)
+
+
+def findings_and_notes(member: Member) -> Texts:
+    """Yield what is said of a member's data, on either page."""
+    yield from (each.message for each in (*member.findings, *member.notes))
+    yield could_miss(member)
+
+
+def could_miss(member: Member) -> str:
+    """Print the fraction of wrong labels that could have passed, if they did and it is known."""
+    fraction = member.labels.could_miss if member.labels else None
+    if fraction in (None, 1) or any(finding.is_about_labels for finding in member.findings):
+        return ""
+    return f"{fraction:.0%}"
 
 
 def points(difference: float) -> str:

@@ -90,7 +90,7 @@ def check_settlement(folder: RunFolder, report: Report) -> Iterator[str]:
 
 
 def _findings_in(report: dict[str, Any]) -> list[dict[str, Any]]:
-    return [finding for member in report["members"] for finding in member["findings"]]
+    return [each for member in report["members"] for each in member["findings"] + member["notes"]]
 
 
 def _accept_wording(*reports: dict[str, Any]) -> None:
@@ -126,7 +126,8 @@ def _differences(stated: Any, true: Any, key: str = "") -> Iterator[tuple[str, A
 
 def _check_figures_in_findings(report: Report, recomputed: Report) -> Iterator[str]:
     for member, true_member in zip(report.members, recomputed.members, strict=True):
-        for finding, true in zip(member.findings, true_member.findings, strict=True):
+        stated = member.findings + member.notes
+        for finding, true in zip(stated, true_member.findings + true_member.notes, strict=True):
             for figure in unfounded_figures(finding.message, true.observations, report)[:1]:
                 yield (
                     f"report.json: a finding on {member.name} says {figure:.40}, which the "

@@ -1,13 +1,25 @@
 """The words for inputs that are unlike the study's."""
 
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 from fedtally.common.data.examples import ColumnAnomaly
+from fedtally.common.data.images.appearance import ImageAnomaly
 from fedtally.common.data.spec import Column
-from fedtally.common.util.wording import listing
+from fedtally.common.util.wording import counted, listing
 
 _DATA_SETS: Final = {"validation": "validation set", "sample": "sample"}
+_MAX_COLUMNS_NAMED: Final = 4
+_COSTS: Final = {
+    "likely": "The difference seems to cost it: its share is clearly low for its size.",
+    "none": "The difference doesn't seem to cost it: its share is not low for its size.",
+    "unknown": "The evidence can't tell whether the difference lowers its share.",
+}
+_JOINING: Final = {
+    "gains": " On its own holdout, it still gains by training with everyone.",
+    "loses": " On its own holdout, it does better alone than with everyone.",
+    "unknown": "",
+}
 
 
 def _odd_column(
@@ -32,7 +44,47 @@ def _feature_shift(classes: list[str], times_as_far: float) -> str:
     )
 
 
+def _odd_images(anomaly: str) -> str:
+    return f"Many of its images {ImageAnomaly[anomaly.upper()].in_words()}"
+
+
+def _labels_unchecked(task: str) -> str:
+    targets = "labels" if task in ("classification", "multi-label") else "targets"
+    return f"With inputs like these, its {targets} could not be checked. They may well be right."
+
+
+def _population_differs(classes: list[str]) -> str:
+    return (
+        f"Its examples of {listing(classes)} differ somewhat from the validation set's, as those "
+        "of real sites do."
+    )
+
+
+def _columns_differ(columns: list[dict[str, Any]], against: str = "validation") -> str:
+    clauses = [_difference(**each) for each in columns[:_MAX_COLUMNS_NAMED]]
+    if more := len(columns[_MAX_COLUMNS_NAMED:]):
+        clauses.append(f"{counted(more, 'more column')} {'differs' if more == 1 else 'differ'}")
+    return f"Against the {_DATA_SETS[against]}, {listing(clauses)}."
+
+
+def _difference(column: str, is_higher: bool, size: float, category: str | None = None) -> str:
+    if category is not None:
+        how = "more" if is_higher else "fewer"
+        return f"{column!r} is {category!r} in about {size:.0%} {how} of its rows"
+    deviations = "standard deviation" if size == 1 else "standard deviations"
+    return f"{column!r} is about {size:.4g} {deviations} {'higher' if is_higher else 'lower'}"
+
+
+def _shift_cost(cost: str, joining: str = "unknown") -> str:
+    return _COSTS[cost] + _JOINING[joining]
+
+
 WORDINGS: Final[dict[str, Callable[..., str]]] = {
     "odd-column": _odd_column,
     "feature-shift": _feature_shift,
+    "odd-images": _odd_images,
+    "labels-unchecked": _labels_unchecked,
+    "population-differs": _population_differs,
+    "columns-differ": _columns_differ,
+    "shift-cost": _shift_cost,
 }

@@ -44,6 +44,13 @@ def _labels_reversed(classes: list[str]) -> str:
     )
 
 
+def _may_be_swapped(classes: list[str]) -> str:
+    return (
+        f"Most of its labels look wrong, so {listing(classes)} may be swapped: first check which "
+        "of the site's codes means which."
+    )
+
+
 WORDINGS: Final[dict[str, Callable[..., str]]] = {
     "label-looks-like": _label_looks_like,
     "swapped-labels": _swapped_labels,
@@ -51,4 +58,5 @@ WORDINGS: Final[dict[str, Callable[..., str]]] = {
     "noisy-labels": _noisy_labels,
     "labels-not-apart": _labels_not_apart,
     "labels-reversed": _labels_reversed,
+    "may-be-swapped": _may_be_swapped,
 }

@@ -1,5 +1,6 @@
 """What the report finds in members' data."""
 
+import html
 import re
 
 import numpy as np
@@ -32,10 +33,21 @@ def test_each_fault_is_found_and_nothing_else(run):
         "noisy": ["label-noise"],
         "swapped": ["swapped-classes"],
         "confused": ["label-noise"],
-        "shifted": ["shift"],
         "narrow": ["missing-classes"],
         "small": ["few-examples"],
     }
+
+
+def test_a_mild_shift_is_a_note_and_stays_off_the_first_screen(run):
+    assert [name for name, member in run.members.items() if member["notes"]] == ["shifted"]
+    [note] = run.members["shifted"]["notes"]
+    assert [seen["code"] for seen in note["observations"]] == ["population-differs", "shift-cost"]
+    page = html.unescape((run.path / "report.html").read_text("utf-8"))
+    statement = html.unescape((run.path / "statements/shifted.html").read_text("utf-8"))
+    assert note["message"] in page
+    assert note["message"] in statement
+    assert "No fault was found." in statement
+    assert not re.search(r"look\?</dt>\s*<dd>[^<]*shifted", page)
 
 
 def test_findings_name_the_classes_and_give_the_evidence(run):

@@ -24,6 +24,8 @@ from fedtally.server.verify.figures import unfounded_figures
 from tests.compat.frozen import RELEASE
 
 PETS = ["cat", "dog"]
+OLDER = {"column": "age", "is_higher": True, "size": 0.75}
+FEWER_PIPES = {"column": "smoker", "category": "pipe", "is_higher": False, "size": 0.3}
 # Each is one finding's observations, and a phrase that its message must have.
 EXAMPLES = [
     (
@@ -165,6 +167,18 @@ EXAMPLES = [
         ],
         "far below the sample's mean",
     ),
+    ([observe("may-be-swapped", classes=PETS)], "so cat and dog may be swapped"),
+    ([observe("odd-images", anomaly="blank")], "Many of its images are blank"),
+    ([observe("labels-unchecked", task="classification")], "its labels could not be checked"),
+    ([observe("labels-unchecked", task="survival")], "its targets could not be checked"),
+    ([observe("population-differs", classes=PETS)], "as those of real sites do"),
+    (
+        [observe("columns-differ", columns=[OLDER, FEWER_PIPES], against="sample")],
+        "Against the sample, 'age' is about 0.75 standard deviations higher and 'smoker' is 'pipe' "
+        "in about 30% fewer of its rows.",
+    ),
+    ([observe("shift-cost", cost="likely", joining="gains")], "low for its size. On its own"),
+    ([observe("shift-cost", cost="unknown")], "can't tell"),
 ]
 each_example = pytest.mark.parametrize(
     ("observations", "phrase"), EXAMPLES, ids=[seen[-1].code for seen, _ in EXAMPLES]
@@ -188,6 +202,7 @@ def test_a_message_words_its_observations(observations, phrase):
 @each_example
 def test_a_message_shows_no_number_but_its_parameters(observations, phrase):
     values = [value for each in observations for value in each.parameters.values()]
+    values += [each["size"] for each in (OLDER, FEWER_PIPES) if str(each) in str(values)]
     allowed = {value for value in values if type(value) in (int, float)}
     allowed |= {len(value) for value in values if isinstance(value, list)}
     assert set(numbers_in(message_of(observations))) <= allowed

@@ -1,0 +1,136 @@
+"""Tells faulty inputs from a population that differs, and knows which findings they explain.
+
+docs/findings.md, "Faulty inputs", has the rules.
+"""
+
+from dataclasses import dataclass
+from typing import Final, Self
+
+from fedtally.common.data.examples import ColumnAnomaly
+from fedtally.common.protocol.requests import Profile
+from fedtally.common.study.settings import Settings
+from fedtally.server.evidence.schema import Evidence
+from fedtally.server.findings.columns import column_differences, column_observations
+from fedtally.server.findings.data_review import DataReview
+from fedtally.server.findings.observations import compared_with, finding_of, observe
+from fedtally.server.results.schema import Finding, Observation
+
+# These put values where the model has seen none, which misleads it whatever the column.
+_WILD: Final = (
+    ColumnAnomaly.HIGH,
+    ColumnAnomaly.LOW,
+    ColumnAnomaly.STRAYS,
+    ColumnAnomaly.LARGER,
+    ColumnAnomaly.TWO_SCALES,
+)
+# Odd columns explain a finding if they carry this much of the signal, and of what seems missing.
+_MIN_LOST: Final = 0.05
+_MIN_LOST_OF_SHORTFALL: Final = 1 / 3
+# The size of a sample isn't recorded, so a small one is assumed.
+_SAMPLE_ROWS: Final = 40
+
+
+@dataclass(frozen=True)
+class _Damage:
+    """What a member's faulty inputs can have done to the checks of its labels."""
+
+    is_gross: bool
+    """Its images are ruined, or its prototypes lie far from every class."""
+    lost_signal: float
+    """The fraction of what the inputs tell of the targets that is in its odd columns."""
+    classes: int
+
+    @classmethod
+    def of(cls, review: DataReview, profile: Profile, evidence: Evidence) -> Self:
+        codes = {seen.code for finding in review.findings for seen in finding.observations}
+        return cls(
+            is_gross=bool(profile.image_anomaly) or "feature-shift" in codes,
+            lost_signal=_lost_signal(profile.oddities, evidence.metadata.column_signals),
+            classes=len(profile.counts),
+        )
+
+    def explains(self, finding: Finding) -> bool:
+        """Tell whether a member with sound labels could have got this finding by its inputs."""
+        if finding.kind == "inconsistent" and finding.observations[0].code != "untrained-teacher":
+            return self.is_gross or self.lost_signal >= _MIN_LOST_OF_SHORTFALL
+        if not finding.is_about_labels or (self.classes > 2 and _is_mutual_swap(finding)):
+            return False
+        if self.is_gross:
+            return True
+        if finding.kind == "swapped-classes" and self.classes <= 2:
+            return False  # a broken column blurs the targets, and doesn't turn them round
+        needed = _MIN_LOST_OF_SHORTFALL * self._shortfall(finding)
+        return self.lost_signal >= max(_MIN_LOST, needed)
+
+    def _shortfall(self, finding: Finding) -> float:
+        """Return the fraction of the signal that a finding misses. 0 if it is of single labels."""
+        seen = finding.observations[0]
+        fraction = seen.parameters.get("fraction")
+        if not isinstance(fraction, float) or seen.code == "label-looks-like":
+            return 0
+        if seen.code == "overall-noise":
+            return min(1, fraction * self.classes / (self.classes - 1))
+        return 1 - fraction
+
+
+def review_inputs(review: DataReview, name: str, evidence: Evidence, settings: Settings) -> None:
+    """Add a member's faulty inputs and its notes, and withhold the findings that they explain."""
+    profile = evidence.metadata.profiles[name]
+    damage = _Damage.of(review, profile, evidence)
+    explained = [finding for finding in review.findings if damage.explains(finding)]
+    review.findings = [finding for finding in review.findings if finding not in explained]
+
+    faults = column_observations(profile, settings)
+    differences = []
+    if differing := column_differences(profile, settings, len(evidence.targets) or _SAMPLE_ROWS):
+        differences.append(differing)
+    if not explained:
+        differences += [seen for seen in faults if _is_often_missing(seen)]
+        faults = [seen for seen in faults if not _is_often_missing(seen)]
+    if not evidence.metadata.has_validation:
+        faults = [compared_with("sample", seen) for seen in faults]
+        differences = [compared_with("sample", seen) for seen in differences]
+    if profile.image_anomaly:
+        faults.append(observe("odd-images", anomaly=profile.image_anomaly.name.lower()))
+
+    closing = []
+    stands = any(finding.is_about_labels for finding in review.findings)
+    if (explained or damage.is_gross) and not stands:
+        closing.append(observe("labels-unchecked", task=settings.data.task))
+        review.labels = None
+        review.unchecked = ("labels", *review.unchecked)
+    review.add_to_shift(faults, closing)
+    _note(differences, review)
+
+
+def _note(differences: list[Observation], review: DataReview) -> None:
+    """Name the columns that differ, in place of a note that only says that something does."""
+    if differences:
+        review.notes = [finding_of("shift", (), differences)]
+    elif any(finding.kind == "shift" for finding in review.findings):
+        review.notes = []
+
+
+def _lost_signal(anomalies: tuple[ColumnAnomaly, ...], signals: tuple[float, ...]) -> float:
+    if any(anomaly in _WILD for anomaly in anomalies):
+        return 1
+    if not signals:  # with no validation set to measure them on, any broken column may be the key
+        signals = tuple(
+            1 / len(anomalies) if anomaly == ColumnAnomaly.OFTEN_MISSING else 1
+            for anomaly in anomalies
+        )
+    return sum(signal for anomaly, signal in zip(anomalies, signals, strict=True) if anomaly)
+
+
+def _is_often_missing(seen: Observation) -> bool:
+    return seen.parameters["anomaly"] == ColumnAnomaly.OFTEN_MISSING.name.lower()
+
+
+def _is_mutual_swap(finding: Finding) -> bool:
+    """Tell whether two labels each look like the other, which no fault of the inputs gives."""
+    pairs = [
+        (seen.parameters["label"], seen.parameters["looks_like"])
+        for seen in finding.observations
+        if seen.code == "label-looks-like"
+    ]
+    return finding.kind == "swapped-classes" and any((b, a) in pairs for a, b in pairs)
