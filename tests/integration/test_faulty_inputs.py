@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from fedtally.server.verify.layout_3 import Layout3
 from fedtally.server.run.folder import RunFolder
+from fedtally.server.verify.layout_3 import Layout3
 from tests.support.consortium import Consortium, fedtally
 
 pytestmark = pytest.mark.slow
@@ -37,7 +37,7 @@ def run_on_tables(root, task, sites, *settings):
     paths |= {made.sites / f"{name}.csv": table for name, table in sites.items()}
     for path, table in paths.items():
         if task == "classification":
-            table = table.assign(label=np.where(table["label"] > 20, "ill", "well"))  # noqa: PLW2901
+            table = table.assign(label=np.where(table["label"] > 20, "ill", "well"))
         table.to_csv(path, index=False)
     given = ("--validation", root / "validation.csv", "--task", task, *settings)
     assert fedtally("init", made.study, *given).exit_code == 0
