@@ -5,8 +5,10 @@ docs/security.md lists all that leaves a site. Trained weights leave as they are
 
 import numpy as np
 
+from fedtally.client.column_shifts import column_shifts
 from fedtally.common.data.examples import ColumnAnomaly, Examples
 from fedtally.common.data.images.appearance import ImageAnomaly, image_anomaly
+from fedtally.common.protocol.column_shifts import summarises_columns
 from fedtally.common.protocol.evaluations import evaluation_layout
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.settings import Settings
@@ -39,6 +41,9 @@ def profile_of(examples: Examples, min_class_size: int, settings: Settings) -> P
         oddities=anomalies,
         summary=tuple(summary.tolist()),
         image_anomaly=of_images if examples.spec.image_ranges else None,
+        column_shifts=column_shifts(examples, min_class_size)
+        if summarises_columns(settings)
+        else (),
     )
 
 

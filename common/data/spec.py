@@ -56,6 +56,8 @@ class Column(Section):
     """The fraction of the validation set's values that are its most frequent one."""
     missing: float = Field(default=1.0, ge=0, le=1)
     """The fraction of the validation set's rows that have no value."""
+    frequencies: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()
+    """Each category's fraction of the validation set's values, to compare a site's with."""
     cap: PositiveInt = MAX_CAP
     """A number is capped at this many deviations from the mean."""
     unit: str = ""

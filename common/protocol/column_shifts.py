@@ -4,6 +4,8 @@ from typing import Annotated, Final, NamedTuple
 
 from pydantic import Field, NonNegativeInt
 
+from fedtally.common.study.settings import Settings
+
 DEVIATION_STEP: Final = 0.25
 """The step of a number's mean, in the study's standard deviations."""
 FRACTION_STEP: Final = 0.1
@@ -17,3 +19,8 @@ class ColumnShift(NamedTuple):
     steps: Annotated[int, Field(ge=-MAX_STEPS, le=MAX_STEPS)] = 0
     category: NonNegativeInt = 0
     """For a column of categories, the index of the one that the steps are of."""
+
+
+def summarises_columns(settings: Settings) -> bool:
+    """Tell whether members who hold these settings send a shift for each column."""
+    return bool(settings.data.columns) and settings.versions.of("findings") > 1

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, NonNegativeInt, model_validator
 from fedtally.common.data.examples import ColumnAnomaly
 from fedtally.common.data.images.appearance import ImageAnomaly
 from fedtally.common.limits import MAX_MEMBER_EXAMPLES
+from fedtally.common.protocol.column_shifts import ColumnShift
 from fedtally.common.seeds import derive_seed
 from fedtally.common.study.settings import Settings
 from fedtally.common.util.arrays import Arrays
@@ -261,6 +262,8 @@ class Profile(Payload):
     """Its task type's summary of its targets. A task with `counts` has none."""
     image_anomaly: ImageAnomaly | None = None
     """How its images are unlike the study's. None: the study doesn't compare them."""
+    column_shifts: tuple[ColumnShift, ...] = ()
+    """How far each of a table's columns lies from the study's. Empty under version 1's findings."""
 
     @model_validator(mode="after")
     def _counts_fit(self) -> Self:
@@ -302,6 +305,8 @@ class Profile(Payload):
         }
         if self.summary:
             arrays["summary"] = np.array(self.summary, dtype=np.float64)
+        if self.column_shifts:
+            arrays["column_shifts"] = np.array(self.column_shifts, dtype=np.int64)
         if self.image_anomaly is not None:
             arrays["image_anomaly"] = np.array(self.image_anomaly, dtype=np.int64)
         return arrays

@@ -12,8 +12,10 @@ from fedtally.client.privacy import profile_of
 from fedtally.client.site import Site
 from fedtally.common.data.examples import Examples
 from fedtally.common.data.file_names import bare_name
+from fedtally.common.data.spec import Column
 from fedtally.common.data.tabular.site_file import SITE_FILE
 from fedtally.common.errors import InputError
+from fedtally.common.protocol.column_shifts import DEVIATION_STEP, FRACTION_STEP
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.study import SETTINGS_FILE, Study
 from fedtally.common.util.console import show, stdout
@@ -188,6 +190,8 @@ def _disclosures(
             "Whether each column is missing, 0 or constant throughout, or far above or below the "
             f"study's mean,{more} without any value. That is so for {named}."
         )
+    if profile.column_shifts:
+        yield _column_shift_disclosure(settings.data.columns, profile)
     if profile.image_anomaly is not None:
         kind = profile.image_anomaly.name.lower().replace("_", " ")
         yield (
@@ -208,6 +212,21 @@ def _disclosures(
         )
     if has_classes:
         yield _prototype_disclosure(study, profile, task)
+
+
+def _column_shift_disclosure(columns: Sequence[Column], profile: Profile) -> str:
+    shifts = [
+        f"{column.name} = {column.categories[category]} {steps * FRACTION_STEP:+.0%}"
+        if column.categories
+        else f"{column.name} {steps * DEVIATION_STEP:+g}"
+        for column, (steps, category) in zip(columns, profile.column_shifts, strict=True)
+        if steps
+    ]
+    return (
+        "How far each column lies from the study's: a number's mean, to a quarter of a standard "
+        "deviation, or one category's fraction of the rows, to a tenth. Those that aren't 0: "
+        f"{listing(shifts, len(shifts)) or 'none'}."
+    )
 
 
 def _prototype_disclosure(study: Study, profile: Profile, task: "Task | None") -> str:

@@ -15,6 +15,7 @@ from flwr.serverapp import Grid
 from fedtally.common.limits import MAX_WAIT_SECONDS
 from fedtally.common.model.server_optimizers import ServerOptimizer, server_optimizer_of
 from fedtally.common.model.task import load_task
+from fedtally.common.protocol.column_shifts import summarises_columns
 from fedtally.common.protocol.evaluations import is_plausible_evaluation
 from fedtally.common.protocol.failures import OTHER_DATA, Failure, Fault
 from fedtally.common.protocol.many_models import answer_layout, joined, models_in_answer
@@ -43,7 +44,7 @@ from fedtally.common.protocol.requests import (
 )
 from fedtally.common.protocol.versions import protocol_for
 from fedtally.common.study.job import Job
-from fedtally.common.study.rules import used_values
+from fedtally.common.study.rules import settings_of, used_values
 from fedtally.common.util.arrays import Arrays, Layout, layout_of
 from fedtally.common.util.progress import log, report_progress
 from fedtally.server.federation.fedavg import Coalition
@@ -154,6 +155,10 @@ class Federation:
             answer["summary"] = ((size,), np.dtype(np.float64))
         if self.settings.data.image_ranges:
             answer["image_anomaly"] = ((), _COUNT)
+        # A deployed member goes by its kit's study, whatever `--set` has changed.
+        held = self.settings if self._job.sites else settings_of(self._job.study.agreed)
+        if summarises_columns(held):
+            answer["column_shifts"] = ((len(held.data.columns), 2), _COUNT)
         names = self.roster.names if names is None else names
         queries = self.messages([MemberRequest(names, ProfileQuery(), {}, answer)])
         replies = self.grid.send_and_receive(queries, timeout=self.timeout)

@@ -83,7 +83,8 @@ def choose_columns(
                     "If it is an identifier, leave it out: --column NAME=ignore."
                 )
         elif 0 < len(categories) <= MAX_CATEGORIES:
-            frequencies = _frequencies(cells, values)
+            fractions = np.bincount(values, minlength=len(categories)) / len(values)
+            frequencies = _frequencies(cells, values) | {"frequencies": fractions.round(2).tolist()}
             columns[index] = Column(name=cells.name, categories=categories, **frequencies)
             if index not in kinds and numbers.quantities.is_in_conflict:
                 diagnostics.notes.append(
