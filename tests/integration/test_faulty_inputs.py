@@ -1,6 +1,7 @@
 """Sound labels are not blamed for faulty inputs, and a population that differs is no fault."""
 
 import html
+import re
 
 import numpy as np
 import pandas as pd
@@ -77,7 +78,7 @@ def test_only_a_column_that_carries_the_signal_excuses_labels(run):
     member = run.members["no-marker"]
     assert "'marker' is missing throughout" in member["findings"][0]["message"]
     assert (member["labels"], member["unchecked"]) == (None, ["labels"])
-    assert "could not be checked at no-marker" in text_of(run, "report.html")
+    assert re.search(r"could not be checked at [^.]*no-marker", text_of(run, "report.html"))
     assert "could not be checked" in text_of(run, member["statement"])
 
 

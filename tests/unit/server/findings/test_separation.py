@@ -117,9 +117,10 @@ def test_two_classes_that_are_mostly_wrong_may_be_swapped(wrong, may_be_swapped)
 
 def test_a_site_whose_grades_all_lean_one_way_is_not_accused():
     rng = np.random.default_rng(0)
-    grades = np.outer([0, 1, 4, 7, 10], np.eye(6)[0]) + 0.4 * np.eye(5, 6, 1)
+    grades = 4 * np.eye(5, 6)
+    grades[1] = grades[0] + np.eye(6)[1]  # only the first two are close
     validation = classes_apart(8000, rng, grades)
-    leaning = classes_apart(8000, rng, grades, shift=0.4 * np.eye(6)[0])
+    leaning = classes_apart(8000, rng, grades, shift=0.4 * np.eye(6)[1])
     findings, _, by_version_1 = checked(leaning, validation)
     assert (findings, bool(by_version_1)) == ([], True)
     features, labels = classes_apart(8000, rng, grades)
