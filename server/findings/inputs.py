@@ -10,10 +10,10 @@ from fedtally.common.data.examples import ColumnAnomaly
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.settings import Settings
 from fedtally.server.evidence.schema import Evidence
-from fedtally.server.findings.columns import column_differences, column_observations
+from fedtally.server.findings.columns import column_differences, column_observations, often_missing
 from fedtally.server.findings.data_review import DataReview
 from fedtally.server.findings.observations import compared_with, finding_of, observe
-from fedtally.server.results.schema import Finding, Observation
+from fedtally.server.results.schema import Finding
 
 # These put values where the model has seen none, which misleads it whatever the column.
 _WILD: Final = (
@@ -26,6 +26,7 @@ _WILD: Final = (
 # Odd columns explain a finding if they carry this much of the signal, and of what seems missing.
 _MIN_LOST: Final = 0.05
 _MIN_LOST_OF_SHORTFALL: Final = 1 / 3
+_LOST_IF_OFTEN_MISSING: Final = 0.5
 # The size of a sample isn't recorded, so a small one is assumed.
 _SAMPLE_ROWS: Final = 40
 
@@ -42,9 +43,8 @@ class _Damage:
 
     @classmethod
     def of(cls, review: DataReview, profile: Profile, evidence: Evidence) -> Self:
-        codes = {seen.code for finding in review.findings for seen in finding.observations}
         return cls(
-            is_gross=bool(profile.image_anomaly) or "feature-shift" in codes,
+            is_gross=bool(profile.image_anomaly) or any(map(_is_gross_shift, review.findings)),
             lost_signal=_lost_signal(profile.oddities, evidence.metadata.column_signals),
             classes=len(profile.counts),
         )
@@ -81,34 +81,27 @@ def review_inputs(review: DataReview, name: str, evidence: Evidence, settings: S
     review.findings = [finding for finding in review.findings if finding not in explained]
 
     faults = column_observations(profile, settings)
-    differences = []
-    if differing := column_differences(profile, settings, len(evidence.targets) or _SAMPLE_ROWS):
-        differences.append(differing)
-    if not explained:
-        differences += [seen for seen in faults if _is_often_missing(seen)]
-        faults = [seen for seen in faults if not _is_often_missing(seen)]
+    usual_rows = len(evidence.targets) or _SAMPLE_ROWS
+    differences = list(column_differences(profile, settings, usual_rows))
+    # Sites measure different things, which is a fault only if it keeps labels from being checked.
+    (faults if explained else differences).extend(often_missing(profile, settings))
     if not evidence.metadata.has_validation:
         faults = [compared_with("sample", seen) for seen in faults]
         differences = [compared_with("sample", seen) for seen in differences]
     if profile.image_anomaly:
         faults.append(observe("odd-images", anomaly=profile.image_anomaly.name.lower()))
+    if faults:  # which name the cause of a shift, and so say more than it does
+        review.findings = [f for f in review.findings if not _is_gross_shift(f)]
+        review.notes = []
+    if differences:
+        review.notes = [finding_of("shift", (), differences)]
 
     closing = []
-    stands = any(finding.is_about_labels for finding in review.findings)
-    if (explained or damage.is_gross) and not stands:
+    if (explained or damage.is_gross) and not any(f.is_about_labels for f in review.findings):
         closing.append(observe("labels-unchecked", task=settings.data.task))
         review.labels = None
         review.unchecked = ("labels", *review.unchecked)
     review.add_to_shift(faults, closing)
-    _note(differences, review)
-
-
-def _note(differences: list[Observation], review: DataReview) -> None:
-    """Name the columns that differ, in place of a note that only says that something does."""
-    if differences:
-        review.notes = [finding_of("shift", (), differences)]
-    elif any(finding.kind == "shift" for finding in review.findings):
-        review.notes = []
 
 
 def _lost_signal(anomalies: tuple[ColumnAnomaly, ...], signals: tuple[float, ...]) -> float:
@@ -119,11 +112,15 @@ def _lost_signal(anomalies: tuple[ColumnAnomaly, ...], signals: tuple[float, ...
             1 / len(anomalies) if anomaly == ColumnAnomaly.OFTEN_MISSING else 1
             for anomaly in anomalies
         )
-    return sum(signal for anomaly, signal in zip(anomalies, signals, strict=True) if anomaly)
+    return sum(
+        signal * (_LOST_IF_OFTEN_MISSING if anomaly == ColumnAnomaly.OFTEN_MISSING else 1)
+        for anomaly, signal in zip(anomalies, signals, strict=True)
+        if anomaly
+    )
 
 
-def _is_often_missing(seen: Observation) -> bool:
-    return seen.parameters["anomaly"] == ColumnAnomaly.OFTEN_MISSING.name.lower()
+def _is_gross_shift(finding: Finding) -> bool:
+    return finding.observations[0].code == "feature-shift"
 
 
 def _is_mutual_swap(finding: Finding) -> bool:

@@ -136,10 +136,13 @@ def _of_two_classes(
         findings = noise or [_not_apart(separation, names)]
     else:
         findings = []
-    if not is_mostly_wrong:
-        return findings
+    return [_with_swap_hint(each, names) for each in findings] if is_mostly_wrong else findings
+
+
+def _with_swap_hint(finding: Finding, names: list[str]) -> Finding:
+    *seen, advice = finding.observations
     hint = observe("may-be-swapped", classes=names)
-    return [finding_of(each.kind, each.classes, [*each.observations, hint]) for each in findings]
+    return finding_of(finding.kind, finding.classes, [*seen, hint, advice])
 
 
 def _is_only_shifted(

@@ -37,7 +37,7 @@ _WORDS: Final = {
     ),
     "shift": FindingWords(
         "Shift",
-        "The data at {} is unlike the data that judges it.",
+        "The data at {} differs from the data that judges it.",
         "Prepare your data as the data that judges it was, or have data like yours added to that.",
     ),
     "missing-classes": FindingWords("Missing classes", "Some classes are missing at {}."),

@@ -67,6 +67,11 @@ def _columns_differ(columns: list[dict[str, Any]], against: str = "validation") 
     return f"Against the {_DATA_SETS[against]}, {listing(clauses)}."
 
 
+def _often_missing(columns: list[str], against: str = "validation") -> str:
+    names = listing([repr(column) for column in columns])
+    return f"It has no value for {names} far more often than the {_DATA_SETS[against]}."
+
+
 def _difference(column: str, is_higher: bool, size: float, category: str | None = None) -> str:
     if category is not None:
         how = "more" if is_higher else "fewer"
@@ -86,5 +91,6 @@ WORDINGS: Final[dict[str, Callable[..., str]]] = {
     "labels-unchecked": _labels_unchecked,
     "population-differs": _population_differs,
     "columns-differ": _columns_differ,
+    "often-missing": _often_missing,
     "shift-cost": _shift_cost,
 }

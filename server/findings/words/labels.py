@@ -45,10 +45,7 @@ def _labels_reversed(classes: list[str]) -> str:
 
 
 def _may_be_swapped(classes: list[str]) -> str:
-    return (
-        f"Most of its labels look wrong, so {listing(classes)} may be swapped: first check which "
-        "of the site's codes means which."
-    )
+    return f"Most of its labels look wrong, so {listing(classes)} may be swapped."
 
 
 WORDINGS: Final[dict[str, Callable[..., str]]] = {
