@@ -38,7 +38,13 @@ def test_the_study_holds_the_columns_categories_scaling_and_filling(init, tmp_pa
     assert data.columns == (
         # 10, 20, 20 and 60 once the median is filled in.
         Column(name="Age", mean=27.5, deviation=19.20286, fill=20, commonest=0.3333, missing=0.25),
-        Column(name="ward", categories=("A", "b"), commonest=0.6667, missing=0.25),
+        Column(
+            name="ward",
+            categories=("A", "b"),
+            commonest=0.6667,
+            missing=0.25,
+            frequencies=(0.67, 0.33),
+        ),
         Column(name="stage", categories=("1", "2"), commonest=0.75, missing=0),
     )
 
