@@ -45,7 +45,9 @@ def test_the_study_holds_the_columns_categories_scaling_and_filling(init, tmp_pa
             missing=0.25,
             frequencies=(0.67, 0.33),
         ),
-        Column(name="stage", categories=("1", "2"), commonest=0.75, missing=0),
+        Column(
+            name="stage", categories=("1", "2"), commonest=0.75, missing=0, frequencies=(0.25, 0.75)
+        ),
     )
 
 
