@@ -18,11 +18,13 @@ from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Arrays, Floats
 
 
-def profile_of(examples: Examples, min_class_size: int, settings: Settings) -> Profile:
+def profile_of(
+    examples: Examples, min_class_size: int, settings: Settings, repeats: int | None = None
+) -> Profile:
     """Return what a member discloses of its data: its size, class counts and anomalies.
 
     A class with fewer than `min_class_size` examples is counted as 0. A site with fewer than that
-    in all reports no anomalies either.
+    in all reports no anomalies either. `repeats` is how many examples repeat another, if asked.
     """
     counts = examples.class_counts()
     total = int(counts.sum()) if counts.size else len(examples)
@@ -44,7 +46,15 @@ def profile_of(examples: Examples, min_class_size: int, settings: Settings) -> P
         column_shifts=column_shifts(examples, min_class_size)
         if summarises_columns(settings)
         else (),
+        repeats=None if repeats is None else _in_tenths(repeats, len(examples), min_class_size),
     )
+
+
+def _in_tenths(count: int, total: int, min_class_size: int) -> int:
+    """Return a count as tenths of the total, from 1 to 9, or 0 if it or the rest is too small."""
+    if min(count, total - count) < min_class_size:
+        return 0
+    return min(max(round(10 * count / total), 1), 9)
 
 
 def disclosed_prototypes(means: Floats, profile: Profile) -> Arrays:

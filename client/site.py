@@ -14,7 +14,7 @@ from fedtally.common.data.loading import DataCheck
 from fedtally.common.errors import InputError
 from fedtally.common.model.frozen import Frozen
 from fedtally.common.protocol.fingerprints import NO_SALT, fingerprint_of
-from fedtally.common.protocol.requests import Profile
+from fedtally.common.protocol.requests import Profile, counts_repeats
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import Arrays
 from fedtally.common.util.signing import SigningKey
@@ -51,6 +51,7 @@ class Site:
     def checked(self) -> Self:
         """Read and check all its data now, and not when it is first needed."""
         self._latest_reading()
+        _ = self.repeats  # counted once, and not in each request's own process
         return self
 
     @property
@@ -107,6 +108,11 @@ class Site:
         return self.data_check.holdout
 
     @property
+    def repeats(self) -> int | None:
+        """How many of its examples repeat another, beyond chance, if the study asks."""
+        return self.data_check.repeats if counts_repeats(self.study.settings) else None
+
+    @property
     def judges_foreign_models(self) -> bool:
         """Whether it will judge a model that was trained without it."""
         return self.study.settings.privacy.models_travel and not self.refuses_foreign_models
@@ -123,4 +129,4 @@ class Site:
 
     def profile(self) -> Profile:
         """Return what the site discloses of its data."""
-        return profile_of(self.examples, self.min_class_size, self.study.settings)
+        return profile_of(self.examples, self.min_class_size, self.study.settings, self.repeats)

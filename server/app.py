@@ -70,7 +70,10 @@ def connect(federation: Federation, job: Job, initial: Arrays | None = None) -> 
     else:
         federation.fetch_profiles()
     key = job.signers.coordinator if job.signers else None
-    return Coordinator(study, task, initial, validation, study.test_set(), federation, job.out, key)
+    test = study.test_set()
+    return Coordinator(
+        study, task, initial, validation, test, federation, job.out, key, job.overlaps
+    )
 
 
 def round_one(coordinator: Coordinator) -> Report:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedtally.common.data.examples import Examples
+from fedtally.common.data.overlap.schema import Overlap
 from fedtally.common.model.task import Task
 from fedtally.common.study.judge import JudgedOn
 from fedtally.common.study.settings import Settings
@@ -29,6 +30,8 @@ class Coordinator:
     """The run folder."""
     key: SigningKey | None = None
     """What it signs its reports with. Only a deployment has one."""
+    overlaps: tuple[Overlap, ...] = ()
+    """The records that simulated members share. A deployment can't compare any."""
 
     @property
     def settings(self) -> Settings:

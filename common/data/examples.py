@@ -17,6 +17,7 @@ from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.tasks.task_type import TaskType
 from fedtally.common.util.arrays import Floats, Integers
+from fedtally.common.util.wording import listing
 
 NO_LABEL: Final = -1
 
@@ -155,6 +156,10 @@ class ColumnAnomaly(IntEnum):
         return f"column {column.name!r} {words[self]}"
 
 
+def _by_position(rows: Integers) -> str:
+    return f"{listing([str(row) for row in rows.tolist()], most=20)} (counting from 0)"
+
+
 @dataclass(frozen=True)
 class Examples:
     """A data set that has been read. Its labels are in memory, and its inputs come on demand."""
@@ -170,6 +175,8 @@ class Examples:
     """One for each of a table's columns."""
     origins: Origins = field(default_factory=Origins)
     """What a holdout is drawn by, in a study that has holdouts."""
+    where: Callable[[Integers], str] = _by_position
+    """From row indices to words that find those examples in the user's files."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -190,6 +197,7 @@ class Examples:
             labels=self.labels[rows],
             inputs=lambda some: self.inputs(rows[some]),
             origins=self.origins.take(rows),
+            where=lambda some: self.where(rows[some]),
         )
 
     def chunks(self) -> Iterator[Integers]:

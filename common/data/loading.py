@@ -5,12 +5,15 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 from fedtally.common.data.detection import reader_for, site_reader_for
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import Data, Description, Examples, Hints, Split
 from fedtally.common.data.holdout import note_shared_identifiers, set_apart
+from fedtally.common.data.overlap.records import Records
+from fedtally.common.data.overlap.repeats import repeated_rows
 from fedtally.common.data.spec import DataSettings
 from fedtally.common.errors import InputError
 
@@ -36,6 +39,16 @@ class DataCheck:
     def of(cls, diagnostics: Diagnostics, examples: Examples | None = None) -> Self:
         """Return what a reader found."""
         return cls(diagnostics.faults, diagnostics.notes, examples, draft=str(diagnostics.draft))
+
+    @cached_property
+    def records(self) -> Records:
+        """What recognises a copy of each of `examples`. Faults raise an `InputError`."""
+        return Records.of(self.passed())
+
+    @cached_property
+    def repeats(self) -> int:
+        """How many of `examples` repeat another, beyond chance. 0 if there are faults."""
+        return 0 if self.faults else len(repeated_rows(self.records))
 
     def passed(self) -> Examples:
         """Return the examples, or raise an `InputError` with all the faults."""

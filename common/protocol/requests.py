@@ -248,6 +248,11 @@ class Deliver(Request):
     message_type = "query.fedtally_model"
 
 
+def counts_repeats(settings: Settings) -> bool:
+    """Tell whether a study's profiles have `repeats`, which release 0.1.0 didn't send."""
+    return settings.versions.of("findings") >= 2
+
+
 class Profile(Payload):
     """What a member discloses of its data."""
 
@@ -264,6 +269,8 @@ class Profile(Payload):
     """How its images are unlike the study's. None: the study doesn't compare them."""
     column_shifts: tuple[ColumnShift, ...] = ()
     """How far each of a table's columns lies from the study's. Empty under version 1's findings."""
+    repeats: int | None = Field(default=None, ge=0, le=9)
+    """The tenths of its examples that repeat another, beyond chance. None: they aren't counted."""
 
     @model_validator(mode="after")
     def _counts_fit(self) -> Self:
@@ -309,4 +316,6 @@ class Profile(Payload):
             arrays["column_shifts"] = np.array(self.column_shifts, dtype=np.int64)
         if self.image_anomaly is not None:
             arrays["image_anomaly"] = np.array(self.image_anomaly, dtype=np.int64)
+        if self.repeats is not None:
+            arrays["repeats"] = np.array(self.repeats, dtype=np.int64)
         return arrays

@@ -8,6 +8,7 @@ from typing import Final
 from pydantic import BaseModel, Field, InstanceOf
 
 from fedtally.common.data.examples import InMemoryData
+from fedtally.common.data.overlap.schema import Overlap
 from fedtally.common.study.signers import Signers
 from fedtally.common.study.study import Study
 from fedtally.common.util.files import write_atomically
@@ -26,6 +27,8 @@ class Job(BaseModel, frozen=True):
     report_only: bool
     sites: dict[str, Path | InstanceOf[InMemoryData]] = {}
     """Simulated members' data. Empty in a deployment."""
+    overlaps: tuple[Overlap, ...] = ()
+    """What comparing those with each other and with the coordinator's data found."""
     turns: int = 1
     """How many simulated members queue for one worker, each with its own deadline."""
     signers: InstanceOf[Signers] | None = Field(default=None, exclude=True)

@@ -15,7 +15,6 @@ from torch.nn.parameter import UninitializedBuffer, is_lazy
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, Subset
 
 from fedtally.common.data.examples import ColumnKind, Data, Hints, InMemoryData
-from fedtally.common.data.images.appearance import image_settings
 from fedtally.common.errors import InputError
 from fedtally.common.model.encoding import with_encoding_of
 from fedtally.common.model.scaling import scaling_settings
@@ -28,6 +27,7 @@ from fedtally.common.study.model_files import hash_with_files
 from fedtally.common.study.sample import for_a_sample, read_sample, sample_notes
 from fedtally.common.study.settings import PRESETS, with_dotted_keys
 from fedtally.common.study.study import InMemoryInputs, Study
+from fedtally.common.study.survey import survey_data
 from fedtally.common.util.progress import log
 
 UserModel = nn.Module | Callable[[], nn.Module]
@@ -129,10 +129,9 @@ def in_memory_study(
     examples = read_sample(study, validation_data, draft) if is_sample else study.validation_set()
     chosen, class_notes = choose_for_classes(examples, checked, settings, chooses_for_classes)
     notes = draft.notes + class_notes
-    if checked.versions.of("findings") >= 2:
-        of_images, image_notes = image_settings(examples)
-        chosen |= of_images
-        notes += image_notes
+    for_checks, data_notes = survey_data(study, examples)
+    chosen |= for_checks
+    notes += data_notes
     if is_sample:
         check_model_on(study, examples)
         chosen |= scaling_settings(study, examples)

@@ -12,6 +12,7 @@ from fedtally.client.privacy import profile_of
 from fedtally.client.site import Site
 from fedtally.common.data.examples import Examples
 from fedtally.common.data.file_names import bare_name
+from fedtally.common.data.record_comparison import compare_sites, repeat_notes
 from fedtally.common.data.spec import Column
 from fedtally.common.data.tabular.site_file import SITE_FILE
 from fedtally.common.errors import InputError
@@ -66,6 +67,7 @@ def check_site(
     if examples is not None and not data_check.faults:
         note = examples.spec.task_type.note_on_site(examples.labels)
         notes += [f"{data}: {note}"] if note else []
+        notes += _overlap_notes(site)
 
     _show_problems("fault", faults, "red")
     _show_problems("note", notes, "yellow")
@@ -74,7 +76,7 @@ def check_site(
     # Classes can be counted in spite of a fault, and other targets may then hold anything.
     if examples is not None and (examples.class_counts().any() or not data_check.faults):
         holdout = None if data_check.faults else site.holdout
-        profile = profile_of(examples, site.min_class_size, study.settings)
+        profile = profile_of(examples, site.min_class_size, study.settings, site.repeats)
         if examples.spec.task_type.has_classes:
             _show_counts(examples, profile)
         else:
@@ -96,6 +98,26 @@ def check_site(
     else:
         show(f"{data} passed its check. Nothing was sent.", style="bold green")
     return not faults
+
+
+def _overlap_notes(site: Site) -> list[str]:
+    """Return notes on the site's repeats, and its overlap with such of the study's data as is here.
+
+    A kit has neither the validation set nor the test set.
+    """
+    study = site.study
+    spec = study.settings.data
+
+    def is_here(path: str) -> bool:
+        return bool(path) and (study.folder / path).exists()
+
+    try:
+        validation = study.validation_set() if is_here(spec.validation) else None
+        test = study.test_set() if is_here(spec.test) else None
+        return compare_sites({site.name: site.data_check}, validation, test).notes
+    except InputError as error:
+        unread = f"The site wasn't compared with the study's own data: {error.faults[0]}"
+        return [*repeat_notes(site.data_check.records), unread]
 
 
 def _load_and_try_model(study: Study, examples: Examples | None) -> "Task":
@@ -197,6 +219,11 @@ def _disclosures(
         yield (
             "Whether many of its images are blank, inverted, or far from the study's in "
             f"brightness, contrast or colour, without any value. The answer here is: {kind}."
+        )
+    if profile.repeats is not None:
+        yield (
+            "The fraction of its examples that repeat another, in tenths, or 0 if chance explains "
+            f"them. Here that is {profile.repeats / 10:.0%}. No record or hash of one is sent."
         )
     size = f" of {task.weight_count:,} numbers" if task else ""
     trained_on = "its examples" if settings.data.holdout is None else "but its holdout"

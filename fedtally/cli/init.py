@@ -10,7 +10,6 @@ from typing import Any, Final, cast, get_args
 
 from fedtally.cli.init_files import NamedFile, find_named_file, tokenizer_in, weights_named_in
 from fedtally.common.data.examples import ColumnKind, Hints
-from fedtally.common.data.images.appearance import image_settings
 from fedtally.common.errors import InputError
 from fedtally.common.model.encoding import with_encoding_of
 from fedtally.common.model.packages import packages_imported_by
@@ -25,6 +24,7 @@ from fedtally.common.study.file import render_settings, validate_settings
 from fedtally.common.study.sample import for_a_sample, read_sample, sample_notes
 from fedtally.common.study.settings import PRESETS, Settings, with_dotted_keys
 from fedtally.common.study.study import SETTINGS_FILE, Study
+from fedtally.common.study.survey import survey_data
 from fedtally.common.study.task_file import TASK_FILE, TaskFile
 from fedtally.common.util.files import write_atomically
 
@@ -108,10 +108,9 @@ def create_study(
         check_study(study, sample)
         examples = study.validation_set() if sample is None else sample
         chosen, class_notes = choose_for_classes(examples, settings, choices.settings)
-        if settings.versions.of("findings") >= 2:
-            of_images, image_notes = image_settings(examples)
-            chosen |= of_images
-            notes += image_notes
+        for_checks, data_notes = survey_data(study, examples)
+        chosen |= for_checks
+        notes += data_notes
         if sample is not None:
             chosen |= scaling_settings(study, sample)
             notes += sample_notes(settings)

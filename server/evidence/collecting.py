@@ -138,6 +138,11 @@ def build_bare_evidence(
         judged_on=coordinator.judged_on,
         device=device_name(coordinator.task.device),
         model_size=size_of_model(coordinator.task),
+        overlaps=tuple(
+            overlap
+            for overlap in coordinator.overlaps
+            if overlap.member in names and overlap.other_member in (None, *names)
+        ),
         reuse=earlier.record(scored) if earlier else None,
     )
     return Evidence(metadata=metadata, targets=np.empty(0), predictions=None)

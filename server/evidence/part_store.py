@@ -74,7 +74,8 @@ class PartFolder:
         path = self.judgements_path
         judgements = Judgements.read(path) if path.exists() else None
         with _METADATA.reading(self.scores_path):
-            return Part(metadata, load_file(self.scores_path)["scores"], judgements)
+            scores = load_file(self.scores_path)["scores"]
+        return Part(metadata, scores, judgements, self.predictions)
 
     def save_model(self, row: int, weights: Arrays) -> None:
         """Write a training's final weights."""

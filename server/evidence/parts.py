@@ -1,6 +1,6 @@
 """The parts that the later rounds add to the evidence. A part is never changed once written."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -64,6 +64,8 @@ class Part:
     """
     judgements: Judgements | None = None
     """What members said of its models, by their holdouts. None without holdouts."""
+    predictions: Callable[[int], Floats] | None = None
+    """Reads one training's predictions for the validation set, once the part is stored."""
 
 
 def coalitions_of(

@@ -6,6 +6,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt, PositiveInt, model_validator
 
+from fedtally.common.data.overlap.schema import Overlap
 from fedtally.common.protocol.failures import Failure
 from fedtally.common.protocol.receipts import AnswerName, RequestsSent, hash_of_arrays
 from fedtally.common.protocol.requests import Profile
@@ -89,6 +90,8 @@ class EvidenceMetadata(BaseModel, frozen=True):
     device: str
     model_size: ModelSize | None = None
     """None in evidence by release 0.1.0."""
+    overlaps: tuple[Overlap, ...] = ()
+    """What a simulation found by comparing the members' records. No share depends on it."""
     reuse: ReuseRecord | None = None
     """None unless the run was started with `--from`."""
 

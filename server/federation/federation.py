@@ -41,6 +41,7 @@ from fedtally.common.protocol.requests import (
     Request,
     Train,
     TrainMany,
+    counts_repeats,
 )
 from fedtally.common.protocol.versions import protocol_for
 from fedtally.common.study.job import Job
@@ -159,6 +160,8 @@ class Federation:
         held = self.settings if self._job.sites else settings_of(self._job.study.agreed)
         if summarises_columns(held):
             answer["column_shifts"] = ((len(held.data.columns), 2), _COUNT)
+        if counts_repeats(held):
+            answer["repeats"] = ((), _COUNT)
         names = self.roster.names if names is None else names
         queries = self.messages([MemberRequest(names, ProfileQuery(), {}, answer)])
         replies = self.grid.send_and_receive(queries, timeout=self.timeout)

@@ -5,7 +5,6 @@ from itertools import combinations, compress, permutations
 from typing import Final
 
 import numpy as np
-from scipy.special import chdtr
 
 from fedtally.server.evidence.judgements import Judgements
 from fedtally.server.findings.geometry import Geometry
@@ -25,18 +24,9 @@ def duplicate_findings(
     geometry: Geometry, names: Names, classes: Names
 ) -> Iterator[tuple[int, Finding]]:
     """Yield both members of each pair whose prototypes are too close, each with its finding."""
-    variances = geometry.class_variances(geometry.all_axes)
-    degrees_per_label = geometry.degrees_of_freedom(geometry.all_axes)
     for first, second in combinations(range(len(names)), 2):
-        counts = geometry.counts[[first, second]]  # 2 x labels
-        shared = np.flatnonzero(counts.all(axis=0) & (variances > 0))
-        if not shared.size:
-            continue
-        first_means, second_means = geometry.prototypes[[first, second]][:, shared]
-        expected = variances[shared] * (1 / counts[:, shared]).sum(axis=0)
-        ratio = np.mean(np.square(first_means - second_means).sum(axis=1) / expected)
-        degrees = degrees_per_label * len(shared)
-        if ratio < _MAX_RATIO and chdtr(degrees, degrees * ratio) < _MAX_P_VALUE:
+        ratio, p_value, shared = geometry.closeness(first, second)
+        if ratio < _MAX_RATIO and p_value < _MAX_P_VALUE:
             alike = [classes[label] for label in shared]
             identical = bool(ratio < _MAX_RATIO_IF_IDENTICAL)
             for member, other in ((first, second), (second, first)):

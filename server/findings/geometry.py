@@ -1,10 +1,12 @@
 """The whitened space in which prototypes are compared: docs/findings.md, "The tests"."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Final, Self
 
 import numpy as np
 from scipy.linalg import null_space
+from scipy.special import chdtr
 
 from fedtally.common.util.arrays import Floats, Integers, means_by_label, principal_axes
 from fedtally.server.evidence.schema import Probe
@@ -79,6 +81,29 @@ class Geometry:
         """
         axes: Floats = null_space(self.validation_means[1:] - self.validation_means[0])
         return axes
+
+    def closeness(self, member: int, other: int | None) -> tuple[float, float, Integers]:
+        """Compare a member's prototypes with another's, or with None the validation set's means.
+
+        Return their squared distance as a fraction of what separate samples would give, the chance
+        of one so small, and the labels that both have. With no such label, both numbers are 1.
+        """
+        variances, degrees_per_label = self._spread
+        means = self.validation_means if other is None else self.prototypes[other]
+        other_counts = self.validation_counts if other is None else self.counts[other]
+        counts = np.array([self.counts[member], other_counts])
+        shared = np.flatnonzero(counts.all(axis=0) & (variances > 0))
+        if not shared.size:
+            return 1.0, 1.0, shared
+        expected = variances[shared] * (1 / counts[:, shared]).sum(axis=0)
+        distances = np.square(self.prototypes[member, shared] - means[shared]).sum(axis=1)
+        ratio = float(np.mean(distances / expected))
+        degrees = degrees_per_label * len(shared)
+        return ratio, float(chdtr(degrees, degrees * ratio)), shared
+
+    @cached_property
+    def _spread(self) -> tuple[Floats, float]:
+        return self.class_variances(self.all_axes), self.degrees_of_freedom(self.all_axes)
 
     def class_variances(self, axes: Floats) -> Floats:
         """Return each class's variance, summed over the directions of this basis."""

@@ -10,11 +10,16 @@ from itertools import groupby
 from typing import Final
 
 from fedtally.common.util.wording import counted
-from fedtally.server.findings.words import counts, inputs, integrity, labels, targets
+from fedtally.server.findings.words import counts, inputs, integrity, labels, overlap, targets
 from fedtally.server.results.schema import Observation
 
 WORDINGS: Final[dict[str, Callable[..., str]]] = (
-    labels.WORDINGS | targets.WORDINGS | inputs.WORDINGS | integrity.WORDINGS | counts.WORDINGS
+    labels.WORDINGS
+    | targets.WORDINGS
+    | inputs.WORDINGS
+    | integrity.WORDINGS
+    | counts.WORDINGS
+    | overlap.WORDINGS
 )
 """For each code, the function that takes its parameters by name and returns its sentences."""
 

@@ -65,7 +65,7 @@ def warnings(report: Report) -> Iterator[str]:
 
 def before_paying(report: Report) -> Iterator[str]:
     """Yield a sentence for each kind of finding that may mean that a share was not earned."""
-    for kind in ("duplicate", "inconsistent", "own-evaluations"):
+    for kind in ("duplicate", "repeats", "inconsistent", "own-evaluations"):
         if names := report.found_with(kind):
             yield f"Before you pay {listing(names)}, read the finding '{kind}'."
 

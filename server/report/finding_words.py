@@ -16,6 +16,7 @@ class FindingWords:
 
 
 _WORDS: Final = {
+    "overlap": FindingWords("Overlap", "Examples that judge models seem to be trained on at {}."),
     "label-noise": FindingWords(
         "Label noise",
         "Many labels look wrong at {}.",
@@ -29,6 +30,7 @@ _WORDS: Final = {
     # Its own message says what to do, since a survival model is none the worse for it.
     "other-unit": FindingWords("Other unit", "The unit at {} seems not to be the study's."),
     "duplicate": FindingWords("Duplicate", "The same records seem to be at more than one of {}."),
+    "repeats": FindingWords("Repeats", "Many records are repeated at {}."),
     "inconsistent": FindingWords(
         "Inconsistent", "What was sent by {} doesn't fit the data declared."
     ),

@@ -9,6 +9,7 @@ from typing import Final
 from fedtally.common.util.wording import counted, percent
 from fedtally.server.report.basis import Basis
 from fedtally.server.report.guessing import CONSIDER_AUROC, Guessing
+from fedtally.server.report.overlap_warnings import overlap_warnings
 from fedtally.server.report.scores import MEASURED_ON, ScoreWords
 from fedtally.server.report.task_words import TaskWords
 from fedtally.server.results.schema import Member, Report, RoundResult
@@ -24,6 +25,7 @@ _MIN_OF_FORECAST_GAIN: Final = 0.5
 
 def grave_warnings(report: Report, reader: Member | None = None) -> Iterator[str]:
     """Yield each reason not to pay by the shares. For a `reader`, it names no other member."""
+    yield from overlap_warnings(report, reader)
     if report.judged_on == "validation" and not report.validation_labelled:
         yield (
             "The validation set has no labels, so the members' own models supplied them. A share "

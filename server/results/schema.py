@@ -54,6 +54,8 @@ class Finding(ResultModel):
         "duplicate",
         "other-unit",
         "own-evaluations",
+        "overlap",
+        "repeats",
     ]
     classes: Names
     message: str

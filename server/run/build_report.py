@@ -10,6 +10,7 @@ from fedtally.common.util.build import this_build
 from fedtally.common.util.names import file_stems
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.findings.data_review import DataReview
+from fedtally.server.findings.overlap import overlap_findings
 from fedtally.server.findings.random_targets import random_targets_p_value
 from fedtally.server.findings.review import can_check_labels, review_members
 from fedtally.server.findings.shift_cost import with_shift_costs
@@ -27,6 +28,7 @@ from fedtally.server.valuation.game import empty_and_grand_values
 from fedtally.server.valuation.method import LARGER_VALIDATION
 from fedtally.server.valuation.retraining.budget import retraining_cost
 from fedtally.server.valuation.retraining.summary import summarise
+from fedtally.server.valuation.unseen_rows import shares_on_unseen_rows
 from fedtally.server.valuation.valuations import Valuations
 
 
@@ -155,6 +157,8 @@ def _scored_members(
     group_of = {name: group.label for group in grouping.groups for name in group.members}
     prospects = grouping.prospects()
     recused = recused_shares(evidence, valuations)
+    shares_without = shares_on_unseen_rows(evidence, valuations)
+    overlaps = overlap_findings(evidence, reviews, valuation.shares, shares_without)
     for row, (name, review) in enumerate(zip(names, reviews, strict=True)):
         yield Member(
             name=name,
@@ -173,7 +177,7 @@ def _scored_members(
             teacher_score=metadata.teacher_score.get(name),
             group=group_of[name],
             prospects=prospects[name],
-            findings=(*review.findings, *recused.findings.get(name, ())),
+            findings=(*overlaps[row], *review.findings, *recused.findings.get(name, ())),
             notes=tuple(review.notes),
             unchecked=review.unchecked,
             recused_share=recused.shares.get(name),

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from fedtally.common.data.examples import Data, Examples
+from fedtally.common.data.loading import DataCheck
+from fedtally.common.data.overlap.schema import Overlap
+from fedtally.common.data.record_comparison import compare_sites
 from fedtally.common.errors import InputError
 from fedtally.common.model.losses import check_own_loss
 from fedtally.common.model.task import check_model_on, load_task
@@ -72,7 +75,8 @@ def open_job(
         raise InputError(f"federation.quorum is {quorum}, with {len(members)} members. Lower it.")
     check_owners(study.settings.owners, members)
     check_budget(study.settings, len(members))
-    site_digests = _check_sites(study, sites or {})  # first: the model may take long to build
+    checks = _check_sites(study, sites or {})  # first: the model may take long to build
+    site_digests = {data_of(name): check.digest for name, check in checks.items()}
     manifest = Manifest(
         fedtally_version=this_build().fedtally_version,
         source_hash=this_build().source_hash,
@@ -87,7 +91,9 @@ def open_job(
         out=options.out.resolve(),
         report_only=options.report_only,
         sites=dict(sites or {}),
+        overlaps=_overlaps(study, checks),
     )
+    del checks  # or every site's data would stay in memory for the whole run
     folder.create()
     with folder.locked():
         admit(job)
@@ -149,15 +155,14 @@ def _check_own_metric(study: Study, validation: Examples) -> None:
         metric.constant_scores(targets, np.ones((len(targets), 1)))
 
 
-def _check_sites(study: Study, sites: Mapping[str, Data]) -> dict[str, str]:
-    """Check every simulated site's data, and return a hash of each."""
+def _check_sites(study: Study, sites: Mapping[str, Data]) -> dict[str, DataCheck]:
+    """Check every simulated site's data, and return what was read of each."""
     if not sites:
         return {}
-    digests = {}
+    checks = {}
     faults = []
     for name, data in track(sites.items(), "Checking the sites"):
-        data_check = study.check(data)
-        digests[data_of(name)] = data_check.digest
+        checks[name] = data_check = study.check(data)
         if data_check.faults:
             faults.append(str(InputError(*data_check.faults)))
         for note in data_check.notes:
@@ -165,7 +170,18 @@ def _check_sites(study: Study, sites: Mapping[str, Data]) -> dict[str, str]:
     if faults:
         study.require_readable_validation_set()
         raise InputError("\n".join(faults))
-    return digests
+    return checks
+
+
+def _overlaps(study: Study, checks: Mapping[str, DataCheck]) -> tuple[Overlap, ...]:
+    """Compare the simulated sites' records with all others, and warn of any that count twice."""
+    if not checks:
+        return ()
+    validation = study.validation_set() if study.has_validation else None
+    found = compare_sites(checks, validation, study.test_set())
+    for note in found.notes:
+        log.warning("%s", note)
+    return tuple(found.overlaps)
 
 
 def _require_no_run(folder: RunFolder) -> None:

@@ -46,7 +46,9 @@ def add_part(
                 fingerprints={n: known[n] for n in evidence.names if n in known},
                 limits={n: roster.limits[n] for n in evidence.names if n in roster.limits},
             )
-            scores = validation_scores(folder, len(trainings), evidence, coordinator.study.metric)
+            scores = validation_scores(
+                folder.predictions, len(trainings), evidence, coordinator.study.metric
+            )
             folder.save(Part(metadata, scores, judgements))
     retrainer.store.discard_trained()
 

@@ -51,7 +51,7 @@ def check_scores(
     run: Path, folder: PartFolder, part: Part, evidence: Evidence, metric: Metric, tolerance: float
 ) -> Iterator[str]:
     """Say so if a part's scores are not what the metric makes of its predictions."""
-    true = validation_scores(folder, len(part.metadata.trainings), evidence, metric)
+    true = validation_scores(folder.predictions, len(part.metadata.trainings), evidence, metric)
     if true.shape != part.scores.shape or not np.allclose(part.scores, true, tolerance, _TOLERANCE):
         name = folder.scores_path.relative_to(run).as_posix()
         yield f"{name}: its scores are not what the models' predictions give."

@@ -21,7 +21,7 @@ from fedtally.common.data.tabular.site_file import SITE_FILE, SiteFile, translat
 from fedtally.common.errors import InputError
 from fedtally.common.tasks.registry import TASK_TYPES
 from fedtally.common.tasks.targets import Targets
-from fedtally.common.util.arrays import Floats
+from fedtally.common.util.arrays import Floats, Integers
 from fedtally.common.util.wording import counted, listing
 
 _LONGEST_SIDE: Final = 224
@@ -114,11 +114,16 @@ def read_images(
     def decode(row: int) -> Floats:
         return decode_image(path / files[order[row]], spec.shape, bits)
 
+    def where(rows: Integers) -> str:
+        return listing([files[index] for index in order[rows].tolist()], most=12)
+
     origins = origins or Origins()
     if spec.holdout is not None:  # by name, since decoders differ between machines
         origins = replace(origins, keys=file_keys(files))
     inputs = partial(read_batch, decode)
-    return Examples(str(path), spec, labels[order], inputs, origins=origins.take(order))
+    return Examples(
+        str(path), spec, labels[order], inputs, origins=origins.take(order), where=where
+    )
 
 
 def note_further_pages(path: Path, files: Sequence[str], diagnostics: Diagnostics) -> None:

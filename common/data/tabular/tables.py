@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.common.data.diagnostics import Diagnostics
+from fedtally.common.data.diagnostics import Diagnostics, rows_in_words
 from fedtally.common.data.examples import NO_LABEL, ColumnAnomaly, Description, Examples, Hints
 from fedtally.common.data.labels import column_key, is_number
 from fedtally.common.data.missing import column_and_code
@@ -24,6 +24,7 @@ from fedtally.common.data.tabular.site_map import with_study_labels
 from fedtally.common.data.tabular.targets import SheetTargets, spellings_in
 from fedtally.common.errors import InputError, suggest
 from fedtally.common.tasks.targets import Targets
+from fedtally.common.util.arrays import Integers
 from fedtally.common.util.wording import listing
 
 # A cell that says y is more likely a yes, so that name is no sign of the header row.
@@ -177,7 +178,12 @@ def read(sheet: Sheet, spec: DataSettings, labelled: bool, diagnostics: Diagnost
     if labelled and len(cells) == len(target_names):
         targets = read_targets(sheet, cells, spec, diagnostics)
     origins = origins_of(sheet, spec, diagnostics) if labelled else Origins()
-    return Examples(sheet.source, spec, targets, inputs, anomalies, origins)
+    row_numbers = sheet.row_numbers  # and not the sheet, whose cells can then be freed
+
+    def where(rows: Integers) -> str:
+        return rows_in_words(row_numbers[rows])
+
+    return Examples(sheet.source, spec, targets, inputs, anomalies, origins, where)
 
 
 def read_targets(

@@ -26,8 +26,23 @@ from tests.compat.frozen import RELEASE
 PETS = ["cat", "dog"]
 OLDER = {"column": "age", "is_higher": True, "size": 0.75}
 FEWER_PIPES = {"column": "smoker", "category": "pipe", "is_higher": False, "size": 0.3}
+HELD = {"count": 60, "total": 1200, "by_chance": 0}
 # Each is one finding's observations, and a phrase that its message must have.
 EXAMPLES = [
+    (
+        [
+            observe("holds-validation", **HELD, moves_shares=True),
+            observe("share-without-overlap", share=0.631, share_without=0.304),
+        ],
+        "on 60 of the 1,200 examples in the validation set. Its model is judged",
+    ),
+    ([observe("share-without-overlap", share=0.631, share_without=None)], "can't say"),
+    ([observe("holds-test", **HELD | {"by_chance": 9})], "where chance would give about 9."),
+    ([observe("holds-holdout", **HELD, other_member=None, moves_shares=True)], "its own holdout"),
+    ([observe("shared-records", **HELD, other_member="ash")], "1,200 examples of ash."),
+    ([observe("close-to-validation")], "far closer to the validation set's"),
+    ([observe("unexplained-teacher", saving=0.55)], "avoids about 55% of the error"),
+    ([observe("repeated-records", fraction=0.3)], "about 30% of its examples repeat"),
     (
         [
             observe("label-looks-like", label="cat", looks_like="dog", fraction=1.0),
