@@ -5,7 +5,7 @@ Only the handlers that need torch import it, since each process pays for that im
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -68,9 +68,12 @@ WorkFinder = Callable[[Site, Message, Context], "Work"]
 """Returns the way to train the models of a `TrainMany` request."""
 
 
-def client_app(site_of: Callable[[Context], Site]) -> ClientApp:
-    """Return a ClientApp that answers for the site that `site_of` finds for its node."""
-    new_app = ClientApp()
+def client_app(site_of: Callable[[Context], Site], mods: Sequence[Mod] = ()) -> ClientApp:
+    """Return a ClientApp that answers for the site that `site_of` finds for its node.
+
+    Any `mods` run around every request, whatever its terms.
+    """
+    new_app = ClientApp(mods=list(mods))
     add_handlers(
         new_app, lambda _message, context: site_of(context), _train_by_recipe, _work_by_recipe
     )

@@ -39,7 +39,12 @@ class Build(BaseModel, frozen=True):
 @cache
 def this_build() -> Build:
     """Return the fedtally that is running. A checkout, a wheel and an image of it are equal."""
-    package = Path(str(files("fedtally")))
+    source_hash = hash_of_source(Path(str(files("fedtally"))))
+    return Build(fedtally_version=version("fedtally"), source_hash=source_hash)
+
+
+def hash_of_source(package: Path) -> str:
+    """Return a SHA-256 of the code and the page templates in a copy of the package."""
     content = hashlib.sha256()
     # In a checkout, four of the package's folders are symlinks.
     walk = os.walk(package, followlinks=True)
@@ -47,4 +52,4 @@ def this_build() -> Build:
     for path in sorted(path for path in paths if path.suffix in _SOURCE_SUFFIXES):
         content.update(path.relative_to(package).as_posix().encode())
         content.update(hashlib.sha256(path.read_bytes()).digest())
-    return Build(fedtally_version=version("fedtally"), source_hash=content.hexdigest())
+    return content.hexdigest()

@@ -10,18 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Self
 
-import tomlkit
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from fedtally.common.data.file_names import bare_name
 from fedtally.common.errors import InputError, suggest
-from fedtally.common.study.file import render_settings
-from fedtally.common.study.study import SETTINGS_FILE, Study
-from fedtally.common.study.task_file import TASK_FILE
+from fedtally.common.study.study import Study
 from fedtally.common.util.files import unused_path, write_atomically
 from fedtally.common.util.names import file_stem, member_names
 from fedtally.deploy.bundle import keys
 from fedtally.deploy.bundle.certificates import TRUST_FOLDER, CertificateFiles, CompanyCertificate
+from fedtally.deploy.bundle.contents import render, write_bundles_study, write_kits_files
 from fedtally.deploy.bundle.records import CONTAINER_USER, INTERNAL_TLS, Kit, Registry
 from fedtally.deploy.bundle.signing_key import SIGNING_KEY, read_signing_key
 from fedtally.deploy.bundle.source import copy_source
@@ -30,13 +25,6 @@ DEFAULT_PORT: Final = 8443
 _COMPANY_CA: Final = "public/company-ca.crt"
 
 _ADDRESS = re.compile(r"(?P<host>[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?)(:(?P<port>[0-9]{1,5}))?")
-# Not escaped, so no template but a README may use a member's name.
-_templates = Environment(
-    loader=PackageLoader("fedtally.deploy.bundle"),
-    undefined=StrictUndefined,
-    keep_trailing_newline=True,
-    trim_blocks=True,
-)
 
 
 @dataclass(frozen=True)
@@ -97,24 +85,13 @@ class Deployment:
             validation_hash=study.validation_digest,
             coordinator_keys=registry.coordinator_keys,
         ).write(kit)
-        _write_kits_study(study, kit / "study")
         write_atomically(kit / "ca.crt", self._kits_authorities())
         (kit / TRUST_FOLDER).mkdir()
         shutil.copytree(self.coordinator / "source", kit / "source")
         project = f"{registry.project}-{kit.name.lower()}-{secrets.token_hex(2)}"
-        _render(
-            "kit",
-            kit,
-            registry=registry,
-            name=name,
-            project=project,
-            own_key=own_key,
-            packages=study.settings.model.packages,
-            has_holdout=study.settings.data.holdout is not None,
-            models_travel=study.settings.privacy.models_travel,
-        )
+        write_kits_files(kit, study, registry, name, project, own_key)
         key = None if own_key else keys.create_member_key(kit / "keys/member.key")
-        self._save(registry, members=registry.members | {name: key})
+        self.save_registry(registry, members=registry.members | {name: key})
         return kit
 
     def set_key(self, name: str, key: str) -> None:
@@ -125,14 +102,14 @@ class Deployment:
             return
         if key in (*registry.members.values(), *registry.retired_keys):
             raise InputError("This key is another member's, or was revoked. Ask for a new one.")
-        self._save(registry.retiring(name), members=registry.members | {name: key})
+        self.save_registry(registry.retiring(name), members=registry.members | {name: key})
 
     def revoke(self, name: str) -> None:
         """Take a member out of the registry, and retire its key for good."""
         registry = self.registry
         name = self._known(name)
         others = {other: key for other, key in registry.members.items() if other != name}
-        self._save(registry.retiring(name), members=others)
+        self.save_registry(registry.retiring(name), members=others)
 
     def ensure_signing_key(self) -> None:
         """Make the coordinator's key for signing, unless it has one."""
@@ -143,7 +120,7 @@ class Deployment:
         known = dict.fromkeys(
             (*registry.coordinator_keys, read_signing_key(self.coordinator).public)
         )
-        self._save(registry, coordinator_keys=tuple(known))
+        self.save_registry(registry, coordinator_keys=tuple(known))
 
     def require_reuse(self) -> None:
         """Refuse `--from` in a bundle whose containers can't be given an earlier run."""
@@ -197,12 +174,7 @@ class Deployment:
 
     def _write_coordinator(self, study: Study, host: str, port: int) -> None:
         root = self.coordinator
-        data = study.settings.data
-        copies = {}
-        for role, path in (("validation", data.validation), ("test", data.test)):
-            if path:
-                copies[role] = _copy_data(study.folder / path, root / "study", role)
-        write_study(study, root / "study", **copies)
+        write_bundles_study(study, root / "study")
         registry = Registry(
             project=f"fedtally-{secrets.token_hex(3)}",
             host=host,
@@ -218,7 +190,7 @@ class Deployment:
         user = (
             f"{os.getuid()}:{os.getgid()}" if os.getuid() else f"{CONTAINER_USER}:{CONTAINER_USER}"
         )
-        _render("coordinator", root, registry=registry, user=user)
+        render("coordinator", root, registry=registry, user=user)
         chown_for_containers(root / "study")
 
     def _known(self, written: str) -> str:
@@ -228,7 +200,8 @@ class Deployment:
             raise InputError(f"{self.folder}: it has no member {name!r}.{suggest(name, members)}")
         return name
 
-    def _save(self, registry: Registry, **changes: object) -> None:
+    def save_registry(self, registry: Registry, **changes: object) -> None:
+        """Write a registry, with these fields changed."""
         registry.model_copy(update=changes).write(self.coordinator)
         chown_for_containers(self.coordinator / "public")
 
@@ -239,7 +212,7 @@ def deployed_study(coordinator: Path, overrides: Mapping[str, object] | None = N
     if study.digest != Registry.read(coordinator).study_hash:
         raise InputError(
             "The coordinator's study/ has changed since the kits were written, so members would "
-            "refuse it. Undo the change and use --set, or deploy the new study."
+            "refuse it. Undo the change and use --set, or send it with `fedtally propose`."
         )
     return study
 
@@ -263,44 +236,3 @@ def _host_and_port(address: str) -> tuple[str, int]:
             "machine, as HOST or HOST:PORT."
         )
     return found["host"], port
-
-
-def _copy_data(source: Path, folder: Path, role: str) -> str:
-    folder.mkdir(parents=True, exist_ok=True)
-    if source.is_dir():
-        return shutil.copytree(source, folder / role, copy_function=shutil.copyfile).name
-    suffixes = source.name.removeprefix(bare_name(source))
-    return shutil.copyfile(source, folder / f"{role}{suffixes}").name
-
-
-def write_study(study: Study, folder: Path, **paths: str) -> None:
-    """Write a study into a folder, with these `paths` for the coordinator's data."""
-    settings = study.settings.model_copy(
-        update={"data": study.settings.data.model_copy(update=paths)}
-    )
-    write_atomically(folder / SETTINGS_FILE, render_settings(settings))
-    _write_code(study, folder)
-
-
-def _write_kits_study(study: Study, folder: Path) -> None:
-    """Copy the bundle's study into a kit, without the paths of the coordinator's data."""
-    # Not rendered anew: the kit runs the bundle's fedtally, which may not know today's settings.
-    document = tomlkit.parse((study.folder / SETTINGS_FILE).read_text(encoding="utf-8-sig"))
-    document["data"].update(validation="", test="")
-    write_atomically(folder / SETTINGS_FILE, tomlkit.dumps(document))
-    _write_code(study, folder)
-
-
-def _write_code(study: Study, folder: Path) -> None:
-    write_atomically(folder / TASK_FILE, study.task_source)
-    for name in study.files:
-        write_atomically(folder / name, (study.folder / name).read_bytes())
-
-
-def _render(role: str, folder: Path, **values: object) -> None:
-    """Write each template `ROLE.NAME.jinja` as the file NAME."""
-    for template in _templates.list_templates(["jinja"]):
-        owner, _, name = template.removesuffix(".jinja").partition(".")
-        if owner in (role, "both"):
-            text = _templates.get_template(template).render(role=role, **values)
-            write_atomically(folder / name, text, 0o777 if name.endswith(".sh") else 0o666)

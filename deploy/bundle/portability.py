@@ -15,7 +15,7 @@ from fedtally.common.model.packages import package_name, packages_imported_by
 from fedtally.common.model.task import load_task
 from fedtally.common.study.study import Study
 from fedtally.common.util.progress import log
-from fedtally.deploy.bundle.deployment import write_study
+from fedtally.deploy.bundle.contents import write_study
 from fedtally.deploy.quiet import NO_DOWNLOADS
 
 _CACHE_VARIABLES: Final = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME")

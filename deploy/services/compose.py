@@ -12,6 +12,7 @@ from typing import Final
 
 from fedtally.common.errors import RunError
 from fedtally.deploy.bundle.deployment import chown_for_containers
+from fedtally.deploy.bundle.proposal import BUNDLES_PROPOSAL
 from fedtally.deploy.bundle.records import ACTIVITY_FOLDER, Registry
 from fedtally.deploy.bundle.signing_key import BUNDLE_VARIABLE
 
@@ -111,8 +112,8 @@ def _prepare_to_run(coordinator: Path) -> list[str]:
             f"The coordinator is not running. Start it in {coordinator} with "
             f"`{' '.join(compose)} up -d`.\n{listed.stderr}".strip()
         )
-    activity = coordinator / ACTIVITY_FOLDER
-    if not activity.exists():  # Docker would make it for root alone
-        activity.mkdir()
-        chown_for_containers(activity)
+    for folder in (coordinator / ACTIVITY_FOLDER, coordinator / BUNDLES_PROPOSAL):
+        if not folder.exists():  # Docker would make it for root alone
+            folder.mkdir()
+            chown_for_containers(folder)
     return [*compose, "run", "--rm", "--no-deps"]

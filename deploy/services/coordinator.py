@@ -20,7 +20,7 @@ _FIXED_BY_KITS: Final = ("data.", "model.", "privacy.", "versions.presets")
 def run_deployed(coordinator: Path, options: RunOptions) -> None:
     """Run the deployment's study with its registered members, one run at a time."""
     if fixed := [key for key in options.overrides if key.startswith(_FIXED_BY_KITS)]:
-        raise InputError(f"--set {fixed[0]}: the kits fix this. To change it, deploy a new study.")
+        raise InputError(f"--set {fixed[0]}: the kits fix this. `fedtally propose` changes it.")
     study = deployed_study(coordinator)
     members = sorted(Registry.read(coordinator).members)
     signers = signers_of(coordinator)

@@ -20,7 +20,9 @@ from fedtally.deploy.bundle.keys import create_member_key, read_member_key
 from fedtally.deploy.bundle.records import KIT_LOCK, Kit
 from fedtally.deploy.quiet import NO_DOWNLOADS
 from fedtally.deploy.services.forking import checked_without_cuda
+from fedtally.deploy.services.restarting import kit_watcher, restarting
 from fedtally.deploy.services.supervision import stay_connected
+from fedtally.deploy.services.taking_offers import taking_offers
 
 
 def serve_member(
@@ -35,6 +37,7 @@ def serve_member(
     """Answer the coordinator as the member whose kit is in `folder`, reconnecting for ever."""
     os.environ.update(NO_DOWNLOADS)
     kit = Kit.read(folder)
+    when_idle = kit_watcher(folder)
     study = kit.study(folder)
     require_packages(study.settings.model.packages)
     records = _writable_folder(folder / "records")
@@ -53,10 +56,11 @@ def serve_member(
     )
     site = replace(site, salt=lasting_salt(records), key=SigningKey(read_member_key(key)))
     site = checked_without_cuda(site, _check_and_log)
-    app = client_app(lambda _: site)  # nothing in the coordinator's run config can redirect it
+    # Nothing in the coordinator's run config can redirect it.
+    app = client_app(lambda _: site, [taking_offers(folder, kit)])
     refusal = f"{folder}: this kit is already running on this machine. Use that one, or stop it."
-    with holding(folder / KIT_LOCK, refusal):
-        stay_connected(folder, app, local_port)
+    with restarting(), holding(folder / KIT_LOCK, refusal):
+        stay_connected(folder, app, local_port, when_idle)
 
 
 def _writable_folder(records: Path) -> Path:

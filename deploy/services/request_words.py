@@ -18,6 +18,7 @@ from fedtally.common.protocol.requests import (
     TrainMany,
 )
 from fedtally.common.util.wording import counted
+from fedtally.deploy.services.offer_messages import OFFER
 
 _KINDS = (NameQuery, ProfileQuery, Train, TrainMany, Embed, Evaluate, Personalise, Deliver)
 
@@ -35,6 +36,11 @@ class RequestWords:
 def words_for(message: Message) -> RequestWords:
     """Return the words for the request in a message."""
     match _request_in(message):
+        case NameQuery() if OFFER in message.content:
+            return RequestWords(
+                "keep any proposal, without running it",
+                "its name, release and study's hash, and which of the proposal's files it lacks",
+            )
         case NameQuery():
             return RequestWords("say its name", "its name")
         case ProfileQuery():

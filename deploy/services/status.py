@@ -9,6 +9,7 @@ from fedtally.common.study.job import Job
 from fedtally.deploy.bundle.deployment import deployed_study
 from fedtally.deploy.bundle.records import Registry
 from fedtally.deploy.services.activity import Activity, MemberActivity, is_running
+from fedtally.deploy.services.offering import notes_on, offer_proposal
 from fedtally.deploy.services.recording import ActivityGrid
 from fedtally.deploy.services.superlink import SuperLink
 from fedtally.server.federation.federation import Federation
@@ -49,7 +50,7 @@ def member_statuses(coordinator: Path) -> list[MemberStatus]:
 
 
 def _poll(coordinator: Path, registry: Registry, superlink: SuperLink) -> dict[str, MemberActivity]:
-    """Ask every connected member for its profile."""
+    """Ask every connected member for its profile, and offer it any proposal."""
     job = Job(
         study=deployed_study(coordinator, _SHORT_DEADLINES),
         members=tuple(registry.members),
@@ -60,9 +61,14 @@ def _poll(coordinator: Path, registry: Registry, superlink: SuperLink) -> dict[s
     with superlink.grid("fedtally-status") as grid:
         federation = Federation(ActivityGrid(grid, members.update), job)
         federation.fetch_profiles()
-    for name, failure in federation.roster.failures.items():  # the roster has checked the answers
-        notes = members[name].notes if name in members else ()
-        members[name] = MemberActivity(failure=failure.reason, notes=notes)
+        failures = federation.roster.failures
+        idle = {name: n for name, n in federation.nodes().items() if failures.get(name) != LATE}
+        standings = offer_proposal(grid, coordinator, idle)
+    for name, failure in failures.items():  # the roster has checked the answers
+        members[name] = MemberActivity(failure=failure.reason)
+    for name in standings.keys() & members.keys():
+        notes = tuple(notes_on(standings[name], job.study))
+        members[name] = members[name].model_copy(update={"notes": notes})
     return members
 
 

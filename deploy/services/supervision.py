@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Final, NoReturn
@@ -26,7 +27,9 @@ from fedtally.deploy.services.request_log import RequestLog
 _RECONNECT_SECONDS: Final = 10
 
 
-def stay_connected(folder: Path, app: ClientApp, local_port: int) -> NoReturn:
+def stay_connected(
+    folder: Path, app: ClientApp, local_port: int, when_idle: Callable[[], None]
+) -> NoReturn:
     """Run the SuperNode of the kit in `folder` for ever, and answer its messages with `app`."""
     kit = Kit.read(folder)
     home = Path(tempfile.mkdtemp(prefix="fedtally-"))
@@ -50,14 +53,18 @@ def stay_connected(folder: Path, app: ClientApp, local_port: int) -> NoReturn:
             wait_until_reachable(folder)
             write_atomically(home / "authorities.crt", trusted_authorities(folder))
             supernode = processes.start(*program, *command_options(options))
-            _answer_messages(supernode, api, app, RequestLog(folder / "records"))
+            _answer_messages(supernode, api, app, RequestLog(folder / "records"), when_idle)
             if supernode.returncode == KEY_REFUSED:  # though it has just been found registered
                 log.warning("Not connected. Key: %s", KEY_IN_USE)
             time.sleep(_RECONNECT_SECONDS)
 
 
 def _answer_messages(
-    supernode: subprocess.Popen[bytes], api: RuntimeApi, app: ClientApp, request_log: RequestLog
+    supernode: subprocess.Popen[bytes],
+    api: RuntimeApi,
+    app: ClientApp,
+    request_log: RequestLog,
+    when_idle: Callable[[], None],
 ) -> None:
     """Answer each message that the SuperNode receives, until its process ends."""
     try:
@@ -66,6 +73,7 @@ def _answer_messages(
                 with suppress(*TRANSFER_ERRORS):
                     if task := queue.acquire_client_task():
                         answer_message(api, task.token, app, request_log)
+                when_idle()
                 time.sleep(0.25)
     finally:
         supernode.terminate()  # it signs off, so that it can come back without a minute's wait

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedtally.cli import bench, deployment, ecosystem, member, record
+from fedtally.cli import bench, changes, deployment, ecosystem, member, record
 from fedtally.cli.options import (
     Assignments,
     From,
@@ -249,6 +249,7 @@ def compare(
 
 
 app.add_typer(deployment.app)
+app.add_typer(changes.app)
 app.add_typer(member.app)
 app.add_typer(record.app)
 app.add_typer(ecosystem.app)

@@ -15,7 +15,9 @@ from fedtally.deploy.bundle.deployment import Deployment
 from fedtally.deploy.bundle.keys import read_member_key
 from fedtally.deploy.bundle.records import Kit
 from fedtally.deploy.services.coordinator import run_deployed
+from fedtally.deploy.services.status import member_statuses
 from fedtally.deploy.services.superlink import SuperLink
+from fedtally.deploy.services.taking_offers import taking_offers
 from fedtally.deploy.simulation.inline import InlineGrid
 from fedtally.server.run.setup import RunOptions
 from tests.support.consortium import QUICK, Consortium, Run
@@ -78,7 +80,7 @@ class InlineKits:
         records = folder / "records"
         own = {"records": records, "salt": lasting_salt(records), "key": self.key(name)}
         site = Site(name, kit.study(folder), kit.study_hash, data, threads=1, **own)
-        app = client_app(lambda _: site)
+        app = client_app(lambda _: site, [taking_offers(folder, kit)])
         return lambda message, context: intercept(name, message, lambda m: app(m, context))
 
     @contextmanager
@@ -102,3 +104,8 @@ class InlineKits:
         with self.connected(intercept):
             run_deployed(self.deployment.coordinator, options)
         return Run(options.out)
+
+    def status(self, intercept=pass_on):
+        """Do what `fedtally status` does, which also sends any proposal, and return its rows."""
+        with self.connected(intercept):
+            return {row.name: row for row in member_statuses(self.deployment.coordinator)}

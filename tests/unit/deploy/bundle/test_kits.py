@@ -59,6 +59,7 @@ def test_a_kit_holds_its_own_things_and_nothing_of_anyone_else(consortium, deplo
     assert set(kits) == set(NAMES)
     kit = kits["Zürich"]
     assert set(files_of(kit)) == {
+        "accept.sh",
         *("README.md", "start.sh", "docker-compose.yml", "docker-compose.gpu.yml", "kit.json"),
         *("ca.crt", "keys/member.key", "keys/member.key.pub", "study/study.toml", "study/task.py"),
     }
@@ -93,6 +94,7 @@ def test_only_the_proxy_is_published_and_no_container_sees_the_authoritys_key(de
         "./public",
         "./tls",
         "./signing",
+        "./proposal",
         "./study",
         "./activity",
         "state",

@@ -28,6 +28,6 @@ def test_a_download_keeps_its_task_alive_and_its_failure_does_not_stop_the_membe
     )
     monkeypatch.setattr(client_task, "pull_task_input", download)
     supervision._answer_messages(
-        supernode, Stub(connect=lambda *_: nullcontext(client)), None, None
+        supernode, Stub(connect=lambda *_: nullcontext(client)), None, None, lambda: None
     )
     assert alive_meanwhile == [True, True]
