@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fedtally.common.data.diagnostics import Diagnostics, class_indices, rows_in_words
 from fedtally.common.data.labels import class_names
 from fedtally.common.data.masks import mask_classes, mask_indices
+from fedtally.common.data.strays import TARGET_ADVICE, find_strays, strays_in_words
 from fedtally.common.errors import InputError
 from fedtally.common.util.arrays import Booleans, Floats, Integers
 from fedtally.common.util.wording import counted
@@ -52,6 +53,11 @@ class ArrayColumn:
             "a target is NaN or infinite",
             "Fill it in, or remove the example.",
         )
+        if (is_stray := find_strays(np.where(np.isfinite(numbers), numbers, np.nan))).any():
+            self.diagnostics.notes.append(
+                f"{self.source}: its target has {strays_in_words(numbers, is_stray)}. "
+                f"{TARGET_ADVICE}"
+            )
         return numbers
 
     def flags(self, *, allow_missing: bool) -> Floats:

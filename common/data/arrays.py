@@ -48,7 +48,8 @@ def describe(
     # A volume has no white: its values, such as a CT's, reach the model as they are.
     kind: InputKind = "images" if as_images and len(shape) == 3 else "features"
     found = {"classes": ()} if targets is None else task.describe(targets)
-    return Description.of_targets(kind, shape, found | fields_setting(fields))
+    described = Description.of_targets(kind, shape, found | fields_setting(fields))
+    return replace(described, notes=() if targets is None else tuple(targets.diagnostics.notes))
 
 
 def read(

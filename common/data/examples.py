@@ -97,6 +97,8 @@ class Description:
     """Any other `[data]` settings that it fixes, by their keys."""
     has_other_targets: bool = False
     """Whether it has targets that make no classes."""
+    notes: tuple[str, ...] = ()
+    """On the targets of arrays."""
 
     @classmethod
     def of_targets(cls, kind: InputKind, shape: tuple[int, ...], found: dict[str, Any]) -> Self:

@@ -11,6 +11,7 @@ from typing import Self
 from fedtally.common.data.detection import reader_for, site_reader_for
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import Data, Description, Examples, Hints, Split
+from fedtally.common.data.features import filled_and_capped, notes_on_features
 from fedtally.common.data.holdout import note_shared_identifiers, set_apart
 from fedtally.common.data.overlap.records import Records
 from fedtally.common.data.overlap.repeats import repeated_rows
@@ -66,7 +67,7 @@ def describe_examples(
         description = reader_for(data, split).describe(hints, diagnostics)
     if diagnostics.faults:
         raise InputError(*diagnostics.faults)
-    return description, diagnostics.notes
+    return description, [*diagnostics.notes, *description.notes]
 
 
 def read_examples(data: Data, spec: DataSettings, split: Split, labelled: bool = True) -> Examples:
@@ -74,18 +75,22 @@ def read_examples(data: Data, spec: DataSettings, split: Split, labelled: bool =
 
     `split` picks from an archive that holds several. Images are decoded only when they are used.
     """
-    return _read(data, spec, split, labelled).passed()
+    return _capped(_read(data, spec, split, labelled)).passed()
 
 
 def check_examples(
     data: Data, spec: DataSettings, split: Split, labelled: bool = True
 ) -> DataCheck:
     """Read and decode every example, and return all the faults without raising them."""
-    return _decoded(_read(data, spec, split, labelled))
+    return _decoded(_capped(_noted(_read(data, spec, split, labelled))))
 
 
 def read_site(data: Data, spec: DataSettings) -> DataCheck:
     """Read a site's data, and under `data.holdout` set its holdout apart."""
+    return _capped(_read_parts(data, spec))
+
+
+def _read_parts(data: Data, spec: DataSettings) -> DataCheck:
     if spec.holdout is None:
         return _read(data, spec, "train", labelled=True)
     diagnostics = Diagnostics()
@@ -107,7 +112,25 @@ def read_site(data: Data, spec: DataSettings) -> DataCheck:
 
 def check_site(data: Data, spec: DataSettings) -> DataCheck:
     """Read a site's data as `read_site` does, and decode every example of both parts."""
-    return _decoded(read_site(data, spec))
+    return _decoded(_capped(_noted(_read_parts(data, spec))))
+
+
+def _noted(found: DataCheck) -> DataCheck:
+    """Add the notes on an array's strays, which can be named only before they are capped."""
+    if found.faults or found.examples is None:
+        return found
+    try:
+        return replace(found, notes=found.notes + notes_on_features(found.examples))
+    except InputError:  # a damaged example, which `_decoded` reports with all the others
+        return found
+
+
+def _capped(found: DataCheck) -> DataCheck:
+    """Fill and cap the study's `data.features` in both parts."""
+    if found.faults or found.examples is None:
+        return found
+    holdout = None if found.holdout is None else filled_and_capped(found.holdout)
+    return replace(found, examples=filled_and_capped(found.examples), holdout=holdout)
 
 
 def _decoded(found: DataCheck) -> DataCheck:

@@ -6,9 +6,12 @@ from numbers import Real
 from string import ascii_lowercase
 from typing import Annotated, Final
 
+import numpy as np
 from pydantic import BeforeValidator
 
 from fedtally.common.data.labels import column_key
+from fedtally.common.data.tabular.notation import readings
+from fedtally.common.util.arrays import Booleans, Floats
 
 # What a spreadsheet shows for a formula that failed, in English, German, French and Spanish.
 FORMULA_ERRORS: Final = frozenset(
@@ -63,7 +66,14 @@ def codes_for(column: str, declared: Iterable[str]) -> list[str]:
 
 def looks_like_a_code(number: float) -> bool:
     """Tell whether a number is of the kind that people choose for "missing", such as -999 or 88."""
-    return _CODE_NUMBER.fullmatch(f"{abs(number):.12g}") is not None
+    return _CODE_NUMBER.fullmatch(f"{abs(number):.7g}") is not None
+
+
+def is_among(values: Floats, codes: Iterable[str]) -> Booleans:
+    """Tell which values are one of the codes, however that is written and even in float32."""
+    numbers = np.array([np.fmax(*readings(code)) for code in codes])
+    with np.errstate(over="ignore"):
+        return np.isin(values, np.r_[numbers, numbers.astype(np.float32)])
 
 
 def is_probably_missing(label: str) -> bool:

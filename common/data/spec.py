@@ -168,11 +168,13 @@ class DataSettings(Section):
     header: tuple[str, ...] = ()
     """The names of all columns in order, for tables with no header row. Empty: they need one."""
     missing: MissingCodes = ()
-    """Codes that mean a missing value in a table, such as -999. COLUMN=CODE is for one column."""
+    """Codes that mean a missing value, such as -999. COLUMN=CODE is for one column."""
     limits: LimitReading | None = None
     """How a cell such as <1.0 or >89 is read: as its limit, or with <1.0 as half. Unset: refuse."""
     columns: tuple[Column, ...] = ()
     """A table's inputs. A missing number becomes fill, and then (number - mean) / deviation."""
+    features: tuple[Column, ...] = ()
+    """Of an array's features, those to fill and cap as a column is, each named by its index."""
     fields: tuple[InputField, ...] = ()
     """For a model with named inputs: each one. An example holds them flattened, in this order."""
 
@@ -259,6 +261,14 @@ class DataSettings(Section):
         width = sum(column.width for column in self.columns)
         if self.columns and self.shape != (width,):
             raise ValueError(f"these columns make {width} inputs, so set shape = [{width}]")
+        return self
+
+    @model_validator(mode="after")
+    def _features_are_in_the_input(self) -> Self:
+        is_flat = self.input == "features" and len(self.shape) == 1
+        for feature in self.features:
+            if not (is_flat and feature.name.isdecimal() and int(feature.name) < self.shape[0]):
+                raise ValueError("each of the features is named by its index in a row, from 0")
         return self
 
     @model_validator(mode="after")

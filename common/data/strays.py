@@ -27,7 +27,7 @@ _MIN_REPEATS: Final = 3
 _MIN_SPIKE: Final = 5
 _MAX_CODES: Final = 4
 _MIN_CAP: Final = 4
-_CAP_MARGIN: Final = 1.5
+_CAP_MARGIN: Final = 2
 _MIN_GAP_FACTOR: Final = 3
 
 
@@ -122,7 +122,7 @@ def _is_lone_negative(tally: _Tally) -> bool:
         return False
     # -1 may also be the natural end of whole numbers that thin out towards it.
     is_next_step = (np.diff(values[:3]) == 1).all()
-    return bool(not is_next_step or counts[0] > 2 * counts[1] or counts[1] == counts.max())
+    return bool(not is_next_step or counts[0] > 2 * counts[1] or counts[1] > 0.6 * counts.max())
 
 
 def _is_lone_zero(tally: _Tally) -> bool:
@@ -198,7 +198,9 @@ def find_two_scales(values: Floats) -> tuple[Booleans, float] | None:
 
 def plain(number: float) -> str:
     """Format a number as it would be typed in a cell or as a code."""
-    return f"{number:z.10g}"
+    single = np.float32(number) if abs(number) < 1e38 else None
+    # An array's -99.9 is no such number in float64.
+    return np.format_float_positional(single if single == np.float64(number) else number, trim="-")
 
 
 def strays_in_words(values: Floats, is_stray: Booleans) -> str:

@@ -19,6 +19,7 @@ _ENCODING: Final = (
     "target_deviation",
     "shape",
     "columns",
+    "features",
     "fields",
     "max_tokens",
 )

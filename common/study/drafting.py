@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Final
 
 from fedtally.common.data.examples import Data, Description, Hints
+from fedtally.common.data.features import can_have_codes
 from fedtally.common.data.labels import class_names, indices_among, looks_like_quantity
 from fedtally.common.data.loading import describe_examples
-from fedtally.common.data.missing import is_probably_missing
+from fedtally.common.data.missing import column_and_code, is_probably_missing
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_CLASSES
 from fedtally.common.study.settings import PRESETS, Settings
@@ -104,6 +105,7 @@ def draft_study(
         "label-column": found.label_column,
         "identifier-column": hints.identifier_column,
         "header": hints.header,
+        "missing": hints.missing,
         "columns": [column.model_dump() for column in found.columns],
     }
     if hints.positive:
@@ -149,13 +151,26 @@ def _refuse_unused_options(validation: Data, found: Description, hints: Hints) -
         if column and key not in found.more_settings:
             raise InputError(f"{validation}: it is no table with {column!r}. Leave out --{key}.")
     if hints.missing and "missing" not in found.more_settings:
-        raise InputError(
-            f"{validation}: only a table can have missing values. Fill them in and leave out "
-            "--missing, or give the data as a table."
-        )
+        _require_features_for_codes(validation, found, hints.missing)
     has_named_columns = bool(found.label_column or hints.label_columns)
     if hints.positive and not (hints.task_type.has_classes or has_named_columns):
         raise InputError(f"{validation}: its labels must be 1 or 0. Leave out data.positive.")
+
+
+def _require_features_for_codes(validation: Data, found: Description, codes: Sequence[str]) -> None:
+    """Refuse missing codes for data that is no table, unless its features can be filled."""
+    if not can_have_codes(found.input, found.shape, "fields" in found.more_settings):
+        raise InputError(
+            f"{validation}: only a table, or an array with a short row of features for each "
+            "example, can have missing values. Fill them in, and leave out --missing."
+        )
+    indices = ["", *map(str, range(found.shape[0]))]
+    for code in codes:
+        if column_and_code(code)[0] not in indices:
+            raise InputError(
+                f"--missing {code}: an array's features have no names. Give an index from 0 to "
+                f"{indices[-1]}, as in 0=-999."
+            )
 
 
 def _label_names(validation: Data, found: Description, hints: Hints) -> tuple[str, ...]:

@@ -129,7 +129,7 @@ def in_memory_study(
     examples = read_sample(study, validation_data, draft) if is_sample else study.validation_set()
     chosen, class_notes = choose_for_classes(examples, checked, settings, chooses_for_classes)
     notes = draft.notes + class_notes
-    for_checks, data_notes = survey_data(study, examples)
+    examples, for_checks, data_notes = survey_data(study, examples, settings)
     chosen |= for_checks
     notes += data_notes
     if is_sample:

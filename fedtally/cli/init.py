@@ -108,11 +108,11 @@ def create_study(
         check_study(study, sample)
         examples = study.validation_set() if sample is None else sample
         chosen, class_notes = choose_for_classes(examples, settings, choices.settings)
-        for_checks, data_notes = survey_data(study, examples)
+        examples, for_checks, data_notes = survey_data(study, examples, choices.settings)
         chosen |= for_checks
         notes += data_notes
         if sample is not None:
-            chosen |= scaling_settings(study, sample)
+            chosen |= scaling_settings(study, examples)
             notes += sample_notes(settings)
         settings = validate_settings(with_dotted_keys(table, chosen), str(given), flags)
     name = settings.model.name

@@ -30,6 +30,8 @@ _DECIDED_BY: Final = {
     "training.class-weights": "its training function",
     "training.proximal": "its training function",
     "data.holdout": "its training function",
+    "data.missing": "its training function",
+    "data.features": "its training function",
     "model.loss": "its training function",
     "training.server-optimizer": "its strategy",
     "training.server-learning-rate": "its strategy",
@@ -55,7 +57,8 @@ def own_apps_study(
     if is_new:
         defaults = {k: v for k, v in new_study_settings().items() if k not in _DECIDED_BY}
         # The app's own loss takes its targets as they are, so its model answers in their unit.
-        unscaled = {"data.target-mean": 0.0, "data.target-deviation": 1.0}
+        # Nor does it cap its inputs.
+        unscaled = {"data.target-mean": 0.0, "data.target-deviation": 1.0, "data.features": []}
         # Retraining calls the app's training function more often, so the user must ask for it.
         settings = {**defaults, **unscaled, "valuation.retrain": 0, **settings}
 

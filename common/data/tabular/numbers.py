@@ -6,7 +6,7 @@ from typing import Final
 import numpy as np
 
 from fedtally.common.data.labels import flag_key, label_key
-from fedtally.common.data.missing import BLANK_WORDS, FORMULA_ERRORS, codes_for
+from fedtally.common.data.missing import BLANK_WORDS, FORMULA_ERRORS, codes_for, is_among
 from fedtally.common.data.spec import Column
 from fedtally.common.data.tabular.notation import MARKS, readings
 from fedtally.common.data.tabular.quantities import Quantities
@@ -83,11 +83,8 @@ class Numbers:
 
     def _blank_declared_numbers(self) -> None:
         """Blank the cells that are a declared code, whichever decimal mark reads them."""
-        numbers = np.array([np.fmax(*readings(code)) for code in self._codes])
-        with np.errstate(over="ignore"):  # Parquet may have stored -99.9 as float32
-            numbers = np.r_[numbers, numbers.astype(np.float32)]
-        is_code = np.isin(np.fmin(*self._readings), numbers)
-        is_code &= np.isin(np.fmax(*self._readings), numbers)
+        is_code = is_among(np.fmin(*self._readings), self._codes)
+        is_code &= is_among(np.fmax(*self._readings), self._codes)
         self._readings[:, is_code] = np.nan
         self._is_declared |= is_code
 
