@@ -1,6 +1,6 @@
 """Finding the numbers that don't belong with the rest of their column.
 
-The tests are under "Codes and strays" in docs/inputs.md.
+The tests are under "Codes and strays" in docs/values.md.
 """
 
 import math

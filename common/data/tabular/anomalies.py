@@ -1,4 +1,4 @@
-"""Comparing a site's column with the study's. See "Codes and strays" in docs/inputs.md."""
+"""Comparing a site's column with the study's. See "What check compares" in docs/values.md."""
 
 import math
 from collections.abc import Iterator
