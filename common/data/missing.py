@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from fedtally.common.data.labels import column_key
-from fedtally.common.data.tabular.notation import readings
+from fedtally.common.data.notation import readings
 from fedtally.common.util.arrays import Booleans, Floats
 
 # What a spreadsheet shows for a formula that failed, in English, German, French and Spanish.

@@ -12,10 +12,10 @@ from tests.unit.common.data.tabular.wards import every, patients
 pytestmark = pytest.mark.slow
 
 
-def simulated(folder, *options):
-    """Return the output and folder of a run with 9999 in its validation set, and 888 at a site."""
-    (folder / "sites").mkdir()
-    patients(weight=every(20, 9999)).to_csv(folder / "validation.csv", index=False)
+def simulated(folder, *options, code=9999):
+    """Return the output and folder of a run with a code in its validation set and 888 at a site."""
+    (folder / "sites").mkdir(parents=True)
+    patients(weight=every(20, code)).to_csv(folder / "validation.csv", index=False)
     patients(150, 1, age=every(6, 888)).to_csv(folder / "sites/coded.csv", index=False)
     patients(150, 2).to_csv(folder / "sites/sound.csv", index=False)
     study = folder / "study"
@@ -39,15 +39,18 @@ def odd_columns(run):
     ]
 
 
-def test_codes_that_nobody_declares_are_named_and_cost_the_model_little(tmp_path):
-    said, run = simulated(tmp_path)
-    assert "the column 'age' has 888 in 25 rows" in said
-    assert odd_columns(run) == [("coded", "age", "strays")]
+def accuracy(run):
     test = patients(1000, 3)
     [model] = (run / "models").glob("*.safetensors")
-    accuracy = np.mean(api.load_model(model).predict(test) == test.outcome)
-    best = np.mean((test.weight > 78) == (test.outcome == "ill"))  # the rule behind the labels
-    assert accuracy > best - 0.04
+    return np.mean(api.load_model(model).predict(test) == test.outcome)
+
+
+def test_codes_that_nobody_declares_are_named_and_cost_the_model_little(tmp_path):
+    said, run = simulated(tmp_path / "coded")
+    assert "the column 'age' has 888 in 25 rows" in said
+    assert odd_columns(run) == [("coded", "age", "strays")]
+    _, control = simulated(tmp_path / "blank", code=None)
+    assert accuracy(run) > max(0.8, accuracy(control) - 0.02)  # the weight alone tells the outcome
 
 
 def test_a_member_says_nothing_new_under_the_first_findings(tmp_path):

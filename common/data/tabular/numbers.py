@@ -7,8 +7,8 @@ import numpy as np
 
 from fedtally.common.data.labels import flag_key, label_key
 from fedtally.common.data.missing import BLANK_WORDS, FORMULA_ERRORS, codes_for, is_among
+from fedtally.common.data.notation import MARKS, readings
 from fedtally.common.data.spec import Column
-from fedtally.common.data.tabular.notation import MARKS, readings
 from fedtally.common.data.tabular.quantities import Quantities
 from fedtally.common.data.tabular.sheet import Cells, Sheet
 from fedtally.common.data.tabular.site_file import site_file_hint

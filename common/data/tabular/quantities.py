@@ -6,14 +6,14 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.common.data.spec import Column, LimitReading
-from fedtally.common.data.tabular.notation import (
+from fedtally.common.data.notation import (
     PERCENT,
     is_surely_a_unit,
     is_symbol,
     read_quantity,
     unit_key,
 )
+from fedtally.common.data.spec import Column, LimitReading
 from fedtally.common.data.tabular.sheet import Cells
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.common.util.wording import listing

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from openpyxl import load_workbook
 
-from fedtally.common.data.tabular.notation import read_quantity, unit_key
+from fedtally.common.data.notation import read_quantity, unit_key
 from fedtally.common.errors import InputError
 from tests.unit.common.data.tabular.wards import (
     STUDY,
