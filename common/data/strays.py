@@ -28,6 +28,7 @@ _MIN_SPIKE: Final = 5
 _MAX_CODES: Final = 4
 _MIN_CAP: Final = 4
 _CAP_MARGIN: Final = 2
+_CAP_MARGIN_WITH_STRAYS: Final = 1.2
 _MIN_GAP_FACTOR: Final = 3
 
 
@@ -167,11 +168,13 @@ class Scaling(NamedTuple):
         filled = np.r_[usual, np.full(len(values) - len(usual), fill)]
         mean = float(filled.mean())
         deviation = float(filled.std() if np.ptp(filled) else max(1.0, abs(fill)))
-        # Few values say little about the tails, but a cap that is far out lets strays do harm.
-        least = _MIN_CAP if is_left_out.any() else max(_MIN_CAP, 60 / math.sqrt(len(usual)))
         reach = np.abs(usual - mean).max() / deviation
+        if is_left_out.any():  # the strays will sit at the cap, and widen the spread from there
+            wanted = _CAP_MARGIN_WITH_STRAYS * reach
+        else:  # few values say little about the tails
+            wanted = max(_CAP_MARGIN * reach, 60 / math.sqrt(len(usual)))
         # Rounded, so that the order of the rows leaves no trace in the study's hash.
-        cap = min(MAX_CAP, math.ceil(round(max(least, _CAP_MARGIN * reach), 6)))
+        cap = min(MAX_CAP, math.ceil(round(max(_MIN_CAP, wanted), 6)))
         digits = 6 - math.floor(math.log10(deviation))
         return cls(round(mean, digits), round(deviation, digits), round(fill, digits), cap)
 

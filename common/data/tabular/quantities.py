@@ -85,7 +85,8 @@ class Quantities:
         spellings = sorted(set(self._units.tolist()) - {""}, reverse=True)
         units = sorted({unit_key(unit): unit for unit in spellings}.values())
         are_codes = len(units) > 1 and not any(map(is_surely_a_unit, units))
-        return [] if are_codes or len(units) > _MAX_UNITS else units
+        are_too_many = len(units) > _MAX_UNITS and not all(map(is_symbol, units))
+        return [] if are_codes or are_too_many else units
 
     def _has_no_one_reading(self, is_bare: Booleans) -> bool:
         if not self.units or self.is_in_conflict:
@@ -108,6 +109,8 @@ class Quantities:
             usual_size = float(np.abs(bare[bare != 0]).mean())
         else:  # a workbook's own number is the fraction
             return bool(is_formatted.any())
+        if usual_size <= 1 and is_formatted.any():
+            return True
         size = np.abs(np.fmin(*self.readings[:, is_percent])).mean()
         # 10 is halfway between the two readings. Numbers under 1 are likely fractions anyway.
         return bool(size > (3 if usual_size <= 1 else 10) * usual_size)
