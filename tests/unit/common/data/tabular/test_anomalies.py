@@ -29,6 +29,7 @@ CODES = [
 
 
 @pytest.mark.parametrize(("name", "code", "step"), CODES)
+@pytest.mark.slow
 def test_init_names_a_code_and_scales_as_if_it_were_blank(name, code, step):
     table = patients(**{name: every(step, code)})
     spec, [note] = study_of(table)

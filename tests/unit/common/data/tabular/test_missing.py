@@ -89,6 +89,7 @@ def test_text_among_numbers_is_a_fault_that_says_how_to_declare_it():
         study_of(table)
 
 
+@pytest.mark.slow
 def test_init_takes_negative_codes_and_refuses_a_column_that_is_not_there(save, tmp_path):
     path = save(patients(weight=every(20, -1), lactate=every(10, 0)).to_csv(index=False))
     init = ("init", tmp_path / "study", "--validation", path, "--label-column", "outcome")

@@ -57,6 +57,7 @@ def test_spellings_of_one_unit(spellings):
     ("pattern", "unit"),
     [("{} kg", "kg"), ("{}mg/dL", "mg/dL"), ("{:.2f} €", "€"), ("USD {}", "USD"), ("{}%", "%")],
 )
+@pytest.mark.slow
 def test_a_column_with_one_unit_is_the_same_as_its_plain_numbers(pattern, unit):
     table = patients(weight=written(pattern))
     spec, [note] = study_of(table)
