@@ -21,7 +21,9 @@ def survey_data(
     if study.has_validation:
         notes += notes_on_judges(examples, study.test_set())
     # A member with release 0.1.0 would refuse the settings, as it would any missing codes.
-    if study.settings.versions.of("findings") < 2 and not study.settings.data.missing:
-        return examples, {}, notes
+    if study.settings.versions.of("findings") < 2:
+        settings = {}
+        if not study.settings.data.missing:
+            return examples, settings, notes
     capped, of_features, feature_notes = with_feature_caps(examples, fixed)
     return capped, settings | of_features, notes + feature_notes
