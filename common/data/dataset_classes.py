@@ -34,20 +34,24 @@ def agreed_classes(source: object, by_part: list[list[str]]) -> list[str]:
 class Watched:
     """Stands in for a Dataset inside a wrapper, and keeps the examples that are taken from it."""
 
+    watched: Any
+    taken: list[Any]
+
     def __init__(self, dataset: Any) -> None:
-        self.__dataset = dataset
-        self.taken: list[Any] = []
-        self.class_names = _own_classes(dataset)
+        vars(self).update(watched=dataset, taken=[])
 
     def __len__(self) -> int:
-        return len(self.__dataset)
+        return len(self.watched)
 
     def __getitem__(self, index: Any) -> Any:
-        self.taken.append(self.__dataset[index])
+        self.taken.append(self.watched[index])
         return self.taken[-1]
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.__dataset, name)
+        return getattr(self.watched, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.watched, name, value)  # some wrappers set the transform for each example
 
 
 @contextmanager
@@ -76,7 +80,8 @@ def _with_classes(wrapper: Any, seen: set[int]) -> Iterator[tuple[Any, Any]]:
             places += [(value, index) for index in range(len(value))]
     for holder, key in places:
         inner = holder[key]
-        if not (hasattr(type(inner), "__getitem__") and hasattr(inner, "__dict__")):
+        is_indexable = hasattr(type(inner), "__getitem__") and hasattr(inner, "__dict__")
+        if not is_indexable or hasattr(type(inner), "columns"):  # a table's column may be "classes"
             continue
         if _own_classes(inner):
             yield holder, key

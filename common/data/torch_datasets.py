@@ -262,7 +262,7 @@ def _labels(data: InMemoryData, get_item: _GetItem, diagnostics: Diagnostics) ->
     """Read every example's label, and find whether they are those of a Dataset inside this one."""
     stated = stated_classes(data, data.content)
     labels: list[str | None] = []
-    sources: dict[int, Watched] = {}
+    sources: set[Watched] = set()
     is_handed_on = True
     with _seeded(0), watching_inside(None if stated else data.content) as inside:
         for row in range(_length(data)):
@@ -272,15 +272,17 @@ def _labels(data: InMemoryData, get_item: _GetItem, diagnostics: Diagnostics) ->
                 diagnostics.faults += error.faults
                 labels.append(None)
             taken = [(each, item) for each in inside for item in each.taken]
-            sources |= {id(each): each for each, _ in taken}
+            sources |= {each for each, _ in taken}
             is_handed_on &= [_label_in(item) for _, item in taken] == labels[-1:]
             for each in inside:
                 each.taken.clear()
     if stated or not inside:
         return _Labels(labels, stated, are_named=bool(stated), is_wrapped=False)
     if not is_handed_on:
-        return _Labels(labels, inside[0].class_names, are_named=False, is_wrapped=True)
-    classes = agreed_classes(data, [each.class_names for each in sources.values()])
+        return _Labels(
+            labels, stated_classes(data, inside[0].watched), are_named=False, is_wrapped=True
+        )
+    classes = agreed_classes(data, [stated_classes(data, each.watched) for each in sources])
     return _Labels(labels, classes, are_named=True, is_wrapped=True)
 
 

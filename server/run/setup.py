@@ -165,6 +165,8 @@ def _check_sites(study: Study, sites: Mapping[str, Data]) -> dict[str, DataCheck
         checks[name] = data_check = study.check(data)
         if data_check.faults:
             faults.append(str(InputError(*data_check.faults)))
+            if data_check.draft and isinstance(data, Path):
+                faults.append(f"{data}: `fedtally check` drafts a map of its names to the study's.")
         for note in data_check.notes:
             log.info("%s", note)
     if faults:

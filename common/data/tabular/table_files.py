@@ -21,7 +21,6 @@ from fedtally.common.data.tabular.site_file import SiteFile
 from fedtally.common.data.tabular.site_map import as_site_names, with_study_names
 from fedtally.common.data.tabular.statistical import read_statistical
 from fedtally.common.data.tabular.totals import captioned_totals, without_totals
-from fedtally.common.data.tabular.workbooks.reading import read_workbook
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_TABLE_CELLS, MAX_WORKBOOK_CELLS
 
@@ -39,6 +38,9 @@ def read_sheet(
     if suffix == ".parquet":
         sheet = read_parquet(path, MAX_TABLE_CELLS)
     elif suffix in WORKBOOK_SUFFIXES:
+        # Late, since its libraries are slow to import.
+        from fedtally.common.data.tabular.workbooks.reading import read_workbook
+
         sheet = read_workbook(path, site, expected, MAX_WORKBOOK_CELLS, diagnostics)
     elif suffix in STATISTICAL_SUFFIXES:
         sheet = read_statistical(path, site, expected, MAX_TABLE_CELLS, diagnostics)

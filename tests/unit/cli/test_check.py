@@ -1,5 +1,7 @@
 """`fedtally check`, and the same check in `simulate` and at a deployed member."""
 
+import gzip
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -132,3 +134,20 @@ def test_a_drafted_map_is_shown_and_the_site_passes_once_it_is_confirmed(study, 
     (site / "site.toml").write_text('[columns]\n"Dose [mg]" = "dose"\n')
     result = fedtally("check", study, site)
     assert (result.exit_code, "draft" in result.output.replace(str(site), "")) == (0, False)
+
+
+def test_notes_on_the_test_set_and_the_sites_reach_one_who_only_simulates(study, tmp_path):
+    for path in (tmp_path / "test.csv.gz", tmp_path / "sites" / "north.csv.gz"):
+        path.write_bytes(gzip.compress(f"{VALIDATION}141,Total,\n".encode()))
+    options = ("--set", "data.test=../test.csv.gz", "--out", tmp_path / "test.csv.gz" / "run")
+    output = fedtally("simulate", study, "--sites", tmp_path / "sites", *options).output
+    for name in ("test", "north"):  # it then stops, for want of a folder
+        assert f"{name}.csv.gz: totals of other rows are left out, in row 32." in output
+
+
+def test_a_compressed_validation_set_keeps_its_format_in_a_bundle(tmp_path):
+    (tmp_path / "v.1.tsv.gz").write_bytes(gzip.compress(VALIDATION.replace(",", "\t").encode()))
+    fedtally("init", tmp_path / "study", "--validation", tmp_path / "v.1.tsv.gz")
+    options = ("--members", "a,b", "--address", "tally.example.org", "--out", tmp_path / "out")
+    assert fedtally("deploy", tmp_path / "study", *options).exit_code == 0
+    assert [path.name for path in (tmp_path / "out").rglob("*.gz")] == ["validation.tsv.gz"]

@@ -20,6 +20,7 @@ TABLE = pd.DataFrame(
 SURVIVAL = "--task survival --time-column days --label-column status --set data.positive=dead"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "keys"),
     [

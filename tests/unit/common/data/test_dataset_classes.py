@@ -1,5 +1,6 @@
 """A Dataset's classes, behind wrappers of the user's own."""
 
+import pandas as pd
 import pytest
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
@@ -65,6 +66,17 @@ def test_the_wrapper_is_left_as_it_was():
     wrapper = Split(base := WithoutDogs(), [0, 1])
     labels_and_notes(wrapper)
     assert wrapper._base is base
+
+
+def test_a_wrapper_may_set_attributes_inside_and_hold_a_table():
+    class Sets(Split):
+        def __getitem__(self, row):
+            self._base.samples = [([5.0], 1)]
+            return self._base[row]
+
+    wrapper = Sets(WithoutDogs(), [0])
+    wrapper.table = pd.DataFrame({"classes": ["fox"]})
+    assert labels_and_notes(wrapper) == ([2], "")
 
 
 def test_a_wrapper_that_renumbers_is_believed_and_noted():
