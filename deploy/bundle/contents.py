@@ -11,6 +11,7 @@ from fedtally.common.study.file import render_settings
 from fedtally.common.study.study import SETTINGS_FILE, Study
 from fedtally.common.study.task_file import TASK_FILE
 from fedtally.common.util.files import write_atomically
+from fedtally.common.util.signing import key_fingerprint
 from fedtally.deploy.bundle.records import Registry
 
 # Not escaped, so no template but a README may use a member's name.
@@ -20,6 +21,7 @@ _templates = Environment(
     keep_trailing_newline=True,
     trim_blocks=True,
 )
+_templates.filters["key_fingerprint"] = key_fingerprint
 
 
 def write_bundles_study(study: Study, folder: Path) -> None:

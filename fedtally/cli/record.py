@@ -205,7 +205,7 @@ def _verify_run(run: Path, study: Path | None) -> dict[str, "Usage"]:
         if report.validation_examples:
             show(f"The evidence is what its models make of the validation set of {study}.")
         else:
-            show(f"The run is of {study}. Only members' receipts can vouch for their judgements.")
+            show(f"The run is of {study}. Only members can vouch for their judgements.")
     return {member.name: Usage.of(member, report) for member in report.members}
 
 
