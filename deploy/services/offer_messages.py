@@ -37,7 +37,6 @@ class Standing(BaseModel, frozen=True):
     latest_protocol: int = FIRST_PROTOCOL
     version: str = Field(default="0.1.0", pattern=r"^[0-9A-Za-z.+!-]{1,40}$")
     source_hash: Sha256 | None = None
-    study_hash: Sha256 | None = None
     is_waiting: bool = False
     """Whether the proposal would change its kit, and so waits for its acceptance."""
     missing: tuple[NonNegativeInt, ...] = Field(default=(), max_length=MAX_PROPOSAL_FILES)

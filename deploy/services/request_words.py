@@ -39,7 +39,7 @@ def words_for(message: Message) -> RequestWords:
         case NameQuery() if OFFER in message.content:
             return RequestWords(
                 "keep any proposal, without running it",
-                "its name, release and study's hash, and which of the proposal's files it lacks",
+                "its name, its release, and which of the proposal's files it lacks",
             )
         case NameQuery():
             return RequestWords("say its name", "its name")

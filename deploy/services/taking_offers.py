@@ -23,7 +23,6 @@ def taking_offers(folder: Path, kit: Kit) -> Mod:
         latest_protocol=PROTOCOLS[-1],
         version=build.fedtally_version,
         source_hash=build.source_hash,
-        study_hash=kit.study_hash,
     )
 
     def take_offer(message: Message, context: Context, handler: Handler) -> Message:

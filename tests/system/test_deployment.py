@@ -28,6 +28,7 @@ from safetensors.numpy import load_file
 from fedtally.common.data.listing import list_sites
 from fedtally.common.study.study import Study
 from fedtally.deploy.bundle.deployment import chown_for_containers
+from fedtally.deploy.bundle.records import Kit
 from fedtally.deploy.processes import free_port
 from tests.support.consortium import (
     QUICK,
@@ -97,7 +98,8 @@ class Deployed:
             settings.write(f"FEDTALLY_BASE_IMAGE={base_image()}\n")
         self.coordinator("up", "-d")
         for kit in self.members.values():
-            kit.override(services={"member": {"volumes": BORROWED}}, networks={"default": between})
+            borrowing = {name: {"volumes": BORROWED} for name in ("member", "accept")}
+            kit.override(services=borrowing, networks={"default": between})
             (kit.folder / ".env").write_text("FEDTALLY_THREADS=1\n")
         with ThreadPoolExecutor() as pool:
             self.start_outputs = dict(
@@ -358,6 +360,26 @@ def test_a_member_without_docker_reports_bad_data_and_is_shut_out_when_revoked(
         finally:
             member.send_signal(signal.SIGTERM)
     assert member.returncode == 0
+
+
+def test_accept_sh_shows_a_proposal_and_restarts_the_member_with_it(deployed):
+    """One kit is put back to an earlier study, so that the others need accept nothing."""
+    kit = deployed.members["ash"]
+    earlier = TASK + "# earlier\n"
+    (kit.folder / "study/task.py").write_text(earlier)
+    record = Kit.read(kit.folder)
+    record.model_copy(update={"study_hash": record.study(kit.folder).digest}).write(kit.folder)
+    deployed.start_kit("ash")
+    container = kit.container("member")
+
+    assert fedtally("propose", deployed.folder, deployed.consortium.study).exit_code == 0
+    assert (kit.folder / "study/task.py").read_text() == earlier
+    shown = subprocess.check_output(["sh", kit.folder / "accept.sh"], input="y\n", text=True)
+    assert "\n-# earlier\n" in shown
+    assert "Started." in shown
+    assert kit.container("member") != container
+    assert "FEDTALLY_THREADS=1" in (kit.folder / ".env").read_text()
+    assert deployed.status()["ash"] == "yes | passed: 60 examples"
 
 
 def test_members_refuse_a_changed_task_and_never_load_the_runs_bundle(deployed):
