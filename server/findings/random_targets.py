@@ -16,6 +16,8 @@ from fedtally.server.findings.targets import TargetCheck
 
 # Members that can't be tested, such as those with one class, may teach the model together.
 _MIN_TESTED_EXAMPLES: Final = 0.5
+# A site's examples spread further than the validation set's, on which the axes were whitened.
+_WIDER_AT_SITES: Final = 1.3
 
 
 def random_targets_p_value(evidence: Evidence) -> float | None:
@@ -37,7 +39,7 @@ def _by_prototypes(evidence: ClassEvidence) -> float | None:
     is_tested = has_two_classes & (separation.error > 0)
     if evidence.examples[is_tested].sum() < _MIN_TESTED_EXAMPLES * evidence.examples.sum():
         return None
-    return _any_or_all(separation.seen[is_tested], separation.error[is_tested])
+    return _any_or_all(separation.seen[is_tested], _WIDER_AT_SITES * separation.error[is_tested])
 
 
 def _by_teachers(evidence: Evidence) -> float | None:
