@@ -25,6 +25,8 @@ class DataReview:
     """The faults that would not have shown."""
     notes: list[Finding] = field(default_factory=list)
     """How its data differs, where that is no fault."""
+    slope: float | None = None
+    """Of its labels' `Separation`, if that was measured."""
 
     def add_to_shift(self, causes: Sequence[Observation], last: Sequence[Observation] = ()) -> None:
         """Put likely causes first in the `shift` finding and others last, or make one of them."""

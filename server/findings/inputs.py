@@ -4,29 +4,26 @@ docs/findings.md, "Faulty inputs", has the rules.
 """
 
 from dataclasses import dataclass
-from typing import Final, Self
+from typing import Final, Self, cast
 
 from fedtally.common.data.examples import ColumnAnomaly
 from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.settings import Settings
-from fedtally.server.evidence.schema import Evidence
+from fedtally.server.evidence.schema import ClassEvidence, Evidence
 from fedtally.server.findings.columns import column_differences, column_observations, often_missing
 from fedtally.server.findings.data_review import DataReview
 from fedtally.server.findings.observations import compared_with, finding_of, observe
 from fedtally.server.results.schema import Finding
 
 # These put values where the model has seen none, which misleads it whatever the column.
-_WILD: Final = (
-    ColumnAnomaly.HIGH,
-    ColumnAnomaly.LOW,
-    ColumnAnomaly.STRAYS,
-    ColumnAnomaly.LARGER,
-    ColumnAnomaly.TWO_SCALES,
-)
+_WILD: Final = (ColumnAnomaly.HIGH, ColumnAnomaly.LOW, ColumnAnomaly.LARGER)
+_WILD_IN_SOME_ROWS: Final = (ColumnAnomaly.STRAYS, ColumnAnomaly.TWO_SCALES)
+# These leave some of a column's values sound.
+_PARTIAL: Final = (*_WILD_IN_SOME_ROWS, ColumnAnomaly.OFTEN_MISSING, ColumnAnomaly.PARTLY_UNKNOWN)
+_LOST_IF_PARTIAL: Final = 0.5
 # Odd columns explain a finding if they carry this much of the signal, and of what seems missing.
 _MIN_LOST: Final = 0.05
 _MIN_LOST_OF_SHORTFALL: Final = 1 / 3
-_LOST_IF_OFTEN_MISSING: Final = 0.5
 # The size of a sample isn't recorded, so a small one is assumed.
 _SAMPLE_ROWS: Final = 40
 
@@ -40,13 +37,16 @@ class _Damage:
     lost_signal: float
     """The fraction of what the inputs tell of the targets that is in its odd columns."""
     classes: int
+    slope: float | None
+    """The separation of its labels, if its prototypes give one."""
 
     @classmethod
     def of(cls, review: DataReview, profile: Profile, evidence: Evidence) -> Self:
         return cls(
             is_gross=bool(profile.image_anomaly) or any(map(_is_gross_shift, review.findings)),
-            lost_signal=_lost_signal(profile.oddities, evidence.metadata.column_signals),
+            lost_signal=_lost_signal(profile.oddities, evidence),
             classes=len(profile.counts),
+            slope=review.slope,
         )
 
     def explains(self, finding: Finding) -> bool:
@@ -63,14 +63,12 @@ class _Damage:
         return self.lost_signal >= max(_MIN_LOST, needed)
 
     def _shortfall(self, finding: Finding) -> float:
-        """Return the fraction of the signal that a finding misses. 0 if it is of single labels."""
+        """Return the fraction of the signal that seems lacking, or 0 if that is unknown."""
+        if self.slope is not None:
+            return min(1, 1 - self.slope)
         seen = finding.observations[0]
-        fraction = seen.parameters.get("fraction")
-        if not isinstance(fraction, float) or seen.code == "label-looks-like":
-            return 0
-        if seen.code == "overall-noise":
-            return min(1, fraction * self.classes / (self.classes - 1))
-        return 1 - fraction
+        is_of_teachers = seen.code in ("weak-teacher", "unpredictable-targets")
+        return 1 - cast(float, seen.parameters["fraction"]) if is_of_teachers else 0
 
 
 def review_inputs(review: DataReview, name: str, evidence: Evidence, settings: Settings) -> None:
@@ -104,16 +102,19 @@ def review_inputs(review: DataReview, name: str, evidence: Evidence, settings: S
     review.add_to_shift(faults, closing)
 
 
-def _lost_signal(anomalies: tuple[ColumnAnomaly, ...], signals: tuple[float, ...]) -> float:
-    if any(anomaly in _WILD for anomaly in anomalies):
+def _lost_signal(anomalies: tuple[ColumnAnomaly, ...], evidence: Evidence) -> float:
+    """Return the fraction of the signal that these columns' anomalies can have destroyed."""
+    # Wild rows that matter would show in prototypes as a gross shift. A teacher gives no such sign.
+    has_prototypes = isinstance(evidence, ClassEvidence) and evidence.judged_on == "validation"
+    wild = _WILD if has_prototypes else _WILD + _WILD_IN_SOME_ROWS
+    if any(anomaly in wild for anomaly in anomalies):
         return 1
-    if not signals:  # with no validation set to measure them on, any broken column may be the key
-        signals = tuple(
-            1 / len(anomalies) if anomaly == ColumnAnomaly.OFTEN_MISSING else 1
-            for anomaly in anomalies
-        )
+    # With no validation set to measure them on, any column that is wholly broken may be the key.
+    signals = evidence.metadata.column_signals or [
+        1 / len(anomalies) if anomaly in _PARTIAL else 1 for anomaly in anomalies
+    ]
     return sum(
-        signal * (_LOST_IF_OFTEN_MISSING if anomaly == ColumnAnomaly.OFTEN_MISSING else 1)
+        signal * (_LOST_IF_PARTIAL if anomaly in _PARTIAL else 1)
         for anomaly, signal in zip(anomalies, signals, strict=True)
         if anomaly
     )

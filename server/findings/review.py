@@ -26,7 +26,7 @@ from fedtally.server.findings.labels import label_findings, label_summary
 from fedtally.server.findings.observations import finding_of, observe
 from fedtally.server.findings.overdispersion import Overdispersion
 from fedtally.server.findings.profiles import profile_findings, rare_classes
-from fedtally.server.findings.separation import could_miss, separated_label_findings
+from fedtally.server.findings.separation import Separation, could_miss, separated_label_findings
 from fedtally.server.findings.targets import TargetCheck, meter_of
 from fedtally.server.findings.teachers import teacher_findings, teacher_skills
 from fedtally.server.findings.units import unit_findings, unit_findings_among
@@ -135,6 +135,8 @@ def _check_prototypes_v2(
     if labels := label_summary(confusion, classes):
         fraction = could_miss(geometry, member, confusion, inflation)
         review.labels = labels.model_copy(update={"could_miss": fraction})
+    if separation := Separation.of(geometry, member):
+        review.slope = separation.slope
     review_prototypes(review, member, shift, overdispersions, classes)
     return review
 

@@ -18,12 +18,12 @@ RECIPE = {"training.rounds": 8, "training.teacher-epochs": 8, "amalgamation.min-
 
 
 def patients(seed, count=400, age=50, wards=(0.4, 0.3, 0.3)):
-    """Draw a table whose outcome follows from `marker`, and from nothing else."""
+    """Draw a table whose outcome follows from `marker`, and for a seventh from `salt`."""
     rng = np.random.default_rng(seed)
     table = pd.DataFrame({name: rng.normal(20, 4, count) for name in ("marker", "pulse", "salt")})
     table["age"] = rng.normal(age, 10, count)
     table["ward"] = rng.choice(["east", "north", "west"], count, p=wards)
-    table["label"] = table["marker"] + rng.normal(0, 2, count)
+    table["label"] = table["marker"] + 0.4 * (table["salt"] - 20) + rng.normal(0, 2, count)
     return table.round(1)
 
 
@@ -55,13 +55,16 @@ def codes_of(listed):
 
 @pytest.fixture(scope="module", params=["classification", "regression"])
 def run(request, tmp_path_factory):
-    inverted = patients(8).assign(salt=0, label=lambda table: 40 - table["label"])
+    inverted = patients(8).assign(label=lambda table: 40 - table["label"])
+    # Its patients are all less ill than their labels say, so only one label looks wrong.
+    overcalled = shuffled(patients(10)).assign(marker=lambda table: table["marker"] - 1.5)
     sites = {name: patients(seed) for seed, name in enumerate(["ash", "beech", "cherry"], 1)} | {
         "older": patients(4, age=60, wards=(0.2, 0.1, 0.7)),
         "no-marker": patients(5).assign(marker=np.nan),
         "no-salt": patients(6).assign(salt=0),
         "no-salt-shuffled": shuffled(patients(7)).assign(salt=np.nan),
         "no-salt-inverted": inverted.assign(salt=np.nan),
+        "no-salt-overcalled": overcalled.assign(salt=np.nan),
         "other-ward-codes": patients(9).replace({"ward": {"east": "E", "north": "N"}}),
     }
     return run_on_tables(tmp_path_factory.mktemp("inputs"), request.param, sites)
@@ -72,6 +75,7 @@ def test_only_a_column_that_carries_the_signal_excuses_labels(run):
         "no-marker": ["shift"],
         "no-salt": ["shift"],
         "no-salt-shuffled": ["label-noise", "shift"],
+        "no-salt-overcalled": ["label-noise", "shift"],
         "no-salt-inverted": ["swapped-classes", "shift"],
         "other-ward-codes": ["shift"],
     }
