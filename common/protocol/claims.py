@@ -24,8 +24,8 @@ class Claim(BaseModel, frozen=True):
     """Of the arrays that came with the request, such as the weights to start from."""
     fingerprint: str | None
     """Of the member's data."""
-    answer: dict[str, JsonValue]
-    """What the answer holds besides arrays."""
+    body_sha256: str
+    """Of the text that the answer holds besides arrays, such as a limit. Most have none."""
     answer_sha256: str
     """Of the answer's arrays."""
 

@@ -1,10 +1,10 @@
 """The signature in a member's reply, and the claim that both sides work out from the messages."""
 
+import hashlib
 import json
 from typing import Final
 
 from flwr.app import ConfigRecord, Message, RecordDict
-from pydantic import JsonValue
 
 from fedtally.common.protocol.claims import Claim
 from fedtally.common.protocol.evaluations import recorded_request
@@ -21,7 +21,7 @@ def claim_about(request: Message, reply: RecordDict, answer: Arrays) -> Claim:
     terms = request.content.config_records[TERMS]
     message_type = request.metadata.message_type
     given = arrays_of(request.content) if "arrays" in request.content else {}
-    asked = _body_in(request.content)
+    asked = json.loads(_body_in(request.content) or "{}")
     if message_type == Evaluate.message_type:
         asked = recorded_request(body_of(request.content, Evaluate), given)
     return Claim(
@@ -31,7 +31,7 @@ def claim_about(request: Message, reply: RecordDict, answer: Arrays) -> Claim:
         request=asked,
         request_sha256=hash_of_arrays(given),
         fingerprint=fingerprint_in(reply),
-        answer=_body_in(reply),
+        body_sha256=hashlib.sha256(_body_in(reply).encode()).hexdigest(),
         answer_sha256=hash_of_arrays(answer),
     )
 
@@ -47,7 +47,6 @@ def signature_in(reply: RecordDict) -> str | None:
     return None if record is None else str(record.get("value"))
 
 
-def _body_in(content: RecordDict) -> dict[str, JsonValue]:
+def _body_in(content: RecordDict) -> str:
     record = content.config_records.get("body")
-    body: dict[str, JsonValue] = {} if record is None else json.loads(str(record.get("json")))
-    return body
+    return "" if record is None else str(record.get("json"))

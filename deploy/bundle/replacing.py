@@ -12,7 +12,7 @@ from fedtally.common.util.files import hash_of_file
 
 EARLIER_FOLDER: Final = "earlier"
 # What Python and `pip install ./source` leave behind.
-_LITTER: Final = ("source/build/*", "source/*.egg-info/*", "*/__pycache__/*")
+_LITTER: Final = ("source/build/*", "source/*.egg-info/*", "source/*/__pycache__/*")
 
 
 @contextmanager
@@ -25,6 +25,7 @@ def drafting_in(root: Path) -> Iterator[Path]:
 def changed_files(root: Path, draft: Path, entry: str) -> list[str]:
     """Return the paths that differ between two versions of one top-level file or folder."""
     old, new = _hashes(root, entry), _hashes(draft, entry)
+    old = {name: sha256 for name, sha256 in old.items() if name in new or not _is_litter(name)}
     return sorted(name for name in old | new if old.get(name) != new.get(name))
 
 
@@ -44,9 +45,8 @@ def replace_entries(root: Path, draft: Path) -> Path:
 
 def _hashes(root: Path, entry: str) -> dict[str, str]:
     paths = (path for path in (root / entry, *(root / entry).rglob("*")) if path.is_file())
-    names = (path.relative_to(root).as_posix() for path in paths)
-    return {
-        name: hash_of_file(root / name)
-        for name in names
-        if not (name.startswith("source/") and any(fnmatch(name, each) for each in _LITTER))
-    }
+    return {path.relative_to(root).as_posix(): hash_of_file(path) for path in paths}
+
+
+def _is_litter(name: str) -> bool:
+    return any(fnmatch(name, pattern) for pattern in _LITTER)

@@ -26,7 +26,7 @@ _CODE_SUFFIXES: Final = (".py", ".sh", ".yml")
 # Besides the table [privacy], these decide what leaves a site or what others can learn of it.
 _BEARS_ON_PRIVACY: Final = {
     "data.holdout": "The fraction of your data that judges models. Statistics of it leave.",
-    "data.columns": "What is read of your table.",
+    "data.columns": "The columns of your table that are read.",
     "data.loader": "The function in task.py that reads your data.",
     "valuation.retrain": "Extra models, from which other members can work out your update.",
     "valuation.smallest-coalition": "The fewest members whose updates such a model averages.",
@@ -153,6 +153,11 @@ def _settings_in(kit: Path) -> dict[str, str]:
             values |= {f"{name}.{key}": inner for key, inner in value.items()}
         else:
             values[name] = value
+    columns = values.get("data.columns")
+    if isinstance(columns, list) and all(isinstance(column, dict) for column in columns):
+        # Which columns are read bears on privacy. How each is scaled is a line of its own.
+        values["data.columns"] = [column.get("name") for column in columns]
+        values |= {f"the column {column.get('name')}": column for column in columns}
     return {
         key: json.dumps(value, ensure_ascii=False, default=str)
         for key, value in values.items()

@@ -139,7 +139,7 @@ def _send(deployment: "Deployment", change: "Change") -> None:
     """Send the proposal by way of `status`, or say how to once the coordinator is up."""
     from fedtally.deploy.services.compose import run_service
 
-    show(f"Members accept the proposal {change.proposal_id} with `sh accept.sh` in their kits.")
+    show(f"Members whose kits differ accept the proposal {change.proposal_id} by `sh accept.sh`.")
     later = "`fedtally status` sends it to those that are connected, and shows who has accepted."
     if change.before.image != change.after.image:
         show(f"First run `docker compose up -d` in {deployment.coordinator}, for the new image.")

@@ -31,6 +31,7 @@ _CLASS_SUMMARIES: Final = {
     "segmentation": ("fraction of the pixels",),
 }
 _FINGERPRINT: Final = "A salted fingerprint of the data, which shows only whether it has changed."
+_SIGNATURE: Final = "From a kit, a signature on each answer, and the release of its fedtally."
 _ERRORS: Final = (
     "If something fails, the type of the error. Never its text, a file's name or an example."
 )
@@ -90,6 +91,7 @@ def check_site(
                 *_disclosures(study, profile, site.min_class_size, task),
                 *of_holdout,
                 _FINGERPRINT,
+                _SIGNATURE,
                 _ERRORS,
             ]
         )

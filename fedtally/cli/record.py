@@ -124,7 +124,12 @@ def verify(
                 if usages[receipt.member].used
                 else f"{receipt.member} was not scored, and by its receipt did not finish."
             )
-        if run.is_file():
+        if run.is_file() and signers.coordinator:
+            show(
+                f"This statement for {next(iter(usages))!r} is as it was signed. Whether its "
+                "share and money follow from the evidence can be checked only in the run's folder."
+            )
+        elif run.is_file():
             show("Its share and money were not checked. That takes the run's folder.")
 
 

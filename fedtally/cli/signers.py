@@ -1,6 +1,7 @@
 """`verify`'s options that pin keys, and what it says of who signed."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from fedtally.common.errors import InputError, suggest
@@ -13,16 +14,26 @@ from fedtally.server.verify.trust import Pin, RunKeys
 
 def pin_in(path: Path) -> Pin:
     """Return the keys in a deployment's folder, a bundle or a kit, or in the JSON file of one."""
-    if path.is_file():
-        is_kit = path.name.startswith("kit")
-        record = Kit.read_file(path) if is_kit else Registry.read_file(path)
-    elif (path / Kit.file).exists():
-        record = Kit.read(path)
-    else:
-        record = Registry.read(path / "coordinator" if (path / "coordinator").is_dir() else path)
+    record = _record_in(path)
+    if not record.coordinator_keys:
+        raise InputError(
+            f"--keys {path}: this is from before signatures, and has no key of the coordinator's. "
+            "A bundle gets one by `fedtally upgrade`, and a kit by accepting a proposal."
+        )
     if isinstance(record, Kit):
         return Pin(str(path), record.coordinator_keys)
     return Pin(str(path), record.coordinator_keys, record.all_keys, lists_all_members=True)
+
+
+def _record_in(path: Path) -> Kit | Registry:
+    for name in ("", Kit.file, Registry.file, f"coordinator/{Registry.file}"):
+        for kind in (Kit, Registry):
+            with suppress(InputError):
+                return kind.read_file(path / name)
+    raise InputError(
+        f"--keys {path}: name a kit or the folder that `deploy` wrote, or an undamaged kit.json or "
+        "registry.json. A member's own key goes in --key NAME=FILE."
+    )
 
 
 def member_pins(assignments: Sequence[str], members: Collection[str]) -> list[Pin]:

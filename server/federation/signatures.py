@@ -49,10 +49,7 @@ class SignatureChecker:
         key = self._signers.key_of(name)
         if key is None:
             return _NOT_ITS_SIGNATURE
-        try:
-            claim = claim_about(message, reply.content, answer)
-        except (ValueError, RecursionError):  # its body can't be read
-            return _NOT_ITS_SIGNATURE
+        claim = claim_about(message, reply.content, answer)
         signed = SignedClaim(claim=claim, signature=Signature(key=key, value=value))
         if not signed.is_valid:
             return _NOT_ITS_SIGNATURE

@@ -10,6 +10,7 @@ from fedtally.client.fingerprint import lasting_salt
 from fedtally.client.site import Site
 from fedtally.common.data.listing import list_sites
 from fedtally.common.study.study import Study
+from fedtally.common.util.names import file_stem
 from fedtally.common.util.signing import SigningKey
 from fedtally.deploy.bundle.deployment import Deployment
 from fedtally.deploy.bundle.keys import read_member_key
@@ -65,8 +66,8 @@ class InlineKits:
         return Deployment(self.folder)
 
     def kit(self, name):
-        """Return the kit of a member whose name is a plain word."""
-        return self.folder / "kits" / name
+        """Return a member's kit."""
+        return self.folder / "kits" / file_stem(name)
 
     def key(self, name):
         """Return a member's private key."""

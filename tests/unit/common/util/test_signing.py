@@ -57,11 +57,11 @@ def test_the_form_in_which_a_claim_is_signed_never_changes():
         request={"rate": 0.1, "loss": "é"},
         request_sha256="r",
         fingerprint=None,
-        answer={},
+        body_sha256="b",
         answer_sha256="a",
     )
     assert claim.signed_bytes() == (
-        b'{"answer":{},"answer_sha256":"a","changes":{"seed":1},"fingerprint":null,'
+        b'{"answer_sha256":"a","body_sha256":"b","changes":{"seed":1},"fingerprint":null,'
         b'"message_type":"t","request":{"loss":"\\u00e9","rate":0.1},"request_sha256":"r",'
         b'"study_hash":"s"}'
     )

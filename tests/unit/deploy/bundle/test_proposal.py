@@ -161,3 +161,17 @@ def test_other_code_and_packages_are_shown_and_what_pip_left_is_not(tmp_path):
         "study/w is removed.",
     }
     assert expected <= set(lines)
+
+
+def test_nothing_can_be_hidden_among_what_pip_leaves(tmp_path):
+    lines = review(tmp_path, {}, {"source/build/lib/fedtally/x.py": b"import os\n"})
+    assert "That changes 1 file in source/. --show-source shows how." in lines
+
+
+def test_a_new_column_bears_on_privacy_and_a_new_scale_does_not(tmp_path):
+    old = b'[data]\ncolumns = [{name = "age", mean = 50}]\n'
+    new = b'[data]\ncolumns = [{name = "age", mean = 51}, {name = "zip"}]\n'
+    lines = review(tmp_path, {"study/study.toml": old}, {"study/study.toml": new})
+    before, privacy = "\n".join(lines).split("What leaves your site changes:")
+    assert '{"name": "age", "mean": 50} -> {"name": "age", "mean": 51}' in before
+    assert privacy.startswith('\n  data.columns: ["age"] -> ["age", "zip"]\n')
