@@ -24,7 +24,7 @@ class _SignedAnswers(BaseModel, frozen=True):
     answers: tuple[SignedClaim, ...]
 
 
-_FORMAT: Final = Format(_SignedAnswers, "Restore it, or start a new run.")
+_FORMAT: Final = Format(_SignedAnswers, "Restore it, or start a new run with --from this one.")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Final
 
 from fedtally.common.errors import RunError
 from fedtally.common.protocol.evaluations import JUDGED
-from fedtally.common.protocol.receipts import Receipt, Sent
+from fedtally.common.protocol.receipts import Entry, Receipt, Sent
 from fedtally.server.results.usage import Usage
 
 _USAGE_IN_A_STATEMENT: Final = re.compile(r'<p [^>]*data-usage="([^"]*)"')
@@ -33,7 +33,8 @@ def receipt_mismatches(
     # These come last, so a member that sent neither was rightly left unscored.
     if not usage.used and kinds & {"prototypes", "evaluation"}:
         yield f"{usage.member} was not scored, though it finished this round one or an earlier"
-    judged = _judged(entry.sent for entry in receipt.entries)
+    # The run rightly leaves out what a member judged by other data than it is scored on.
+    judged = _judged(entry.sent for entry in receipt.entries if _is_of_its_data(entry, usage))
     asked = _judged(sent for other in everyones for sent in other.used)
     if usage.used and judged & asked - _judged(usage.used):
         yield (
@@ -50,10 +51,13 @@ def receipt_mismatches(
             yield f"{usage.member} never sent the {used.kind} that the run used"
         elif not any(_on_the_same_terms(entry.sent, used) for entry in matching):
             yield f"{usage.member} sent its {used.kind} under other rules than the run states"
-        elif usage.fingerprint and {usage.fingerprint, None}.isdisjoint(
-            entry.fingerprint for entry in matching
-        ):
+        elif not any(_is_of_its_data(entry, usage) for entry in matching):
             yield f"{usage.member} sent its {used.kind} from other data than the run states"
+
+
+def _is_of_its_data(entry: Entry, usage: Usage) -> bool:
+    """Tell whether an answer may be from the data that the run states. 0.1.0 noted none."""
+    return None in (entry.fingerprint, usage.fingerprint) or entry.fingerprint == usage.fingerprint
 
 
 def _judged(answers: Iterable[Sent]) -> set[str]:

@@ -45,7 +45,7 @@ def add_a_field_to_train(code):
 def change_a_word(code):
     change(code / "server/report/templates/report.html", "judged against", "measured against")
     change(code / "server/report/templates/statement.html", "Your options", "Your choices")
-    change(code / "server/findings/messages.py", "Check units", "Look at units")
+    change(code / "server/findings/words/inputs.py", "Check units", "Look at units")
 
 
 def change_a_constant_of_the_intervals(code):

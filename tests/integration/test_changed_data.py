@@ -90,6 +90,15 @@ def test_data_that_changes_between_later_rounds_is_left_out_and_named(consortium
     verify(run.path)
 
 
+def test_judgements_by_other_data_are_left_out_and_no_receipt_objects(tmp_path):
+    made = judging_consortium(tmp_path)
+    replace_holdout = changing(lambda: add_judge(made, "beech", 90, 4, 30), Train, after=1)
+    run = run_with(made, replace_holdout, report_only=False, **{"valuation.retrain": 2})
+    [part] = EvidenceStore(run.path).load().parts
+    assert part.judgements.missed == {"beech": "has changed its data during the run"}
+    verify(run.path, *receipts_of(run.path))
+
+
 def test_an_answer_without_its_members_fingerprint_is_not_used(consortium):
     def downgraded(name, message, answer):
         reply = answer(message)

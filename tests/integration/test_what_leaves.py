@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from fedtally.client.personalising import PERSONAL_MODEL_FILE
 from fedtally.common.model.task import load_task
 from fedtally.common.protocol.evaluations import MIXES
-from fedtally.common.protocol.messages import arrays_of, pack
+from fedtally.common.protocol.messages import arrays_of, fingerprint_in, pack
 from fedtally.common.protocol.requests import Evaluate, Name, NameQuery, Personalise
 from fedtally.common.study.study import Study
 from fedtally.common.util.arrays import layout_of
@@ -63,7 +63,10 @@ def recording(request, tmp_path_factory):
         if kind == NameQuery.message_type:
             assert reply.content == pack(Name(name=name))
         else:
-            assert list(reply.content) == ["arrays"]  # no error, and no text
+            # No error, and no text but a well-formed fingerprint.
+            records = {key: dict(each) for key, each in reply.content.config_records.items()}
+            assert records in ({}, {"data": {"fingerprint": fingerprint_in(reply.content)}})
+            assert list(reply.content) == ["arrays", *records]
             exchanges.append(Exchange(name, kind, sent, arrays_of(reply.content)))
         return reply
 

@@ -439,6 +439,15 @@ def test_a_run_survives_a_killed_serverapp_and_a_restart_with_a_new_certificate(
     assert "what ash sent, under the rules that it saw" in shown
 
 
+def test_the_containers_are_given_an_earlier_run_to_reuse(deployed, killed_run, tmp_path):
+    run = Run(tmp_path / "run")
+    flags = ("--from", killed_run.path, "--report-only")
+    with deployed.running(run.path, *flags, settings=UNANIMOUS) as command:
+        assert command.wait() == 0
+    assert run.report["reuse"]["teachers"] == sorted(KITS)
+    assert run.shares == Run(killed_run.path).shares
+
+
 def test_no_reply_is_lost_while_the_superlinks_database_is_busy(deployed, killed_run, tmp_path):
     hold = (
         "import sqlite3, time; db = sqlite3.connect('/state/superlink.db', timeout=60); "
