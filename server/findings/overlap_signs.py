@@ -19,7 +19,7 @@ from fedtally.server.results.schema import Finding, Observation
 
 # The squared distance of its prototypes, as a fraction of what a separate sample would give.
 _MAX_DISTANCE_RATIO: Final = 0.65
-_MAX_P_VALUE: Final = 1e-4
+_FALSE_ALARMS_PER_RUN: Final = 0.005
 # A teacher's error, as a fraction of its best rival's. Without classes, rivals are weaker.
 _MAX_ERROR_RATIO: Final = 0.65
 _MAX_ERROR_RATIO_WITHOUT_CLASSES: Final = 0.5
@@ -38,9 +38,10 @@ def signs_of_overlap(
     signs: dict[int, list[Observation]] = {}
     if isinstance(evidence, ClassEvidence):
         geometry = Geometry.of(evidence.probe)
+        max_p_value = _FALSE_ALARMS_PER_RUN / len(evidence.names)
         for member in range(len(evidence.names)):
             ratio, p_value, _ = geometry.closeness(member, None)
-            if ratio < _MAX_DISTANCE_RATIO and p_value < _MAX_P_VALUE:
+            if ratio < _MAX_DISTANCE_RATIO and p_value < max_p_value:
                 signs[member] = [observe("close-to-validation")]
     if evidence.predictions is not None:
         is_sound = np.array([all(f.kind in _HARMLESS_KINDS for f in each) for each in findings])

@@ -14,8 +14,7 @@ _FEWEST_SHARED: Final = 3
 _MIN_FRACTION: Final = 0.02
 _MAX_P: Final = 1e-5
 _MAX_P_IF_VARIED: Final = 0.01
-# With more repeats than this, a set's records repeat by nature, however varied they seem.
-_MAX_REPEATED_IF_DISTINCTIVE: Final = 0.02
+_MAX_REPEATED: Final = 0.02
 # How far a copy may have moved, as a fraction of the records' spread: rounding, or JPEG's noise.
 _REACH_IF_DISTINCTIVE: Final = 0.15
 _REACH: Final = 1e-3
@@ -39,9 +38,8 @@ class Shared:
 
 def shared_records(first: Records, second: Records) -> Shared | None:
     """Return what the two share, if that is more than a few records and more than chance gives."""
-    repeated = min(np.mean(first.copies > 1), np.mean(second.copies > 1))
     pairs = len(first) * len(second)
-    is_distinctive = bool(repeated <= _MAX_REPEATED_IF_DISTINCTIVE) and first.are_distinctive(pairs)
+    is_distinctive = not _repeat_by_nature(first, second) and first.are_distinctive(pairs)
     partners = _equal_partners(first, second)
     near_misses = _add_near_partners(partners, first, second, is_distinctive)
     is_shared = partners != _NONE
@@ -59,6 +57,12 @@ def shared_records(first: Records, second: Records) -> Shared | None:
     rows = np.flatnonzero(is_shared[first.of_rows])
     other_rows = np.flatnonzero(np.isin(second.of_rows, partners[is_shared]))
     return Shared(rows, other_rows, round(by_chance))
+
+
+def _repeat_by_nature(*sets: Records) -> bool:
+    """Tell whether a set has many repeats, and no other is large enough to show that as its own."""
+    without = [each for each in sets if np.mean(each.copies > 1) <= _MAX_REPEATED]
+    return len(without) < len(sets) and all(len(each) < 1 / _MAX_REPEATED for each in without)
 
 
 def _equal_partners(first: Records, second: Records) -> Integers:
