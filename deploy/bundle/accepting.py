@@ -16,7 +16,7 @@ from fedtally.common.util.build import this_build
 from fedtally.common.util.files import write_atomically
 from fedtally.common.util.signing import PublicKey, key_fingerprint
 from fedtally.deploy.bundle.certificates import TRUST_FOLDER
-from fedtally.deploy.bundle.changing import require_no_newer
+from fedtally.deploy.bundle.changing import release_in, require_no_newer
 from fedtally.deploy.bundle.contents import mode_of, render_kit
 from fedtally.deploy.bundle.proposal import (
     KITS_PROPOSAL,
@@ -43,6 +43,11 @@ class KitChange:
     def changes_source(self) -> bool:
         """Whether it brings another fedtally, or other packages."""
         return bool(changed_files(self.folder, self.draft, "source"))
+
+    @property
+    def needs_installing(self) -> bool:
+        """Whether the fedtally that is running, or its packages, would not be the kit's."""
+        return self.changes_source or release_in(self.draft) != this_build()
 
     @property
     def new_keys(self) -> list[PublicKey]:

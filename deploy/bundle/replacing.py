@@ -10,7 +10,7 @@ from typing import Final
 
 from fedtally.common.util.files import hash_of_file
 
-EARLIER_FOLDER: Final = "earlier"
+_EARLIER_FOLDER: Final = "earlier"
 # What Python and `pip install ./source` leave behind.
 _LITTER: Final = ("source/build/*", "source/*.egg-info/*", "source/*/__pycache__/*")
 
@@ -31,7 +31,7 @@ def changed_files(root: Path, draft: Path, entry: str) -> list[str]:
 
 def replace_entries(root: Path, draft: Path) -> Path:
     """Move the draft's files and folders into `root`, and return where the old ones now are."""
-    numbered = (root / EARLIER_FOLDER / str(number) for number in count(1))
+    numbered = (root / _EARLIER_FOLDER / str(number) for number in count(1))
     kept = next(path for path in numbered if not path.exists())
     for new in sorted(draft.iterdir()):
         old = root / new.name

@@ -121,14 +121,14 @@ def _agrees() -> bool:
 
 def _apply(change: "KitChange", done: str, is_restarted_by_script: bool = False) -> None:
     """Make a change to a kit, and say what is left for the member to do."""
-    needs_installing = change.changes_source and not change.install()
+    is_left_to_install = change.needs_installing and not change.install()
     kept = change.apply()
     show(f"{done} What it replaced is kept in {kept.relative_to(change.folder)}/ in the kit.")
     if is_restarted_by_script:
         return
     if (change.folder / "docker-compose.yml").exists() and any(change.folder.glob("site-data*")):
         show("To take part with it in Docker, run `sh start.sh` on your data again.")
-    elif needs_installing:
+    elif is_left_to_install:
         source = shlex.quote(str(change.folder.resolve() / "source"))
         show(f"Unless the member runs this fedtally, `pip install {source}` and start it again.")
     else:
