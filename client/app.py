@@ -18,6 +18,7 @@ from fedtally.client.fingerprint import DataChangedError, fingerprinting
 from fedtally.client.mods import Handler, Mod, SiteFinder, once_a_message, time_allowed
 from fedtally.client.signature import signing
 from fedtally.client.site import Site
+from fedtally.client.stopping import watch_for_stop
 from fedtally.common.errors import InputError
 from fedtally.common.model.file import model_file
 from fedtally.common.model.frozen import OtherFrozenWeightsError
@@ -214,6 +215,7 @@ def _guard(site_of: SiteFinder, kinds: tuple[type[Request], ...]) -> Mod:
         if not terms["study"] == site.study.digest == site.pinned_hash:
             log.warning("%s refuses a study other than the one that it agreed to.", site.name)
             return refusal(message, Fault.OTHER_STUDY)
+        is_stop = watch_for_stop()
         try:
             return handler(message, context)
         except DeadlinePassed:
@@ -225,6 +227,8 @@ def _guard(site_of: SiteFinder, kinds: tuple[type[Request], ...]) -> Mod:
             log.warning("%s refuses. %s", site.name, error)
             return refusal(message, Fault.OTHER_STUDY)
         except (Exception, SystemExit) as error:
+            if is_stop(error):  # no fault of the member's, which may be asked again
+                raise
             log.exception("%s could not answer", site.name)
             fault = Fault.BAD_DATA if isinstance(error, InputError) else Fault.RAISED
             # Only the error's type leaves the site. Its text may hold paths and data.

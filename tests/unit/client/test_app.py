@@ -1,5 +1,8 @@
 """The ClientApp's answers and refusals, one message at a time."""
 
+import signal
+import sys
+
 import pytest
 
 from fedtally.client.site import Site
@@ -43,6 +46,22 @@ def test_a_request_with_a_field_from_a_later_release_is_refused(site, sent):
 def test_another_protocol_and_another_study_are_told_apart(site):
     assert ask(site, TRAIN, protocol=PROTOCOL_VERSION + 1).error.code == Fault.OTHER_PROTOCOL
     assert ask(site, TRAIN, study="another").error.code == Fault.OTHER_STUDY
+
+
+def test_a_stop_is_no_error_of_the_members_but_its_own_exit_is(site, monkeypatch):
+    def exit_as_flower_does(*_):
+        signal.signal(signal.SIGTERM, previous)
+        sys.exit(0)
+
+    previous = signal.signal(signal.SIGTERM, exit_as_flower_does)
+    try:
+        monkeypatch.setattr(Site, "profile", lambda _: sys.exit(0))
+        assert ask(site, ProfileQuery()).error.reason == "SystemExit"
+        monkeypatch.setattr(Site, "profile", lambda _: signal.raise_signal(signal.SIGTERM))
+        with pytest.raises(SystemExit):
+            ask(site, ProfileQuery())
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def test_of_an_error_only_its_type_leaves_the_site(site):
