@@ -1,39 +1,40 @@
 """A ClientApp's task on a SuperNode: pulling its one message, and pushing the reply.
 
-Flower internals: `pull_task_input` and `push_message` of the `flwr-clientapp` program, and
-`ObjectPullError`.
+Flower internals: `pull_task_input` and `push_message` of the `flwr-clientapp` program, and the
+errors that they raise.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Final
 
 import httpx
 from flwr.app import Context, Message
-from flwr.supercore.inflatable.inflatable_utils import ObjectPullError
+from flwr.supercore.inflatable.inflatable_utils import ObjectPullError, ObjectPushError
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message
 
-from fedtally.deploy.flower_compat.runtime_api import RuntimeApi, TaskConnection
+from fedtally.deploy.flower_compat.runtime_api import RuntimeApi
 
-TRANSFER_ERRORS: Final = (httpx.HTTPError, ObjectPullError)
-"""Raised when the SuperNode is starting or has just stopped, or a download was cut off."""
+TRANSFER_ERRORS: Final = (httpx.HTTPError, ObjectPullError, ObjectPushError, RuntimeError)
+"""Raised when the SuperNode has stopped or hangs, or has no message for the task."""
 
 
-class ClientTask(TaskConnection):
-    """The task of answering one message."""
+class ClientTask:
+    """The task of answering one message. Each call connects anew, so any process may make it."""
+
+    def __init__(self, api: RuntimeApi, token: str) -> None:
+        self._api = api
+        self._token = token
 
     def pull_message(self) -> tuple[Message, Context]:
         """Download the message and the node's context, and set this process's task identity."""
-        message, context, _run, _bundle = pull_task_input(self._client)
+        with self._api.connect(self._token) as client:
+            message, context, _run, _bundle = pull_task_input(client)
         return message, context
 
     def push_reply(self, reply: Message, context: Context) -> None:
         """Upload the reply to the SuperNode."""
-        push_message(self._client, reply, context)
+        with self._api.connect(self._token) as client:
+            push_message(client, reply, context)
 
-
-@contextmanager
-def open_client_task(api: RuntimeApi, token: str) -> Iterator[ClientTask]:
-    """Connect to the acquired ClientApp task that has this token."""
-    with api.connect(token) as client:
-        yield ClientTask(client)
+    def finish(self) -> None:
+        """End the task, whereupon the SuperNode sends its reply."""
+        self._api.finish_task(self._token, has_failed=False)

@@ -4,19 +4,17 @@ Flower's own SuperExec runs whatever code a run's bundle holds, and can't be tol
 that was built locally. So a deployment takes its tasks here, and never opens the bundle.
 
 Flower internals: `RuntimeHttpClient` with its protobuf messages and its two interceptors for
-authentication, `HeartbeatSender`, `TaskType` and `SubStatus`.
+authentication, `TaskType` and `SubStatus`.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Final
 
-import httpx
 from flwr.common.constant import SubStatus
 from flwr.proto.runtime_pb2 import AcquireTaskRequest, PushTaskOutputRequest
 from flwr.supercore.constant import TaskType
-from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
 from flwr.supercore.interceptors import (
     RuntimeTokenHttpInterceptor,
     SuperExecAuthHttpInterceptor,
@@ -53,6 +51,12 @@ class RuntimeApi:
             self.address, insecure, self.ca_certificate, interceptors
         )
 
+    def finish_task(self, token: str, *, has_failed: bool) -> None:
+        """Tell Flower that the task with this token is over."""
+        outcome = SubStatus.FAILED if has_failed else SubStatus.COMPLETED
+        with self.connect(token) as client:
+            client.PushTaskOutput(PushTaskOutputRequest(sub_status=outcome))
+
 
 @dataclass(frozen=True)
 class AcquiredTask:
@@ -86,33 +90,3 @@ def open_task_queue(api: RuntimeApi) -> Iterator[TaskQueue]:
     """Connect to the API's queue of tasks."""
     with api.connect() as client:
         yield TaskQueue(client)
-
-
-class TaskConnection:
-    """The connection over which one acquired task is kept alive and closed."""
-
-    def __init__(self, client: RuntimeHttpClient) -> None:
-        self._client = client
-
-    @contextmanager
-    def heartbeat(self) -> Iterator[None]:
-        """Keep the task alive, from a thread. Flower drops a new task after 30 silent seconds."""
-        sender = HeartbeatSender(make_task_heartbeat_fn_http(self._client))
-        sender.start()
-        try:
-            yield
-        finally:
-            if sender.is_running:
-                sender.stop()
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Keep the task alive, and then tell Flower whether it completed or failed."""
-        outcome = SubStatus.FAILED
-        try:
-            with self.heartbeat():
-                yield
-            outcome = SubStatus.COMPLETED
-        finally:
-            with suppress(httpx.HTTPError):  # a task that isn't closed expires within a minute
-                self._client.PushTaskOutput(PushTaskOutputRequest(sub_status=outcome))

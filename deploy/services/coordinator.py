@@ -28,7 +28,7 @@ def run_deployed(coordinator: Path, options: RunOptions) -> None:
         locked(study.folder, "This deployment is already running a study. Stop it or wait for it."),
         open_job(study, members, options) as job,
         recording_run(coordinator, job.out) as recorded,
-        SuperLink(coordinator).grid("fedtally-study") as grid,
+        SuperLink(coordinator).grid("fedtally-study", job.study.settings.federation.grace) as grid,
     ):
         note_bundle(job.out, coordinator)
         run_study(recorded(grid), job.model_copy(update={"signers": signers}))

@@ -58,7 +58,7 @@ def _poll(coordinator: Path, registry: Registry, superlink: SuperLink) -> dict[s
         report_only=True,
     )
     members: dict[str, MemberActivity] = {}
-    with superlink.grid("fedtally-status") as grid:
+    with superlink.grid("fedtally-status", grace=0) as grid:
         federation = Federation(ActivityGrid(grid, members.update), job)
         federation.fetch_profiles()
         failures = federation.roster.failures

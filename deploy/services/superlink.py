@@ -24,8 +24,6 @@ from fedtally.deploy.processes import command_options, process_group
 
 _PORT: Final = 8000
 _STARTUP_SECONDS: Final = 30
-# Flower ends a run after a minute without its heartbeat, so waiting much longer gains nothing.
-_RETRY_SECONDS: Final = 120
 _NOT_ANSWERING: Final = (
     "The SuperLink is not answering, or has ended this run. See `docker compose logs superlink` "
     "in the coordinator's folder."
@@ -102,13 +100,16 @@ class SuperLink:
             raise RunError(_NOT_ANSWERING) from error
 
     @contextmanager
-    def grid(self, app_name: str) -> Iterator[Grid]:
-        """Start a Flower run in place of any earlier one of this name, and yield its grid."""
+    def grid(self, app_name: str, grace: float) -> Iterator[Grid]:
+        """Start a Flower run in place of any earlier one of this name, and yield its grid.
+
+        The grid waits `grace` seconds for a member that goes offline.
+        """
         try:
             for run_id in self._unfinished_runs(app_name):
                 self._control.stop_run(run_id)
             token = self._start_run(app_name)
-            with open_server_grid(self._runtime, token, _RETRY_SECONDS) as grid:
+            with open_server_grid(self._runtime, token, grace) as grid:
                 yield grid
         except RUN_LOST_ERRORS as error:
             raise RunError(_NOT_ANSWERING) from error

@@ -1,12 +1,10 @@
 """Keeping a member's SuperNode connected, and taking the messages that it receives."""
 
 import secrets
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Final, NoReturn
 
@@ -16,15 +14,16 @@ from fedtally.common.util.files import write_atomically
 from fedtally.common.util.progress import log
 from fedtally.deploy.bundle.certificates import trusted_authorities
 from fedtally.deploy.bundle.records import Kit
-from fedtally.deploy.flower_compat.client_task import TRANSFER_ERRORS
+from fedtally.deploy.flower_compat.client_task import TRANSFER_ERRORS, ClientTask
 from fedtally.deploy.flower_compat.fleet_api import KEY_REFUSED
 from fedtally.deploy.flower_compat.runtime_api import RuntimeApi, open_task_queue
 from fedtally.deploy.processes import LOOPBACK, command_options, free_port, process_group
 from fedtally.deploy.services.answering import answer_message
 from fedtally.deploy.services.connection_checks import KEY_IN_USE, wait_until_reachable
+from fedtally.deploy.services.health import SuperNode
 from fedtally.deploy.services.request_log import RequestLog
 
-_RECONNECT_SECONDS: Final = 10
+_RECONNECT_SECONDS: Final = 5
 
 
 def stay_connected(
@@ -47,35 +46,41 @@ def stay_connected(
         "--host": LOOPBACK,
         "--port": port,
     }
-    with process_group(home) as processes:
+    pulse = home / "pulse"
+    with process_group(home, variables={"FEDTALLY_PULSE": str(pulse)}) as processes:
         while True:
             log.info("Connecting to %s as %s", kit.address, kit.name)
             wait_until_reachable(folder)
             write_atomically(home / "authorities.crt", trusted_authorities(folder))
-            supernode = processes.start(*program, *command_options(options))
-            _answer_messages(supernode, api, app, RequestLog(folder / "records"), when_idle)
-            if supernode.returncode == KEY_REFUSED:  # though it has just been found registered
+            supernode = SuperNode(processes.start(*program, *command_options(options)), pulse)
+            try:
+                _answer_messages(supernode, api, app, RequestLog(folder / "records"), when_idle)
+            finally:
+                supernode.stop()
+            if supernode.process.returncode == KEY_REFUSED:  # though it was just found registered
                 log.warning("Not connected. Key: %s", KEY_IN_USE)
-            time.sleep(_RECONNECT_SECONDS)
+            if not supernode.has_connected:
+                time.sleep(_RECONNECT_SECONDS)
 
 
 def _answer_messages(
-    supernode: subprocess.Popen[bytes],
+    supernode: SuperNode,
     api: RuntimeApi,
     app: ClientApp,
     request_log: RequestLog,
     when_idle: Callable[[], None],
 ) -> None:
-    """Answer each message that the SuperNode receives, until its process ends."""
+    """Answer each message that the SuperNode receives, until it ends, hangs or fails a call.
+
+    The SuperLink sends the next SuperNode any request that this one leaves unanswered.
+    """
     try:
         with open_task_queue(api) as queue:
-            while supernode.poll() is None:
-                with suppress(*TRANSFER_ERRORS):
-                    if task := queue.acquire_client_task():
-                        answer_message(api, task.token, app, request_log)
+            while supernode.is_healthy():
+                if supernode.has_connected and (task := queue.acquire_client_task()):
+                    client_task = ClientTask(api, task.token)
+                    answer_message(client_task, app, request_log, supernode.is_healthy)
                 when_idle()
                 time.sleep(0.25)
-    finally:
-        supernode.terminate()  # it signs off, so that it can come back without a minute's wait
-        with suppress(subprocess.TimeoutExpired):
-            supernode.wait(5)
+    except TRANSFER_ERRORS as error:
+        log.warning("The SuperNode failed a call (%r), so it is started again.", error)

@@ -9,6 +9,9 @@ from flwr.serverapp import Grid
 
 _MAX_POLL_SECONDS = 1.0
 
+REPLY_LIFETIME_SECONDS = 24 * 3600
+"""Added to each message's time to live. Flower drops a punctual reply once that has passed."""
+
 
 class ForwardingGrid(Grid):
     """A base for wrappers, which passes every call but `send_and_receive` to another grid.
@@ -59,14 +62,18 @@ class ForwardingGrid(Grid):
 class StreamingGrid(ForwardingGrid):
     """A grid that yields each reply as it arrives.
 
-    Flower's grids hold every reply until the last, which hides progress and fills memory.
+    Flower's grids hold every reply until the last, which hides progress and fills memory. The
+    deadline is kept here, so a reply that came in time counts however late we get to it.
     """
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
         """Send the messages, and yield replies until all have come or `timeout` seconds pass."""
-        pending = {message_id for message_id in self.push_messages(list(messages)) if message_id}
+        messages = list(messages)
+        for message in messages:
+            message.metadata.ttl += REPLY_LIFETIME_SECONDS
+        pending = {message_id for message_id in self.push_messages(messages) if message_id}
         started = time.monotonic()
         while pending:
             # Read the clock first: a reply that came in time is never lost to our own slowness.
@@ -77,7 +84,7 @@ class StreamingGrid(ForwardingGrid):
             if not replies:
                 if timeout is not None and waited > timeout:
                     return
-                time.sleep(min(_MAX_POLL_SECONDS, 0.02 + waited / 20))
+                time.sleep(min(_MAX_POLL_SECONDS, 0.1 + waited / 20))
 
 
 class MeteredGrid(ForwardingGrid):

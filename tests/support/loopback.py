@@ -124,6 +124,10 @@ class LoopbackDeployment:
         service = [sys.executable, "-m", "fedtally.cli.services", "superlink"]
         self.superlink = self.start("superlink", *service)
 
+    def wait_until_listening(self):
+        """Wait until the SuperLink takes calls."""
+        wait_for(lambda: "Uvicorn running" in self.superlink.output)
+
     def kit(self, name):
         """Return the kit of a member whose name is a plain word."""
         return self.folder / "kits" / name

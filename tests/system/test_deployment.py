@@ -5,7 +5,6 @@ first brings back any member that is down. One that needs a finished round one r
 of `killed_run`.
 """
 
-import csv
 import json
 import re
 import secrets
@@ -14,7 +13,7 @@ import signal
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from http.client import HTTPConnection, HTTPSConnection
@@ -26,6 +25,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from fedtally.common.data.listing import list_sites
+from fedtally.common.limits import MAX_MEMBERS
 from fedtally.common.study.study import Study
 from fedtally.deploy.bundle.deployment import chown_for_containers
 from fedtally.deploy.bundle.records import Kit
@@ -40,6 +40,7 @@ from tests.support.consortium import (
     fedtally,
 )
 from tests.support.containers import BORROWED, DOCKER_PAUSE, Project, base_image, docker, succeeds
+from tests.support.loopback import CONNECTED, missed
 from tests.support.machine import program, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.alone]
@@ -50,13 +51,12 @@ IMPATIENT = {"federation.deadline": 5, "federation.grace": 25}
 PATIENT = {"federation.deadline": 60, "federation.grace": 240}
 # The settings of `killed_run`. Its copies keep them when they are resumed.
 UNANIMOUS = {
-    "training.rounds": 4,
+    "training.rounds": 10,
     "training.weights": "static",
     "federation.quorum": 4,
     "federation.deadline": 20,
     "federation.grace": 30,
 }
-CONNECTED = "SuperNode ID:"
 
 # A member with the file /tmp/hang hangs where no signal reaches it, as in a native deadlock.
 TASK = """\
@@ -180,14 +180,6 @@ class KilledRun:
         out = shutil.copytree(self.path, folder / "run")
         chown_for_containers(out)
         return out
-
-
-def missed(out):
-    """Return how many members missed each of a run's rounds so far."""
-    path = out / "history.csv"
-    if not path.exists():
-        return []
-    return [int(row["missed"]) for row in csv.DictReader(path.read_text().splitlines())]
 
 
 def is_hanging(container):
@@ -321,6 +313,21 @@ def test_the_published_port_speaks_only_tls_and_only_the_fleet_api(deployed):
         assert docker("exec", project.container(service), "id", "-u").strip() != "0"
 
 
+def test_the_proxy_holds_an_upload_from_each_of_the_most_members(deployed):
+    trust = ssl.create_default_context(cafile=deployed.coordinator.folder / "public/ca.crt")
+    headers = {"content-type": "application/protobuf", "content-length": "2"}
+    with ExitStack() as stack:
+        uploads = []
+        for _ in range(MAX_MEMBERS):
+            upload = HTTPSConnection("localhost", deployed.port, context=trust, timeout=120)
+            uploads.append(stack.enter_context(closing(upload)))
+            upload.request("POST", "/v1/fleet/push-object", b"\x10", headers)
+        for upload in uploads:
+            upload.send(b"\x01")
+        # The SuperLink's own answer to a call without a key.
+        assert {upload.getresponse().status for upload in uploads} == {401}
+
+
 @pytest.fixture
 def late_kit(deployed):
     """The kit of a member that is added for one test."""
@@ -420,7 +427,7 @@ def test_a_run_survives_a_killed_serverapp_and_a_restart_with_a_new_certificate(
         deployed.coordinator("restart", "superlink", "proxy")
         survived = command.wait() == 0
     assert ssl.get_server_certificate(("localhost", deployed.port)) != certificate
-    if not survived:  # a message can be lost in the restart
+    if not survived:  # the restart may outlast the deadline and the grace
         assert run.report == report
         with deployed.running(run.path, "--resume", settings=UNANIMOUS) as command:
             assert command.wait() == 0
@@ -455,11 +462,11 @@ def test_no_reply_is_lost_while_the_superlinks_database_is_busy(deployed, killed
     )
     out = killed_run.copy_to(tmp_path)
     done = len(missed(out))
-    settings = {"federation.deadline": 60, "training.rounds": done + 2}
+    settings = {"federation.deadline": 60, "training.rounds": done + 6}
     with deployed.training(out, "--resume", settings=settings) as command:
         docker("exec", deployed.coordinator.container("superlink"), "python", "-c", hold)
         assert command.wait() == 0
-    assert missed(out)[done:] == [0, 0]
+    assert missed(out)[done:] == [0] * 6
     assert "database is locked" not in deployed.coordinator.logs("superlink")
 
 
@@ -477,11 +484,11 @@ def test_a_member_cut_from_the_network_misses_rounds_and_rejoins(deployed, kille
         assert re.fullmatch("0+1+0+", "".join(map(str, missed(out))))
 
 
-# Any order works, but after the next tests `deployed` may wait a minute for a killed member.
+# Any order works, but after the next tests `deployed` may wait for a killed member.
 def test_shares_are_measured_as_they_are_inline_though_a_member_is_killed(deployed, tmp_path):
     run, killed = Run(tmp_path / "run"), deployed.members["beech"].container("member")
-    # The grace is for the member to come back, which Flower allows only after a minute.
-    settings = {"training.rounds": 4, "valuation.retrain": 6} | PATIENT
+    # The grace is for the member to come back, which it can once its heartbeat has timed out.
+    settings = {"training.rounds": 10, "valuation.retrain": 6} | PATIENT
     with deployed.training(run.path, settings=settings) as command:
         docker("exec", killed, "touch", "/tmp/hang")
         wait_for(partial(is_hanging, killed), pause=DOCKER_PAUSE)
@@ -489,7 +496,7 @@ def test_shares_are_measured_as_they_are_inline_though_a_member_is_killed(deploy
         deployed.connect(["beech"])
         docker("exec", killed, "rm", "-f", "/tmp/hanging")
         assert command.wait() == 0
-    assert any(missed(run.path))
+    assert not any(missed(run.path))
 
     inline = deployed.consortium.run(out="measured inline", settings=settings)
     assert len(run.retrained_models) == 1 + 6

@@ -59,6 +59,9 @@ def test_a_new_run_stops_only_its_own_apps_unfinished_runs(superlink, control):
         3: run("status", "running"),
     }
     control.StartRun.side_effect = httpx.ConnectError("it has stopped")
-    with pytest.raises(RunError, match="The SuperLink is not answering"), superlink.grid("study"):
+    with (
+        pytest.raises(RunError, match="The SuperLink is not answering"),
+        superlink.grid("study", 0),
+    ):
         pass
     assert [request.run_id for request in requests_to(control.StopRun)] == [2]

@@ -19,6 +19,7 @@ from fedtally.deploy.simulation.inline import inline_grid
 from fedtally.server.app import connect
 from fedtally.server.federation.fedavg import Coalition
 from fedtally.server.federation.federation import Federation
+from fedtally.server.federation.grid import REPLY_LIFETIME_SECONDS
 from tests.support.consortium import assert_same_weights
 from tests.support.interception import edit
 
@@ -167,7 +168,8 @@ def test_a_member_has_a_deadline_for_each_model(setup):
     setup.train(setup.main, setup.side(1, "ash"), setup.side(2, "ash"))
     deadlines = {name: m.content[TERMS]["deadline"] for name, m in setup.members.received}
     assert deadlines == {"ash": 3 * 3600, "beech": 3600, "cherry": 3600}
-    assert {m.metadata.ttl for _, m in setup.members.received} == {3 * 3600 + 120}
+    waits = {m.metadata.ttl - REPLY_LIFETIME_SECONDS for _, m in setup.members.received}
+    assert waits == {3 * 3600 + 120}
 
 
 @pytest.mark.slow
