@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from typing import cast
-from weakref import WeakKeyDictionary
 
 from flwr.app import Context, Message
 
@@ -19,12 +18,16 @@ SiteFinder = Callable[[Message, Context], Site]
 
 def once_a_message(site_of: SiteFinder) -> SiteFinder:
     """Return a finder that gives a handler and its mods one site, whose data is read once."""
-    sites: WeakKeyDictionary[Message, Site] = WeakKeyDictionary()
+    # No WeakKeyDictionary: Flower's `run_simulation` must be able to copy the app to its workers.
+    latest: list[tuple[Message, Site]] = []
 
     def find(message: Message, context: Context) -> Site:
-        if message not in sites:
-            sites[message] = site_of(message, context)
-        return sites[message]
+        for known, site in latest:
+            if known is message:
+                return site
+        site = site_of(message, context)
+        latest[:] = [(message, site)]
+        return site
 
     return find
 

@@ -31,7 +31,7 @@ _EVENTS: Final[dict[Cause, str]] = {
     "scored-again": "Scored only in the second run: {}.",
     "not-scored": "Absent or rejected in the second run: {}.",
     "changed-data": "Changed data: {}.",
-    "maybe-changed-data": "The runs can't show whether the data is the same of {}.",
+    "maybe-changed-data": "Data that may differ, though the runs can't show it: {}.",
     "unexplained": "Nothing that the runs record explains the move of {}. Another machine or "
     "release can train or read a little differently.",
 }

@@ -3,7 +3,7 @@
 See "Reusing an earlier run" in docs/changes.md.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Literal, Self
@@ -137,20 +137,21 @@ class EarlierRun:
         other_recipe = _other_recipe(Train.in_round(1, before), Train.in_round(1, now))
         return self._why_not_model() or other_recipe or self._why_not_start()
 
-    def trainings(self, names: Sequence[str]) -> list[CoalitionTraining]:
-        """Return the earlier trainings that a run of these scored members would repeat exactly."""
-        if self.why_not_trainings():
+    def trainings(self, round_one: EvidenceMetadata) -> list[CoalitionTraining]:
+        """Return the earlier trainings that retraining after this round one would repeat."""
+        # As it was recorded, since retraining keeps to round one's recipe whatever changes later.
+        if round_one.reuse is None or round_one.reuse.why_not_trainings:
             return []
-        profiles = self.coordinator.federation.roster.profiles
+        profiles = round_one.profiles
         unchanged = {
             name
-            for name in names
+            for name in profiles
             if not self.why_not_member(name)
             and profiles[name].examples == self.metadata.profiles[name].examples  # its weight
         }
         # Everyone's model is trained by itself and any other in a stack, with other last bits.
         before = CoalitionTraining(members=tuple(self.metadata.profiles))
-        now = CoalitionTraining(members=tuple(names))
+        now = CoalitionTraining(members=tuple(profiles))
         return [
             training
             for training in self.index.trainings

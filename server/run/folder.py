@@ -177,7 +177,10 @@ class RunFolder:
         run = self.whole_run()
         if run.path.resolve() == out.resolve():
             raise InputError(f"--from {self.path}: this is --out too. Name a new folder there.")
-        run.require_report()
+        if not run.evidence.exists():
+            raise InputError(
+                f"--from {self.path}: it has no evidence. Name a run that has finished round one."
+            )
         return run
 
     def first_report(self) -> Report:

@@ -8,6 +8,7 @@ from pathlib import Path
 from fedtally.common.errors import InputError
 from fedtally.common.protocol.receipts import RECEIPT_FILE, RECEIPT_FORMAT, add_entry
 from fedtally.common.study.job import Job
+from fedtally.common.study.rules import hash_of
 from fedtally.common.util.files import hash_of_file, write_atomically
 from fedtally.common.util.names import file_stems
 from fedtally.common.util.progress import log
@@ -17,7 +18,6 @@ from fedtally.server.evidence.part_store import part_folders
 from fedtally.server.evidence.parts import CoalitionTraining
 from fedtally.server.evidence.store import METADATA_FILE, EvidenceStore
 from fedtally.server.federation.signature_store import SignatureStore
-from fedtally.server.results.schema import Report
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.training.unfinished import Progress, UnfinishedStore
 
@@ -26,7 +26,7 @@ def check_source(source: Path, out: Path) -> None:
     """Refuse a `--from` that names no run whose work could be reused."""
     folder = RunFolder(source).as_source_for(out)
     path = folder.path / METADATA_FILE
-    if not _is_intact(path, folder, folder.report()):
+    if not _is_intact(path, folder, _hashes_of(folder)):
         raise InputError(
             f"{path}: this is missing, damaged or altered. Restore it, or leave out --from."
         )
@@ -36,19 +36,21 @@ def check_source(source: Path, out: Path) -> None:
 def copy_from(source: Path, job: Job) -> None:
     """Copy the intact models that only the job's members trained, and what describes them."""
     folder = RunFolder(source).whole_run()
-    report = folder.report()
+    hashes = _hashes_of(folder)
+    metadata = folder.evidence.metadata()
     copy = EvidenceStore(copy_folder(job.out))
     shutil.rmtree(copy.path, ignore_errors=True)
     write_atomically(copy.path / METADATA_FILE, (folder.path / METADATA_FILE).read_bytes())
     for name in job.members:
-        if _is_intact(path := folder.evidence.teacher_path(name), folder, report):
+        path = folder.evidence.teacher_path(name)
+        if _is_intact(path, folder, hashes) and folder.evidence.kept_teacher(name):
             write_atomically(copy.teacher_path(name), path.read_bytes())
         with suppress(InputError):  # without its signatures, a member trains again
             SignatureStore(copy.path).add(name, SignatureStore(folder.path).read(name))
-    trainings = _copy_trainings(folder, report, job.members, UnfinishedStore(copy.path))
+    trainings = _copy_trainings(folder, hashes, job.members, UnfinishedStore(copy.path))
     if job.sites:
-        _copy_receipts(folder, report, job)
-    save_index(job.out, Index(evidence_hash=report.evidence_hash, trainings=tuple(trainings)))
+        _copy_receipts(folder, [*metadata.profiles, *metadata.failures], job)
+    save_index(job.out, Index(evidence_hash=hash_of({**hashes}), trainings=tuple(trainings)))
 
 
 def take_trainings(coordinator: Coordinator) -> None:
@@ -58,28 +60,29 @@ def take_trainings(coordinator: Coordinator) -> None:
     """
     copy = copy_folder(coordinator.out)
     if earlier := EarlierRun.of(coordinator):
-        names = list(EvidenceStore(coordinator.out).metadata().profiles)
-        rounds = coordinator.settings.training.rounds
-        for training in earlier.trainings(names):
+        metadata = EvidenceStore(coordinator.out).metadata()
+        rounds = metadata.settings.training.rounds
+        for training in earlier.trainings(metadata):
             if model := UnfinishedStore(copy).trained(training):
                 UnfinishedStore(coordinator.out).save_reused(training, Progress(rounds, model))
     shutil.rmtree(copy, ignore_errors=True)
 
 
 def _copy_trainings(
-    folder: RunFolder, report: Report, members: Collection[str], store: UnfinishedStore
+    folder: RunFolder, hashes: dict[str, str], members: Collection[str], store: UnfinishedStore
 ) -> list[CoalitionTraining]:
     copied = []
     damaged = []
-    for part in part_folders(folder.path)[: report.parts]:
-        if not _is_intact(part.metadata_path, folder, report):
+    rounds = folder.evidence.metadata().settings.training.rounds
+    for part in part_folders(folder.path):
+        if not _is_intact(part.metadata_path, folder, hashes):
             damaged.append(part.metadata_path)
             continue
         for row, training in enumerate(part.metadata().trainings):
             if not set(training.members) <= set(members):
                 continue
-            if _is_intact(part.model_path(row), folder, report):
-                progress = Progress(report.settings.training.rounds, part.model(row))
+            if _is_intact(part.model_path(row), folder, hashes):
+                progress = Progress(rounds, part.model(row))
                 store.save_trained(training, progress)
                 copied.append(training)
             else:
@@ -89,9 +92,9 @@ def _copy_trainings(
     return copied
 
 
-def _copy_receipts(folder: RunFolder, report: Report, job: Job) -> None:
+def _copy_receipts(folder: RunFolder, members: list[str], job: Job) -> None:
     """Carry simulated members' entries for their teachers over, as a kit keeps its own."""
-    stems = file_stems([member.name for member in report.members])
+    stems = file_stems(members)
     for name in stems.keys() & set(job.members):
         path = folder.path / "members" / stems[name] / RECEIPT_FILE
         for entry in RECEIPT_FORMAT.read(path).entries if path.exists() else ():
@@ -99,7 +102,12 @@ def _copy_receipts(folder: RunFolder, report: Report, job: Job) -> None:
                 add_entry(job.out / "members" / job.stems[name] / RECEIPT_FILE, name, entry)
 
 
-def _is_intact(path: Path, folder: RunFolder, report: Report) -> bool:
-    """Tell whether a file of the evidence is the one that the report was made from."""
-    expected = report.evidence.get(path.relative_to(folder.path).as_posix())
+def _hashes_of(folder: RunFolder) -> dict[str, str]:
+    """Return the hashes of the evidence that the report was made from, if it came to one."""
+    return folder.report().evidence if folder.has_report() else folder.evidence.hashes()
+
+
+def _is_intact(path: Path, folder: RunFolder, hashes: dict[str, str]) -> bool:
+    """Tell whether a file of the evidence has the hash that it should."""
+    expected = hashes.get(path.relative_to(folder.path).as_posix())
     return path.is_file() and hash_of_file(path) == expected

@@ -186,13 +186,22 @@ def test_what_is_damaged_in_the_earlier_run_is_trained_again(tmp_path, taught):
     assert second.report["reuse"]["trainings"] == len(models) - 1
 
 
+@pytest.mark.slow
+def test_a_run_that_stopped_between_its_evidence_and_its_report_can_be_reused(
+    consortium, finished, taught
+):
+    (finished.path / "report.json").unlink()
+    run = consortium.run("--from", finished.path, "--report-only", out="new")
+    assert (taught, run.report["reuse"]["teachers"]) == ([], NAMES)
+
+
 def test_a_from_that_names_no_finished_round_one_is_refused(consortium, finished):
     def refusal(source, out="new"):
         result = consortium.attempt("--from", source, out=out)
         assert result.exit_code == 2
         return " ".join(result.output.split())
 
-    assert "no report.json" in refusal(consortium.sites)
+    assert "it has no evidence" in refusal(consortium.sites)
     assert "this is --out too" in refusal(consortium.root / "new")
     (finished.path / "evidence/minutes.json").write_text("{}")
     assert "leave out --from" in refusal(finished.path)
