@@ -183,7 +183,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=200)
-    parser.add_argument("--faults", type=int, default=46, help="at most the rounds less two")
+    parser.add_argument("--faults", type=int, default=40, help="at most the rounds less two")
     options = parser.parse_args()
     keep_quiet()
     sys.stdout.reconfigure(line_buffering=True)

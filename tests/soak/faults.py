@@ -88,8 +88,8 @@ def kill_serverapp(soak, _name, _seconds):
     soak.command.kill()
 
 
-def interrupt_serverapp(soak, _name, _seconds):
-    soak.command.signal(signal.SIGINT)
+def stop_serverapp(soak, _name, _seconds):
+    soak.command.signal(signal.SIGTERM, "fedtally.cli.services")
 
 
 def pause_serverapp(soak, _name, seconds):
@@ -100,7 +100,7 @@ KINDS_BY_PART = {
     "member": (kill_member, restart_member, pause_member, kill_supernode, hang_supernode),
     "line": (cut_line, freeze_line, lose_answers, restart_proxy),
     "SuperLink": (kill_superlink, restart_superlink, pause_superlink),
-    "ServerApp": (kill_serverapp, interrupt_serverapp, pause_serverapp),
+    "ServerApp": (kill_serverapp, stop_serverapp, pause_serverapp),
 }
 
 

@@ -56,9 +56,9 @@ class Training:
         flags = ["--resume"] if self.out.exists() else []
         self.command = self.deployed.run(self.out, *flags, settings=settings)
 
-    def interrupt(self):
-        """End the run as Ctrl-C does."""
-        self.command.signal(signal.SIGINT)
+    def stop(self):
+        """End the run as `fedtally stop` does."""
+        self.command.signal(signal.SIGTERM, "fedtally.cli.services")
         self.command.wait()
 
     def next_round(self, seconds=PATIENCE_SECONDS):
@@ -162,13 +162,13 @@ def test_a_member_drops_the_work_of_a_run_that_has_ended(training):
     ash = training.deployed.members["ash"]
     training.hold("ash")
     [_, worker] = ash.processes("fedtally member")
-    training.interrupt()
+    training.stop()
     wait_for(lambda: not worker.is_running(), PATIENCE_SECONDS)
 
 
 def test_a_slow_upload_makes_only_its_own_member_absent(past_round_one):
     training, slow = past_round_one, past_round_one.deployed.relays["ash"]
-    training.interrupt()
+    training.stop()
     for member in training.deployed.members.values():
         wait_for(partial(is_idle, member))
     limits = {"federation.deadline": 15, "federation.grace": 10, "federation.quorum": 1}
@@ -187,7 +187,7 @@ def test_a_slow_upload_makes_only_its_own_member_absent(past_round_one):
     slow.mend()
     wait_for(lambda: training.next_round() == 0, PATIENCE_SECONDS)
     assert "beech is absent" not in training.command.output
-    training.interrupt()
+    training.stop()
 
 
 def is_idle(member):
