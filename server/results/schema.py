@@ -23,6 +23,7 @@ from fedtally.server.results.gains import CrossSite, OwnResults
 from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.reuse import Reuse
 from fedtally.server.results.separation import Caution, Separation
+from fedtally.server.results.why import Why
 
 PAGE_LAYOUT: Final = 3
 """Which figures today's pages show. Rewording or restyling them leaves it as it is."""
@@ -157,6 +158,8 @@ class Member(ResultModel):
     """Its share without its owner's evaluations. Null unless the others' holdouts can give one."""
     unchecked: tuple[Unchecked, ...] = ()
     """The faults that its data could have unseen."""
+    why: Why | None = None
+    """Null in a report by 0.1.0, and if it is the only member scored."""
 
     @property
     def owner_name(self) -> str:

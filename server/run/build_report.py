@@ -30,6 +30,7 @@ from fedtally.server.valuation.retraining.budget import retraining_cost
 from fedtally.server.valuation.retraining.summary import summarise
 from fedtally.server.valuation.unseen_rows import shares_on_unseen_rows
 from fedtally.server.valuation.valuations import Valuations
+from fedtally.server.why.explanations import with_explanations
 
 
 def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, str]) -> Report:
@@ -48,6 +49,7 @@ def build_report(evidence: Evidence, valuations: Valuations, files: dict[str, st
     members = [with_own_results(member, own.get(member.name)) for member in scored]
     if settings.versions.of("findings") > 1:
         members = with_shift_costs(members)
+    members = with_explanations(members, evidence, valuations)
     members += (
         Member(name=name, status=failure.status, reason=failure.reason, statement=statements[name])
         for name, failure in metadata.failures.items()

@@ -103,7 +103,7 @@ def _reset_keys_added_in_0_2(report: dict[str, Any]) -> None:
     """Give these keys the values that they are read as from a report that lacks them."""
     report["versions"] = report["against_chance"] = None
     for member in report["members"]:
-        member["requests"] = None
+        member["requests"] = member["why"] = None
     for finding in _findings_in(report):
         finding["observations"] = ()
 

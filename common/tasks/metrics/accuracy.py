@@ -5,7 +5,7 @@ import numpy as np
 from fedtally.common.tasks.metrics.disclosure.base import Disclosure
 from fedtally.common.tasks.metrics.disclosure.by_class import HitsByClass
 from fedtally.common.tasks.metrics.disclosure.means import ClassMean
-from fedtally.common.tasks.metrics.metric import Metric
+from fedtally.common.tasks.metrics.metric import Metric, means_by_class
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Floats, Integers
 
@@ -49,6 +49,12 @@ class Accuracy(Metric):
         weights = weightings * self.example_weights(targets)[:, None]
         scores: Floats = statistics @ weights / weights.sum(axis=0)
         return scores
+
+    def class_scores(
+        self, statistics: Floats, targets: Targets, weightings: Floats
+    ) -> dict[int, Floats]:
+        """Return the fraction of each class's examples that are hits."""
+        return means_by_class(statistics, targets, weightings)
 
 
 class BalancedAccuracy(Accuracy):

@@ -48,10 +48,22 @@ class Dice(Metric):
 
     def scores(self, statistics: Floats, targets: Targets, weightings: Floats) -> Floats:
         """Return the mean over the classes."""
-        # Each is models x classes x weightings.
-        overlap, predicted, true = np.moveaxis(np.tensordot(statistics, weightings, (1, 0)), 1, 0)
-        by_class = ratio(2 * overlap, predicted + true, 0)
+        by_class, true = _dice_by_class(statistics, weightings)
         return ratio(by_class.sum(axis=1), (true > 0).sum(axis=1), 0)
+
+    def class_scores(
+        self, statistics: Floats, targets: Targets, weightings: Floats
+    ) -> dict[int, Floats]:
+        """Return the Dice of each class but the background, if the masks have several."""
+        by_class, true = _dice_by_class(statistics, weightings)
+        present = np.flatnonzero(true.any(axis=(0, 2))).tolist()
+        return {index + 1: by_class[:, index] for index in present} if len(present) > 1 else {}
+
+
+def _dice_by_class(statistics: Floats, weightings: Floats) -> tuple[Floats, Floats]:
+    """Return the Dice, and the count of true pixels: each models x classes x weightings."""
+    overlap, predicted, true = np.moveaxis(np.tensordot(statistics, weightings, (1, 0)), 1, 0)
+    return ratio(2 * overlap, predicted + true, 0), true
 
 
 def _class_totals(classes: Integers, weights: Integers, count: int) -> Floats:

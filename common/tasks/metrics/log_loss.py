@@ -6,7 +6,7 @@ import numpy as np
 
 from fedtally.common.tasks.metrics.disclosure.base import Disclosure
 from fedtally.common.tasks.metrics.disclosure.means import ClassMean, LabelMean
-from fedtally.common.tasks.metrics.metric import Metric, ratio
+from fedtally.common.tasks.metrics.metric import Metric, means_by_class, ratio
 from fedtally.common.tasks.targets import Targets
 from fedtally.common.util.arrays import Floats
 
@@ -41,3 +41,9 @@ class LogLoss(Metric):
         """Return the mean over the labels that are known."""
         known = np.isfinite(targets).reshape(len(targets), -1).sum(axis=1)
         return ratio(statistics @ weightings, known @ weightings, 0)
+
+    def class_scores(
+        self, statistics: Floats, targets: Targets, weightings: Floats
+    ) -> dict[int, Floats]:
+        """Return the mean over each class's examples, if an example has only one class."""
+        return means_by_class(statistics, targets, weightings) if self.task.has_classes else {}

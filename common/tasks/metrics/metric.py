@@ -51,6 +51,12 @@ class Metric(ABC):
     def scores(self, statistics: Floats, targets: Targets, weightings: Floats) -> Floats:
         """Return the scores, models x weightings. `weightings` is examples x weightings."""
 
+    def class_scores(
+        self, statistics: Floats, targets: Targets, weightings: Floats
+    ) -> dict[int, Floats]:
+        """Return `scores` for each class by itself, by its index, if they divide into classes."""
+        return {}
+
     def score(self, predictions: Floats, targets: Targets) -> float:
         """Return one model's score, from its predictions: examples x outputs."""
         statistics = self.statistics(predictions[None], targets)
@@ -105,6 +111,15 @@ def ratio(numerator: Floats, denominator: Floats, otherwise: float) -> Floats:
     """Divide, and give `otherwise` where a resample has left nothing to divide by."""
     is_defined = denominator > 0
     return np.where(is_defined, numerator / np.where(is_defined, denominator, 1), otherwise)
+
+
+def means_by_class(statistics: Floats, labels: Targets, weightings: Floats) -> dict[int, Floats]:
+    """Return the mean of models x examples over each class's examples: models x weightings."""
+    means = {}
+    for label in np.unique(labels).tolist():
+        weights = weightings[labels == label]
+        means[label] = ratio(statistics[:, labels == label] @ weights, weights.sum(axis=0), 0)
+    return means
 
 
 def running_sums(values: NDArray[Any]) -> NDArray[Any]:

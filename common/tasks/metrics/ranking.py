@@ -13,7 +13,7 @@ from fedtally.common.tasks.metrics.disclosure.base import Disclosure
 from fedtally.common.tasks.metrics.disclosure.ranks import OddsRuns
 from fedtally.common.tasks.metrics.metric import Metric, ratio, running_sums
 from fedtally.common.tasks.targets import Targets
-from fedtally.common.util.arrays import Floats
+from fedtally.common.util.arrays import Booleans, Floats
 
 
 @dataclass(frozen=True)
@@ -63,19 +63,35 @@ class _RankingMetric(Metric):
         """Return the mean over the outputs that each weighting can judge."""
         totals = np.zeros((len(statistics), weightings.shape[1]))
         judged = np.zeros(weightings.shape[1])
+        for _, scores, can_judge in self._by_output(statistics, targets, weightings):
+            totals += scores
+            judged += can_judge
+        return ratio(totals, judged, otherwise=0.5)
+
+    def class_scores(
+        self, statistics: Floats, targets: Targets, weightings: Floats
+    ) -> dict[int, Floats]:
+        """Return each output's score, if there are several to judge."""
+        outputs = self._by_output(statistics, targets, weightings)
+        by_output = {output: scores for output, scores, _ in outputs}
+        return by_output if len(by_output) > 1 else {}
+
+    def _by_output(
+        self, statistics: Floats, targets: Targets, weightings: Floats
+    ) -> Iterator[tuple[int, Floats, Booleans]]:
+        """Yield each output, its scores, and which weightings can judge it. The others score 0."""
         for output, flags in enumerate(self.task.flags(targets).T):
             is_positive = flags == 1
             is_negative = flags == 0
             can_judge = (is_positive @ weightings > 0) & (is_negative @ weightings > 0)
             if not can_judge.any():
                 continue
-            judged += can_judge
             predictions = statistics[:, :, output]
             positives = _ranked(predictions.compress(is_positive, 1), weightings[is_positive])
             negatives = _ranked(predictions.compress(is_negative, 1), weightings[is_negative])
             scores = np.array(list(map(self._of_output, positives, negatives)))
-            totals += np.where(can_judge, scores.reshape(totals.shape), 0)
-        return ratio(totals, judged, otherwise=0.5)
+            shape = (len(statistics), weightings.shape[1])
+            yield output, np.where(can_judge, scores.reshape(shape), 0), can_judge
 
     @abstractmethod
     def _of_output(self, positives: _Ranked, negatives: _Ranked) -> Floats:

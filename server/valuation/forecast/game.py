@@ -97,6 +97,25 @@ class Forecast:
         accuracies: Floats = np.where(class_sizes > 0, (ensemble[0] + surrogate[0]) / 2, 1)
         return accuracies
 
+    def hits(self, coalitions: Booleans) -> Floats:
+        """Return the mean of the two estimates' hits, uncorrected: coalitions x examples.
+
+        No coalition may be empty.
+        """
+        xp = self._backend.xp
+        weights = self._weights_by_size(coalitions)
+
+        def hits_of_both(batch: DeviceArray) -> DeviceArray:
+            ensemble = self._is_hit(xp.tensordot(batch, self._predictions, 1))
+            both = xp.stack([ensemble, self._is_hit(self._surrogate(batch))], 1)
+            return xp.asarray(both, dtype=batch.dtype).mean(1)
+
+        return self._backend.in_batches(
+            hits_of_both,
+            weights / weights.sum(axis=1, keepdims=True),
+            self.classes * len(self._labels),
+        )
+
     def of_weights(self, weights: Floats, *, resample: bool = True) -> Estimates:
         """Forecast FedAvg under each row of `weights`, which is rows x members, at any scale.
 
@@ -175,7 +194,11 @@ class Forecast:
         return ensemble, surrogate
 
     def _weighted_hits(self, outputs: DeviceArray, weightings: DeviceArray) -> DeviceArray:
-        """Return the weight of the examples that are classified correctly: rows x weightings.
+        """Return the weight of the examples that are classified correctly: rows x weightings."""
+        return self._backend.xp.asarray(self._is_hit(outputs), dtype=weightings.dtype) @ weightings
+
+    def _is_hit(self, outputs: DeviceArray) -> DeviceArray:
+        """Tell which examples are classified correctly: rows x examples.
 
         `outputs` is rows x classes x examples, and is overwritten. A tie is a miss, so that saying
         nothing earns nothing.
@@ -183,5 +206,4 @@ class Forecast:
         xp = self._backend.xp
         true_outputs = outputs[self._true_class]
         outputs[self._true_class] = -xp.inf
-        is_hit = true_outputs > xp.amax(outputs, 1) + _TIE
-        return xp.asarray(is_hit, dtype=weightings.dtype) @ weightings
+        return true_outputs > xp.amax(outputs, 1) + _TIE
