@@ -28,6 +28,7 @@ from fedtally.common.util.models import Section
 
 PRESETS: Final = ("linear", "mlp", "cnn", "resnet18", "unet")
 
+_MAX_NAME: Final = 200
 # These go into a kit's requirements, where anything else could be an option or an address.
 _PINNED_PACKAGE: Final = re.compile(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?==[0-9][\w.+]*", re.ASCII)
 
@@ -330,6 +331,8 @@ class Settings(Section):
 
     format: Literal[1] = 1
     """The version of this file's format."""
+    name: str = Field("", max_length=_MAX_NAME)
+    """What the report calls the study. It is not in the study's hash."""
     seed: int = 0
     """All randomness derives from this."""
     data: DataSettings
@@ -382,8 +385,8 @@ class Settings(Section):
         return flat
 
     def agreed(self) -> dict[str, Any]:
-        """Return the settings that bear on results: all but locations and how a run is operated."""
-        local = {"data.validation", "data.test", "federation", "simulation"}
+        """Return the settings that bear on results: all but the name, locations and operation."""
+        local = {"name", "data.validation", "data.test", "federation", "simulation"}
         return {
             key: value
             for key, value in self.by_key().items()

@@ -2,15 +2,21 @@
 
 from fedtally.server.report.page import render_frame
 from fedtally.server.results import schema
+from fedtally.server.results.title import UNTITLED, Title
+from fedtally.server.run.folder import RunFolder
 
 
 class Report(schema.Report):
     """The fields of report.json, as attributes. A notebook shows it as the page."""
 
+    _title: Title = UNTITLED
+
     @classmethod
-    def of(cls, stored: schema.Report) -> "Report":
-        """Return a report with the same fields, which can show itself."""
-        return cls(**dict(stored))
+    def read(cls, folder: RunFolder) -> "Report":
+        """Return a run's report, which can show itself."""
+        report = cls(**dict(folder.report()))
+        report._title = folder.title()
+        return report
 
     def _repr_html_(self) -> str:
-        return render_frame(self)
+        return render_frame(self, self._title)

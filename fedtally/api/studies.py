@@ -137,7 +137,7 @@ def read_report(run: Location) -> Report:
     """Read the report in a run folder."""
     folder = RunFolder(Path(run))
     folder.require_report()
-    return Report.of(folder.report())
+    return Report.read(folder)
 
 
 def compare(first: Location, second: Location) -> Comparison:

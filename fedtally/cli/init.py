@@ -1,6 +1,7 @@
 """Starting a study from its validation set, or from a sample."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ from fedtally.common.util.files import write_atomically
 
 _START: Final = "model.start"
 _TOKENIZER: Final = "data.tokenizer"
+_MAX_DRAFTED_NAME: Final = 60
 _STARTER = '''\
 """The study's own code. Every member runs this file, so keep it self-contained.
 
@@ -180,9 +182,17 @@ def _draft_table(
         # Only a study's folder can build the frozen weights again, so `simulate()` sends them all.
         "send": "trainable",
     }
-    by_key = new_study_settings() | draft.settings_with(choices.settings)
+    by_key = {"name": _name_of(task.path.parent)} | new_study_settings()
+    by_key |= draft.settings_with(choices.settings)
     by_key |= {key: file.name for key, file in files.items()}
     return with_dotted_keys({"data": data, "model": model}, by_key), draft
+
+
+def _name_of(folder: Path) -> str:
+    """Return a study's name by its folder, or by the one above if the folder's says nothing."""
+    name = folder.parent.name if folder.name == "study" else folder.name
+    words = re.sub("[-_]+", " ", name).strip()
+    return words[:1].upper() + words[1:_MAX_DRAFTED_NAME]
 
 
 @contextmanager

@@ -118,7 +118,8 @@ class Tally:
                 logging_to(EventWriter(RunFolder(job.out).events)),
             ):
                 coordinator = connect(Federation(grid, job, external_nodes), job, initial)
-                self.report = Report.of(round_one(coordinator))
+                round_one(coordinator)
+                self.report = Report.read(RunFolder(job.out))
                 if self._report_only:
                     return Result()
                 rounds = _StrategyRounds(coordinator, self.report, self.strategy, grid, evaluate_fn)
@@ -133,7 +134,7 @@ class Tally:
                 )
                 _retrain(coordinator)
                 publish_training(coordinator, rounds.state)
-                self.report = Report.of(RunFolder(job.out).report())
+                self.report = Report.read(RunFolder(job.out))
                 return result
 
     def _study(self, rounds: int, timeout: float) -> Study:

@@ -5,6 +5,7 @@ from typing import Final
 
 from fedtally.common.util.wording import listing, percent
 from fedtally.server.report.basis import Basis
+from fedtally.server.report.grave_warnings import grave_warnings
 from fedtally.server.report.guessing import CONSIDER_AUROC, Guessing
 from fedtally.server.report.retraining import largest_doubt
 from fedtally.server.report.scores import ScoreWords
@@ -122,6 +123,9 @@ def _margins(report: Report) -> Iterator[str]:
         yield "This method gives no error margin, so don't read much into a small gap."
         return
     if len(report.ranked) == 1:
+        return
+    if any(grave_warnings(report)):
+        yield "Not sure at all: the ranges don't allow for the warning that opens this report."
         return
     truth = "the true share" if report.retraining else "what retraining would give"
     yield f"Each share has a range, meant to hold {truth} nine times in ten."

@@ -77,25 +77,9 @@ def own_gains(report: Report) -> Iterator[str]:
         )
         return
     results = {member.name: member.own for member in report.ranked if member.own}
-    gains = {name: own.gain_with_everyone for name, own in results.items()}
-    if gains:
-        known = sorted({how_known(gain) for gain in gains.values()})
-        outcomes = []
-        for sign, words in SIGNS.items():
-            names = [name for name, gain in gains.items() if gain.sign == sign]
-            if len(names) == len(report.ranked):
-                outcomes.append(f"{words} for {'every' if sign else 'any'} member")
-            elif names:
-                outcomes.append(f"{words} for {listing(names, most=4)}")
-        yield (
-            f"Training with everyone and not alone, as {' or '.join(known)} on each member's "
-            f"holdout: {'; '.join(outcomes)}."
-        )
-    if floored := [member.name for member in report.ranked if falls_back(member, report)]:
-        yield (
-            f"For {listing(floored, most=4)} that counts on falling back on "
-            f"{ScoreWords.of(report.settings).baseline}: everyone's model itself may do far worse."
-        )
+    if results:
+        yield gains_with_everyone(report)
+    yield from fallbacks(report)
     if unjudged := [member.name for member in report.ranked if not member.own]:
         yield f"No holdout can tell for {listing(unjudged, most=4)}."
     personal = {name: own.personal for name, own in results.items() if own.personal}
@@ -104,6 +88,32 @@ def own_gains(report: Report) -> Iterator[str]:
         yield f"A personal model {both} for {listing(winners, most=4)}."
     elif personal:
         yield f"No member's personal model {both}."
+
+
+def gains_with_everyone(report: Report) -> str:
+    """Return a sentence on who clearly gains or loses, among those whose holdouts can tell."""
+    gains = {member.name: member.own.gain_with_everyone for member in report.ranked if member.own}
+    known = sorted({how_known(gain) for gain in gains.values()})
+    outcomes = []
+    for sign, words in SIGNS.items():
+        names = [name for name, gain in gains.items() if gain.sign == sign]
+        if len(names) == len(report.ranked):
+            outcomes.append(f"{words} for {'every' if sign else 'any'} member")
+        elif names:
+            outcomes.append(f"{words} for {listing(names, most=4)}")
+    return (
+        f"Training with everyone and not alone, as {' or '.join(known)} on each member's "
+        f"holdout: {'; '.join(outcomes)}."
+    )
+
+
+def fallbacks(report: Report) -> Iterator[str]:
+    """Yield a warning about the members whose score with everyone is only the baseline."""
+    if floored := [member.name for member in report.ranked if falls_back(member, report)]:
+        yield (
+            f"For {listing(floored, most=4)} that counts on falling back on "
+            f"{ScoreWords.of(report.settings).baseline}: everyone's model itself may do far worse."
+        )
 
 
 def reason_apart(separation: Separation, formation: Formation) -> str:

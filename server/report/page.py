@@ -5,7 +5,9 @@ from html import escape
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedtally.common.util import wording
-from fedtally.server.report import formation, gains, retraining
+from fedtally.server.report import faults, formation, gains, retraining
+from fedtally.server.report.answers import answers_in_full
+from fedtally.server.report.bars import Scale
 from fedtally.server.report.basis import Basis
 from fedtally.server.report.caveats import before_paying
 from fedtally.server.report.chart import (
@@ -17,6 +19,7 @@ from fedtally.server.report.chart import (
 from fedtally.server.report.cross_site import Matrix, SiteCurve
 from fedtally.server.report.joining import how_joining_is_priced, joining_table
 from fedtally.server.report.label_check import limit_of_check, wrong_labels
+from fedtally.server.report.leads import Leads
 from fedtally.server.report.recipe import model_in_words, recipe_in_words
 from fedtally.server.report.reuse import reuse_in_words
 from fedtally.server.report.scores import ScoreWords
@@ -27,9 +30,10 @@ from fedtally.server.report.statement import (
     unchecked_in_words,
 )
 from fedtally.server.report.task_words import TaskWords
-from fedtally.server.report.verdict import verdict
+from fedtally.server.report.verdict import Verdict, amounts_of, money_headings
 from fedtally.server.results.schema import Report
 from fedtally.server.results.settlement import Settlement
+from fedtally.server.results.title import UNTITLED, Title
 from fedtally.server.results.usage import Usage
 from fedtally.server.valuation.registry import METHODS
 
@@ -64,23 +68,30 @@ _templates.filters |= {
     "limit_of_check": limit_of_check,
     "how_known": gains.how_known,
     "why_no_own_gain": gains.why_no_own_gain,
+    "amounts_of": amounts_of,
+    "money_headings": money_headings,
+    "faults_of": faults.faults_of,
+    "mark_of": faults.mark_of,
+    "checks_of": faults.checks_of,
     "by_miss": retraining.by_miss,
     "doubts": retraining.doubts,
     "coalition_in_words": retraining.coalition_in_words,
 }
 _templates.globals |= {
     "JUDGED_BY": gains.JUDGED_BY,
+    "Scale": Scale,
     "SIGNS": gains.SIGNS,
     "MAX_NAMED_MEMBERS": retraining.MAX_NAMED_MEMBERS,
 }
 
 
-def render_page(report: Report, settlement: Settlement | None) -> str:
+def render_page(report: Report, settlement: Settlement | None, title: Title = UNTITLED) -> str:
     """Return the HTML of report.html."""
     settings = report.settings
     scores = ScoreWords.of(settings, has_validation=report.validation_examples > 0)
     training = report.training
     matrix = Matrix.of(report)
+    verdict = Verdict.of(report, settlement)
     return _templates.get_template("report.html").render(
         report=report,
         method=METHODS[report.method],
@@ -92,7 +103,11 @@ def render_page(report: Report, settlement: Settlement | None) -> str:
         settlement=settlement,
         class_index={name: index for index, name in enumerate(report.classes)},
         reuse=reuse_in_words(report),
-        verdict=verdict(report, settlement),
+        title=title,
+        verdict=verdict,
+        leads=Leads(report, verdict, scores),
+        broken=faults.broken_members(report),
+        answers=answers_in_full(report),
         curve=training_curve(training, scores) if training else None,
         charts=two_class_charts(training) if training else None,
         forecast_chart=forecast_chart(report.retraining, scores) if report.retraining else None,
@@ -106,10 +121,11 @@ def render_page(report: Report, settlement: Settlement | None) -> str:
     )
 
 
-def render_frame(report: Report) -> str:
+def render_frame(report: Report, title: Title) -> str:
     """Return the report, without its settlement, as a sandboxed iframe for a notebook."""
+    page = escape(render_page(report, None, title))
     return (
-        f'<iframe sandbox title="Contribution report" srcdoc="{escape(render_page(report, None))}" '
+        f'<iframe sandbox title="Contribution report" srcdoc="{page}" '
         'style="width: 100%; height: 900px; border: 0; background: white"></iframe>'
     )
 

@@ -1,6 +1,7 @@
 """Words a member's statement. These sentences name nobody else, and give none of their numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Final
 
 from fedtally.common.util.wording import (
@@ -30,7 +31,6 @@ from fedtally.server.report.joining import joining_in_words
 from fedtally.server.report.retraining import remedy, share_basis
 from fedtally.server.report.scores import ScoreWords
 from fedtally.server.report.task_words import TaskWords
-from fedtally.server.report.verdict import WARNING, Answer, collect_answers
 from fedtally.server.results.gains import OwnGain
 from fedtally.server.results.joining import Joining
 from fedtally.server.results.schema import Member, Report
@@ -39,6 +39,26 @@ from fedtally.server.results.settlement import STALE, Settlement
 _MAX_WEAK_CLASSES: Final = 3
 # Above this accuracy, a class has little left to gain.
 _LEARNED_ACCURACY: Final = 0.98
+WARNING: Final = "Warning"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A question that a reader would ask, and the sentences that answer it."""
+
+    question: str
+    text: str
+
+    @property
+    def is_warning(self) -> bool:
+        """Whether it says not to pay by the shares."""
+        return self.question == WARNING
+
+
+def collect_answers(questions: Mapping[str, Iterator[str]]) -> list[Answer]:
+    """Join each question's sentences into an answer, and drop the questions that have none."""
+    answers = [Answer(question, " ".join(sentences)) for question, sentences in questions.items()]
+    return [answer for answer in answers if answer.text]
 
 
 def answers_for(member: Member, report: Report, settlement: Settlement | None) -> list[Answer]:

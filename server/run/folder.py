@@ -20,6 +20,7 @@ from fedtally.server.report import tables
 from fedtally.server.report.views import render_files
 from fedtally.server.results.schema import PAGE_LAYOUT, Pages, Report
 from fedtally.server.results.settlement import Settlement
+from fedtally.server.results.title import UNTITLED, Title
 from fedtally.server.run import checkpoints
 from fedtally.server.run.checksums import add_checksums
 from fedtally.server.run.manifest import Manifest
@@ -41,10 +42,13 @@ _FILES: Final = (
 _FOLDERS: Final = ("evidence", "checkpoints", "models", "statements", "members", "earlier")
 # What a report consists of, and an earlier one keeps.
 _OF_A_REPORT: Final = (*(name for name in _FILES if name != "run.json"), "statements/[!.]*.html")
+ROUND_ONES_PAGE: Final = "earlier/1/report.html"
+"""What a measured report links to. One that is kept in `earlier/` gets a copy to lead to."""
 _RESULTS: Final = (
     "run.json",
     *_OF_A_REPORT,
     *(f"earlier/[!.]*/{pattern}" for pattern in _OF_A_REPORT),
+    f"earlier/[!.]*/{ROUND_ONES_PAGE}",
     *EVIDENCE_PATTERNS,
     "models/[!.]*.safetensors",
 )
@@ -110,6 +114,11 @@ class RunFolder:
             raise InputError(f"{self.path}: there is no run here to resume. Leave out --resume.")
         return _MANIFEST.read(path)
 
+    def title(self) -> Title:
+        """Return the name and the date that head the run's reports."""
+        run = self.whole_run()
+        return run.manifest().title if (run.path / "run.json").is_file() else UNTITLED
+
     def save_coalitions(self, names: Sequence[str], scores: Game) -> None:
         """Write every coalition's score, if the members are few enough."""
         if len(names) <= tables.MAX_MEMBERS_IN_COALITIONS:
@@ -121,7 +130,7 @@ class RunFolder:
         """Write report.json with its pages, tables and settlement, signed with any `key`."""
         pages = Pages(layout=PAGE_LAYOUT, **this_build().model_dump())
         add_checksums(self.path, report.evidence)
-        files = render_files(report.model_copy(update={"pages": pages}), settlement)
+        files = render_files(report.model_copy(update={"pages": pages}), settlement, self.title())
         self._write(signed_files(self.path, report, files, key) if key else files)
 
     def has_report(self) -> bool:
@@ -155,6 +164,10 @@ class RunFolder:
             (draft / "history.csv").unlink(missing_ok=True)
             if report.training:
                 write_atomically(draft / "history.csv", tables.history(report.training.history))
+            if report.retraining:  # its bytes are signed, so its link can't be rewritten
+                write_atomically(
+                    draft / ROUND_ONES_PAGE, (self.path / ROUND_ONES_PAGE).read_bytes()
+                )
             kept.parent.mkdir(exist_ok=True)
             draft.rename(kept)
         names = (f"earlier/{kept.name}/{name}" for name in RunFolder(kept).results())

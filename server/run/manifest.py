@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from fedtally.common.protocol.fingerprints import NO_SALT, fingerprint_of
 from fedtally.common.study.rules import changes_between
 from fedtally.common.study.settings import Settings
+from fedtally.server.results.title import UNTITLED, Title
 from fedtally.server.valuation.registry import method_of
 
 TEST_SET: Final = "the test set"
@@ -42,6 +43,8 @@ class Manifest(BaseModel, frozen=True):
     members: tuple[str, ...]
     digests: dict[str, str]
     """A hash of each input, by the words that name it to a user."""
+    title: Title = UNTITLED
+    """As the run began. A resumed run keeps it, since its earlier reports show it."""
 
     def changes_since(
         self, earlier: "Manifest", has_evidence: bool, training_began: bool

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from fedtally.common.util.build import this_build
 from fedtally.common.util.progress import log, track
 from fedtally.server.evidence.earlier_run import has_copy
 from fedtally.server.evidence.remedy import RESTORE
+from fedtally.server.results.title import Title
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.run.judge_checks import check_judge
 from fedtally.server.run.manifest import TEST_SET, Manifest, data_of
@@ -84,6 +86,7 @@ def open_job(
         overrides=overrides,
         members=tuple(members),
         digests=check_study(study, _stand_in(study, sites or {})) | site_digests,
+        title=earlier.title if earlier else _title_today(study),
     )
     job = Job(
         study=study,
@@ -105,6 +108,10 @@ def open_job(
         if source:
             copy_from(source, job)
         yield job
+
+
+def _title_today(study: Study) -> Title:
+    return Title(name=study.settings.name, began=datetime.now(UTC).date())
 
 
 def _overridden(agreed: Path | Study, overrides: Mapping[str, Any]) -> Study:

@@ -35,6 +35,8 @@ class PageFigures:
     names: frozenset[str]
     has_pictures: bool = False
     """Whether it has charts, whose labels are not checked."""
+    or_required: Sequence[str] = ()
+    """What it may show in place of `required`, if it has a second order."""
 
     def fault_in(self, page: str) -> str | None:
         """Describe the first figure that the page lacks or can't account for, if there is one."""
@@ -42,7 +44,11 @@ class PageFigures:
         reader.feed(page)
         reader.close()
         shown = list(figures_in(reader.texts))
-        required = list(figures_in(self.required))
+        fault = self._fault(shown, self.required)
+        return None if self.or_required and not self._fault(shown, self.or_required) else fault
+
+    def _fault(self, shown: list[str], texts: Sequence[str]) -> str | None:
+        required = list(figures_in(texts))
         optional = {*figures_in(self.optional), *self.names}
         for figure in Counter(shown) - Counter(required):
             if figure not in optional:

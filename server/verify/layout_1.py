@@ -10,6 +10,7 @@ from decimal import Decimal
 
 from fedtally.server.results.schema import Member, Report
 from fedtally.server.results.settlement import Settlement
+from fedtally.server.results.title import UNTITLED, Title
 from fedtally.server.verify.figures import Name, PageFigures, small_counts
 
 Texts = Iterator[str]
@@ -20,6 +21,8 @@ class Layout1:
     """The figures of one report's pages. Every score in this layout is an accuracy."""
 
     report: Report
+    title: Title = UNTITLED
+    """Which only later layouts show."""
 
     def figures_by_page(self, settlement: Settlement | None) -> dict[str, PageFigures]:
         """Return the figures of report.html and of each statement, by the page's path."""

@@ -3,6 +3,7 @@
 Like the others, it shares no code with the templates, and what it lists never changes.
 """
 
+from dataclasses import replace
 from decimal import Decimal
 from statistics import median
 
@@ -11,7 +12,7 @@ from fedtally.server.results.joining import Joining
 from fedtally.server.results.retraining import Retraining
 from fedtally.server.results.schema import Member
 from fedtally.server.results.settlement import Settlement
-from fedtally.server.verify.figures import Name
+from fedtally.server.verify.figures import Name, PageFigures
 from fedtally.server.verify.layout_1 import Texts, _amounts, _percent
 from fedtally.server.verify.layout_2 import Layout2
 from fedtally.server.verify.layout_3_statement import (
@@ -23,6 +24,7 @@ from fedtally.server.verify.layout_3_statement import (
     separated,
     statement,
 )
+from fedtally.server.verify.layout_3_summary import Summary
 
 _ROWS_SHOWN = 10
 _MAX_MARGIN_SHOWN = 0.2
@@ -36,6 +38,7 @@ class Layout3(Layout2):
     def _labels(self) -> Texts:
         report = self.report
         yield from super()._labels()
+        yield self.title.name
         yield from (member.missed_judging or "" for member in report.members)
         yield from (owner.name for owner in report.owners)
         yield from (f"{m.max_extra_models:,}" for m in report.members if m.max_extra_models)
@@ -44,6 +47,28 @@ class Layout3(Layout2):
             yield f"{reuse.trainings:,} {reuse.evidence_hash} {reuse.why_not_trainings or ''}"
         if report.retraining:
             yield from (each.reason for each in report.retraining.left_out)
+
+    def figures_by_page(self, settlement: Settlement | None) -> dict[str, PageFigures]:
+        """Return the figures of each page. The report's appendix has those of layout 2."""
+        pages = super().figures_by_page(settlement)
+        summary = Summary(self.report, settlement, self._score, self._is_by_score)
+        by_name = replace(summary, is_by_name=True)
+        appendix = pages["report.html"]
+        heading = [self.title.name, self.title.day, *self._header()]
+        pages["report.html"] = replace(
+            appendix,
+            required=[*heading, *summary.required(), *appendix.required],
+            # Which reports get a grave warning is a matter of words, and so of their writer.
+            or_required=[*heading, *by_name.required(), *appendix.required],
+            optional=[*appendix.optional, *summary.optional()],
+        )
+        return pages
+
+    def _summary(self) -> Texts:
+        """Yield the figures that the appendix's answers always have."""
+        if training := self.report.training:
+            first = training.last_round[0]
+            yield f"{first.round:,} {self._score(first.score)}"
 
     def _optional_summary(self) -> Texts:
         report = self.report

@@ -9,6 +9,7 @@ from fedtally.server.report import tables
 from fedtally.server.report.views import render_files
 from fedtally.server.results.schema import Report
 from fedtally.server.results.settlement import Settlement
+from fedtally.server.results.title import Title
 from fedtally.server.results.usage import Usage
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.run.signed_pages import without_signature
@@ -34,7 +35,8 @@ def check_pages(folder: RunFolder, report: Report, writers: Writers) -> Iterator
     This fedtally's own files must match byte for byte. In another's, the figures must.
     """
     settlement = folder.settlement()
-    rendered = render_files(report, settlement)
+    title = folder.title()
+    rendered = render_files(report, settlement, title)
     if "history.csv" in rendered:
         rendered["history.csv"] = _history_so_far(folder, rendered["history.csv"])
     for name in sorted(folder.results().difference(rendered)):
@@ -56,17 +58,17 @@ def check_pages(folder: RunFolder, report: Report, writers: Writers) -> Iterator
     for name, content in stated.items():
         if name.endswith(".csv") and not has_the_same_cells(content, rendered[name]):
             yield f"{name}: {_DIFFERS}."
-    yield from _check_figures(stated, report, settlement)
+    yield from _check_figures(stated, report, settlement, title)
 
 
 def _check_figures(
-    stated: dict[str, bytes], report: Report, settlement: Settlement | None
+    stated: dict[str, bytes], report: Report, settlement: Settlement | None, title: Title
 ) -> Iterator[str]:
     layout = report.pages.layout if report.pages else 1
     if layout not in LAYOUTS:
         raise NewerFormatError("report.html: a newer fedtally laid it out. Upgrade fedtally.")
     pages = {name: content.decode(errors="replace") for name, content in stated.items()}
-    for name, figures in LAYOUTS[layout](report).figures_by_page(settlement).items():
+    for name, figures in LAYOUTS[layout](report, title).figures_by_page(settlement).items():
         fault = figures.fault_in(pages[name]) if name in pages else None
         if fault:
             yield f"{name}: {_DIFFERS}: {fault}."

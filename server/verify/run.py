@@ -10,7 +10,7 @@ from fedtally.common.util.build import Build
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.results.schema import Report
 from fedtally.server.run.checksums import read_checksums
-from fedtally.server.run.folder import RunFolder
+from fedtally.server.run.folder import ROUND_ONES_PAGE, RunFolder
 from fedtally.server.verify.evidence import check_evidence
 from fedtally.server.verify.files import changed_files
 from fedtally.server.verify.pages import check_pages
@@ -98,6 +98,10 @@ def _check_earlier_reports(folder: RunFolder, latest: Report, evidence: Evidence
         files = {name: sha for name, sha in latest.evidence.items() if not name.startswith(later)}
         if report.evidence != files or report.parts != parts:
             yield f"{prefix}report.json: it was made from other evidence."
+            return
+        copy, original = earlier.path / ROUND_ONES_PAGE, folder.path / ROUND_ONES_PAGE
+        if copy.exists() and copy.read_bytes() != original.read_bytes():
+            yield f"{prefix}{ROUND_ONES_PAGE}: it is not a copy of round one's page."
             return
         writers = Writers.of(evidence.metadata, report)
         for check in (

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from fedtally.server.report.verdict import verdict
+from fedtally.server.report.answers import answers_in_full
+from fedtally.server.report.verdict import Verdict
 from fedtally.server.run.folder import RunFolder
 from tests.support.consortium import fedtally
 from tests.support.task_studies import DRAWS, quantities, task_consortium
@@ -16,7 +17,8 @@ def verdict_with(tmp_path, change):
     made.add("cherry", **data | {"labels": change(data["labels"])})
     run = made.run()
     assert fedtally("verify", run.path).exit_code == 0
-    return " ".join(answer.text for answer in verdict(RunFolder(run.path).report()))
+    report = RunFolder(run.path).report()
+    return " ".join([*Verdict.of(report).steps, *answers_in_full(report).values()])
 
 
 def test_a_ruined_model_is_warned_of_and_only_its_cause_is_blamed(tmp_path):
@@ -28,7 +30,9 @@ def test_a_ruined_model_is_warned_of_and_only_its_cause_is_blamed(tmp_path):
 
 
 def test_a_large_harm_is_not_called_chance(tmp_path):
-    assert "with no fault found. Send" in verdict_with(tmp_path, np.zeros_like)
+    text = verdict_with(tmp_path, np.zeros_like)
+    assert "with no fault found." in text
+    assert "with no fault found. That can be chance" not in text
 
 
 def test_a_sound_model_gets_no_warning(tmp_path):

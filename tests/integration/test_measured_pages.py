@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import pytest
 
+from fedtally.server.report.answers import answers_in_full as answers
 from fedtally.server.report.retraining import coalition_in_words
-from fedtally.server.report.verdict import verdict
 from fedtally.server.report.views import render_files
 from fedtally.server.results.schema import PAGE_LAYOUT, Report
 from fedtally.server.results.settlement import settle
@@ -33,10 +33,6 @@ def text_of(page):
     page = page.decode() if isinstance(page, bytes) else page.read_text("utf-8")
     page = re.sub(r"(?s)<style.*?</style>|</?(bdi|strong)>", "", page)
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
-
-
-def answers(report):
-    return {answer.question: answer.text for answer in verdict(report)}
 
 
 def changed(report, key, **values):
@@ -203,7 +199,8 @@ def test_the_pages_show_the_figures_of_their_layout(folder):
     "name", ["statements/ash.html", pytest.param("report.html", marks=pytest.mark.slow)]
 )
 def test_no_decimal_figure_can_be_changed_on_a_page_by_another_fedtally(folder, name):
-    figures = LAYOUTS[PAGE_LAYOUT](folder.report()).figures_by_page(folder.settlement())[name]
+    layout = LAYOUTS[PAGE_LAYOUT](folder.report(), folder.title())
+    figures = layout.figures_by_page(folder.settlement())[name]
     page = re.sub(r"(?s)<(svg|style).*?</\1>", "", (folder.path / name).read_text("utf-8"))
     page = re.sub(r' (class|scope|style|data-\w+)="[^"]*"|\s+(?=\s)', "", page)
     assert figures.fault_in(page) is None

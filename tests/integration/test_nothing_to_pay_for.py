@@ -55,7 +55,7 @@ def test_every_page_and_settle_repeat_the_warning_and_none_says_to_settle(tmp_pa
     assert "there may be nothing to pay for" in warning
     pages = [path / "report.html", *path.glob("statements/*.html")]
     for text in (words(said).replace(str(tmp_path), ""), *map(text_of, pages)):
-        assert f"Warning {warning}" in text
+        assert re.search(rf"(Warning|Don't pay by these shares)\W+{re.escape(warning)}", text)
         assert "settle" not in text.lower()
 
     assert warning in words(fedtally("settle", path, "--pool", "100").output)

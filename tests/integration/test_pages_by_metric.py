@@ -124,7 +124,8 @@ def test_a_log_loss_is_shown_positive_and_stored_negated(finished):
     last = read_csv(run.path / "history.csv")[-len(run.report["groups"])]
     assert float(last["score"]) == pytest.approx(-float(last["loss"]), rel=1e-4)
     assert f"reaches log loss {float(last['loss']):.3f} on" in text_of(run.path / "report.html")
-    assert f" {-run.members['ash']['teacher_score']:.3f} " in terminal
+    assert f"reaches log loss {float(last['loss']):.3f} on" in " ".join(terminal.split())
+    assert f" {-run.members['ash']['teacher_score']:.3f} " in text_of(run.path / "report.html")
     assert "your data lowers the log loss by" in text_of(run.path / "statements/beech.html")
 
 
@@ -224,7 +225,9 @@ def test_charts_that_another_matplotlib_drew_still_verify(finished, tmp_path):
 @pytest.mark.parametrize("study", [AUROC, REGRESSION])
 def test_no_decimal_figure_can_be_changed_on_a_page_by_another_fedtally(finished, study):
     folder = RunFolder(finished(*study)[0].path)
-    pages = LAYOUTS[PAGE_LAYOUT](folder.report()).figures_by_page(folder.settlement())
+    pages = LAYOUTS[PAGE_LAYOUT](folder.report(), folder.title()).figures_by_page(
+        folder.settlement()
+    )
     for name in ("report.html", "statements/ash.html"):
         page = re.sub(r"(?s)<(svg|style).*?</\1>", "", (folder.path / name).read_text("utf-8"))
         page = re.sub(r' (class|scope|style|data-label)="[^"]*"|\s+(?=\s)', "", page)

@@ -1,5 +1,6 @@
 """Coalitions that are trained beside the main model, and what the run makes of them."""
 
+import re
 import shutil
 from collections import Counter
 from dataclasses import replace
@@ -332,6 +333,13 @@ def test_a_report_that_is_replaced_after_more_rounds_keeps_its_own_history(conso
     assert (run.path / "earlier/2/history.csv").read_bytes() == history
     assert not (run.path / "earlier/1/history.csv").exists()
     verify(run.path)
+
+    [link] = re.findall('<a href="([^"#]*)"', (run.path / "earlier/2/report.html").read_text())
+    linked = run.path / "earlier/2" / link
+    assert linked.read_bytes() == (run.path / "earlier/1/report.html").read_bytes()
+    change(linked, "Appendix", "Annex")
+    remake_checksums(run.path)
+    assert "not a copy of round one's page" in verify(run.path, code=1)
 
 
 def test_a_few_trainings_with_no_forecast_get_a_warning_until_more_are_bought(consortium):

@@ -54,6 +54,9 @@ QUICK = {
     "amalgamation.learning-rate": 0.02,
 }
 
+# Or `init` would name a study after its folder, and so after the test.
+NAMED = "--set=name=Trial 7"
+
 # What `init` wrote for `Consortium.create`, by task. Its paths are relative, so any folder will do.
 _STUDY_FILES = {}
 
@@ -172,7 +175,7 @@ class Consortium:
 
     def _init(self):
         data = ("--validation", self.root / "validation.npz", "--test", self.root / "test.npz")
-        assert fedtally("init", self.study, *data, "--model", "task:net").exit_code == 0
+        assert fedtally("init", self.study, *data, "--model", "task:net", NAMED).exit_code == 0
 
     @property
     def study(self):

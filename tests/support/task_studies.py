@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support.consortium import Consortium, fedtally
+from tests.support.consortium import NAMED, Consortium, fedtally
 
 SLOPES = np.array([1.0, -0.8, 0.6, 0.4, 0.0, 0.0])
 SIZES = {"ash": 160, "beech": 240, "cherry": 120}
@@ -93,7 +93,7 @@ def task_consortium(root, task, *init_words, given="--validation"):
         made.add(name, **draw(size, seed))
     np.savez(root / "validation.npz", **draw(300, 1))
     np.savez(root / "test.npz", **draw(400, 2))
-    words = [given, root / "validation.npz", "--test", root / "test.npz", "--task", task]
+    words = [given, root / "validation.npz", "--test", root / "test.npz", "--task", task, NAMED]
     if task == "segmentation" and "--model" not in init_words:
         made.study.mkdir()
         made.write_task(_UNET)

@@ -48,6 +48,7 @@ def test_a_mild_shift_is_a_note_and_stays_off_the_first_screen(run):
     assert note["message"] in statement
     assert "No fault was found." in statement
     assert not re.search(r"look\?</dt>\s*<dd>[^<]*shifted", page)
+    assert "shifted" not in page[page.index('id="broken"') : page.index('class="questions"')]
 
 
 def test_findings_name_the_classes_and_give_the_evidence(run):
@@ -141,4 +142,4 @@ def test_a_model_whose_features_are_dead_still_gets_a_report(consortium):
     result = consortium.attempt()
     assert result.exit_code == 0, result.output
     assert "Don't rely on these shares" in " ".join(result.stdout.split())
-    assert "label-noise" not in result.stdout
+    assert "wrong labels" not in result.stdout

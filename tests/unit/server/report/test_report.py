@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from fedtally.common.util.wording import listing
+from fedtally.server.report.answers import answers_in_full
 from fedtally.server.report.page import render_page
-from fedtally.server.report.verdict import verdict
+from fedtally.server.report.verdict import Verdict
 from fedtally.server.results.schema import Report
 from fedtally.server.valuation.shapley.exact import exact_shapley
 from tests.support.consortium import Run, read_csv
@@ -19,7 +20,16 @@ def run(tmp_path_factory):
 
 
 def answers(report):
-    return {answer.question: answer.text for answer in verdict(Report.model_validate(report))}
+    return answers_in_full(Report.model_validate(report))
+
+
+def verdict(report):
+    return Verdict.of(Report.model_validate(report))
+
+
+def warning(report):
+    assert verdict(report).headline == "Don't pay by these shares"
+    return " ".join(verdict(report).reasons)
 
 
 def test_report_json_keeps_the_contract(run):
@@ -60,12 +70,12 @@ def test_names_stay_text_in_json_cells_and_the_terminal(tmp_path):
 def test_the_verdict_names_who_it_should(run):
     said = answers(run.report)
     best = max(set(run.shares) - {"raises"}, key=run.shares.get)
-    assert best in said["Who contributes most?"]
+    assert verdict(run.report).rows[0].name == best
     assert said["Whose data needs a look?"].startswith(
         "Classes look swapped at wrong. Some classes are missing at narrow."
     )
     assert "wrong" in said["Who should train together?"].partition("No group takes in")[2]
-    assert "Have wrong check the data, and raises reconnect" in said["What should we do next?"]
+    assert "Have wrong check the data, and raises reconnect" in verdict(run.report).steps[-1]
     assert said["Who was not scored?"].startswith("raises is absent")
     assert "can't be told apart" in said["How sure is this?"]
     assert "validation examples would narrow the ranges" in said["How sure is this?"]
@@ -105,7 +115,7 @@ def test_the_verdict_warns_when_the_model_learned_nothing(run):
     report["scoring"]["score_together"] = 0.35
     for member in report["members"]:
         member["score_alone"] = 0.3
-    assert "Don't rely on these shares" in answers(report)["Warning"]
+    assert "Don't rely on these shares" in warning(report)
 
 
 def test_a_model_of_a_rare_class_is_not_called_guessing_for_its_accuracy(run):
@@ -114,7 +124,7 @@ def test_a_model_of_a_rare_class_is_not_called_guessing_for_its_accuracy(run):
     report["scoring"]["score_together"] = 0.93
     for member in report["members"]:
         member["score_alone"] = 0.93
-    said = answers(report)["Warning"]
+    said = warning(report)
     assert f"no better than always answering {report['classes'][0]}" in said
     assert (said.count("valuation.metric=auroc"), "guessing" in said) == (1, False)
 
@@ -123,7 +133,7 @@ def test_a_starting_model_that_nobody_improves_on_is_warned_of(run):
     report = run.report
     report["rules"]["valuation.baseline"] = "no-data"
     report["against_chance"] |= {"score": 0.889, "baseline": 0.888, "gain_p_value": 0.9}
-    assert "reaches 88.9%, and 88.8% needs no member's data" in answers(report)["Warning"]
+    assert "reaches 88.9%, and 88.8% needs no member's data" in warning(report)
 
 
 def test_the_pages_describe_and_vouch_for_only_the_forecast_that_ran(run):
@@ -143,7 +153,7 @@ def test_when_every_class_is_withheld_only_the_forecast_gives_shares(consortium)
     assert all(consortium.run(out="forecast", settings=secretive).shares.values())
     run = consortium.run(settings=secretive | {"valuation.method": "space"})
     assert set(run.shares.values()) == {0}
-    assert "nobody has a share" in answers(run.report)["Who contributes most?"]
+    assert "nobody has a share" in verdict(run.report).leader
     assert run.history[0]["weights"]["ash"] == pytest.approx(60 / 195)
 
 
