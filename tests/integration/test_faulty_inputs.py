@@ -37,9 +37,9 @@ def run_on_tables(root, task, sites, *settings):
     paths = {root / "validation.csv": patients(0, 600)}
     paths |= {made.sites / f"{name}.csv": table for name, table in sites.items()}
     for path, table in paths.items():
-        if task == "classification":
-            table = table.assign(label=np.where(table["label"] > 20, "ill", "well"))
-        table.to_csv(path, index=False)
+        classes = np.where(table["label"] > 20, "ill", "well")
+        labelled = table.assign(label=classes) if task == "classification" else table
+        labelled.to_csv(path, index=False)
     given = ("--validation", root / "validation.csv", "--task", task, *settings)
     assert fedtally("init", made.study, *given).exit_code == 0
     return made.run("--report-only", settings=RECIPE)
