@@ -50,7 +50,7 @@ test-patient: bytecode
 # The oldest release of each dependency that pyproject.toml allows, with the newest of all others.
 LOWEST := .venv/lowest
 LOWEST_TESTS ?= -m 'not slow'
-EXTRAS := bench pretrained
+EXTRAS := bench onnx pretrained tracking
 LIGHT := httpx|jinja2|openpyxl|pydantic|rich|safetensors|threadpoolctl|tomlkit|typer|xlrd
 
 $(LOWEST).txt: .venv/.installed
@@ -69,4 +69,5 @@ test-lowest-light: $(LOWEST).txt
 	rm -rf $(LOWEST)-light
 	grep -E '^($(LIGHT))==' $< | \
 		$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(LOWEST)-light --requirement -
-	PYTHONPATH=$(CURDIR)/$(LOWEST)-light $(PYTEST) -m 'not slow' tests/unit/cli/test_main.py tests/unit/cli/test_init.py
+	PYTHONPATH=$(CURDIR)/$(LOWEST)-light $(PYTEST) -m 'not slow' \
+		tests/unit/cli/test_main.py tests/unit/cli/test_init.py tests/unit/bench/test_paper.py

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 # fedtally forks, and uses POSIX signals and locks. An exit shows no traceback, as an error would.
 if sys.platform == "win32":
-    sys.exit("fedtally needs Linux or macOS. On Windows, install and run it inside WSL 2.")
+    sys.exit("fedtally needs Linux. On Windows, install and run it inside WSL 2.")
 
 if TYPE_CHECKING:
     from fedtally.api.models import TrainedModel, load_model, preset

@@ -212,13 +212,12 @@ class _Diagnosis:
     def _look(self) -> None:
         """See what answers at the address. Nothing of the member's is sent: it isn't verified."""
         try:
-            sent_at = time.time()
             with httpx.stream(
                 "GET", f"https://{self._address}/", verify=False, timeout=_TIMEOUT_SECONDS
             ) as response:
                 tls = response.extensions["network_stream"].get_extra_info("ssl_object")
                 certificate = x509.load_der_x509_certificate(tls.getpeercert(True))
-                fast = _seconds_ahead_of(response, (sent_at + time.time()) / 2)
+                fast = _seconds_ahead_of(response)
         except httpx.ProxyError as error:
             raise _FailedError(self._proxy_refusal(str(error))) from error
         except httpx.HTTPError as error:
@@ -297,9 +296,9 @@ def _require_open_port(address: str, fix: str) -> None:
         raise _FailedError(f"{address} can't be reached: {error}. {fix}") from error
 
 
-def _seconds_ahead_of(response: httpx.Response, now: float) -> float | None:
+def _seconds_ahead_of(response: httpx.Response) -> float | None:
     try:
         dated = parsedate_to_datetime(response.headers["date"]).timestamp()
     except (KeyError, ValueError):
         return None
-    return now - (dated + 0.5)  # a date is rounded down
+    return time.time() - (dated + 0.5)  # a date is rounded down

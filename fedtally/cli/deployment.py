@@ -144,6 +144,7 @@ def run(
         from fedtally.common.study.file import parse_overrides
         from fedtally.common.util.files import size_of
         from fedtally.deploy.bundle.deployment import Deployment, chown_for_containers
+        from fedtally.deploy.services.activity import is_running
         from fedtally.deploy.services.compose import run_service, start_service
         from fedtally.server.run.folder import RunFolder
 
@@ -165,6 +166,11 @@ def run(
             arguments.append(f"--from={source}")
             variables["FEDTALLY_FROM"] = str(source)
 
+        if is_running(deployment.coordinator):
+            raise InputError(
+                "This deployment is already running a study. `fedtally follow` shows it, and "
+                "`fedtally stop` stops it."
+            )
         is_new = not out.exists()
         RunFolder(out).create()
         try:

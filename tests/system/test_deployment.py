@@ -276,7 +276,7 @@ def test_start_sh_names_data_that_the_container_cannot_read(deployed, late_kit, 
     finally:
         kit.down()
     assert (done.returncode, "Started" in done.stdout) == (2, False)
-    assert "Permission denied" in done.stderr, done.stderr
+    assert "is not readable" in done.stderr, done.stderr
 
 
 def test_the_published_port_speaks_only_tls_and_only_the_fleet_api(deployed):

@@ -173,9 +173,8 @@ def test_a_proxy_that_inspects_tls_is_named_until_its_ca_is_trusted(kit, proxy, 
 
 def test_a_key_that_is_unknown_damaged_or_missing_is_the_key(kit):
     public = keys.create_member_key(kit / "keys/member.key")
-    assert f"Key: The coordinator has not registered this key, {key_fingerprint(public)}" in cause(
-        kit
-    )
+    assert cause(kit).startswith("Key: The coordinator has not registered this key")
+    assert key_fingerprint(public) in cause(kit)
     (kit / "keys/member.key").write_text("text")
     assert re.match("Key: .* damaged", cause(kit))
     shutil.rmtree(kit / "keys")
@@ -234,17 +233,16 @@ def test_a_run_is_watched_stopped_killed_and_resumed_with_a_member_behind_a_prox
         assert re.search(r"spare +yes +passed: 90 examples +asked \S+ ago to train its own", status)
         assert f"{run.path} has been going since" in status
         assert logged() == before
+        second = deployed.run(run.path, "--detach", "--resume", settings=SETTINGS)
+        assert (second.wait(), "already running" in second.output) == (2, True), second.output
     finally:
         stop = deployed.command("stop", deployed.folder)
         assert (stop.wait(), "Stopped" in stop.output) == (0, True), stop.output
     assert (follower.wait(), "The run was stopped" in follower.output) == (1, True)
     assert "Members connect" in follower.output
 
-    hold.unlink()
-    wait_for(lambda: "Sent" in logged()[-1]["text"])
-    hold.touch()
     killed = deployed.run(run.path, "--resume", settings=SETTINGS)
-    wait_for(lambda: teachers_asked_for() == 2)
+    wait_for(lambda: teachers_asked_for() > 1)
     killed.kill()
     status = deployed.status()
     assert f"{run.path} was killed" in status

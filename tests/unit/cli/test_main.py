@@ -20,6 +20,13 @@ def test_help_imports_neither_torch_nor_flower():
     assert "simulate" in fedtally("--help").output
 
 
+@pytest.mark.parametrize("words", [["run"], ["simulate", "study"]])
+def test_a_missing_argument_is_named(words):
+    """Some pairs of typer's and click's releases pass None to the command instead."""
+    result = fedtally(*words)
+    assert (result.exit_code, "Missing" in result.output) == (2, True)
+
+
 def test_one_seed_gives_one_result_and_another_seed_another(consortium):
     first, second = consortium.run(), consortium.run(out="again")
     assert first.report == second.report
