@@ -11,6 +11,7 @@ from typing import Final
 
 from fedtally.common.util.wording import counted
 from fedtally.server.findings.words import counts, inputs, integrity, labels, overlap, targets
+from fedtally.server.findings.words.person import IT, Person
 from fedtally.server.results.schema import Observation
 
 WORDINGS: Final[dict[str, Callable[..., str]]] = (
@@ -21,12 +22,12 @@ WORDINGS: Final[dict[str, Callable[..., str]]] = (
     | counts.WORDINGS
     | overlap.WORDINGS
 )
-"""For each code, the function that takes its parameters by name and returns its sentences."""
+"""For each code, the function from a `Person` and its parameters by name to its sentences."""
 
 _MAX_SHOWN: Final = {"label-looks-like": 4, "odd-column": 6}
 _CHECK_THE_EXPORT: Final = "If the site has more, check that its export included them."
 _SMALL_IS_NO_FAULT: Final = (
-    "Being small is no fault, and more examples would make its figures surer."
+    "Being small is no fault, and more examples would make the figures surer."
 )
 _TRAIN_AGAIN: Final = (
     "Run again with an unchanged kit, or with a lower learning rate if its training diverged."
@@ -43,17 +44,22 @@ _CLOSING_ADVICE: Final = {
 }
 
 
-def message_of(observations: Sequence[Observation]) -> str:
+def message_of(observations: Sequence[Observation], who: Person = IT) -> str:
     """Return one finding's observations in words, in their order, with any advice last."""
     sentences = []
     advice = []
     for code, group in groupby(observations, key=lambda observation: observation.code):
         alike = list(group)
         shown = alike[: _MAX_SHOWN.get(code)]
-        sentences += [WORDINGS[code](**observation.parameters) for observation in shown]
+        sentences += [_opening(WORDINGS[code](who, **each.parameters)) for each in shown]
         if code == "odd-column" and len(alike) > len(shown):
             more = counted(len(alike) - len(shown), "more column")
             sentences.append(f"`fedtally check` names {more}.")
         if code in _CLOSING_ADVICE:
             advice.append(_CLOSING_ADVICE[code])
     return " ".join(sentences + advice)
+
+
+def _opening(sentences: str) -> str:
+    """Give the first letter a capital, since it may be a `Person`'s."""
+    return sentences[0].upper() + sentences[1:]

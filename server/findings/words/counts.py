@@ -5,64 +5,76 @@ from typing import Final
 
 from fedtally.common.util.wording import counted, listing
 from fedtally.server.findings.words.classes import class_listing
+from fedtally.server.findings.words.person import Person
 
 
-def _absent_classes(classes: list[str], total_classes: int, some_withheld: bool) -> str:
+def _absent_classes(
+    who: Person, classes: list[str], total_classes: int, some_withheld: bool
+) -> str:
     amount = "few or no" if some_withheld else "no"
     taught = "little or nothing" if some_withheld else "nothing"
     return (
-        f"It has {amount} examples of {_some_classes(classes, total_classes)}, so it can teach "
-        f"the model {taught} about them."
+        f"{who.it_has} {amount} examples of {_some_classes(classes, total_classes)}, so {who.it} "
+        f"can teach the model {taught} about them."
     )
 
 
 def _dominant_class(
-    label: str, fraction: float, validation_fraction: float, against: str = "validation"
+    who: Person,
+    label: str,
+    fraction: float,
+    validation_fraction: float,
+    against: str = "validation",
 ) -> str:
     usual = {"validation": "the validation set", "members": "the other members'"}[against]
     return (
-        f"It is nearly all one class: {fraction:.0%} of its examples are {label}, against "
-        f"{validation_fraction:.0%} of {usual}."
+        f"{who.its} data is nearly all one class: {fraction:.0%} of {who.its} examples are "
+        f"{label}, against {validation_fraction:.0%} of {usual}."
     )
 
 
-def _scarce_classes(classes: list[str]) -> str:
-    return f"So it can teach the model little about {listing(classes)}."
+def _scarce_classes(who: Person, classes: list[str]) -> str:
+    return f"So {who.it} can teach the model little about {listing(classes)}."
 
 
 def _raised_min_class_size(
-    classes: list[str], total_classes: int, min_class_size: int, withheld_examples: int
+    who: Person, classes: list[str], total_classes: int, min_class_size: int, withheld_examples: int
 ) -> str:
     return (
-        f"By a privacy bar of its own, above the study's {min_class_size}, it withheld "
-        f"{_some_classes(classes, total_classes)}. So {withheld_examples:,} of its examples are "
-        "taken on trust. Lower the bar to have them checked."
+        f"By a privacy bar of {who.its} own, above the study's {min_class_size}, {who.it} withheld "
+        f"{_some_classes(classes, total_classes)}. So {withheld_examples:,} of {who.its} examples "
+        "are taken on trust. Lower the bar to have them checked."
     )
 
 
-def _undisclosed_classes(classes: list[str], total_classes: int, min_class_size: int) -> str:
+def _undisclosed_classes(
+    who: Person, classes: list[str], total_classes: int, min_class_size: int
+) -> str:
     return (
-        f"It has too few examples, or none, of {_some_classes(classes, total_classes)}. For "
+        f"{who.it_has} too few examples, or none, of {_some_classes(classes, total_classes)}. For "
         f"privacy, a class is disclosed only once it has at least {min_class_size}, so these "
         "could not be checked."
     )
 
 
-def _small_sample(classes: list[str], examples: int) -> str:
+def _small_sample(who: Person, classes: list[str], examples: int) -> str:
     names = class_listing(classes)
     return (
-        f"It has only {counted(examples, 'example')}, over {names}, so only gross errors in its "
-        "labels would show."
+        f"{who.it_has} only {counted(examples, 'example')}, over {names}, so only gross errors in "
+        f"{who.its} labels would show."
     )
 
 
-def _small_site(examples: int) -> str:
-    return f"It has only {counted(examples, 'example')}, so errors in its targets may not show."
+def _small_site(who: Person, examples: int) -> str:
+    return (
+        f"{who.it_has} only {counted(examples, 'example')}, so errors in {who.its} targets may not "
+        "show."
+    )
 
 
-def _few_events(events: int) -> str:
+def _few_events(who: Person, events: int) -> str:
     amount = f"only {counted(events, 'event')}" if events else "too few events to disclose"
-    return f"It has {amount}, so errors in its times and events may not show."
+    return f"{who.it_has} {amount}, so errors in {who.its} times and events may not show."
 
 
 def _some_classes(classes: list[str], total_classes: int) -> str:

@@ -5,47 +5,48 @@ from typing import Final
 
 from fedtally.common.util.wording import about, listing
 from fedtally.server.findings.words.classes import class_listing
+from fedtally.server.findings.words.person import Person
 
 
-def _label_looks_like(label: str, looks_like: str, fraction: float) -> str:
+def _label_looks_like(_: Person, label: str, looks_like: str, fraction: float) -> str:
     amount = about(fraction).capitalize()
     return f"{amount} of the examples labelled {label} look like {looks_like}."
 
 
-def _swapped_labels(classes: list[str]) -> str:
+def _swapped_labels(_: Person, classes: list[str]) -> str:
     names = class_listing(classes)
     return f"Check how the site's own codes or folder names were mapped to {names}."
 
 
-def _overall_noise(fraction: float, excludes_swapped: bool) -> str:
-    labels = "its other labels" if excludes_swapped else "its labels"
+def _overall_noise(who: Person, fraction: float, excludes_swapped: bool) -> str:
+    labels = f"{who.its} other labels" if excludes_swapped else f"{who.its} labels"
     return f"Across {labels}, {about(fraction)} look wrong."
 
 
-def _noisy_labels(classes: list[str]) -> str:
+def _noisy_labels(_: Person, classes: list[str]) -> str:
     return (
         f"Have a second person label a sample of {class_listing(classes)}, "
         "and check that labels were joined to the right rows."
     )
 
 
-def _labels_not_apart(classes: list[str], fraction: float) -> str:
+def _labels_not_apart(who: Person, classes: list[str], fraction: float) -> str:
     amount = f"only {about(fraction)}" if fraction else "none"
     return (
-        f"Its examples of {class_listing(classes)} show {amount} of the "
+        f"{who.its} examples of {class_listing(classes)} show {amount} of the "
         "difference that those classes have in the validation set."
     )
 
 
-def _labels_reversed(classes: list[str]) -> str:
+def _labels_reversed(who: Person, classes: list[str]) -> str:
     return (
-        f"Its examples of {listing(classes)} differ from each other the opposite way to those of "
-        "the validation set."
+        f"{who.its} examples of {listing(classes)} differ from each other the opposite way to "
+        "those of the validation set."
     )
 
 
-def _may_be_swapped(classes: list[str]) -> str:
-    return f"Most of its labels look wrong, so {listing(classes)} may be swapped."
+def _may_be_swapped(who: Person, classes: list[str]) -> str:
+    return f"Most of {who.its} labels look wrong, so {listing(classes)} may be swapped."
 
 
 WORDINGS: Final[dict[str, Callable[..., str]]] = {

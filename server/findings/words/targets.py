@@ -5,22 +5,24 @@ from typing import Final
 
 from fedtally.common.util.wording import about
 from fedtally.server.findings.words.classes import class_listing
+from fedtally.server.findings.words.person import Person
 
 _INVERSIONS: Final = {
     "regression": (
-        "Its targets seem to run the opposite way to the validation set's. Check their sign, and "
-        "which end of their scale is high."
+        "{who.its} targets seem to run the opposite way to the validation set's. Check their "
+        "sign, and which end of their scale is high."
     ),
     "multi-label": (
-        "On the validation set, the model that it trained ranks {} backwards. Check which of the "
-        "site's codes means yes."
+        "On the validation set, the model that {who.it} trained ranks {} backwards. Check which "
+        "of the site's codes means yes."
     ),
     "survival": (
-        "Its outcomes seem to run the opposite way to the validation set's. Check which of the "
-        "site's codes means an event and which means censored, and how its times are counted."
+        "{who.its} outcomes seem to run the opposite way to the validation set's. Check which of "
+        "the site's codes means an event and which means censored, and how {who.its} times are "
+        "counted."
     ),
     "segmentation": (
-        "On the validation set, the model that it trained gets {} the wrong way round. Check "
+        "On the validation set, the model that {who.it} trained gets {} the wrong way round. Check "
         "which value in the site's masks is the background."
     ),
 }
@@ -28,7 +30,9 @@ _OPPOSITIONS: Final = {
     "classification": "Check how the site's own codes or folder names were mapped to the classes.",
     "regression": "Check their sign, and which end of their scale is high.",
     "multi-label": "Check which of the site's codes means yes.",
-    "survival": "Check which of the site's codes means an event, and how its times are counted.",
+    "survival": (
+        "Check which of the site's codes means an event, and how {who.its} times are counted."
+    ),
     "segmentation": "Check which value in the site's masks is the background.",
 }
 # By an observation's `against`: what a member was compared with, and advice if it truly differs.
@@ -39,73 +43,76 @@ _IF_REAL: Final = {
 }
 
 
-def _weak_teacher(classes: list[str], fraction: float) -> str:
+def _weak_teacher(who: Person, classes: list[str], fraction: float) -> str:
     how = f"follows {_targets(classes)} only {about(fraction)} as strongly as those of members"
     if not fraction:
         how = f"doesn't follow {_targets(classes)} at all, unlike those of members"
     return (
-        f"On the validation set, the model that it trained {how} with as much to learn from. "
-        "Check that targets were joined to the right examples, and that its inputs and targets "
-        "mean what the validation set's do."
+        f"On the validation set, the model that {who.it} trained {how} with as much to learn from. "
+        f"Check that targets were joined to the right examples, and that {who.its} inputs and "
+        "targets mean what the validation set's do."
     )
 
 
-def _inverted_targets(task: str, classes: list[str]) -> str:
-    return _INVERSIONS[task].format(_targets(classes))
+def _inverted_targets(who: Person, task: str, classes: list[str]) -> str:
+    return _INVERSIONS[task].format(_targets(classes), who=who)
 
 
 def _targets(classes: list[str]) -> str:
     return class_listing(classes) if classes else "the targets"
 
 
-def _unpredictable_targets(classes: list[str], fraction: float) -> str:
+def _unpredictable_targets(who: Person, classes: list[str], fraction: float) -> str:
     how = f"more than {about(fraction)} as well as" if fraction else "at all, though"
     ending = "at other members" if fraction else "they do at other members"
     return (
-        f"On its holdout, neither its own model nor the others' predict {_targets(classes)} {how} "
-        f"{ending}. Check that targets were joined to the right examples."
+        f"On {who.its} holdout, neither {who.its} own model nor the others' predict "
+        f"{_targets(classes)} {how} {ending}. Check that targets were joined to the right examples."
     )
 
 
-def _opposed_targets(task: str, classes: list[str]) -> str:
+def _opposed_targets(who: Person, task: str, classes: list[str]) -> str:
     return (
-        f"Its own model predicts {_targets(classes)} on its holdout, but models that work at the "
-        f"other members get them the wrong way round there. {_OPPOSITIONS[task]}"
+        f"{who.its} own model predicts {_targets(classes)} on {who.its} holdout, but models that "
+        "work at the other members get them the wrong way round there. "
+        f"{_OPPOSITIONS[task].format(who=who)}"
     )
 
 
-def _unlike_targets(classes: list[str]) -> str:
+def _unlike_targets(who: Person, classes: list[str]) -> str:
     return (
-        f"Its own model predicts {_targets(classes)} on its holdout, but models that work at the "
-        "other members hardly do. Check that its inputs and targets mean what theirs do. If so, "
-        "its data simply differs."
+        f"{who.its} own model predicts {_targets(classes)} on {who.its} holdout, but models that "
+        f"work at the other members hardly do. Check that {who.its} inputs and targets mean what "
+        f"theirs do. If so, {who.its} data simply differs."
     )
 
 
-def _target_scale(factor: float, is_larger: bool, against: str = "validation") -> str:
+def _target_scale(who: Person, factor: float, is_larger: bool, against: str = "validation") -> str:
     return (
-        f"Its targets are {_times(factor, is_larger)} than {_OWNER_OF_THE_USUAL[against]}. Check "
-        f"their unit.{_IF_REAL[against]}"
+        f"{who.its} targets are {_times(factor, is_larger)} than {_OWNER_OF_THE_USUAL[against]}. "
+        f"Check their unit.{_IF_REAL[against]}"
     )
 
 
-def _target_offset(mean: float, validation_mean: float, against: str = "validation") -> str:
+def _target_offset(
+    who: Person, mean: float, validation_mean: float, against: str = "validation"
+) -> str:
     return (
-        f"Its targets average about {_rough(mean)}, far from {_OWNER_OF_THE_USUAL[against]} "
+        f"{who.its} targets average about {_rough(mean)}, far from {_OWNER_OF_THE_USUAL[against]} "
         f"{_rough(validation_mean)}. Check their unit, their sign and where their scale starts."
         f"{_IF_REAL[against]}"
     )
 
 
-def _time_scale(factor: float, is_larger: bool, against: str = "validation") -> str:
+def _time_scale(who: Person, factor: float, is_larger: bool, against: str = "validation") -> str:
     check = {
-        "validation": "check that any of its records in the validation set were converted.",
+        "validation": f"check that any of {who.its} records in the validation set were converted.",
         "members": "convert them, since the merged holdouts compare times across sites.",
     }
     return (
-        f"Its times are {_times(factor, is_larger)} than {_OWNER_OF_THE_USUAL[against]}. That "
-        "doesn't harm training, which uses only their order within a site. If they are in another "
-        f"unit, {check[against]}"
+        f"{who.its} times are {_times(factor, is_larger)} than {_OWNER_OF_THE_USUAL[against]}. "
+        "That doesn't harm training, which uses only their order within a site. If they are in "
+        f"another unit, {check[against]}"
     )
 
 

@@ -18,6 +18,7 @@ from fedtally.server.findings.observations import (
     to_nearest_five_percent,
     to_nearest_percent,
 )
+from fedtally.server.findings.words.person import YOU
 from fedtally.server.results.schema import Finding
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.verify.figures import unfounded_figures
@@ -213,6 +214,14 @@ def test_every_code_has_an_example():
 @each_example
 def test_a_message_words_its_observations(observations, phrase):
     assert phrase in message_of(observations)
+
+
+@each_example
+def test_a_message_to_a_member_says_you_and_nothing_of_another(observations, phrase):
+    said, about_it = message_of(observations, YOU), message_of(observations)
+    assert not re.search(r"\b(It|[Ii]ts|ash)\b|[Yy]ou (has|is|does|trains|seems)\b|[{}]", said)
+    others_size = HELD["total"] if "of ash" in about_it else None
+    assert list(numbers_in(said)) == [n for n in numbers_in(about_it) if n != others_size]
 
 
 @each_example
