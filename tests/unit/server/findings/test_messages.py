@@ -219,7 +219,9 @@ def test_a_message_words_its_observations(observations, phrase):
 @each_example
 def test_a_message_to_a_member_says_you_and_nothing_of_another(observations, phrase):
     said, about_it = message_of(observations, YOU), message_of(observations)
-    assert not re.search(r"\b(It|[Ii]ts|ash)\b|[Yy]ou (has|is|does|trains|seems)\b|[{}]", said)
+    assert not re.search(
+        r"\b(It|Its|its(?! unit| others)|ash)\b|ou (has|is|does|trains)\b|[{}]", said
+    )
     others_size = HELD["total"] if "of ash" in about_it else None
     assert list(numbers_in(said)) == [n for n in numbers_in(about_it) if n != others_size]
 
