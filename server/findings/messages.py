@@ -25,12 +25,12 @@ WORDINGS: Final[dict[str, Callable[..., str]]] = (
 """For each code, the function from a `Person` and its parameters by name to its sentences."""
 
 _MAX_SHOWN: Final = {"label-looks-like": 4, "odd-column": 6}
-_CHECK_THE_EXPORT: Final = "If the site has more, check that its export included them."
+_CHECK_THE_EXPORT: Final = "If the site has more, check that the export included them."
 _SMALL_IS_NO_FAULT: Final = (
     "Being small is no fault, and more examples would make the figures surer."
 )
 _TRAIN_AGAIN: Final = (
-    "Run again with an unchanged kit, or with a lower learning rate if its training diverged."
+    "Run again with an unchanged kit, or with a lower learning rate if the training diverged."
 )
 _CLOSING_ADVICE: Final = {
     "untrained-teacher": _TRAIN_AGAIN,
