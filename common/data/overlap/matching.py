@@ -101,16 +101,17 @@ def _nearest(
     records: Integers, first: Records, second: Records, reach: float
 ) -> tuple[Integers, Booleans, Booleans]:
     """Return each record's nearest in the second set, and whether that is a copy or a near miss."""
-    sketches = first.sketches[records]
-    distances, nearest = second.tree.query(sketches, distance_upper_bound=2 * reach)
-    is_close = np.isfinite(distances)
-    next_distances = np.zeros(len(records))
-    next_distances[is_close] = second.tree.query(
-        sketches[is_close], k=2, distance_upper_bound=_ISOLATION * reach
-    )[0][:, 1]
+    # An exact search along many axes would visit most of the tree for each record. A copy differs
+    # little along every one of them, so a rough search still finds it.
+    slack = max(0, second.tree.m / 2 - 1)
+    two_distances, two_nearest = second.tree.query(
+        first.sketches[records], k=2, eps=slack, distance_upper_bound=_ISOLATION * reach
+    )
+    distances, next_distances = two_distances.T
+    is_close = distances <= 2 * reach
     is_copy = (distances <= reach) & (distances * _ISOLATION < next_distances)
     is_miss = is_close & ~is_copy & (distances * _ISOLATION < 2 * next_distances)
-    return np.where(is_close, nearest, 0), is_copy, is_miss
+    return np.where(is_close, two_nearest[:, 0], 0), is_copy, is_miss
 
 
 def _have_same_targets(
