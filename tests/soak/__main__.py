@@ -77,7 +77,7 @@ class Soak:
         self._end_stall()
         if self.command.wait() == 0:
             return False
-        cause = " ".join(self.command.output.rpartition("Error: ")[2].split())[-120:]
+        cause = " ".join(self.command.output.partition("Error: ")[2].split())[:100] or "a signal"
         self.say(f"the run ended with {self.command.wait()}: {cause}")
         if "Traceback" in self.command.output and "KeyboardInterrupt" not in self.command.output:
             raise SoakFailedError("The run ended in a traceback.")

@@ -132,6 +132,12 @@ def link(state, monkeypatch):
         state.delete_node(OWNER, node.node_id)
 
 
+def twice(handler, call):
+    """Make a call again, as its caller does when the first answer is lost."""
+    handler(call)
+    return handler(call)
+
+
 def reasons(replies):
     return [failure_of(reply.error).reason for reply in replies]
 
@@ -206,10 +212,13 @@ def test_the_next_exchange_withdraws_a_request_and_its_upload(link):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_any_call_may_be_made_twice_and_a_member_may_restart_at_any_step(link, state, seed):
+def test_any_call_may_be_made_twice_and_a_member_may_restart_at_any_step(
+    link, state, monkeypatch, seed
+):
     rng = random.Random(seed)
-    pull = link.calls.PullMessages
-    link.calls.PullMessages = lambda call: (pull(call), pull(call))[1]
+    monkeypatch.setattr(type(state), "store_object", mailbox.store_object)
+    for name, handler in list(vars(link.calls).items()):
+        setattr(link.calls, name, partial(twice, handler))
     asked = link.ask(link.ash, link.beech)
     for member in (link.ash, link.beech):
         for restarts_left in reversed(range(rng.randrange(1, 4))):
