@@ -17,7 +17,7 @@ from fedtally.server.federation.signature_store import SignatureStore
 from fedtally.server.results.settlement import settle
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.run.signed_pages import without_signature
-from tests.support.consortium import Consortium, assert_same_weights, fedtally
+from tests.support.consortium import Consortium, Run, assert_same_weights, fedtally
 from tests.support.interception import edit
 from tests.support.kits_inline import InlineKits
 from tests.support.tampering import change, change_json, remake_checksums, verify
@@ -102,9 +102,11 @@ def test_signing_changes_no_result_and_a_resumed_run_signs_the_same(signed):
     assert resumed.shares == simulated.shares
     assert_same_weights(resumed.model(), simulated.model())
     assert fedtally("settle", resumed.path, "--pool", "1000").exit_code == 0
-    for name in ("signature.json", "earlier/1/signature.json", "statements/ash.html"):
-        undisturbed = signed.consortium.root / "run" / name
-        assert (resumed.path / name).read_bytes() == undisturbed.read_bytes()
+    undisturbed = signed.consortium.root / "run"
+    assert resumed.report["evidence"] == Run(undisturbed).report["evidence"]
+    for name in NAMES:
+        assert file_of(resumed.path, name).read_bytes() == file_of(undisturbed, name).read_bytes()
+    verify(resumed.path, "--keys", signed.folder)
 
 
 def test_a_member_proves_what_it_was_told_from_its_statement_and_its_kit(signed, run, tmp_path):

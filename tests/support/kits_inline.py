@@ -90,7 +90,7 @@ class InlineKits:
         apps = {name: self.app(name, intercept) for name in self.deployment.registry.members}
 
         @contextmanager
-        def grid(_superlink, _app_name):
+        def grid(_superlink, _app_name, grace):
             yield NamedGrid(apps)
 
         with (
