@@ -1,22 +1,19 @@
 """Words the answers in full that open the report's appendix."""
 
 from collections.abc import Iterator
-from typing import Final
 
 from fedtally.common.protocol.failures import OTHER_DATA
 from fedtally.common.util.wording import counted, group_title, listing, percent
 from fedtally.server.report.basis import Basis
 from fedtally.server.report.caveats import caveats, disagreements
+from fedtally.server.report.faults import harm_can_be_chance, harmful_without_fault
 from fedtally.server.report.gains import own_gains
 from fedtally.server.report.grave_warnings import ERRORS_OF_A_FINAL_SCORE, grave_warnings
 from fedtally.server.report.label_check import limits_of_checks
 from fedtally.server.report.retraining import forecast_check
 from fedtally.server.report.scores import MEASURED_ON, ScoreWords
 from fedtally.server.report.task_words import TaskWords
-from fedtally.server.results.schema import Member, Report, RoundResult
-
-# A member's negative value can be chance while it is within this many of the score's errors.
-_ERRORS_OF_A_VALUE: Final = 2
+from fedtally.server.results.schema import Report, RoundResult
 
 
 def answers_in_full(report: Report) -> dict[str, str]:
@@ -42,13 +39,13 @@ def _data_problems(report: Report) -> Iterator[str]:
     for kind, words in task.findings.items():
         if names := report.found_with(kind):
             yield words.summary.format(listing(names))
-    if unexplained := [m for m in members if (m.value or 0) < 0 and not m.findings]:
+    if unexplained := harmful_without_fault(report):
         harm = "worsens" if report.settings.metric.is_negated else "lowers"
         names = [member.name for member in unexplained]
         yield (
             f"Data from {listing(names)} {harm} the score and earns no share, with no fault found."
         )
-        if all(_harm_can_be_chance(member, report) for member in unexplained):
+        if all(harm_can_be_chance(member, report) for member in unexplained):
             yield "That can be chance."
     is_unremarkable = not (unexplained or any(m.findings for m in members))
     if report.labels_checked and is_unremarkable and not any(grave_warnings(report)):
@@ -73,13 +70,6 @@ def _unchecked(report: Report, task: TaskWords) -> Iterator[str]:
     if faults_by_place:
         unseen = [f"{listing(faults)} at {place}" for place, faults in faults_by_place.items()]
         yield f"The checks could have missed {'; '.join(unseen)}."
-
-
-def _harm_can_be_chance(member: Member, report: Report) -> bool:
-    error = report.formation.score_error
-    if error is None or not Basis.of(report).in_points:
-        return True
-    return -(member.value or 0) <= _ERRORS_OF_A_VALUE * error
 
 
 def _rule_changes(report: Report) -> Iterator[str]:

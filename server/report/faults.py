@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from fedtally.common.util.wording import listing
+from fedtally.server.report.basis import Basis
 from fedtally.server.report.task_words import TaskWords
 from fedtally.server.results.schema import Finding, Member, Report
 
@@ -12,6 +13,8 @@ _SOUND: Final = "ok"
 _OF_TARGETS: Final = ("label-noise", "swapped-classes", "other-unit")
 _OF_RECORDS: Final = ("overlap", "duplicate", "repeats", "inconsistent")
 _OF_COVERAGE: Final = ("missing-classes", "few-examples")
+# A member's negative value can be chance while it is within this many of the score's errors.
+_ERRORS_OF_A_VALUE: Final = 2
 
 
 def faults_of(member: Member, task: TaskWords) -> list[Finding]:
@@ -34,6 +37,19 @@ def broken_members(report: Report) -> list[Member]:
     return [member for member in reversed(report.ranked) if faults_of(member, task)]
 
 
+def harmful_without_fault(report: Report) -> list[Member]:
+    """Return the members whose value is negative, though no check found anything."""
+    return [member for member in report.ranked if (member.value or 0) < 0 and not member.findings]
+
+
+def harm_can_be_chance(member: Member, report: Report) -> bool:
+    """Tell whether a member's negative value is small enough to be luck."""
+    error = report.formation.score_error
+    if error is None or not Basis.of(report).in_points:
+        return True
+    return -(member.value or 0) <= _ERRORS_OF_A_VALUE * error
+
+
 def whose_data_is_broken(report: Report, is_warned_of: bool) -> Iterator[str]:
     """Yield the first screen's sentences on that. `is_warned_of` is for a grave warning."""
     task = TaskWords.of(report.settings)
@@ -53,6 +69,9 @@ def whose_data_is_broken(report: Report, is_warned_of: bool) -> Iterator[str]:
     for fault, names in names_by_fault.items():
         is_everyone = len(names) == len(report.ranked) > 1
         yield f"{'Every member' if is_everyone else listing(names, most=4)}: {fault}."
+    unexplained = harmful_without_fault(report)
+    if harmful := [each.name for each in unexplained if not harm_can_be_chance(each, report)]:
+        yield f"The data of {listing(harmful, most=3)} harms the model, for no known reason."
 
 
 def checks_of(member: Member, report: Report, task: TaskWords) -> dict[str, str]:

@@ -82,7 +82,7 @@ class Leads:
         if self.together is None:
             return "No model has been trained yet, and this method makes no forecast."
         reaches = Basis.of(self.report).reaches
-        return f"None is trained yet. Everyone's {reaches} {self.scores.named(self.together)}."
+        return f"Once trained, everyone's model {reaches} {self.scores.named(self.together)}."
 
     @property
     def model_scores(self) -> dict[str, float]:
@@ -94,7 +94,9 @@ class Leads:
         if self.together is not None:
             alone = [m.prospects.alone.score for m in report.ranked if m.prospects]
             found["Best member alone"] = max(score for score in alone if score is not None)
-            found["Everyone together"] = self.together
+            adjective = Basis.of(report).adjective
+            how = "" if adjective == "measured" else f", {adjective}"
+            found[f"Everyone together{how}"] = self.together
         if training := report.training:
             for result in training.last_round[:_MAX_MODELS]:
                 whose = "" if result.group == "all" else f" of {group_title(result.group).lower()}"

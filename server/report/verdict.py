@@ -28,6 +28,8 @@ _ROWS_OF_A_CROWD: Final = 6
 _MAX_LEADERS: Final = 4
 # A share whose range covers more of the pool than this says too little to pay by unseen.
 _MAX_RANGE: Final = 0.5
+# So do small shares whose ranges are, on average, this many even shares wide.
+_MAX_MEAN_RANGE: Final = 2
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Verdict:
     basis: str
     """Whether the shares are forecast or measured."""
     reasons: list[str]
-    """Why the shares are unfit, each in full, or what to check. None if they are fit."""
+    """Why the shares are unfit, each in full, or what to check. Empty if they are fit."""
     leader: str
     """Who gets most, if anyone can be said to."""
     ordered: list[Member]
@@ -103,7 +105,7 @@ class Verdict:
 
 
 def amounts_of(member: Member, settlement: Settlement | None) -> list[Decimal]:
-    """Return a member's payout, and its cost and net if there is a cost. None if unsettled."""
+    """Return a member's payout, and its cost and net if there is a cost, once settled."""
     if settlement is None:
         return []
     account = settlement.of(member.name)
@@ -135,11 +137,15 @@ def _things_to_check(report: Report, settlement: Settlement | None) -> Iterator[
     if report.changes:
         changed = listing([change.key for change in report.changes], most=3)
         yield f"This run departs from the agreed study in {changed}."
-    ranges = {member.name: member.interval for member in report.ranked if member.interval}
-    widest = max(ranges, key=lambda name: ranges[name][1] - ranges[name][0], default=None)
-    if widest and ranges[widest][1] - ranges[widest][0] > _MAX_RANGE:
-        yield f"The ranges are very wide: that of {widest} is {span(ranges[widest])}."
+    widest = max(report.ranked, key=_width)
+    if _width(widest) > _MAX_RANGE or sum(map(_width, report.ranked)) > _MAX_MEAN_RANGE:
+        yield f"The ranges are very wide: that of {widest.name} is {span(widest.interval)}."
     yield from warnings(report)
+
+
+def _width(member: Member) -> float:
+    low, high = member.interval or (0, 0)
+    return high - low
 
 
 def _leader(report: Report, is_unfit: bool) -> str:
@@ -158,7 +164,7 @@ def _leader(report: Report, is_unfit: bool) -> str:
     if len(rivals) == len(others):
         return "No member is clearly first: the ranges overlap."
     if len(rivals) >= _MAX_LEADERS:
-        return f"No member is clearly first: {len(rivals) + 1} can't be told apart."
+        return f"No member is clearly first: {len(rivals) + 1} of them can't be told apart."
     return f"{listing([best.name, *rivals])} get most, and can't be told apart."
 
 

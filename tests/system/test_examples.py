@@ -19,10 +19,17 @@ from fedtally import load_model
 from fedtally.deploy.processes import process_group
 from fedtally.deploy.simulation.engine import CONNECTION, start_superlink
 from fedtally.deploy.simulation.inline import InlineGrid
-from tests.support.consortium import REPOSITORY, SCRIPTS, Run, read_csv
+from tests.support.consortium import REPOSITORY, SCRIPTS, Run, fedtally, read_csv
 
 EXAMPLES = REPOSITORY / "examples"
 ACCURACY = re.compile(r"MetricRecord: \{'accuracy': ([0-9.]+)")
+
+
+def words_before_the_appendix(page):
+    """Return every word and number there, those of tables and charts too. None may be folded."""
+    front, _ = page.read_text("utf-8").partition("<body>")[2].split('<div id="appendix">')
+    assert "<details" not in front
+    return re.sub(r"<[^>]*>", " ", front).split()
 
 
 def follow(name, tmp_path, block=0, out="run"):
@@ -48,6 +55,10 @@ def test_the_heart_example(tmp_path):
         assert [name for name in found if words in found[name]] == ["Switzerland"]
     assert min(run.shares["Cleveland"], run.shares["Hungary"]) > run.shares["Switzerland"]
     assert run.history[-1]["accuracy"] > 0.75
+    page = run.path / "report.html"
+    assert len(words_before_the_appendix(page)) <= 600
+    assert fedtally("settle", run.path, "--pool", 100_000, "--cost", 9_000).exit_code == 0
+    assert len(words_before_the_appendix(page)) <= 600
     assert re.fullmatch(r"\[('(disease|healthy)'(, )?){5}\]", said.splitlines()[-1])
 
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
 
 from fedtally.server.results.settlement import settle
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.slow
 LONG = "Universitätsklinikum_der_Freien_und_Hansestadt_Abteilung_für_Radiologie_und_Nuklearmedizin"
 POSITIVE = "<b>$ill^$</b></svg>"
 # Paper is A4 less its margins.
-VIEWS = {"desk": (1280, 720), "phone": (375, 667), "paper": (680, 1009)}
+VIEWS = {"desk": (1366, 768), "phone": (375, 667), "paper": (680, 1009)}
 CLIPPED = """() => [...document.querySelectorAll('main *:not(svg *)')].filter(element => {
     const box = element.getBoundingClientRect()
     const spills = element.clientWidth && element.scrollWidth > element.clientWidth + 1
@@ -129,11 +130,45 @@ def opened(tab, path, view):
 def test_the_report_shows_everyone_and_opens_with_the_answers(run, tab, view):
     with opened(tab, run.path / "report.html", view) as page:
         assert set(page.locator("#shares tbody th").all_inner_texts()) == set(run.members)
-        most, broken, to_do = page.locator("#verdict dd").all()[:3]
-        assert max(run.shares, key=lambda name: run.shares[name] or 0) in most.inner_text()
-        assert re.search("swapped|wrong", broken.inner_text())
-        assert "check the data" in to_do.inner_text()
-        assert to_do.bounding_box()["y"] + to_do.bounding_box()["height"] <= VIEWS[view][1]
+        best = max(run.shares, key=lambda name: run.shares[name] or 0)
+        assert page.locator("#most tbody bdi").first.inner_text() == best
+        assert "Check before you pay" in page.locator("#banner").inner_text()
+        assert re.search("swapped|wrong", page.locator("#broken").inner_text())
+        assert "check the data" in page.locator("#next").inner_text()
+        # On a phone, the chart follows the answers.
+        last = page.locator("#broken" if view == "phone" else ".first").bounding_box()
+        assert last["y"] + last["height"] <= VIEWS[view][1]
+
+
+def test_a_bar_and_its_range_are_drawn_to_scale(odd, tab):
+    with opened(tab, odd.path / "report.html", "desk") as page:
+        drawn, true = [], []
+        for name in ("ash", "beech", "narrow"):
+            row = page.locator("#most tr", has_text=name)
+            bar, whisker = (row.locator(part).bounding_box() for part in (".fill", ".whisker"))
+            low = whisker["x"] - bar["x"]
+            drawn += [bar["width"], low, low + whisker["width"]]
+            true += [odd.members[name]["share"], *odd.members[name]["interval"]]
+        assert drawn == pytest.approx(np.array(true) * max(drawn) / max(true), abs=1)
+        assert page.locator("#most tr:has(.mark) bdi").all_inner_texts() == ["wrong"]
+
+
+@pytest.mark.parametrize(
+    ("banner", "view"),
+    [("fit", "desk"), ("check", "desk"), ("unfit", "desk"), ("check", "phone")],
+)
+def test_the_pages_pass_an_accessibility_check(two_classes, measured, tab, tmp_path, banner, view):
+    folder = measured if banner == "check" else RunFolder(two_classes.path)
+    report = folder.report()
+    if banner != "check":
+        report = report.model_copy(update={"changes": (), "validation_labelled": banner == "fit"})
+    RunFolder(tmp_path).publish(report, folder.settlement())
+    for name, kind in (("report.html", banner), (report.ranked[-1].statement, "statement")):
+        with opened(tab, tmp_path / name, view) as page:
+            assert page.locator(f"main.{kind}").count() == 1
+            found = Axe().run(page)
+            assert found.violations_count == 0, found.generate_report()
+            assert "color-contrast" in {rule["id"] for rule in found.response["passes"]}
 
 
 @pytest.mark.parametrize("view", VIEWS)
@@ -153,7 +188,8 @@ def test_what_a_bar_or_a_shade_shows_is_also_written(odd, tab):
     with opened(tab, odd.path / "report.html", "desk") as page:
         sections = page.locator("section").evaluate_all("all => all.map(section => section.id)")
         assert " ".join(sections) == (
-            "verdict shares money findings classes groups costs training rules guide"
+            "banner most broken next gain data together model sure "
+            "answers shares money findings classes groups costs training rules guide"
         )
         member, row = odd.members["Zürich"], page.locator("#shares tr", has_text="Zürich")
         assert row.locator(".share").inner_text() == f"{member['share']:.1%}"
