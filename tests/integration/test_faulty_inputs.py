@@ -112,7 +112,8 @@ def test_a_statement_says_what_the_check_could_have_missed(run):
 
 def test_this_release_and_another_can_verify_it_all(run):
     assert fedtally("verify", run.path).exit_code == 0
-    figures = Layout3(RunFolder(run.path).report()).figures_by_page(None)
+    folder = RunFolder(run.path)
+    figures = Layout3(folder.report(), folder.title()).figures_by_page(None)
     for page, expected in figures.items():
         assert expected.fault_in((run.path / page).read_text("utf-8")) is None
 
