@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from fedtally.common.protocol.failures import OTHER_DATA
 from fedtally.common.util.wording import counted, group_title, listing, percent
 from fedtally.server.report.basis import Basis
 from fedtally.server.report.caveats import caveats, disagreements
@@ -192,12 +191,6 @@ def _training(report: Report) -> Iterator[str]:
         yield f"{opening}: {listing(reached)}."
     if missed := sorted({name for result in training.history for name in result.missed}):
         yield f"{listing(missed)} missed at least one round."
-    failures = (each for result in training.history for each in result.missed.items())
-    if changed := sorted({name for name, failure in failures if failure == OTHER_DATA}):
-        yield (
-            f"The data of {listing(changed)} changed after round one. Nothing from the new data "
-            "was used, and the shares are for the old. A new run with --from values the new."
-        )
 
 
 def worse_than_the_baseline(result: RoundResult, report: Report) -> Iterator[str]:

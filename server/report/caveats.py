@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Final
 
+from fedtally.common.protocol.failures import OTHER_DATA
 from fedtally.common.util.wording import listing, percent
 from fedtally.server.report.basis import Basis
 from fedtally.server.report.grave_warnings import grave_warnings
@@ -65,10 +66,17 @@ def warnings(report: Report) -> Iterator[str]:
 
 
 def before_paying(report: Report) -> Iterator[str]:
-    """Yield a sentence for each kind of finding that may mean that a share was not earned."""
+    """Yield a sentence for each finding or event that may mean that a share was not earned."""
     for kind in ("duplicate", "repeats", "inconsistent", "own-evaluations"):
         if names := report.found_with(kind):
             yield f"Before you pay {listing(names)}, read the finding '{kind}'."
+    history = report.training.history if report.training else ()
+    failures = (each for result in history for each in result.missed.items())
+    if changed := sorted({name for name, failure in failures if failure == OTHER_DATA}):
+        yield (
+            f"The data of {listing(changed)} changed after round one. Nothing from the new data "
+            "was used, and the shares are for the old. A new run with --from values the new."
+        )
 
 
 def disagreements(report: Report) -> Iterator[str]:
