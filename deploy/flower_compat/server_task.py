@@ -21,17 +21,27 @@ from flwr.serverapp import Grid
 from flwr.supercore.inflatable.inflatable_utils import ObjectPushError
 from flwr.superlink.grid import HttpGrid
 
+from fedtally.common.errors import RunError
 from fedtally.deploy.flower_compat.heartbeat import Heartbeat
 from fedtally.deploy.flower_compat.retries import retry_invoker
 from fedtally.deploy.flower_compat.runtime_api import RuntimeApi
 from fedtally.deploy.flower_compat.task_identity import set_task_identity
 from fedtally.deploy.flower_compat.timeouts import TRANSFER_SECONDS
 
-RUN_LOST_ERRORS: Final = (httpx.HTTPError, ObjectPushError)
-"""Raised when the SuperLink is not answering, or has ended the run."""
-
 # Flower ends a run after a minute without its heartbeat, so waiting much longer gains nothing.
 _RETRY_SECONDS: Final = 70
+
+
+@contextmanager
+def calling_superlink() -> Iterator[None]:
+    """Turn the failure of a call to the SuperLink into an error that says where to look."""
+    try:
+        yield
+    except (httpx.HTTPError, ObjectPushError) as error:
+        raise RunError(
+            "The SuperLink is not answering, or has ended this run. See `docker compose logs "
+            "superlink` in the coordinator's folder."
+        ) from error
 
 
 class DeployedGrid(HttpGrid):
@@ -51,6 +61,7 @@ class DeployedGrid(HttpGrid):
         self._listed_at = -math.inf
         self._unanswered: dict[str, Message] = {}
 
+    @calling_superlink()
     def get_nodes(self) -> list[NodeInfo]:
         """Return the nodes that are online, or that went offline less than the grace ago."""
         online = {node.node_id: node for node in super().get_nodes()}
@@ -62,6 +73,7 @@ class DeployedGrid(HttpGrid):
         self._nodes = {key: offline[key] for key in awaited} | online
         return list(self._nodes.values())
 
+    @calling_superlink()
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         """Withdraw what is left of the last exchange, so that its members are free, and send."""
         for message_id in list(self._unanswered):
@@ -72,6 +84,7 @@ class DeployedGrid(HttpGrid):
         self._unanswered = {message.metadata.message_id: message for message in messages}
         return list(self._unanswered)
 
+    @calling_superlink()
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         """Return the replies that have arrived whole, and an error for each that never will."""
         requests = {message_id: self._unanswered[message_id] for message_id in message_ids}

@@ -19,15 +19,11 @@ from fedtally.deploy.bundle.records import INTERNAL_TLS, Registry
 from fedtally.deploy.flower_app import app_project
 from fedtally.deploy.flower_compat.control_api import ControlApi
 from fedtally.deploy.flower_compat.runtime_api import RuntimeApi, open_task_queue
-from fedtally.deploy.flower_compat.server_task import RUN_LOST_ERRORS, open_server_grid
+from fedtally.deploy.flower_compat.server_task import calling_superlink, open_server_grid
 from fedtally.deploy.processes import command_options, process_group
 
 _PORT: Final = 8000
 _STARTUP_SECONDS: Final = 30
-_NOT_ANSWERING: Final = (
-    "The SuperLink is not answering, or has ended this run. See `docker compose logs superlink` "
-    "in the coordinator's folder."
-)
 
 
 def serve_superlink(coordinator: Path, state: Path) -> NoReturn:
@@ -94,10 +90,8 @@ class SuperLink:
 
     def connected_members(self) -> set[str]:
         """Return the names of the members that are connected."""
-        try:
+        with calling_superlink():
             return {node.name for node in self._control.list_nodes() if node.is_connected}
-        except RUN_LOST_ERRORS as error:
-            raise RunError(_NOT_ANSWERING) from error
 
     @contextmanager
     def grid(self, app_name: str, grace: float) -> Iterator[Grid]:
@@ -105,14 +99,12 @@ class SuperLink:
 
         The grid waits `grace` seconds for a member that goes offline.
         """
-        try:
+        with calling_superlink():
             for run_id in self._unfinished_runs(app_name):
                 self._control.stop_run(run_id)
             token = self._start_run(app_name)
             with open_server_grid(self._runtime, token, grace) as grid:
                 yield grid
-        except RUN_LOST_ERRORS as error:
-            raise RunError(_NOT_ANSWERING) from error
 
     def _unfinished_runs(self, app_name: str) -> list[int]:
         """Return the IDs of the app's unfinished runs, waiting for a SuperLink that is starting."""

@@ -4,6 +4,7 @@ import random
 from functools import partial
 from types import SimpleNamespace as Stub
 
+import httpx
 import numpy as np
 import pytest
 from flwr.app import ArrayRecord, Message, RecordDict
@@ -24,6 +25,7 @@ from flwr.superlink.federation import NoOpFederationManager
 from flwr.superlink.servicer.fleet import fleet_handlers
 from flwr.superlink.servicer.runtime import runtime_handlers
 
+from fedtally.common.errors import RunError
 from fedtally.deploy.flower_compat import mailbox, server_task
 from fedtally.deploy.flower_compat.local_grid import set_message_id
 from fedtally.deploy.flower_compat.runtime_api import RuntimeApi
@@ -198,6 +200,16 @@ def test_a_revoked_member_is_not_waited_for(link, state):
     state.delete_node(OWNER, link.ash.id)
     assert reasons(link.grid.pull_messages(asked)) == ["lost its connection"]
     assert reasons(link.grid.pull_messages(link.ask(link.ash))) == ["lost its connection"]
+
+
+def test_a_run_that_the_superlink_has_ended_says_so(link):
+    def refuse(_call):
+        raise httpx.HTTPStatusError("", request=None, response=httpx.Response(401))
+
+    asked = link.ask(link.ash)
+    link.calls.PullMessages = refuse
+    with pytest.raises(RunError, match="has ended this run"):
+        link.grid.pull_messages(asked)
 
 
 def test_the_next_exchange_withdraws_a_request_and_its_upload(link):
