@@ -13,20 +13,27 @@ from fedtally.server.results.settlement import Settlement
 _DASH: Final = "\N{EN DASH}"
 
 
-def joining_in_words(joining: Joining, currency: str) -> Iterator[str]:
-    """Yield a statement's answer: the gain's worth against the bill, or the break-even price."""
+def joining_in_words(joining: Joining, currency: str, is_unfit: bool = False) -> Iterator[str]:
+    """Yield a statement's answer: the gain's worth against the bill, or the break-even price.
+
+    `is_unfit` is for a grave warning, under which the figures give no yes or no.
+    """
+    if joining.price is None and joining.cost is None:
+        return
+    if is_unfit:
+        yield "Under the warning, these figures can't tell."
+    elif joining.price is not None and joining.cost is not None:
+        yield _whether_it_pays(joining)
     gain = f"{joining.points:+,f} points"
     gain = f"your own gain of {gain}" if joining.is_own else f"the pooled score's change of {gain}"
     if joining.price is not None:
         yield from _at_the_studys_price(joining, gain, currency)
-    elif joining.cost is not None:
-        yield from _break_even(joining, gain, currency)
     else:
-        return
+        yield from _break_even(joining, gain, currency)
     if not joining.is_own:
         yield "On your own data it may be quite different."
-    if joining.cost is not None:
-        yield "Your payout comes on top."
+    if joining.price is not None or joining.cost:
+        yield "This estimate is no payment, and leaves out your payout."
 
 
 def how_joining_is_priced(terms: SettlementSettings) -> str:
@@ -74,29 +81,30 @@ def _price(joining: Joining, points: Decimal) -> str:
     return "never" if price is None else money(price)
 
 
+def _whether_it_pays(joining: Joining) -> str:
+    pays = joining.surplus(joining.points) > 0
+    if joining.interval is None:
+        return f"By the pooled score, {'yes' if pays else 'no'}."
+    low, high = map(joining.surplus, joining.interval)
+    if low <= 0 < high:
+        return f"It seems {'so' if pays else 'not'}, but that can be chance."
+    return "Yes." if pays else "No."
+
+
 def _at_the_studys_price(joining: Joining, gain: str, currency: str) -> Iterator[str]:
     assert joining.price is not None
-    ends = joining.interval or (joining.points, joining.points)
-    if joining.cost is not None:
-        low, high = map(joining.surplus, ends)
-        pays = joining.surplus(joining.points) > 0
-        if not joining.is_own:
-            yield f"By the pooled score, {'yes' if pays else 'no'}."
-        elif low <= 0 < high:
-            yield f"It seems {'so' if pays else 'not'}, but that can be chance."
-        else:
-            yield "Yes." if pays else "No."
     within = ""
-    if joining.interval:
+    if ends := joining.interval:
         within = f" (range {money(joining.worth(ends[0]))} to {money(joining.worth(ends[1]))})"
     yield (
         f"At {money(joining.price.normalize(), currency)} a point, {gain} is worth "
         f"{money(joining.worth(joining.points), currency)}{within}."
     )
-    if joining.cost is not None:
+    if joining.cost:
+        surplus = joining.surplus(joining.points)
         yield (
-            f"Less your cost of {money(joining.cost, currency)}, that leaves "
-            f"{money(joining.surplus(joining.points), currency)}."
+            f"That is {money(abs(surplus), currency)} {'less' if surplus < 0 else 'more'} than "
+            f"your cost of {money(joining.cost, currency)}."
         )
 
 

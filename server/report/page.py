@@ -23,14 +23,10 @@ from fedtally.server.report.leads import Leads
 from fedtally.server.report.recipe import model_in_words, recipe_in_words
 from fedtally.server.report.reuse import reuse_in_words
 from fedtally.server.report.scores import ScoreWords
-from fedtally.server.report.statement import (
-    advice_for,
-    answers_for,
-    options_for,
-    unchecked_in_words,
-)
+from fedtally.server.report.statement import Statement
 from fedtally.server.report.task_words import TaskWords
 from fedtally.server.report.verdict import Verdict, amounts_of, money_headings
+from fedtally.server.report.why import WhyWords
 from fedtally.server.results.schema import Report
 from fedtally.server.results.settlement import Settlement
 from fedtally.server.results.title import UNTITLED, Title
@@ -105,6 +101,7 @@ def render_page(report: Report, settlement: Settlement | None, title: Title = UN
         reuse=reuse_in_words(report),
         title=title,
         verdict=verdict,
+        why=WhyWords(report, verdict.is_unfit),
         leads=Leads(report, verdict, scores),
         broken=faults.broken_members(report),
         answers=answers_in_full(report),
@@ -130,7 +127,9 @@ def render_frame(report: Report, title: Title) -> str:
     )
 
 
-def render_statements(report: Report, settlement: Settlement | None) -> dict[str, str]:
+def render_statements(
+    report: Report, settlement: Settlement | None, title: Title
+) -> dict[str, str]:
     """Return the HTML of each member's statement, by its path in the run folder."""
     settings = report.settings
     scores = ScoreWords.of(settings, has_validation=report.validation_examples > 0)
@@ -140,11 +139,9 @@ def render_statements(report: Report, settlement: Settlement | None) -> dict[str
             member=member,
             basis=Basis.of(report),
             scores=scores,
-            options=options_for(member, report),
-            unchecked=unchecked_in_words(member, report),
+            title=title,
             task=TaskWords.of(settings),
-            answers=answers_for(member, report, settlement),
-            advice=advice_for(member, report),
+            statement=Statement(member, report, settlement),
             usage=Usage.of(member, report),
         )
         for member in report.members

@@ -44,9 +44,9 @@ def forecast_check(report: Report) -> Iterator[str]:
 def remedy(report: Report) -> str:
     """Return the sentence that tells a member how to dispute its share."""
     if report.retraining is None:
-        return f"To dispute yours, have the coordinator measure them: {_REMEDY}N."
+        return f"To dispute your share, have the coordinator measure it: {_REMEDY}N."
     more = "repeat trainings" if report.retraining.complete else "train more"
-    return f"To dispute yours, have the coordinator {more}: {_REMEDY}N, with a larger N."
+    return f"To dispute your share, have the coordinator {more}: {_REMEDY}N, with a larger N."
 
 
 def largest_doubt(retraining: Retraining, basis: Basis) -> Iterator[str]:

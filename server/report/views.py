@@ -13,7 +13,7 @@ def render_files(
 ) -> dict[str, bytes]:
     """Return each file's content by its path in the run folder, in the order to write them."""
     pages = {"report.html": render_page(report, settlement, title)}
-    pages |= render_statements(report, settlement)
+    pages |= render_statements(report, settlement, title)
     files = {name: page.encode() for name, page in pages.items()}
     files["contributions.csv"] = tables.contributions(report)
     if report.training:

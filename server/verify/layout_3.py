@@ -18,7 +18,10 @@ from fedtally.server.verify.layout_2 import Layout2
 from fedtally.server.verify.layout_3_statement import (
     could_miss,
     findings_and_notes,
+    largest_changes,
+    optional_in_statement,
     own_gain,
+    part_of_examples,
     points,
     price_of_a_point,
     separated,
@@ -62,6 +65,10 @@ class Layout3(Layout2):
             or_required=[*heading, *by_name.required(), *appendix.required],
             optional=[*appendix.optional, *summary.optional()],
         )
+        for member in self.report.members:
+            page = pages[member.statement]
+            optional = [*page.optional, *optional_in_statement(member)]
+            pages[member.statement] = replace(page, optional=optional)
         return pages
 
     def _summary(self) -> Texts:
@@ -117,8 +124,19 @@ class Layout3(Layout2):
             if owner.interval:
                 yield f"{100 * owner.interval[0]:.1f} {owner.interval[1]:.1%}"
             yield _percent(owner.recused_share)
+        yield from self._additions()
         if len(report.ranked) > 1:
             yield from self._own_gains()
+
+    def _additions(self) -> Texts:
+        for member in self.report.ranked:
+            if (why := member.why) is None:
+                continue
+            yield from (Name(member.name), part_of_examples(member, self.report))
+            if member.prospects and why.added is not None:
+                yield from map(self._score, (member.prospects.alone.score, why.score_without))
+                yield points(why.added)
+            yield from (*largest_changes(why.classes), *largest_changes(why.sites))
 
     def _own_gains(self) -> Texts:
         report = self.report
@@ -249,7 +267,8 @@ class Layout3(Layout2):
                 yield from map(self._score, (median(elsewhere), min(elsewhere)))
 
     def _statement(self, member: Member, settlement: Settlement | None) -> Texts:
-        return statement(member, self.report, settlement, self._score, self._is_in_points)
+        yield from (self.title.name, self.title.day)
+        yield from statement(member, self.report, settlement, self._score, self._is_in_points)
 
     @property
     def _is_by_score(self) -> bool:

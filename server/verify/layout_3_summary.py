@@ -9,7 +9,7 @@ from fedtally.server.results.schema import Member, Report
 from fedtally.server.results.settlement import Settlement
 from fedtally.server.verify.figures import Name
 from fedtally.server.verify.layout_1 import Texts, _amounts, _percent, _span
-from fedtally.server.verify.layout_3_statement import own_gain, points
+from fedtally.server.verify.layout_3_statement import own_gain, part_of_examples, points
 
 _MAX_ROWS = 13
 _ROWS_OF_A_CROWD = 6
@@ -43,6 +43,7 @@ class Summary:
         yield from self._shares()
         if len(self.report.ranked) > 1:
             yield from self._gains()
+        yield from self._why()
         yield from self._faults()
         yield from self._models()
         if len(self.report.ranked) > 1:
@@ -97,6 +98,14 @@ class Summary:
             alone, together = _alone_and_together(member)
             if alone is not None and together is not None:
                 yield from (Name(member.name), self.score(alone), points(together - alone))
+
+    def _why(self) -> Texts:
+        for member in self._scored_rows:
+            if why := member.why:
+                yield Name(member.name)
+                yield f"{part_of_examples(member, self.report)} {_percent(member.share)}"
+                if why.added is not None:
+                    yield f"{self.score(_alone_and_together(member)[0])} {points(why.added)}"
 
     def _faults(self) -> Texts:
         found = {

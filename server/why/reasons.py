@@ -59,9 +59,8 @@ class Standing:
             yield "method", not is_poor
             return
         yield "conflicts", self._clear_addition < 0
-        if is_poor or self._is_weak_alone:
-            yield "chance", self._can_be_chance
-            yield "weak-alone", self._is_weak_alone
+        yield "weak-alone", self._is_weak_alone
+        yield "chance", is_poor and self._can_be_chance
         yield "repeats", any(finding.kind == "repeats" for finding in member.findings)
         yield "less-is-enough", any(map(self._is_enough_alone, self._much_smaller))
         yield "chance", self._can_be_chance
