@@ -74,6 +74,8 @@ class Statement:
         if len(report.ranked) == 1:
             yield "You are the only member scored, so you have nobody to train with."
         elif own is None:
+            if self.options:
+                yield "This is how far everyone's model is above the one that you train alone."
             cause = f"models were judged only on {Basis.of(report).pooled}"
             if has_holdouts(report):
                 cause = f"your site {why_no_own_gain(member)}"
@@ -130,7 +132,7 @@ class Statement:
         elif not Basis.of(report).by_score and self.options:
             yield "This study's shares don't follow from those scores."
         if value < 0:
-            yield "Your value is negative, which counts as a share of nothing."
+            yield "Your value is negative, so you have no share."
 
     def basis(self) -> Iterator[str]:
         """Yield how its share was come by, and how far to trust it."""
@@ -201,7 +203,7 @@ class Statement:
         steps = [w.remedy for kind, w in self._task.findings.items() if kind in kinds and w.remedy]
         if self.warnings:
             return [
-                "Nothing, until the cause of the warning is found and the study is run again.",
+                "First have the cause of the warning found, and the study run again.",
                 *steps,
             ]
         steps += self._classes_to_add()
@@ -226,6 +228,8 @@ class Statement:
         counts = zip(classes, self.member.class_counts or (), strict=False)
         if lacking := [name for name, count in counts if not count]:
             yield f"Add examples of {listing(lacking)}. You show none, so you earn little for them."
+        elif scarce := [f.classes for f in self.member.findings if f.kind == "missing-classes"]:
+            yield f"Add examples of {listing(scarce[0])}. You have too few to teach much."
         by_accuracy = sorted(zip(self.report.scoring.class_accuracy or (), classes, strict=False))
         weakest = [
             f"{name} ({accuracy:.0%} right)"

@@ -48,10 +48,8 @@ class MoneyWords:
     def remarks(self) -> Iterator[str]:
         """Yield what else a member must know to read its account."""
         settlement, report = self.settlement, self.report
-        if (self.member.value or 0) < 0:
-            yield "Nothing is charged for your negative value."
         if self._account.net < 0:
-            yield "The cost is for the training that you take part in, whatever your share."
+            yield "Those who train bear its cost, and those who bring less bear more of it."
         if settlement.is_stale_under(report.plan):
             yield "The cost was divided for other groups than those that trained."
         elif settlement.cost and settlement.plan != report.settings.training.groups:

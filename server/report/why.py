@@ -41,8 +41,8 @@ REASONS: Final[dict[Reason, ReasonWords]] = {
         "The data lacks classes.", "You lack more of the classes than most other members do."
     ),
     "differs": ReasonWords(
-        "The data is unlike the data that judges it.",
-        "Your data is unlike the data that judges it.",
+        "The data differs, and seems not to carry over.",
+        "Your data differs from the data that judges, and seems not to carry over.",
         _SAME_MEANING,
     ),
     "repeats": ReasonWords(

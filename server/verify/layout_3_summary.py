@@ -105,7 +105,8 @@ class Summary:
                 yield Name(member.name)
                 yield f"{part_of_examples(member, self.report)} {_percent(member.share)}"
                 if why.added is not None:
-                    yield f"{self.score(_alone_and_together(member)[0])} {points(why.added)}"
+                    yield self.score(_alone_and_together(member)[0])
+                    yield points(why.added) if why.is_clear else ""
 
     def _faults(self) -> Texts:
         found = {

@@ -44,7 +44,7 @@ def add_a_field_to_train(code):
 
 def change_a_word(code):
     change(code / "server/report/templates/report.html", "judged against", "measured against")
-    change(code / "server/report/templates/statement.html", "Your options", "Your choices")
+    change(code / "server/report/templates/statement.html", "Your money", "Your account")
     change(code / "server/findings/words/inputs.py", "Check units", "Look at units")
 
 

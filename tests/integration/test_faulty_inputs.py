@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from fedtally.server.findings.messages import message_of
+from fedtally.server.findings.words.person import YOU
+from fedtally.server.results.schema import Finding
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.verify.layout_3 import Layout3
 from tests.support.consortium import Consortium, fedtally
@@ -98,7 +101,7 @@ def test_a_population_that_differs_is_a_note_that_names_its_columns(run):
         {"column": "age", "is_higher": True, "size": 1},
         {"column": "ward", "category": "west", "is_higher": True, "size": 0.4},
     ]
-    assert note["message"] in text_of(run, "statements/older.html")
+    assert message_of(Finding(**note).observations, YOU) in text_of(run, "statements/older.html")
     assert [run.members[name]["notes"] for name in ("ash", "beech", "cherry")] == [[]] * 3
 
 

@@ -105,14 +105,16 @@ def test_a_statement_leads_with_the_own_gain_and_prices_it(folder):
     assert "Your personal model, fine-tuned on your data, clearly beats" in text
     assert f"Without your owner's evaluations it would be {ash.recused_share:.1%}" in text
     cost = folder.settlement().of("ash").cost
-    assert f"cost of {cost:,} EUR, that leaves {250 * gain - float(cost):z,.2f} EUR" in text
+    surplus = 250 * gain - float(cost)
+    more = "less" if surplus < 0 else "more"
+    assert f"That is {abs(surplus):,.2f} EUR {more} than your cost of {cost:,} EUR" in text
     row = read_csv(folder.path / "settlement.csv")[0]
     assert (row["gain_judged_on"], row["gain_worth"]) == ("own", f"{250 * gain:z.2f}")
 
 
 def test_a_holdout_that_cannot_judge_is_explained(folder):
     text = text_of(folder.path / "statements/dogwood.html")
-    assert "Not known, because your site has a holdout too small" in text
+    assert "is not known, because your site has a holdout too small" in text
     assert "your own gain of" not in text
     assert "Missing as judges in round one: dogwood has a holdout too" in text_of(folder.page)
 
@@ -159,8 +161,8 @@ def test_a_pooled_score_is_never_called_a_members_own_gain(tmp_path):
     assert answers(report)["Who gains by joining?"].startswith("Not known. Every score here is on")
     for member in report.ranked:
         text = text_of(files[member.statement])
-        assert "Your own gain Not known: models were judged only on the pooled validation" in text
-        assert ("the pooled score's change of" in text, "your own gain" in text) == (True, False)
+        assert "own data is not known, because models were judged only on the pooled valid" in text
+        assert ("the pooled score's change of" in text, "our own gain" in text) == (True, False)
 
 
 def test_with_no_validation_set_nothing_speaks_of_one(folder, finished):

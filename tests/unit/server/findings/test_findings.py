@@ -13,6 +13,9 @@ from fedtally.common.protocol.requests import Profile
 from fedtally.common.study.settings import Settings
 from fedtally.common.util.arrays import convex_mix
 from fedtally.server.findings.counts import count_findings, rare_class_mask
+from fedtally.server.findings.messages import message_of
+from fedtally.server.findings.words.person import YOU
+from fedtally.server.results.schema import Finding
 from tests.support.consortium import blobs
 from tests.support.stored import stored_report
 from tests.support.town import CLASSES, records
@@ -45,7 +48,7 @@ def test_a_mild_shift_is_a_note_and_stays_off_the_first_screen(run):
     page = html.unescape((run.path / "report.html").read_text("utf-8"))
     statement = html.unescape((run.path / "statements/shifted.html").read_text("utf-8"))
     assert note["message"] in page
-    assert note["message"] in statement
+    assert message_of(Finding(**note).observations, YOU) in statement
     assert "No fault was found." in statement
     assert not re.search(r"look\?</dt>\s*<dd>[^<]*shifted", page)
     assert "shifted" not in page[page.index('id="broken"') : page.index('class="questions"')]

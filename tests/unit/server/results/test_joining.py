@@ -41,7 +41,8 @@ def test_the_break_even_price_is_the_lowest_that_repays_the_bill(hundredths, cen
     [
         (case(price="4000"), "It seems so, but that can be chance. At 4,000 EUR a point"),
         (case(price="4000"), "worth 10,000.00 EUR (range -4,000.00 to 24,000.00)"),
-        (case(price="4000"), "Less your cost of 8,000.00 EUR, that leaves 2,000.00 EUR."),
+        (case(price="4000"), "That is 2,000.00 EUR more than your cost of 8,000.00 EUR."),
+        (case(price="2000"), "That is 3,000.00 EUR less than your cost of 8,000.00 EUR."),
         (case(price="2000"), "It seems not, but"),
         (case(price="1000"), "No. At"),
         (case(interval=("2.1", "2.9"), price="4000"), "Yes. At"),
@@ -56,6 +57,11 @@ def test_a_statement_says_it_in_money(joining, said):
     text = " ".join(joining_in_words(joining, "EUR"))
     assert said in text
     assert ("own gain" in text) == joining.is_own
+
+
+def test_under_a_warning_the_figures_give_no_yes_or_no():
+    said = list(joining_in_words(case(interval=("2.1", "2.9"), price="4000"), "EUR", is_unfit=True))
+    assert (said[0], "Yes." in said) == ("Under the warning, these figures can't tell.", False)
 
 
 def test_with_neither_a_price_nor_a_bill_there_is_nothing_to_say():

@@ -185,8 +185,9 @@ def test_a_settlement_outlasts_training_and_says_when_others_trained(made, run):
     before, page = read_csv(run.path / "settlement.csv"), run.path / "statements/ash.html"
     made.run("--resume", out=run.path, settings=RULES | {"training.groups": "best"})
     assert read_csv(run.path / "settlement.csv") == before
-    assert f"You get {before[1]['payout']} EUR" in text_of(page)
-    assert "settled for other groups" in text_of(page)
+    assert re.search(rf"{before[1]['payout']} EUR\s+Cost", text_of(page))
+    assert f"You get {before[1]['net']} EUR" in text_of(page)
+    assert "divided for other groups" in text_of(page)
     checked = fedtally("verify", run.path)
     assert (checked.exit_code, "Settle again" in checked.stderr) == (0, True)
 
