@@ -14,7 +14,7 @@ from fedtally.server.results.why import Reason, Why
 
 _MAX_PLACES: Final = 3
 _MAX_NAMED: Final = 3
-_MAX_SENTENCES: Final = 4
+_MAX_REASONS: Final = 5
 
 
 class ReasonWords(NamedTuple):
@@ -89,8 +89,8 @@ REASONS: Final[dict[Reason, ReasonWords]] = {
         "Some other data earns little, which leaves more for the rest.",
     ),
     "enough-alone": ReasonWords(
-        "Though small, this data alone nearly matches everyone's, or beats it.",
-        "Though small, your data alone nearly matches everyone's, or beats it.",
+        "Alone, this data does nearly as well as everyone's, so size matters little.",
+        "Alone, your data does nearly as well as everyone's, so size matters little.",
     ),
     "strong-alone": ReasonWords(
         "Alone, this data teaches much more than most.",
@@ -150,19 +150,15 @@ class WhyWords:
 
     @property
     def reasons(self) -> list[tuple[str, str]]:
-        """A heading and a sentence for each reason that moves most of the pool, the low first."""
-        alike: dict[tuple[str, str], list[Member]] = {}
-        for member in sorted(self.report.ranked, key=lambda each: -self._gap(each)):
+        """A heading and a sentence for the first few reasons: low shares, by the largest gap."""
+        alike: dict[tuple[str | None, str], list[Member]] = {}
+        for member in sorted(self.report.ranked, key=self._low_and_widest_first):
             if member.why and (words := self.reason(member)):
-                alike.setdefault((str(member.why.for_size), words.in_report), []).append(member)
-        largest = sorted(alike, key=lambda key: -sum(map(self._gap, alike[key])))[:_MAX_SENTENCES]
+                alike.setdefault((member.why.for_size, words.in_report), []).append(member)
         return [
-            (
-                f"{_names(alike[how, sentence])}: {how} for {_its(alike[how, sentence])} size.",
-                sentence,
-            )
-            for how, sentence in sorted(largest, key=lambda key: key[0] == "high")
-        ]
+            (f"{_names(members)}: {how} for {_its(members)} size.", sentence)
+            for (how, sentence), members in alike.items()
+        ][:_MAX_REASONS]
 
     def places(self, members: Sequence[Member]) -> list[str]:
         """Return sentences on where the first few of these members clearly help or harm."""
@@ -213,8 +209,9 @@ class WhyWords:
         if clauses:
             yield f"Your data clearly {listing(clauses)}."
 
-    def _gap(self, member: Member) -> float:
-        return abs((member.share or 0) - self.part(member))
+    def _low_and_widest_first(self, member: Member) -> tuple[bool, float]:
+        gap = (member.share or 0) - self.part(member)
+        return gap > 0, -abs(gap)
 
     def _doubt(self, member: Member) -> Iterator[str]:
         """Yield a caution if a share's range holds its part, and no other sentence says so."""

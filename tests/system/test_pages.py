@@ -9,6 +9,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
 
+from fedtally.server.findings.observations import finding_of
 from fedtally.server.results.settlement import settle
 from fedtally.server.run.folder import RunFolder
 from tests.support.consortium import Consortium, blobs, fedtally, read_csv
@@ -16,6 +17,7 @@ from tests.support.machine import program
 from tests.support.measured import ODD, crowded, measured_run
 from tests.support.odd import CLASSES, ODD_NAMES, odd_consortium, odd_tables
 from tests.support.two_classes import cases, clinics
+from tests.unit.server.findings.test_messages import EXAMPLES
 
 pytestmark = pytest.mark.slow
 
@@ -179,7 +181,7 @@ def test_a_statement_shows_its_money_and_prints_on_one_sheet(run, tab, view):
         with opened(tab, run.path / member["statement"], view) as page:
             assert page.locator("h1").inner_text() == member["name"]
             payout = float(accounts[member["name"]]["payout"])
-            assert f"{payout:,.2f}" in page.locator("#verdict").inner_text()
+            assert f"{payout:,.2f}" in page.locator("#money").inner_text()
             if view == "paper":
                 assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
 
@@ -188,8 +190,8 @@ def test_what_a_bar_or_a_shade_shows_is_also_written(odd, tab):
     with opened(tab, odd.path / "report.html", "desk") as page:
         sections = page.locator("section").evaluate_all("all => all.map(section => section.id)")
         assert " ".join(sections) == (
-            "banner most broken next gain data together model sure "
-            "answers shares money findings classes groups costs training rules guide"
+            "banner most broken next gain why data together model sure "
+            "answers shares additions money findings classes groups costs training rules guide"
         )
         member, row = odd.members["Zürich"], page.locator("#shares tr", has_text="Zürich")
         assert row.locator(".share").inner_text() == f"{member['share']:.1%}"
@@ -224,7 +226,7 @@ def test_the_curves_of_two_classes_fit_and_their_class_stays_text(two_classes, t
         widths = [chart.bounding_box()["width"] for chart in page.locator(".curves svg").all()]
         assert (len(widths), min(widths) > 200) == (3, True)
     with opened(tab, two_classes.path / "statements/flipped.html", view) as page:
-        assert f"The positive class is “{POSITIVE}”." in page.locator("header").inner_text()
+        assert f"The positive class is “{POSITIVE}”." in page.locator("#gain").inner_text()
         if view == "paper":
             assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
 
@@ -244,9 +246,26 @@ def test_own_gains_and_trainings_fit_and_names_stay_text(crowd, tab, view):
 def test_a_statement_with_own_gains_leads_with_them_on_one_sheet(measured, tab, view):
     for name in ("ash", "dogwood"):
         with opened(tab, measured.path / f"statements/{name}.html", view) as page:
-            assert page.locator("#verdict dt").first.inner_text() == "Your own gain"
+            assert page.locator("h2").first.inner_text() == "Your own gain"
             if view == "paper":
                 assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
+
+
+@pytest.mark.parametrize("findings", [0, 4, 9, 20])
+def test_a_statement_with_everything_to_say_keeps_to_one_sheet(measured, tab, tmp_path, findings):
+    report = measured.report()
+    said = [finding_of("shift", (), seen) for seen, _ in EXAMPLES]
+    longest = sorted(said, key=lambda finding: -len(finding.message))[:findings]
+    ash = report.members[0].model_copy(update={"findings": tuple(longest)})
+    chance = report.against_chance.model_copy(update={"gain_p_value": 1})
+    changes = {"members": (ash, *report.members[1:]), "against_chance": chance}
+    RunFolder(tmp_path).publish(report.model_copy(update=changes), measured.settlement())
+    with opened(tab, tmp_path / ash.statement, "paper") as page:
+        assert page.locator("h2").all_inner_texts()[:2] == ["Warning", "Your own gain"]
+        assert page.locator("#findings strong").count() >= findings
+        assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
+        size = page.locator("#findings p").first.evaluate("p => getComputedStyle(p).fontSize")
+        assert float(size.removesuffix("px")) >= (9 if findings <= 4 else 7)
 
 
 def test_odd_names_match_between_the_sites_the_report_and_its_cells(tables):

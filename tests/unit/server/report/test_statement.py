@@ -101,4 +101,5 @@ def test_a_report_of_the_first_release_still_gives_statements(run):
     texts = statements(old, pool=100_000, cost=900)
     for member in old.members:
         assert member.why is None
-        assert all(finding.message in texts[member.name] for finding in member.findings)
+        for finding in member.findings:  # the stored words of a duplicate name the other member
+            assert (finding.message in texts[member.name]) == (finding.kind != "duplicate")
