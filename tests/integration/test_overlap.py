@@ -13,6 +13,7 @@ from fedtally.server.findings.overlap_signs import signs_of_overlap
 from fedtally.server.run import setup
 from fedtally.server.valuation.valuations import Valuations
 from tests.support.consortium import QUICK, Consortium, Run, fedtally
+from tests.support.task_studies import DRAWS, task_consortium
 
 pytestmark = pytest.mark.slow
 
@@ -102,6 +103,18 @@ def test_the_share_without_the_overlap_is_that_of_a_run_without_those_rows(tmp_p
     evidence = EvidenceStore(run.path).load()
     blind = replace(evidence, metadata=evidence.metadata.model_copy(update={"overlaps": ()}))
     assert Valuations.of(blind).paid.valuation.shares.tolist() == list(run.shares.values())
+
+
+@pytest.mark.parametrize("task", ["regression", "multi-label", "survival", "segmentation"])
+def test_every_task_gives_the_share_without_the_overlap(tmp_path, task):
+    made = task_consortium(tmp_path, task)
+    own, validation = DRAWS[task](60, 9), np.load(tmp_path / "validation.npz")
+    made.add("holder", **{key: np.concatenate([own[key], validation[key][:30]]) for key in own})
+    run = made.run("--report-only", settings={"training.teacher-epochs": 2})
+    seen = observed(run, "holder")
+    assert seen["holds-validation"]["count"] == 30
+    assert 0 <= seen["share-without-overlap"]["share_without"] <= 1
+    assert fedtally("verify", run.path).exit_code == 0
 
 
 def test_a_deployment_sees_the_whole_validation_set_and_a_members_own_repeats(

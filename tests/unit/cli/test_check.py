@@ -111,7 +111,7 @@ def test_an_odd_column_reaches_the_report_without_its_value(study, tmp_path):
     [finding] = [f for f in run.members["south"]["findings"] if f["kind"] == "shift"]
     assert finding["message"].startswith("Its column 'dose' has one value throughout.")
     assert "7.25" not in finding["message"]
-    assert "north" not in run.findings
+    assert run.findings["north"] == ["overlap"]  # it is the validation set, with no odd column
     assert fedtally("verify", run.path, "--study", study).exit_code == 0
 
 
