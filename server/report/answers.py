@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fedtally.common.util.wording import counted, group_title, listing, percent
 from fedtally.server.report.basis import Basis
-from fedtally.server.report.caveats import caveats, disagreements
+from fedtally.server.report.caveats import caveats, changed_data, disagreements
 from fedtally.server.report.faults import harm_can_be_chance, harmful_without_fault
 from fedtally.server.report.gains import own_gains
 from fedtally.server.report.grave_warnings import ERRORS_OF_A_FINAL_SCORE, grave_warnings
@@ -191,6 +191,7 @@ def _training(report: Report) -> Iterator[str]:
         yield f"{opening}: {listing(reached)}."
     if missed := sorted({name for result in training.history for name in result.missed}):
         yield f"{listing(missed)} missed at least one round."
+    yield from changed_data(report)
 
 
 def worse_than_the_baseline(result: RoundResult, report: Report) -> Iterator[str]:

@@ -70,6 +70,11 @@ def before_paying(report: Report) -> Iterator[str]:
     for kind in ("duplicate", "repeats", "inconsistent", "own-evaluations"):
         if names := report.found_with(kind):
             yield f"Before you pay {listing(names)}, read the finding '{kind}'."
+    yield from changed_data(report)
+
+
+def changed_data(report: Report) -> Iterator[str]:
+    """Yield a warning about the members whose data changed after it was scored."""
     history = report.training.history if report.training else ()
     failures = (each for result in history for each in result.missed.items())
     if changed := sorted({name for name, failure in failures if failure == OTHER_DATA}):
