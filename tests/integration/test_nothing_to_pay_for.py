@@ -48,7 +48,7 @@ def test_a_perfect_score_on_four_examples_can_be_chance():
 
 def test_every_page_and_settle_repeat_the_warning_and_none_says_to_settle(tmp_path):
     made = task_consortium(tmp_path, "classification")
-    shuffle_every_site(made, "classification", 0)
+    shuffle_every_site(made, "classification", 1)  # seed 0 would draw the validation set again
     said = made.attempt("--report-only", settings=AUROC).output
     path = made.root / "run"
     [warning] = grave_warnings(RunFolder(path).report())
