@@ -17,9 +17,10 @@ WORKDIR /tmp
 
 COPY deploy/requirements.txt /opt/requirements.txt
 # The CA of a proxy that inspects TLS, as PEM text. It is trusted for this step alone.
+# Compose 1 passes an unset https_proxy as empty, which would hide HTTPS_PROXY from pip.
 ARG FEDTALLY_PROXY_CA=""
 RUN printf '\n%s\n' "$FEDTALLY_PROXY_CA" | cat "${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}" - >/tmp/ca.crt \
-    && export SSL_CERT_FILE=/tmp/ca.crt PIP_CERT=/tmp/ca.crt \
+    && export SSL_CERT_FILE=/tmp/ca.crt PIP_CERT=/tmp/ca.crt https_proxy="${https_proxy:-${HTTPS_PROXY:-}}" \
     && pip install --no-cache-dir uv \
     && uv pip install --system-certs --no-cache --compile-bytecode --python /opt/fedtally -r /opt/requirements.txt \
     && rm /tmp/ca.crt
