@@ -87,7 +87,7 @@ def test_a_kits_setting_reaches_the_members_site(study, tmp_path, monkeypatch, s
     class BeforeConnecting(BaseException):
         pass
 
-    def stop(site_of):
+    def stop(site_of, _mods):
         raise BeforeConnecting(site_of(None))
 
     monkeypatch.setattr(member, "client_app", stop)
