@@ -117,7 +117,8 @@ def proposed_change(
         for file in proposal.files:
             content = stored.content(file)
             if file.path in own:
-                content = content.replace(*(text.encode() for text in own[file.path]))
+                placeholder, value = own[file.path]
+                content = content.replace(placeholder.encode(), value.encode())
             path = draft / file.path
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(mode_of(file.path))

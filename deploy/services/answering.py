@@ -11,7 +11,8 @@ from typing import Final
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fedtally.client.app import refusal, time_allowed
+from fedtally.client.app import refusal
+from fedtally.client.mods import time_allowed
 from fedtally.common.protocol.failures import Fault
 from fedtally.deploy.flower_compat.client_task import TRANSFER_ERRORS, ClientTask
 from fedtally.deploy.services.request_log import RequestLog

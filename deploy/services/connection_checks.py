@@ -264,7 +264,7 @@ class _Diagnosis:
         error: BaseException | None = self._error
         while error and not isinstance(error, ssl.SSLCertVerificationError):
             error = error.__cause__ or error.__context__
-        return error.verify_code if error else None
+        return error.verify_code if isinstance(error, ssl.SSLCertVerificationError) else None
 
 
 def _proxy_for(address: str) -> str | None:

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Final, Literal
 
-from flwr.app import Message
+from flwr.app import ConfigRecord, Message, MetricRecord
 from pydantic import BaseModel, Field, JsonValue
 
 from fedtally.common.errors import InputError, NewerFormatError
@@ -119,7 +119,9 @@ class RequestLog:
 def _fields_of(message: Message) -> dict[str, JsonValue]:
     if message.has_error():
         return {"error": {"code": message.error.code, "reason": message.error.reason}}
-    records = {**message.content.config_records, **message.content.metric_records}
+    content = message.content
+    records: dict[str, ConfigRecord | MetricRecord]
+    records = {**content.config_records, **content.metric_records}
     return {
         name: {key: _as_logged(value) for key, value in record.items()}
         for name, record in records.items()

@@ -26,7 +26,8 @@ def is_declared_missing(sheet: Sheet, cells: Cells) -> Booleans:
 def is_missing_category(sheet: Sheet, cells: Cells, is_known: Booleans | bool = False) -> Booleans:
     """Tell which of the distinct cells are missing. Only a declared code overrules `is_known`."""
     is_word = np.array([text.lower() in MISSING_WORDS for text in cells.texts])
-    return is_declared_missing(sheet, cells) | (is_word & np.logical_not(is_known))
+    is_missing: Booleans = is_declared_missing(sheet, cells) | (is_word & np.logical_not(is_known))
+    return is_missing
 
 
 def plain_meanings(values: Sequence[str], categories: Sequence[str]) -> dict[str, str]:

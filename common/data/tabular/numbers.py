@@ -36,7 +36,7 @@ class Numbers:
         self._readings = np.array([readings(value) for value in cells.distinct]).T
         self._readings[np.abs(self._readings) > _LARGEST] = np.nan
         is_word = np.isnan(self._readings).all(axis=0)
-        self._is_declared = np.zeros_like(is_word)
+        self._is_declared: Booleans = np.zeros_like(is_word)
         self._is_text = np.zeros_like(is_word)
         self._is_error = np.zeros_like(is_word)
         self._blank_declared_numbers()  # early, so that -999.0 is no sign of a decimal point
