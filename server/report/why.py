@@ -206,7 +206,7 @@ class WhyWords:
         clauses = list(_clauses(why.classes, "with", with_figures=True))
         for verb, changes in _by_direction(why.sites).items():
             clauses.append(f"{verb} at {counted(len(changes), 'other site')}")
-        if clauses:
+        if clauses and not self.is_unfit:
             yield f"Your data clearly {listing(clauses)}."
 
     def _low_and_widest_first(self, member: Member) -> tuple[bool, float]:

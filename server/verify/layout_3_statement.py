@@ -46,7 +46,9 @@ def statement(
 
 
 def optional_in_statement(member: Member) -> Texts:
-    """Yield the findings of which a statement leaves out the figures that are another member's."""
+    """Yield what a statement may leave out: under a warning, or because it is another member's."""
+    if member.why:
+        yield from largest_changes(member.why.classes)
     yield from (finding.message for finding in member.findings if _is_of_two(finding))
 
 
@@ -131,7 +133,6 @@ def _share(member: Member, report: Report, score: Score, is_in_points: bool) -> 
     if prospects and why and why.added is not None and has_several_others:
         yield from map(score, (prospects.with_everyone.score, why.score_without))
         yield points(why.added)
-        yield from largest_changes(why.classes)
     if is_in_points:
         yield f"{abs(100 * (member.value or 0)):.2f}"
     if report.retraining and not report.retraining.complete:

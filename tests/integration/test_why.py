@@ -16,14 +16,18 @@ def hits(targets, predictions):
 """
 
 
+# Beside a validation set, a site judges only the models that it trained, and so it estimates.
 @pytest.mark.parametrize(
-    ("given", "metric"), [("--sample", "accuracy"), ("--validation", "task:hits")]
+    ("given", "metric", "within"),
+    [("--sample", "accuracy", 1e-3), ("--validation", "task:hits", 0.05)],
 )
-def test_the_only_member_with_a_class_helps_at_the_site_that_needs_it(tmp_path, given, metric):
+def test_the_only_member_with_a_class_helps_at_the_site_that_needs_it(
+    tmp_path, given, metric, within
+):
     made = judging_consortium(tmp_path, given=given)
     made.write_task(TASK + HITS)
     # Only beech trains on the third class, and of the others only ash meets it.
-    for seed, (name, met) in enumerate({"ash": (0, 1, 2), "cherry": (0, 1)}.items()):
+    for seed, (name, met) in enumerate({"ash": (0, 1, 2), "cherry": (0, 1)}.items(), start=20):
         train, holdout = blobs(60, seed, classes=(0, 1)), blobs(150, 9 + seed, classes=met)
         arrays = {"x": train["features"], "y": train["labels"]}
         made.add(name, **arrays, x_val=holdout["features"], y_val=holdout["labels"])
@@ -35,10 +39,11 @@ def test_the_only_member_with_a_class_helps_at_the_site_that_needs_it(tmp_path, 
     hits = {
         training.members: probabilities(part.model(row), features).argmax(axis=1) == labels
         for row, training in enumerate(part.metadata().trainings)
+        if not training.repeat
     }
     true = hits["ash", "beech", "cherry"].mean() - hits["ash", "cherry"].mean()
     whys = {member.name: member.why for member in RunFolder(run.path).report().members}
-    assert whys["beech"].sites == {"ash": pytest.approx(true, abs=1e-3)}
+    assert whys["beech"].sites == {"ash": pytest.approx(true, abs=within)}
     assert all(why.classes == {} for why in whys.values())
     assert "beech helps at ash." in (run.path / "report.html").read_text("utf-8")
     statement = (run.path / "statements/beech.html").read_text("utf-8")

@@ -244,9 +244,10 @@ def test_own_gains_and_trainings_fit_and_names_stay_text(crowd, tab, view):
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_a_statement_with_own_gains_leads_with_them_on_one_sheet(measured, tab, view):
-    for name in ("ash", "dogwood"):
+    # The holdout of dogwood can't judge, so its gain is not its own.
+    for name, heading in (("ash", "Your own gain"), ("dogwood", "Your gain")):
         with opened(tab, measured.path / f"statements/{name}.html", view) as page:
-            assert page.locator("h2").first.inner_text() == "Your own gain"
+            assert page.locator("h2").first.inner_text() == heading
             if view == "paper":
                 assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
 

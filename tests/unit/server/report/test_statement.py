@@ -62,6 +62,7 @@ def test_it_has_its_topics_in_order_and_the_reason_for_the_share(report):
     assert sorted(topics, key=text.index) == list(topics)
     assert "Your share is low for your size. Many of your labels look wrong." in text
     assert "Correct the wrong labels." in text
+    assert "Your data clearly helps with \u201cbee\u201d (+" in statements(report)["narrow"]
 
 
 def test_findings_speak_to_the_member_and_a_duplicate_is_not_named(report, tmp_path):
@@ -80,7 +81,9 @@ def test_a_warning_comes_first_and_nothing_after_it_praises_or_says_to_settle(re
     for money in ({}, {"pool": 1050, "cost": 900}):
         for name, text in statements(unfit, **money).items():
             assert text.startswith(f"Your contribution statement {name} Warning {warning}")
-            assert not re.search(r"(?i)settle|You get|You owe|high for your|score, yes", text)
+            assert not re.search(
+                r"(?i)settle|You get|You owe|high for your|clearly helps|score, yes", text
+            )
             assert ("in spite of the warning" in text) == bool(money)
 
 
