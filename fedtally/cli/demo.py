@@ -61,7 +61,7 @@ def write_demo(out: Path) -> tuple[Path, Path]:
         inputs / "study",
         write("validation", validation),
         write("test", test),
-        Choices("mlp", settings=_SETTINGS),
+        Choices("mlp", settings={"name": "Handwritten digits"} | _SETTINGS),
     )
     show(
         f"Six members hold handwritten digits. {MISLABELLED} has 60% of its labels wrong, and "

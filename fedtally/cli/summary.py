@@ -12,7 +12,7 @@ from rich.text import Text
 from fedtally.common.errors import RunError
 from fedtally.common.util.console import show, showing_progress, stdout
 from fedtally.common.util.wording import counted, money, percent, span
-from fedtally.server.report.answers import final_score
+from fedtally.server.report.answers import final_score, worse_than_the_baseline
 from fedtally.server.report.faults import mark_of
 from fedtally.server.report.gains import points
 from fedtally.server.report.reuse import reuse_in_words
@@ -41,7 +41,8 @@ def showing_run(out: Path) -> Iterator[None]:
     if sentences := reuse_in_words(report):
         show(" ".join(sentences))
     if report.training:
-        show(final_score(report))
+        first = report.training.last_round[0]
+        show(" ".join([final_score(report), *worse_than_the_baseline(first, report)]))
     show(f"Report:     {folder.page}\nStatements: {out / 'statements'}")
     if report.training:
         for model in report.training.models.values():
