@@ -79,7 +79,7 @@ def test_an_old_kit_takes_part_under_an_upgraded_coordinator_and_a_new_one_accep
     proposal = proposed.output.split("accept the proposal ")[1].split()[0]
     accepted = deployed.start("accept", "sh", beech / "accept.sh", "--proposal", proposal)
     assert accepted.wait() == 0, accepted.output
-    assert "versions.findings: 1 -> 2" in accepted.output
+    assert "versions.findings: unset -> 2" in accepted.output
     wait_for(lambda: deployed.members["beech"].output.count(CONNECTED) == 2)
     assert re.fullmatch(r" *beech +yes +passed: \d+ examples *", row_of("beech", deployed.status()))
     verify(tmp_path / "run/statements/beech.html", "--keys", beech)
