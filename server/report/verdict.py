@@ -70,7 +70,7 @@ class Verdict:
         standing: Standing = "unfit" if grave else "check" if reasons else "fit"
         ordered = sorted(report.ranked, key=lambda m: m.name) if grave else report.ranked
         rows = [*ordered, *report.unscored]
-        rest = []
+        rest: list[Member] = []
         if len(rows) > _MAX_ROWS:
             rows, rest = rows[:_ROWS_OF_A_CROWD], rows[_ROWS_OF_A_CROWD:]
         basis = share_basis(report)

@@ -18,6 +18,7 @@ from fedtally.server.results.schema import Finding
 from fedtally.server.results.settlement import settle
 from fedtally.server.run.folder import RunFolder
 from fedtally.server.verify.layout_3 import Layout3
+from tests.compat.frozen import RELEASE
 from tests.support.consortium import fedtally
 from tests.support.stored import stored_report
 from tests.support.tampering import change, remake_checksums, verify
@@ -171,3 +172,12 @@ def test_init_names_a_study_after_its_folder(consortium, folder):
         fedtally("init", study, "--validation", consortium.root / "validation.npz").exit_code == 0
     )
     assert Study.load(study).settings.name == "Lung scans 2025"
+
+
+def test_a_lone_member_and_a_method_with_no_ranges_get_no_winner(stored):
+    lone = with_shares(stored, {"ash": (1.0, 1.0, 1.0)})
+    no_ranges = RunFolder(RELEASE / "runs/space-avg-training").report()
+    for report, said in ((lone, "the only member scored"), (no_ranges, "no member is clearly")):
+        assert said in Verdict.of(report).leader
+        page = render_page(report, None)
+        assert Layout3(report).figures_by_page(None)["report.html"].fault_in(page) is None
