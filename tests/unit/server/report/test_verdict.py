@@ -111,7 +111,7 @@ def test_a_warning_outranks_all_else_and_ranks_nobody(stored):
             "settle",
             "get most",
             "gets most",
-            "is clear",
+            "order is clear",
             "Before you pay",
             "fit to",
         ):
