@@ -2,6 +2,7 @@
 
 import csv
 import random
+from itertools import product
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -23,17 +24,18 @@ REQUESTS = {
 GREETINGS = ["Hello,", "Good morning,", "Sorry to bother you, but", "Dear team,", "Urgent:"]
 ENDINGS = ["Thanks.", "Please call me back.", "I am away next week.", "Kind regards.", ""]
 
-rng = random.Random(0)
+# Each message is used once, since a clinic that holds validation messages is overpaid.
+unused = [
+    (f"{greeting} {verb} {subject}. {ending}".strip(), desk)
+    for desk, (verbs, subjects) in REQUESTS.items()
+    for greeting, verb, subject, ending in product(GREETINGS, verbs, subjects, ENDINGS)
+]
+random.Random(0).shuffle(unused)
 
 
 def draw(count: int) -> list[tuple[str, str]]:
-    """Return messages, each with its desk."""
-    rows = []
-    for desk in rng.choices(list(REQUESTS), k=count):
-        verb, subject = map(rng.choice, REQUESTS[desk])
-        message = f"{rng.choice(GREETINGS)} {verb} {subject}. {rng.choice(ENDINGS)}"
-        rows.append((message.strip(), desk))
-    return rows
+    """Return new messages, each with its desk."""
+    return [unused.pop() for _ in range(count)]
 
 
 def write(path: Path, rows: list[tuple[str, str]]) -> None:
