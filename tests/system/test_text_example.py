@@ -6,34 +6,12 @@ import shutil
 import subprocess
 
 import pytest
-import torch
 
 from fedtally.common.study.study import Study
 from fedtally.deploy.bundle.portability import check_portable
 from fedtally.deploy.quiet import NO_DOWNLOADS
-from tests.support.consortium import REPOSITORY, SCRIPTS, Run
-
-EXAMPLE = REPOSITORY / "examples" / "text"
-
-
-def save_tiny_model(folder):
-    from transformers import BertConfig, BertModel, BertTokenizer
-
-    words = sorted(set(re.findall("[a-z]+", (EXAMPLE / "prepare.py").read_text().lower())))
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
-    BertTokenizer({token: index for index, token in enumerate(tokens)}).save_pretrained(folder)
-    config = BertConfig(
-        vocab_size=len(tokens),
-        hidden_size=128,
-        intermediate_size=8,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        initializer_range=0.05,
-        hidden_dropout_prob=0.0,
-        attention_probs_dropout_prob=0.0,
-    )
-    torch.manual_seed(0)
-    BertModel(config).save_pretrained(folder)
+from tests.support.consortium import SCRIPTS, Run
+from tests.support.tiny_encoder import EXAMPLE, save_tiny_model
 
 
 @pytest.mark.slow
@@ -53,6 +31,7 @@ def test_the_text_example(tmp_path):
     assert run.history[-1]["accuracy"] > 0.8
     assert min(run.shares, key=run.shares.get) == "West"
     assert run.shares["West"] < 0.05
+    assert not {"overlap", "duplicate", "repeats"} & set().union(*run.findings.values())
     assert all("lora_" in name or "classifier" in name for name in run.model())
     assert said.splitlines()[-1] == str(["pharmacy", "billing"])
 
