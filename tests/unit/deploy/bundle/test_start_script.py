@@ -63,7 +63,9 @@ def test_it_says_started_only_of_a_member_that_is_sound_and_connected(
 def test_the_build_gets_each_root_in_trust_as_pem(kit, tmp_path):
     first, second = (CompanyCa(tmp_path / name, name) for name in ("One", "Two"))
     (kit / "trust/a root.cer").write_bytes(first.root_as_der)
-    (kit / "trust/b.pem").write_bytes(second.root.read_bytes().replace(b"\n", b"\r\n").strip())
+    with_a_key = (kit / "keys/member.key").read_bytes() + second.root.read_bytes()
+    (kit / "trust/b.pem").write_bytes(with_a_key.replace(b"\n", b"\r\n").strip())
     assert start(kit, f"{PASSED}SuperNode ID: 1")[0] == 0
     roots = x509.load_pem_x509_certificates((kit / "built-with.crt").read_bytes())
     assert [root.subject.rfc4514_string() for root in roots] == ["CN=One Root", "CN=Two Root"]
+    assert "PRIVATE KEY" not in (kit / "built-with.crt").read_text()
