@@ -1,9 +1,10 @@
 """The member's side: round one's handlers, on an existing ClientApp."""
 
 import copy
+import hashlib
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Final, cast
@@ -17,7 +18,7 @@ from fedtally.client.app import add_handlers
 from fedtally.client.fingerprint import SALT_BYTES, lasting_salt
 from fedtally.client.many_models import OneByOne
 from fedtally.client.site import Site
-from fedtally.common.data.examples import InMemoryData
+from fedtally.common.data.examples import Examples, InMemoryData
 from fedtally.common.data.loading import DataCheck
 from fedtally.common.errors import InputError, RunError
 from fedtally.common.protocol.messages import arrays_of, body_of, from_record, to_record
@@ -95,7 +96,20 @@ class _ExternalSite(Site):
         data_check = self.study.check(as_data(self.name, content))
         for note in data_check.notes:
             log.warning("%s", note)
-        return data_check
+        if data_check.faults:
+            return data_check
+        # The function is called for each request, and may shuffle. The app trains in its own order.
+        return replace(data_check, digest=_digest_in_any_order(data_check.passed()))
+
+
+def _digest_in_any_order(examples: Examples) -> str:
+    """Return a hash of the examples, which shuffling them doesn't change."""
+    hashes = [
+        hashlib.sha256(inputs.tobytes() + target.tobytes()).digest()
+        for rows in examples.chunks()
+        for inputs, target in zip(examples.inputs(rows), examples.labels[rows], strict=True)
+    ]
+    return hashlib.sha256(b"".join(sorted(hashes))).hexdigest()
 
 
 def _salt_in(context: Context) -> bytes:

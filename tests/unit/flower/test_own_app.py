@@ -127,6 +127,23 @@ def test_the_report_steers_the_strategy(tmp_path):
     assert list(Run(tmp_path).history[-1]["weights"]) == ["partition 0", "partition 1"]
 
 
+def test_data_may_be_shuffled_at_each_call_and_may_not_be_relabelled(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def data(context):
+        index = context.node_config["partition-id"]
+        features, labels = PARTS[index].values()
+        order = rng.permutation(len(labels))
+        return features[order], labels if index == 2 else labels[order]
+
+    app = own_app([], joined=False)
+    join(app, net, data)
+    start(tally(FedAvg(), tmp_path, report_only=True), app)
+    members = list(Run(tmp_path).members.values())
+    assert [member["status"] for member in members] == ["scored", "scored", "rejected"]
+    assert members[2]["reason"] == "kept changing its data"
+
+
 def test_a_member_keeps_its_own_min_class_size_and_its_receipt(tmp_path):
     app = own_app([], min_class_size=25, records=tmp_path / "records")
     start(tally(FedAvg(), tmp_path / "run", report_only=True), app)
