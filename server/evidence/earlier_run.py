@@ -171,7 +171,11 @@ class EarlierRun:
         return EvidenceStore(copy_folder(self.coordinator.out))
 
     def _why_not_model(self) -> str | None:
-        keys = model_changes(self.metadata.rules, self.coordinator.study.rules)
+        study = self.coordinator.study
+        # Its hash is of its layers and first weights, which another `forward` leaves as they are.
+        if study.in_memory_inputs and study.in_memory_inputs.factory:
+            return "the model has no task.py to show that its code is the same"
+        keys = model_changes(self.metadata.rules, study.rules)
         return f"the study differs in {listing(keys)}" if keys else None
 
     def _why_not_start(self) -> str | None:

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 import fedtally as api
 from fedtally.client import training
@@ -142,6 +143,27 @@ def test_a_starting_model_that_another_validation_set_scales_is_not_the_same(tmp
     assert api.read_report(tmp_path / "b").reuse.teachers == tuple(NAMES)
     reasons = api.read_report(tmp_path / "c").reuse.why_not_teachers
     assert reasons == dict.fromkeys(NAMES, "the starting model differs")
+
+
+@pytest.mark.slow
+def test_a_model_in_memory_is_not_taken_to_be_the_same_for_its_layers(tmp_path, taught):
+    class Net(torch.nn.Linear):
+        def forward(self, inputs):
+            return super().forward(activation(inputs))
+
+    sites = {name: tuple(blobs(40, seed).values()) for seed, name in enumerate(NAMES)}
+    options = {
+        "validation": tuple(blobs(60, 7).values()),
+        "model": torch.nn.Sequential(Net(6, 8), torch.nn.Linear(8, 3)),
+        "report_only": True,
+        "settings": {"training.rounds": 2, "amalgamation.min-steps": 9},
+    }
+    activation = torch.tanh
+    api.simulate(sites, out=tmp_path / "a", **options)
+    activation = torch.relu
+    report = api.simulate(sites, out=tmp_path / "b", from_run=tmp_path / "a", **options)
+    assert taught == NAMES * 2
+    assert "no task.py" in report.reuse.why_not_teachers["ash"]
 
 
 @pytest.mark.slow
