@@ -25,7 +25,7 @@ from fedtally.deploy.bundle.proposal import (
     ProposalFolder,
     SignedProposal,
 )
-from fedtally.deploy.bundle.records import Kit, Registry
+from fedtally.deploy.bundle.records import Kit, Registry, ending_in
 from fedtally.deploy.bundle.replacing import changed_files, drafting_in, replace_entries
 from fedtally.deploy.bundle.source import copy_source
 
@@ -96,17 +96,20 @@ def proposed_change(
     `trusted_key` is the fingerprint of a signer that the kit doesn't know.
     """
     kit, proposal, signer = Kit.read(folder), signed.proposal, signed.signature.key
-    is_known = signer in kit.coordinator_keys or trusted_key == key_fingerprint(signer)
+    # Only the present key: an earlier one may have been replaced because it was stolen.
+    is_known = signer in kit.coordinator_keys[-1:] or trusted_key == key_fingerprint(signer)
     if kit.coordinator_keys and not is_known:
         raise InputError(
-            "The proposal is not signed by a key that this kit knows. If the coordinator tells you "
-            "that it has a new key, give that key's fingerprint with --coordinator-key."
+            "The proposal is not signed by a key that this kit knows as the coordinator's present "
+            "one. If the coordinator tells you that it has a new key, give that key's fingerprint "
+            "with --coordinator-key."
         )
-    keys = dict.fromkeys((*kit.coordinator_keys, *proposal.coordinator_keys, signer))
+    if signer not in proposal.coordinator_keys:  # its ID covers those, and not the signature
+        raise InputError("The proposal is signed by a key that it doesn't name. Refuse it.")
     changes = {
         "study_hash": proposal.study_hash,
         "validation_hash": proposal.validation_hash,
-        "coordinator_keys": tuple(keys),
+        "coordinator_keys": ending_in(signer, (*kit.coordinator_keys, *proposal.coordinator_keys)),
     }
     stored = ProposalFolder(folder / KITS_PROPOSAL)
     own = {

@@ -17,7 +17,7 @@ from fedtally.common.util.names import file_stem, member_names
 from fedtally.deploy.bundle import keys
 from fedtally.deploy.bundle.certificates import TRUST_FOLDER, CertificateFiles, CompanyCertificate
 from fedtally.deploy.bundle.contents import render, write_bundles_study, write_kits_files
-from fedtally.deploy.bundle.records import CONTAINER_USER, INTERNAL_TLS, Kit, Registry
+from fedtally.deploy.bundle.records import CONTAINER_USER, INTERNAL_TLS, Kit, Registry, ending_in
 from fedtally.deploy.bundle.signing_key import SIGNING_KEY, read_signing_key
 from fedtally.deploy.bundle.source import copy_source
 
@@ -117,10 +117,8 @@ class Deployment:
         if not path.exists():
             keys.create_member_key(path)
             chown_for_containers(path.parent)
-        known = dict.fromkeys(
-            (*registry.coordinator_keys, read_signing_key(self.coordinator).public)
-        )
-        self.save_registry(registry, coordinator_keys=tuple(known))
+        present = read_signing_key(self.coordinator).public
+        self.save_registry(registry, coordinator_keys=ending_in(present, registry.coordinator_keys))
 
     def require_reuse(self) -> None:
         """Refuse `--from` in a bundle whose containers can't be given an earlier run."""

@@ -1,5 +1,6 @@
 """The JSON files that describe a deployment: the coordinator's registry and a member's kit."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar, Final, Literal, Self
 
@@ -96,8 +97,13 @@ class Kit(Record, frozen=True):
     study_hash: str
     validation_hash: str
     coordinator_keys: tuple[PublicKey, ...] = ()
-    """Every key that the coordinator has signed with. A kit from release 0.1.0 has none."""
+    """As in the registry. A kit from release 0.1.0 has none."""
 
     def study(self, folder: Path) -> Study:
         """Read the study in the kit's folder."""
         return Study.load(folder / "study", validation_digest=self.validation_hash)
+
+
+def ending_in(present: PublicKey, keys: Iterable[PublicKey]) -> tuple[PublicKey, ...]:
+    """Return the coordinator's keys as a record lists them: each once, and the present one last."""
+    return (*(key for key in dict.fromkeys(keys) if key != present), present)
