@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import Final
 
 from fedtally.common.errors import InputError
+from fedtally.common.study.job import Job
+from fedtally.common.study.rules import hash_of
 from fedtally.common.util.files import locked
 from fedtally.deploy.bundle.deployment import deployed_study
 from fedtally.deploy.bundle.records import Registry
@@ -11,6 +13,7 @@ from fedtally.deploy.bundle.signing_key import note_bundle, signers_of
 from fedtally.deploy.services.recording import recording_run
 from fedtally.deploy.services.superlink import SuperLink
 from fedtally.server.app import run_study
+from fedtally.server.evidence.store import EvidenceStore
 from fedtally.server.run.setup import RunOptions, open_job
 
 # Members read these from their own kits, and requests don't carry them.
@@ -26,9 +29,20 @@ def run_deployed(coordinator: Path, options: RunOptions) -> None:
     signers = signers_of(coordinator)
     with (
         locked(study.folder, "This deployment is already running a study. Stop it or wait for it."),
-        open_job(study, members, options) as job,
+        open_job(study, members, options, admit=_require_its_own_study) as job,
         recording_run(coordinator, job.out) as recorded,
         SuperLink(coordinator).grid("fedtally-study", job.study.settings.federation.grace) as grid,
     ):
         note_bundle(job.out, coordinator)
         run_study(recorded(grid), job.model_copy(update={"signers": signers}))
+
+
+def _require_its_own_study(job: Job) -> None:
+    """Refuse to add to the evidence of another study, since members sign for their kits' one."""
+    evidence = EvidenceStore(job.out)
+    if evidence.exists() and hash_of(evidence.metadata().agreed) != job.study.digest:
+        raise InputError(
+            f"{job.out}: can't resume, because the deployment has another study than this run. "
+            "Propose the earlier study again, or start a new run in another folder with --from "
+            f"{job.out}, which reuses all the work that it can."
+        )

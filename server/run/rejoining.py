@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fedtally.common.errors import InputError
+from fedtally.common.protocol.fingerprints import sameness
 from fedtally.common.util.wording import listing
 from fedtally.server.evidence.schema import Evidence
 from fedtally.server.federation.federation import Federation
@@ -38,6 +39,18 @@ def rejoin(federation: Federation, evidence: Evidence, run: Path, will_train: bo
             else metadata.profiles[name].contradicts(profile)
         )
     ]
+    unknown = [
+        name
+        for name in changed
+        if name in fingerprints
+        and sameness(fingerprints[name], roster.fingerprints.get(name)) == "unknown"
+    ]
+    if unknown:
+        raise InputError(
+            f"{run}: can't resume, because {listing(unknown)} can't show that the data is as in "
+            "round one. That takes the kit's records/salt.secret from then, and a later fedtally "
+            f"than 0.1.0. Have those restored, or start a new run with --from {run}."
+        )
     if changed:
         raise InputError(
             f"{run}: can't resume, because the data of {listing(changed)} has changed since round "

@@ -13,8 +13,9 @@ from fedtally.common.study.study import Study
 from fedtally.common.util.files import locked
 from fedtally.common.util.signing import key_fingerprint
 from fedtally.deploy.bundle.changing import replace_study, upgrade_bundle
-from fedtally.deploy.bundle.proposal import KITS_PROPOSAL
+from fedtally.deploy.bundle.proposal import KITS_PROPOSAL, ProposalFolder, SignedProposal
 from fedtally.deploy.bundle.records import Kit
+from fedtally.deploy.bundle.signing_key import read_signing_key
 from fedtally.deploy.services import offering
 from fedtally.deploy.services.offer_messages import FILES, OFFER
 from tests.support.consortium import TASK, Consortium, fedtally
@@ -42,6 +43,16 @@ def notes(kits, *intercept):
 
 def accept(kit, *words, typed=""):
     return CliRunner().invoke(get_command(app), ["accept", str(kit), *words], typed)
+
+
+def sign_a_proposal_again(kits, key):
+    """Send ash a proposal, put this key's signature on its copy, and return the ID."""
+    kits.consortium.write_task(TASK + "\n")
+    proposal = propose(kits)
+    kits.status()
+    stored = ProposalFolder(kits.kit("ash") / KITS_PROPOSAL)
+    stored.begin(SignedProposal.of(stored.read().proposal, key))
+    return proposal
 
 
 def contents(folder, *left_out):
@@ -132,6 +143,7 @@ def test_only_missing_files_travel_and_a_transfer_that_is_cut_off_goes_on(kits, 
 
 def test_a_kit_takes_a_new_key_of_the_coordinators_only_by_its_fingerprint(kits):
     run = kits.run(report_only=True)
+    old_key = read_signing_key(kits.deployment.coordinator)
     shutil.rmtree(kits.deployment.coordinator / "signing")
     with pytest.raises(InputError, match="`fedtally upgrade` makes a new one"):
         kits.run("other")
@@ -144,6 +156,20 @@ def test_a_kit_takes_a_new_key_of_the_coordinators_only_by_its_fingerprint(kits)
     assert notes(kits)["ash"] == ()
     assert fedtally("settle", run.path, "--pool", "10").exit_code == 0
     assert new in verify(run.path, "--keys", kits.kit("ash"))
+
+    proposal = sign_a_proposal_again(kits, old_key)
+    assert "coordinator's present one" in accept(kits.kit("ash"), "--proposal", proposal).output
+
+
+def test_a_kit_without_keys_takes_none_that_the_proposals_id_does_not_cover(kits):
+    ash = kits.kit("ash")
+    Kit.read(ash).model_copy(update={"coordinator_keys": ()}).write(ash)
+    proposal = sign_a_proposal_again(kits, kits.key("beech"))
+    assert "a key that it doesn't name" in accept(ash, "--proposal", proposal).output
+    assert Kit.read(ash).coordinator_keys == ()
+    kits.status()
+    assert accept(ash, "--proposal", proposal).exit_code == 0
+    assert Kit.read(ash).coordinator_keys == kits.deployment.registry.coordinator_keys
 
 
 def test_nothing_is_replaced_during_a_run_or_by_a_study_that_is_refused(kits):
@@ -161,3 +187,18 @@ def test_nothing_is_replaced_during_a_run_or_by_a_study_that_is_refused(kits):
         propose(kits)
     change(root / "source/pyproject.toml", r'version = "[^"]*"', 'version = "99.0.0"')
     assert "newer than this one" in fedtally("upgrade", kits.folder).output
+
+
+def test_a_run_is_not_resumed_under_a_study_that_differs_only_in_its_plan(kits):
+    kits.run(report_only=True)
+    change(kits.consortium.study / "study.toml", r'\nweights = "size"', '\nweights = "static"')
+    propose(kits)
+    with pytest.raises(InputError, match="the deployment has another study than this run"):
+        kits.run(resume=True)
+
+
+def test_a_lost_salt_is_not_blamed_on_the_data(kits):
+    kits.run(report_only=True)
+    (kits.kit("beech") / "records/salt.secret").unlink()
+    with pytest.raises(InputError, match=r"beech can't show .* records/salt\.secret"):
+        kits.run(resume=True)
