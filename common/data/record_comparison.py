@@ -10,7 +10,7 @@ from fedtally.common.data.loading import DataCheck
 from fedtally.common.data.overlap.matching import Shared, shared_records
 from fedtally.common.data.overlap.records import Records
 from fedtally.common.data.overlap.repeats import repeated_rows
-from fedtally.common.data.overlap.schema import Overlap, SharedWith
+from fedtally.common.data.overlap.schema import Overlap, SharedWith, unnamed_in_words
 from fedtally.common.util.wording import counted
 
 _CONSEQUENCES: Final[dict[SharedWith, str]] = {
@@ -51,6 +51,7 @@ class Comparison:
             count=len(shared.rows),
             other_size=len(theirs.examples),
             by_chance=shared.by_chance,
+            unnamed=shared.unnamed,
             validation_rows=tuple(shared.rows.tolist()) if shared_with == "validation" else (),
         )
         self.overlaps.append(overlap)
@@ -125,5 +126,5 @@ def _also_in(examples: Examples, shared: Shared, title: str) -> str:
     chance = f", where chance would give about {shared.by_chance:,}" if shared.by_chance else ""
     return (
         f"{examples.source}: it shares {counted(len(rows), 'example')} with {title}{chance}: "
-        f"{examples.where(rows)}."
+        f"{examples.where(rows)}.{unnamed_in_words(shared.unnamed)}"
     )

@@ -49,7 +49,8 @@ def overlap_findings(
 
 
 def _counts_of(overlap: Overlap) -> dict[str, int]:
-    return {"count": overlap.count, "total": overlap.other_size, "by_chance": overlap.by_chance}
+    counts = {"count": overlap.count, "total": overlap.other_size, "by_chance": overlap.by_chance}
+    return counts | ({"unnamed": overlap.unnamed} if overlap.unnamed else {})
 
 
 def _held(overlap: Overlap, evidence: Evidence) -> Observation:

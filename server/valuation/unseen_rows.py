@@ -12,6 +12,7 @@ from fedtally.server.valuation.retraining.part_scores import validation_scores
 from fedtally.server.valuation.valuations import Valuations
 
 _FEWEST_LEFT: Final = 30
+_MAX_UNNAMED: Final = 0.1  # of the examples that are left
 
 
 def shares_on_unseen_rows(evidence: Evidence, valuations: Valuations) -> Floats | None:
@@ -20,13 +21,16 @@ def shares_on_unseen_rows(evidence: Evidence, valuations: Valuations) -> Floats 
     Return None if they hold none, or if the rest can't judge. Nor can SPACE's score or the study's
     own metric, since the evidence has those only for the whole set.
     """
-    seen = [row for overlap in evidence.metadata.overlaps for row in overlap.validation_rows]
+    held = [overlap for overlap in evidence.metadata.overlaps if overlap.validation_rows]
+    seen = [row for overlap in held for row in overlap.validation_rows]
     if not seen or evidence.judged_on != "validation":
         return None
     if evidence.own_scores is not None or not valuations.method.scores_accuracy:
         return None
     rows = np.setdiff1d(np.arange(len(evidence.targets)), seen)
     if len(rows) < _FEWEST_LEFT or evidence.metric.task.lack_in_validation(evidence.targets[rows]):
+        return None
+    if sum(overlap.unnamed for overlap in held) > _MAX_UNNAMED * len(rows):
         return None
     return Valuations.of(_on_rows(evidence, rows)).paid.valuation.shares
 

@@ -33,9 +33,9 @@ VALIDATION = patients(240, 1)
 SOUND = {name: patients(240, seed) for seed, name in enumerate(["ash", "beech", "cherry"], 2)}
 
 
-def lay_out(root, **changed):
+def lay_out(root, validation=VALIDATION, **changed):
     (root / "sites").mkdir()
-    VALIDATION.to_csv(root / "validation.csv", index=False)
+    validation.to_csv(root / "validation.csv", index=False)
     for name, table in (SOUND | changed).items():
         table.to_csv(root / "sites" / f"{name}.csv", index=False)
     given = ("--validation", root / "validation.csv", "--label-column", "outcome")
@@ -103,6 +103,22 @@ def test_the_share_without_the_overlap_is_that_of_a_run_without_those_rows(tmp_p
     evidence = EvidenceStore(run.path).load()
     blind = replace(evidence, metadata=evidence.metadata.model_copy(update={"overlaps": ()}))
     assert Valuations.of(blind).paid.valuation.shares.tolist() == list(run.shares.values())
+
+
+def test_no_second_share_rests_on_copies_that_could_not_be_named(tmp_path):
+    def answers(count, seed):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame(rng.integers(0, 5, (count, 4)), columns=list("abcd"))
+        return table.assign(outcome=np.where(table.a + rng.normal(size=count) > 2, "ill", "ok"))
+
+    validation = answers(300, 1)
+    made = lay_out(
+        tmp_path, validation, ash=answers(99, 2), beech=answers(99, 3), cherry=validation
+    )
+    seen = observed(made.run("--report-only"), "cherry")
+    held = seen["holds-validation"]
+    assert held["count"] < held["count"] + held["unnamed"] == 300
+    assert seen["share-without-overlap"]["share_without"] is None
 
 
 @pytest.mark.parametrize("task", ["regression", "multi-label", "survival", "segmentation"])

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import bdtrc
 
 from fedtally.common.data.overlap.records import Records, identifying_targets
+from fedtally.common.data.overlap.repeats import natural_copies
 from fedtally.common.util.arrays import Booleans, Integers
 
 _FEWEST_SHARED: Final = 3
@@ -34,6 +35,8 @@ class Shared:
     """Those examples in the second set."""
     by_chance: int
     """About how many of the first set's would match by chance."""
+    unnamed: int = 0
+    """About how many more of the first set's are copies, but also repeat by nature."""
 
 
 def shared_records(first: Records, second: Records) -> Shared | None:
@@ -43,20 +46,27 @@ def shared_records(first: Records, second: Records) -> Shared | None:
     partners = _equal_partners(first, second)
     near_misses = _add_near_partners(partners, first, second, is_distinctive)
     is_shared = partners != _NONE
+    is_rare = np.ones(len(first), bool)
     if is_distinctive:
         by_chance = float(near_misses)
         is_beyond_chance = is_shared.sum() > 3 * near_misses
     else:
         # A common record is on both sides anyway, so only those that each has once can tell.
-        is_shared &= (first.copies == 1) & (second.copies[partners] == 1)
-        by_chance, p_value = _chance(int(is_shared.sum()), near_misses, first, second)
+        copies = (natural_copies(first), natural_copies(second))
+        is_rare = (copies[0] == 1) & (~is_shared | (copies[1][partners] == 1))
+        is_shared &= is_rare
+        by_chance, p_value = _chance(int(is_shared.sum()), near_misses, first, second, copies)
         is_beyond_chance = p_value < (_MAX_P_IF_VARIED if first.are_varied(pairs) else _MAX_P)
     fewest = max(_FEWEST_SHARED, _MIN_FRACTION * min(len(first), len(second)))
     if not is_beyond_chance or is_shared.sum() - by_chance < fewest:
         return None
     rows = np.flatnonzero(is_shared[first.of_rows])
     other_rows = np.flatnonzero(np.isin(second.of_rows, partners[is_shared]))
-    return Shared(rows, other_rows, round(by_chance))
+    # Common records were presumably copied as often as rare ones.
+    copied_fraction = (is_shared.sum() - by_chance) / (is_rare.sum() - by_chance)
+    unnamed = copied_fraction * first.copies[~is_rare].sum()
+    matched = first.copies[~is_rare & (partners != _NONE)].sum()
+    return Shared(rows, other_rows, round(by_chance), round(min(unnamed, matched)))
 
 
 def _repeat_by_nature(*sets: Records) -> bool:
@@ -124,18 +134,23 @@ def _have_same_targets(
     return is_same
 
 
-def _chance(shared: int, near_misses: int, first: Records, second: Records) -> tuple[float, float]:
+def _chance(
+    shared: int,
+    near_misses: int,
+    first: Records,
+    second: Records,
+    copies: tuple[Integers, Integers],
+) -> tuple[float, float]:
     """Return how many records chance would put once in each set, and the p-value of `shared`.
 
     Of the records that occur just twice, chance puts some in one set, some in the other and the
     rest in both. So the pairs within each set tell how many to expect between them.
     """
-    sets = (first, second)
     within = [
-        int(np.sum((ours.copies == 2) & (_equal_partners(ours, theirs) == _NONE)))
-        for ours, theirs in (sets, sets[::-1])
+        int(np.sum((counts == 2) & (_equal_partners(ours, theirs) == _NONE)))
+        for ours, theirs, counts in ((first, second, copies[0]), (second, first, copies[1]))
     ]
-    sizes = [len(each.examples) for each in sets]
+    sizes = [int(counts.sum()) for counts in copies]
     # The odds of a pair between the sets against one within: first if both sets are from one
     # population, and then at most, if the smaller set's records are more alike.
     odds = max(

@@ -18,5 +18,14 @@ class Overlap(BaseModel, frozen=True):
     """How many of the other data's examples the member has."""
     other_size: PositiveInt
     by_chance: NonNegativeInt
+    unnamed: NonNegativeInt = 0
+    """About how many more it has, which can't be told from records that repeat by nature."""
     validation_rows: tuple[NonNegativeInt, ...] = ()
     """Which examples of the validation set they are."""
+
+
+def unnamed_in_words(unnamed: int) -> str:
+    """Return a sentence, with a space before it, on the copies that can't be named, if any."""
+    if not unnamed:
+        return ""
+    return f" About {unnamed:,} more are probably copies too, but look like natural repeats."

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
+from fedtally.common.data.overlap.schema import unnamed_in_words
 from fedtally.common.util.wording import about
 from fedtally.server.findings.words.person import Person
 
@@ -12,19 +13,26 @@ _COMPARE: Final = (
 
 
 def _trains_on(
-    who: Person, count: int, total: int, by_chance: int, place: str, is_anothers: bool = False
+    who: Person,
+    place: str,
+    is_anothers: bool,
+    count: int,
+    total: int,
+    by_chance: int,
+    unnamed: int = 0,
 ) -> str:
     shown_total = f" {total:,}" if who.names_others or not is_anothers else ""
     chance = f", where chance would give about {by_chance:,}" if by_chance else ""
-    return f"{who.it} train{who.s} on {count:,} of the{shown_total} examples {place}{chance}."
+    return (
+        f"{who.it} train{who.s} on {count:,} of the{shown_total} examples {place}{chance}."
+        f"{unnamed_in_words(unnamed)}"
+    )
 
 
-def _holds_validation(
-    who: Person, count: int, total: int, by_chance: int, moves_shares: bool
-) -> str:
+def _holds_validation(who: Person, moves_shares: bool, **counts: int) -> str:
     effect = f", which inflates {who.its} share" if moves_shares else ""
     return (
-        f"{_trains_on(who, count, total, by_chance, 'in the validation set')} "
+        f"{_trains_on(who, 'in the validation set', False, **counts)} "
         f"{who.its.capitalize()} model is judged on what it has seen{effect}. Remove them from the "
         "site or from the validation set, and run again."
     )
@@ -39,27 +47,20 @@ def _share_without_overlap(who: Person, share: float, share_without: float | Non
     )
 
 
-def _holds_test(who: Person, count: int, total: int, by_chance: int) -> str:
+def _holds_test(who: Person, **counts: int) -> str:
     return (
-        f"{_trains_on(who, count, total, by_chance, 'in the test set')} That moves no share, but "
+        f"{_trains_on(who, 'in the test set', False, **counts)} That moves no share, but "
         "trained models look better than they are. Remove them from the site or from the test set."
     )
 
 
-def _holds_holdout(
-    who: Person,
-    count: int,
-    total: int,
-    by_chance: int,
-    other_member: str | None,
-    moves_shares: bool,
-) -> str:
+def _holds_holdout(who: Person, other_member: str | None, moves_shares: bool, **counts: int) -> str:
     place = (
         f"in the holdout of {who.other(other_member)}"
         if other_member
         else f"in {who.its} own holdout"
     )
-    held = _trains_on(who, count, total, by_chance, place, is_anothers=other_member is not None)
+    held = _trains_on(who, place, other_member is not None, **counts)
     effect = (
         f"inflates {who.its} share"
         if moves_shares
@@ -88,10 +89,10 @@ def _unexplained_teacher(who: Person, saving: float) -> str:
     )
 
 
-def _shared_records(who: Person, count: int, total: int, by_chance: int, other_member: str) -> str:
+def _shared_records(who: Person, other_member: str, **counts: int) -> str:
     place = f"of {who.other(other_member)}"
     return (
-        f"{_trains_on(who, count, total, by_chance, place, is_anothers=True)} The two are paid for "
+        f"{_trains_on(who, place, True, **counts)} The two are paid for "
         "them twice. Keep each record at one site, and run again."
     )
 

@@ -56,6 +56,41 @@ def test_copies_stand_out_among_rows_that_match_by_chance():
     assert np.mean(shared.rows < 100) > 0.7
 
 
+@pytest.mark.parametrize("copied", [100, 300])
+def test_copies_that_also_repeat_by_nature_are_counted_though_not_named(copied):
+    rng = np.random.default_rng(3)
+    validation = survey(rng, 300)
+    site = np.vstack([survey(rng, 200), validation[:copied]])
+    shared = shared_records(records_of(validation), records_of(site))
+    assert shared.unnamed > 0.1 * copied
+    assert len(shared.rows) - shared.by_chance + shared.unnamed == pytest.approx(copied, rel=0.2)
+
+
+def test_copies_are_found_in_a_plain_table_that_was_appended_to_itself():
+    rng = np.random.default_rng(3)
+    validation, own = survey(rng, 300), survey(rng, 200)
+    site = np.vstack([own, validation[:100]])
+    once = shared_records(records_of(validation), records_of(site))
+    twice = shared_records(records_of(validation), records_of(np.tile(site, (2, 1))))
+    assert twice.rows.tolist() == once.rows.tolist()
+
+
+def test_copies_are_found_if_they_alone_were_added_twice():
+    rng = np.random.default_rng(3)
+    validation, own = (rng.integers(0, 20, (count, 6)) for count in (200, 150))
+    site = np.vstack([own, validation[:40], validation[:40]])
+    assert shared_records(records_of(validation), records_of(site)).rows.tolist() == list(range(40))
+
+
+@pytest.mark.parametrize("draw", [survey, flags, wards])
+def test_repeats_at_a_site_make_no_overlap(draw):
+    rng = np.random.default_rng(6)
+    for fraction in np.tile([0.3, 0.6, 1], 5):
+        validation, own = (draw(rng, count) for count in rng.integers(50, 600, 2))
+        site = np.vstack([own, own[: int(fraction * len(own))]])
+        assert shared_records(records_of(validation), records_of(site)) is None
+
+
 def test_a_stray_duplicate_or_two_is_no_overlap():
     rng = np.random.default_rng(4)
     validation = measurements(rng, 100)
