@@ -81,4 +81,4 @@ def is_probably_missing(label: str) -> bool:
     word = label.strip().lower()
     if re.fullmatch(r"-9+|999+", word):
         return True
-    return word in MISSING_WORDS - {"na"} or word in ("missing", "unk", "undefined")
+    return word in MISSING_WORDS - {"na"} or word in ("missing", "unk", "unknown", "undefined")

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from typing import Final
 
 from fedtally.common.data.labels import flag_key, indices_among, is_number, label_key, label_text
+from fedtally.common.data.missing import is_probably_missing
 from fedtally.common.util.wording import listing
 
 _MAX_LINES: Final = 30  # under one heading
@@ -31,14 +32,22 @@ class SiteDraft:
         self._add_unknown(f"[values.{_quoted(column)}]", written, known)
 
     def add_labels(self, written: Iterable[str], known: Sequence[str]) -> None:
-        """Add those of the labels that are not among the study's classes."""
-        self._add_unknown("[labels]", written, known)
+        """Add those of the labels that are not among the study's classes, nor missing."""
+        labels = (text for text in written if not is_probably_missing(text))
+        self._add_unknown("[labels]", labels, known)
 
     def _add_unknown(self, heading: str, written: Iterable[str], known: Sequence[str]) -> None:
         distinct = {label_key(text): label_text(text) for text in written if text.strip()}
         texts = sorted(distinct.values())
-        for text, index in zip(texts, indices_among(texts, known), strict=True):
-            if index < 0 and len(self.tables.get(heading, ())) < _MAX_LINES:
+        indices = indices_among(texts, known)
+        # Counted from 1 where the study counts from 0, even the codes that it knows are others.
+        may_be_shifted = (
+            -1 in indices and len(texts) <= len(known) and all(map(is_number, [*texts, *known]))
+        )
+        for text, index in zip(texts, indices, strict=True):
+            if may_be_shifted:
+                self._add(heading, text, None, known)
+            elif index < 0 and len(self.tables.get(heading, ())) < _MAX_LINES:
                 self._add(heading, text, likely_meaning(text, known), known)
 
     def _add(self, heading: str, key: str, likely: str | None, choices: Sequence[str]) -> None:

@@ -19,6 +19,10 @@ from fedtally.common.limits import MAX_UNPACKED_BYTES
 from fedtally.common.util.wording import listing
 
 _BYTES_PER_BLOCK: Final = 2**20
+_SIGNATURES: Final = {
+    b"\x1f\x8b": "is compressed by gzip. Add .gz to its name",
+    b"PK\x03\x04": "is a workbook or a zip archive. End its name in .xlsx or .zip",
+}
 
 
 def open_unpacked(path: Path) -> Any:
@@ -36,6 +40,15 @@ def require_sound_archive(path: Path) -> None:
             size += len(block)
             if size > MAX_UNPACKED_BYTES:
                 raise unpacked_size_error(path, MAX_UNPACKED_BYTES)
+
+
+def refuse_misnamed_archive(path: Path) -> None:
+    """Refuse a compressed file that is named as plain text, whose bytes no encoding would read."""
+    with path.open("rb") as file:
+        start = file.read(4)
+    for signature, words in _SIGNATURES.items():
+        if start.startswith(signature) and not is_compressed(path):
+            raise InputError(f"{path}: it is no text, but {words}.")
 
 
 @contextmanager

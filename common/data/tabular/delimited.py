@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Final
 
 from fedtally.common.data.diagnostics import Diagnostics
-from fedtally.common.data.tabular.compression import open_unpacked
+from fedtally.common.data.tabular.compression import open_unpacked, refuse_misnamed_archive
 from fedtally.common.data.tabular.header import FIRST_ROWS, ExpectedColumns, HeaderScore, Row
 from fedtally.common.data.tabular.rows import sheet_of_rows
 from fedtally.common.data.tabular.sheet import Sheet
@@ -80,6 +80,7 @@ def _lines(path: Path, encoding: str) -> Generator[str]:
                     )
                 yield line.removeprefix("\ufeff") if count == 1 else line
     except UnicodeError as error:
+        refuse_misnamed_archive(path)
         before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
         number = count + 1 + before.count(b"\n")
         hint = site_file_hint('its encoding, such as encoding = "cp1252" or "utf-16"')

@@ -80,3 +80,9 @@ def test_a_plain_table_goes_before_its_source_with_a_note(tmp_path, save):
     assert check(tmp_path).notes == [
         f"{tmp_path}: site.csv is read, and not site.csv.gz and site.sav."
     ]
+
+
+def test_an_archive_that_is_named_as_text_is_not_blamed_on_its_encoding(tmp_path):
+    (tmp_path / "a.csv").write_bytes(gzip.compress(CLEAN.encode()))
+    assert "Add .gz to its name" in check(tmp_path / "a.csv").faults[0]
+    assert ".xlsx or .zip" in check(zipped(tmp_path / "b.csv", "site.csv")).faults[0]

@@ -154,3 +154,17 @@ def test_labels_of_class_folders_and_of_an_archive(tmp_path):
     for site in (tmp_path / "folders", tmp_path / "archive"):
         (site / "site.toml").write_text(confirmed(check(site, spec).draft))
         assert contents(site, spec)[1] == [0, 1]
+
+
+def test_codes_that_start_from_another_number_are_all_listed():
+    draft = SiteDraft()
+    draft.add_values("pain", ["0", "1", "2"], ["1", "2", "3"])
+    draft.add_values("stage", ["1", "2", "3", "9"], ["1", "2", "3"])
+    draft.add_labels(["1", "2"], ["0", "1"])
+    assert re.findall(r'# "(.)" =   #', str(draft)) == ["0", "1", "2", "9", "1", "2"]
+
+
+def test_a_missing_label_is_not_offered_a_class():
+    draft = SiteDraft()
+    draft.add_labels(["ill", "NULL", "Unknown"], ["ill", "well"])
+    assert str(draft) == ""
