@@ -53,13 +53,16 @@ def remarks_on_numbers(values: Floats, column: Column, row_numbers: Integers) ->
     is_explained = remark is not None
     if remark:
         yield remark
-    if is_stray.any() and not (remark and remark.anomaly == ColumnAnomaly.TWO_SCALES):
-        yield _strays(values, is_stray, z_scores, column, row_numbers)
+    is_named = is_stray
+    if remark and remark.anomaly == ColumnAnomaly.TWO_SCALES:  # which is of the positive values
+        is_named = is_stray & (values <= 0)
+    if is_named.any():
+        yield _strays(values, is_named, z_scores, column, row_numbers)
 
     is_capped = (np.abs(z_scores) > column.cap) & ~is_stray
     are_many = _are_many(is_capped, _MANY_CAPPED) and not is_explained
     if are_many or (np.abs(z_scores[is_capped]) > MAX_CAP).any():
-        rows = rows_in_words(row_numbers[is_capped], values[is_capped])
+        rows = rows_in_words(row_numbers[is_capped], values[is_capped], most=3)
         yield Remark(
             ColumnAnomaly.STRAYS if are_many else ColumnAnomaly.NONE,
             f"column {column.name!r} is over {column.cap:g} deviations from the study's mean in "

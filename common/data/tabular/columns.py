@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedtally.common.data.diagnostics import Diagnostics
 from fedtally.common.data.examples import ColumnKind
-from fedtally.common.data.labels import class_names, indices_among
+from fedtally.common.data.labels import class_names, indices_among, is_number
 from fedtally.common.data.missing import looks_like_a_code
 from fedtally.common.data.spec import Column
 from fedtally.common.data.strays import (
@@ -38,6 +38,9 @@ _DATE: Final = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}([ T].*)?")
 _MIN_ROWS_TO_TELL: Final = 20
 # As for "2 weeks" and "6 months". More than this are measures, in units that must be converted.
 _MAX_CATEGORIES_IN_UNITS: Final = 24
+# Such as ~26.1, 26*, 26±2, 5'7", 120/80 or 1:30. Codes have letters, or a dash between digits.
+_NUMBER_WITH_SIGNS: Final = re.compile(r"[<>~≈]?[\d.,]*\d([\d.,/:'\"±*†° ])*")
+_MIN_CATEGORIES_WITH_SIGNS: Final = 12
 
 
 def choose_columns(
@@ -64,6 +67,12 @@ def choose_columns(
             values = values[values >= 0]
             reason = _reason_in_name(cells.name) or _reason_in_units(categories, numbers)
             reason = reason or _reason_in_categories(categories, len(values))
+            if index not in kinds and (example := _number_with_signs(categories)):
+                diagnostics.notes.append(
+                    f"The column {cells.name!r} holds numbers with signs that have no one "
+                    f"reading, such as {example!r}. To use them as numbers, write one plain "
+                    "number in each cell."
+                )
         is_declared = numbers.is_declared if kind == "number" else is_declared_missing(sheet, cells)
         declared_rows[index] = int(cells.per_row(is_declared).sum())
 
@@ -139,6 +148,15 @@ def _reason_in_units(categories: tuple[str, ...], numbers: Numbers) -> str | Non
     return None
 
 
+def _number_with_signs(categories: tuple[str, ...]) -> str | None:
+    """Return one of the categories, if they are many and nearly all are numbers with signs."""
+    numbers = [name for name in categories if _NUMBER_WITH_SIGNS.fullmatch(name)]
+    if len(numbers) < max(_MIN_CATEGORIES_WITH_SIGNS, 0.9 * len(categories)):
+        return None
+    signed = (name for name in numbers if not is_number(name) and not _DATE.fullmatch(name))
+    return next(signed, None)
+
+
 def _reason_in_categories(categories: tuple[str, ...], rows: int) -> str | None:
     """Return why a column of these categories should be left out, or None."""
     if len(categories) < 2:
@@ -175,7 +193,8 @@ def _numeric_column(
         is_odd = min(is_lower, (values > 0) & ~is_lower, key=np.sum)
         words = two_scales_in_words(values, is_odd, factor, cells.row_numbers)
         diagnostics.notes.append(f"{subject} {words}")
-    elif is_stray.any():
+        is_stray = is_stray & ~is_odd
+    if is_stray.any():
         diagnostics.notes.append(f"{subject} {_strays_words(cells.name, values, is_stray)}")
     return Column(
         name=cells.name,

@@ -112,3 +112,13 @@ def test_sound_sites_get_no_note_and_hardly_a_value_is_capped():
 def test_a_flag_has_no_unit_to_check():
     spec, _ = study_of(patients(visits=[1] + [0] * 19 + [0] * 180))
     assert check(patients(visits=[1, 1, 1, 0] * 50), spec).notes == []
+
+
+def test_a_code_is_named_beside_cells_of_another_scale():
+    def spoiled(weight):
+        return every(20, -999)(weight.mask(weight.index % 4 == 1, weight / 100))
+
+    table = patients(weight=spoiled)
+    for notes in (study_of(table)[1], check(table, STUDY).notes):
+        assert "100 times smaller" in " ".join(notes)
+        assert "-999 in 10 rows" in " ".join(notes)

@@ -160,3 +160,15 @@ def test_a_target_with_a_currency():
     spec, [note] = study_of(table, task="regression", label="weight")
     assert "'weight' has numbers with a unit" in note
     assert check(table, spec).passed().labels == pytest.approx(patients().weight * 100)
+
+
+@pytest.mark.parametrize("pattern", ["~{}", "{}*", "{} ± 2", "{}/80", "1:{}", "5'{}\""])
+def test_numbers_with_signs_that_are_not_read_get_a_note(pattern):
+    _, notes = study_of(patients(age=written(pattern)))
+    assert any("'age' holds numbers with signs" in note for note in notes)
+
+
+@pytest.mark.parametrize("pattern", ["J{}.1", "{}-99", "1.{}.2", "01/02/19{}"])
+def test_codes_bands_and_dates_get_no_such_note(pattern):
+    _, notes = study_of(patients(age=written(pattern)))
+    assert not any("with signs" in note for note in notes)
