@@ -78,7 +78,8 @@ def _columns_differ(who: Person, columns: list[dict[str, Any]], against: str = "
 
 def _often_missing(who: Person, columns: list[str], against: str = "validation") -> str:
     names = listing([repr(column) for column in columns])
-    return f"{who.it_has} no value for {names} far more often than the {_DATA_SETS[against]}."
+    usual = _DATA_SETS[against]
+    return f"{who.it} lack{who.s} values of {names} far more often than the {usual} does."
 
 
 def _difference(

@@ -187,7 +187,7 @@ EXAMPLES = [
     ([observe("odd-images", anomaly="blank")], "Many of its images are blank"),
     ([observe("labels-unchecked", task="classification")], "its labels could not be checked"),
     ([observe("labels-unchecked", task="survival")], "its targets could not be checked"),
-    ([observe("often-missing", columns=["age"])], "no value for 'age' far more often"),
+    ([observe("often-missing", columns=["age"])], "values of 'age' far more often"),
     ([observe("population-differs", classes=PETS)], "as those of real sites do"),
     (
         [observe("columns-differ", columns=[OLDER, FEWER_PIPES], against="sample")],
