@@ -1,5 +1,6 @@
 """Measuring how large the model is to send, and how much arithmetic it takes."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Final
@@ -21,7 +22,14 @@ def size_of_model(task: Task) -> ModelSize:
     # input is a view of a trainable weight.
     model = task.model({}).cpu().requires_grad_(False)
     batch = task.layers.inputs.dummy_batch(_EXAMPLES)
-    with _unfused_kernels(), FlopCounterMode(display=False) as counter, torch.no_grad():
+    with (
+        _unfused_kernels(),
+        FlopCounterMode(display=False) as counter,
+        torch.no_grad(),
+        warnings.catch_warnings(),
+    ):
+        # torch.compile's wrapper warns of the counter's hooks, which do it no harm.
+        warnings.filterwarnings("ignore", "Using `torch.compile.* global hooks")
         task.layers.logits(model, batch)
     return ModelSize(weights=task.weight_count, operations=counter.get_total_flops() // _EXAMPLES)
 

@@ -57,8 +57,9 @@ def test_a_module_that_torch_cannot_copy_learns_and_is_left_as_it_was(tmp_path, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("build", [compiled, compiled_in_place])
-def test_a_compiled_model_gives_the_plain_ones_shares_and_predictions(tmp_path, build):
+def test_a_compiled_model_gives_the_plain_ones_shares_and_predictions(tmp_path, build, recwarn):
     shares, probabilities = run(build, tmp_path / "compiled")
+    assert not [each for each in recwarn if "global hooks" in str(each.message)]
     expected_shares, expected_probabilities = run(plain, tmp_path / "plain")
     assert shares == expected_shares
     np.testing.assert_array_equal(probabilities, expected_probabilities)
