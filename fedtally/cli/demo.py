@@ -19,14 +19,28 @@ from fedtally.deploy.bundle.deployment import Deployment
 from fedtally.deploy.bundle.records import Registry
 from fedtally.server.run.folder import RunFolder
 
-SOUND = ("Alder Hospital", "Birch Clinic", "Cedar Institute", "Dogwood Lab")
 MISLABELLED = "Elm Registry"
-SPECIALIST = "Fir Centre"
-# An epoch of a member's 200 examples is only seven steps.
-_SETTINGS = {"training.local-epochs": 5, "training.weights": "static"}
+# Each member's number of examples, and the digits that it has. Those with fewer digits come first,
+# so that enough of theirs are left.
+MEMBERS = {
+    "Fir Centre": (100, range(3)),
+    "Dogwood Lab": (130, range(5, 10)),
+    "Cedar Institute": (160, range(2, 9)),
+    "Birch Clinic": (150, range(10)),
+    MISLABELLED: (200, range(10)),
+    "Alder Hospital": (400, range(10)),
+}
+_SETTINGS = {
+    "name": "Handwritten digits",
+    "data.holdout": 0.25,  # for each member's own gain
+    "training.local-epochs": 5,  # an epoch of 150 examples is only five steps
+    "training.rounds": 10,
+    "training.weights": "static",
+}
 
-_HELD_OUT_EXAMPLES = 300
-_SPECIALIST_EXAMPLES = 150
+_VALIDATION_EXAMPLES = 400
+_TEST_EXAMPLES = 250
+_WRONG_LABELS = 0.6
 
 
 def write_demo(out: Path) -> tuple[Path, Path]:
@@ -46,26 +60,25 @@ def write_demo(out: Path) -> tuple[Path, Path]:
 
     rng = np.random.default_rng(0)
     validation, test, rest = np.split(
-        rng.permutation(len(labels)), [_HELD_OUT_EXAMPLES, 2 * _HELD_OUT_EXAMPLES]
+        rng.permutation(len(labels)), np.cumsum([_VALIDATION_EXAMPLES, _TEST_EXAMPLES])
     )
-    specialist = rest[labels[rest] < 3][:_SPECIALIST_EXAMPLES]
-    others = rng.permutation(np.setdiff1d(rest, specialist))
-    *sound, mislabelled = np.array_split(others, len(SOUND) + 1)
-    wrong = rng.choice(mislabelled, int(0.6 * len(mislabelled)), replace=False)
-    labels[wrong] = (labels[wrong] + rng.integers(1, 10, len(wrong))) % 10
-
-    members = zip((*SOUND, MISLABELLED, SPECIALIST), (*sound, mislabelled, specialist), strict=True)
-    for name, rows in members:
+    for name, (size, own_digits) in MEMBERS.items():
+        rows = rng.choice(rest[np.isin(labels[rest], own_digits)], size, replace=False)
+        rest = np.setdiff1d(rest, rows)
+        if name == MISLABELLED:
+            wrong = rows[: round(_WRONG_LABELS * size)]
+            labels[wrong] = (labels[wrong] + rng.integers(1, 10, len(wrong))) % 10
         write(f"sites/{name}", rows)
     create_study(
         inputs / "study",
         write("validation", validation),
         write("test", test),
-        Choices("mlp", settings={"name": "Handwritten digits"} | _SETTINGS),
+        Choices("mlp", settings=_SETTINGS),
     )
     show(
-        f"Six members hold handwritten digits. {MISLABELLED} has 60% of its labels wrong, and "
-        f"{SPECIALIST} has only 0, 1 and 2. The coordinator is told neither.",
+        "Six members hold different amounts of handwritten digits, and three have only some of "
+        f"the ten. {MISLABELLED} has {_WRONG_LABELS:.0%} of its labels wrong, which the "
+        "coordinator is not told.",
         stderr,
     )
     return inputs / "study", inputs / "sites"

@@ -62,7 +62,7 @@ def demo(
     ] = None,
     runtime: RuntimeOption = Runtime.flower,
 ) -> None:
-    """Run a study of digits, in which one member has wrong labels and one has few classes."""
+    """Run a study of six members with digits of different worth, one of them with wrong labels."""
     with command():
         from fedtally.cli.demo import write_demo
         from fedtally.cli.summary import showing_run
