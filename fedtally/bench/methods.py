@@ -82,13 +82,7 @@ def compare_methods(
 
     It continues from whatever earlier calls left there. Cases must come by setting, then seed.
     """
-    for case in cases:
-        if not 2 <= len(case.sites) <= MAX_EXACT:
-            raise InputError(
-                f"Retraining every coalition needs 2 to {MAX_EXACT} sites, and there are "
-                f"{len(case.sites)}. Give --sites a folder with that many. With more, "
-                f"--method {MEASURED} alone can run, against a sample of coalitions."
-            )
+    require_exact_size(cases)
     first = Experiment(cases[0])
     for variant in variants:  # a bad option is refused before hours of training
         first.study_with(variant.overrides)
@@ -105,6 +99,17 @@ def compare_methods(
     _save_tables(case_results, results, out)
     _save_plots(case_results, results, out)
     return case_results, results
+
+
+def require_exact_size(cases: Sequence[Case]) -> None:
+    """Refuse a federation whose coalitions can't all be retrained."""
+    for case in cases:
+        if not 2 <= len(case.sites) <= MAX_EXACT:
+            raise InputError(
+                f"Retraining every coalition needs 2 to {MAX_EXACT} sites, and there are "
+                f"{len(case.sites)}. Give --sites a folder with that many. With more, "
+                f"bench methods --method {MEASURED} alone can run, against a sample of coalitions."
+            )
 
 
 def errors_of(values: Sequence[Floats], truths: Sequence[Floats]) -> tuple[float | None, float]:

@@ -183,6 +183,17 @@ class Partitioner:
             sites.append(path)
         return self._case(f"{self.dataset}, Dirichlet {alpha:g}", "", sites, overrides)
 
+    def dealt_case(
+        self, name: str, dealt: Sequence[tuple[Integers, Integers]], overrides: Mapping[str, Any]
+    ) -> Case:
+        """Return the federation whose members have these training images' rows, and labels."""
+        folder = self._folder / f"{name}-of-{len(dealt)}"
+        sites = [folder / f"member {member + 1:02}.npz" for member in range(len(dealt))]
+        for path, (rows, labels) in zip(sites, dealt, strict=True):
+            if not path.exists():
+                self._write(path, self.train, rows, labels)
+        return self._case(f"{self.dataset}-{name}", "", sites, overrides)
+
     def _case(
         self, setting: str, label: str, sites: Sequence[Path], overrides: Mapping[str, Any]
     ) -> Case:

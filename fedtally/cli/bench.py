@@ -18,6 +18,8 @@ app = typer.Typer(no_args_is_help=True, help="Check fedtally's answers against t
 
 _OUT: Final = Path("fedtally-bench")
 _PAPER: Final = "The paper's federations"
+_TABLE: Final = "Real sites, from one table"
+_IMAGES: Final = "Images, dealt out to members"
 _ABLATIONS: Final = "Ablations, each of which adds rows"
 
 
@@ -34,6 +36,13 @@ class Preset(StrEnum):
     mlp = "mlp"
     cnn = "cnn"
     resnet18 = "resnet18"
+
+
+class Images(StrEnum):
+    """The choices of `--images`."""
+
+    mnist = "mnist"
+    cifar10 = "cifar10"
 
 
 class Truth(StrEnum):
@@ -55,6 +64,14 @@ def _paper_option(text: str, *names: str, **options: Any) -> object:
     return typer.Option(*names, help=text, rich_help_panel=_PAPER, **options)
 
 
+def _table_option(text: str, *names: str, **options: Any) -> object:
+    return typer.Option(*names, help=text, rich_help_panel=_TABLE, **options)
+
+
+def _images_option(text: str, *names: str, **options: Any) -> object:
+    return typer.Option(*names, help=text, rich_help_panel=_IMAGES, **options)
+
+
 def _ablation_option(text: str, name: str, **options: Any) -> object:
     return typer.Option(name, help=text, rich_help_panel=_ABLATIONS, **options)
 
@@ -65,6 +82,10 @@ Results = Annotated[
 Seeds = Annotated[int, typer.Option(min=1, help="Times to repeat it all, for the spread.")]
 WorkerCount = Annotated[
     int | None, typer.Option("--workers", min=1, help="Processes.", show_default="one a core")
+]
+Retrainings = Annotated[int, typer.Option(min=1, help="To average the truth over.")]
+Stack = Annotated[
+    bool, typer.Option("--stack", help="Train a small model's coalitions hundreds at a time.")
 ]
 Paper = Annotated[
     list[str] | None,
@@ -77,6 +98,100 @@ Data = Annotated[Path | None, _paper_option("The folder with the data sets.", me
 Download = Annotated[bool, _paper_option("Fetch a data set that the folder lacks.", "--download")]
 ScaleOption = Annotated[Scale, _paper_option("For two cores, or the paper's own size.")]
 Examples = Annotated[int | None, _paper_option("At each member, in place of the scale's.", min=10)]
+
+
+@app.command()
+def shares(
+    study: Annotated[
+        Path | None, typer.Argument(help="Your study, unless --table or --images is given.")
+    ] = None,
+    sites: Annotated[Path | None, typer.Option(metavar="DIR", help="Its 2 to 12 sites.")] = None,
+    out: Results = _OUT,
+    seeds: Seeds = 1,
+    retrainings: Retrainings = 1,
+    trainings: Annotated[
+        int, typer.Option(min=1, max=100, help="That measure the shares, for each member.")
+    ] = 2,
+    stack: Stack = False,
+    worker_count: WorkerCount = None,
+    assignments: Assignments = None,
+    tables: Annotated[
+        list[Path] | None,
+        _table_option("Every site's rows. May be repeated.", "--table", metavar="FILE"),
+    ] = None,
+    site_column: Annotated[str, _table_option("Names each row's site.", metavar="NAME")] = "site",
+    label_columns: Annotated[
+        list[str] | None, _table_option("As for init.", "--label-column", metavar="NAME")
+    ] = None,
+    task: Annotated[str | None, _table_option("As for init.", "--task", metavar="TASK")] = None,
+    time_column: Annotated[str, _table_option("As for init.", metavar="NAME")] = "",
+    columns: Annotated[
+        list[str] | None, _table_option("As for init.", "--column", metavar="NAME=KIND")
+    ] = None,
+    missing: Annotated[list[str] | None, _table_option("As for init.", metavar="CODE")] = None,
+    images: Annotated[Images | None, _images_option("The data set.")] = None,
+    data: Annotated[Path | None, _images_option("The folder that has it.", metavar="DIR")] = None,
+    download: Annotated[bool, _images_option("Fetch it if it is missing.", "--download")] = False,
+    families: Annotated[
+        list[str] | None,
+        _images_option(
+            "How members differ. May be repeated.", "--family", metavar="NAME", show_default="all"
+        ),
+    ] = None,
+    members: Annotated[int, _images_option("In each federation.", min=3, max=12)] = 8,
+    examples: Annotated[int, _images_option("At a member of the usual size.", min=10)] = 500,
+) -> None:
+    """Show how much the forecast and the measured shares misallocate, beside simple rules."""
+    with command():
+        sources = [(study, sites), (tables,), (images, data)]
+        given = [source for source in sources if any(source)]
+        if len(given) != 1 or not all(given[0]):
+            raise InputError("Give one of: STUDY and --sites; --table; --images and --data.")
+        if not tables and (label_columns or task or time_column or columns or missing):
+            raise InputError("A study has its own task and columns. Those options need --table.")
+        if families and not images:
+            raise InputError("--family needs --images.")
+
+        from fedtally.bench.case import cases_of_study
+        from fedtally.bench.families import family_cases
+        from fedtally.bench.paper import Source
+        from fedtally.bench.shares import ERRORS_FILE, SHARES_FILE, compare_shares
+        from fedtally.bench.stacks import as_stacks
+        from fedtally.bench.workers import workers
+        from fedtally.cli.bench_sites import table_cases
+        from fedtally.cli.bench_tables import show_share_errors
+        from fedtally.cli.init import Choices, column_kinds
+        from fedtally.common.study.file import parse_overrides
+        from fedtally.common.study.options import hints_of
+
+        overrides = parse_overrides(assignments or [])
+        with showing_progress(), workers(worker_count) as pool:
+            if study and sites:
+                cases = cases_of_study(study, sites, seeds, overrides)
+            elif images and data:
+                source = Source(data, download, Scale.small.value, examples, seeds, out)
+                cases = family_cases(source, images.value, families or [], members, overrides)
+            else:
+                hints = hints_of(
+                    task=task,
+                    label_columns=label_columns or [],
+                    time_column=time_column,
+                    text_column="",
+                    kinds=column_kinds(columns or []),
+                    settings=overrides,
+                    missing=missing or (),
+                )
+                choices = Choices(hints=hints, settings=overrides)
+                cases = [
+                    case
+                    for table in tables or []
+                    for case in table_cases(table, site_column, choices, seeds, out)
+                ]
+            if stack:
+                cases = as_stacks(cases)
+            results = compare_shares(cases, trainings, retrainings, out, pool)
+        show_share_errors(results)
+        show(f"Results: {out / ERRORS_FILE}, {out / SHARES_FILE}")
 
 
 @app.command()
@@ -97,13 +212,11 @@ def methods(
         Truth, typer.Option(help="Value the study's metric (score or accuracy), or its logistic.")
     ] = Truth.score,
     seeds: Seeds = 1,
-    retrainings: Annotated[int, typer.Option(min=1, help="To average the truth over.")] = 1,
+    retrainings: Retrainings = 1,
     draws: Annotated[
         int, typer.Option(min=1, help="Of each sampling estimator, at each number of trainings.")
     ] = 10,
-    stack: Annotated[
-        bool, typer.Option("--stack", help="Train a small model's coalitions hundreds at a time.")
-    ] = False,
+    stack: Stack = False,
     worker_count: WorkerCount = None,
     assignments: Assignments = None,
     paper: Paper = None,

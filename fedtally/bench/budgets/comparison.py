@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Final
 
 import numpy as np
 
-from fedtally.bench.budgets.measured import measured_values, train_chosen
+from fedtally.bench.budgets.measured import measure, round_one_evidence
 from fedtally.bench.budgets.rivals import (
     PAPERS_RIVALS,
     Attempt,
@@ -22,16 +21,12 @@ from fedtally.bench.budgets.scores import ValidationScores
 from fedtally.bench.budgets.truths import MAX_EXACT, true_values
 from fedtally.bench.cache import ResultCache
 from fedtally.bench.case import Case
-from fedtally.bench.experiment import Experiment, load_evidence
+from fedtally.bench.experiment import Experiment
 from fedtally.bench.retraining import true_game
-from fedtally.bench.validation_limits import ValidationLimits
 from fedtally.bench.variants import EVEN_SPLIT, MEASURED
 from fedtally.bench.workers import Workers
 from fedtally.common.seeds import derive_seed
 from fedtally.common.util.progress import log
-from fedtally.server.evidence.schema import Evidence
-from fedtally.server.groups.questions import groups_in_question
-from fedtally.server.valuation.retraining.choice import choose_trainings
 from fedtally.server.valuation.shapley.exact import Valuation
 from fedtally.server.valuation.valuations import Valuations
 
@@ -44,12 +39,6 @@ SHAPIQ: Final = "shapiq: "
 """What the names of shapiq's estimators start with."""
 
 _TRAININGS_PER_MEMBER: Final = (1, 2, 4, 8)
-# Under these, round one is shared with the rows of methods.csv.
-_FORECAST: Final = {
-    "training.weights": "size",
-    "valuation.method": "forecast",
-    "valuation.utility": "linear",
-}
 
 
 @dataclass(frozen=True)
@@ -89,22 +78,18 @@ def compare(
     members = len(case.sites)
     budgets = budgets_for(members)
     seed = experiment.settings.seed
-    [evidence] = Workers(None).run([partial(_round_one, experiment, out)], "Round one")
-    scores = ValidationScores(experiment, evidence, out, workers)
+    evidence = round_one_evidence(experiment, out)
     round_one = Valuations.of(evidence)
 
     # Ours trains first, since its trainings serve the others too.
-    wanted = groups_in_question(evidence, round_one)
-    chosen = {
-        budget: choose_trainings(evidence, round_one.pooled, budget, wanted=wanted, limits={})
-        for budget in budgets
+    estimates: dict[tuple[str, int | None], list[Estimate]] = {
+        (MEASURED, budget): [Estimate(valuations.paid.valuation.values.tolist(), trainings)]
+        for budget, (valuations, trainings) in measure(
+            experiment, evidence, budgets, out, workers
+        ).items()
     }
-    results = train_chosen(evidence, [each for some in chosen.values() for each in some], scores)
-    estimates: dict[tuple[str, int | None], list[Estimate]] = {}
-    for budget, trainings in chosen.items():
-        values = measured_values(evidence, {each: results[each] for each in trainings})
-        estimates[MEASURED, budget] = [Estimate(values.tolist(), len(trainings) - 1)]
 
+    scores = ValidationScores(experiment, evidence, out, workers)
     truths = {
         SAME_SCORES: true_values(scores, members, seed),
         RETRAINED: true_values(true_game(experiment, repeats, out, workers), members, seed),
@@ -123,11 +108,6 @@ def compare(
     all_trained = truths[SAME_SCORES].values.tolist()
     estimates[ALL_TRAINED, None] = [Estimate(all_trained, payable(members))]
     return Comparison(case, truths, estimates)
-
-
-def _round_one(experiment: Experiment, out: Path) -> Evidence:
-    coordinator, _ = experiment.round_one(out, _FORECAST, ValidationLimits())
-    return load_evidence(coordinator)
 
 
 def _cached(

@@ -1,10 +1,17 @@
 """The product's own estimator, given the trainings that it chose as a run would give them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from fedtally.bench.budgets.scores import ValidationScores
+from fedtally.bench.experiment import Experiment, load_evidence
+from fedtally.bench.validation_limits import ValidationLimits
+from fedtally.bench.workers import Workers
 from fedtally.common.util.arrays import Floats
 from fedtally.server.evidence.parts import (
     CoalitionTraining,
@@ -14,11 +21,55 @@ from fedtally.server.evidence.parts import (
     coalitions_of,
 )
 from fedtally.server.evidence.schema import Evidence
+from fedtally.server.groups.questions import groups_in_question
+from fedtally.server.valuation.retraining.choice import choose_trainings
 from fedtally.server.valuation.retraining.validation_set import weightings_of
 from fedtally.server.valuation.valuations import Valuations
 
+# Under these, round one is shared with the rows of methods.csv.
+_FORECAST: Final = {
+    "training.weights": "size",
+    "valuation.method": "forecast",
+    "valuation.utility": "linear",
+}
 
-def train_chosen(
+
+class Measured(NamedTuple):
+    """The product's results under one budget."""
+
+    valuations: Valuations
+    trainings: int
+    """Those that it paid for, which everyone's is not."""
+
+
+def round_one_evidence(experiment: Experiment, out: Path) -> Evidence:
+    """Return round one's evidence under the forecast, and collect it unless `out` has it."""
+    job = partial(experiment.round_one, out, _FORECAST, ValidationLimits())
+    [(coordinator, _)] = Workers(None).run([job], "Round one")
+    return load_evidence(coordinator)
+
+
+def measure(
+    experiment: Experiment, evidence: Evidence, budgets: Sequence[int], out: Path, workers: Workers
+) -> dict[int, Measured]:
+    """Return what a run would report with each of these budgets as its `valuation.retrain`."""
+    round_one = Valuations.of(evidence)
+    wanted = groups_in_question(evidence, round_one)
+    chosen = {
+        budget: choose_trainings(evidence, round_one.pooled, budget, wanted=wanted, limits={})
+        for budget in budgets
+    }
+    scores = ValidationScores(experiment, evidence, out, workers)
+    results = _train_chosen(evidence, [each for some in chosen.values() for each in some], scores)
+    return {
+        budget: Measured(
+            _valuations(evidence, {each: results[each] for each in trainings}), len(trainings) - 1
+        )
+        for budget, trainings in chosen.items()
+    }
+
+
+def _train_chosen(
     evidence: Evidence, trainings: list[CoalitionTraining], scores: ValidationScores
 ) -> dict[CoalitionTraining, Floats]:
     """Return each training's score under each of the evidence's weightings."""
@@ -31,8 +82,8 @@ def train_chosen(
     return results
 
 
-def measured_values(evidence: Evidence, results: dict[CoalitionTraining, Floats]) -> Floats:
-    """Return the members' values once these trainings have joined round one's evidence."""
+def _valuations(evidence: Evidence, results: dict[CoalitionTraining, Floats]) -> Valuations:
+    """Value the members once these trainings have joined round one's evidence."""
     kept = {training: row for training, row in results.items() if np.isfinite(row).all()}
     metadata = PartMetadata(
         fedtally_version=evidence.metadata.fedtally_version,
@@ -44,4 +95,4 @@ def measured_values(evidence: Evidence, results: dict[CoalitionTraining, Floats]
         ),
     )
     part = Part(metadata, np.array(list(kept.values())))
-    return Valuations.of(replace(evidence, parts=(part,))).paid.valuation.values
+    return Valuations.of(replace(evidence, parts=(part,)))

@@ -1,0 +1,143 @@
+"""`bench shares`: the product's shares and intervals, compared with retraining every coalition."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, fields
+from pathlib import Path
+from statistics import fmean
+from typing import Final
+
+import numpy as np
+
+from fedtally.bench.budgets.measured import measure, round_one_evidence
+from fedtally.bench.case import Case
+from fedtally.bench.experiment import Experiment
+from fedtally.bench.methods import errors_of, require_exact_size
+from fedtally.bench.retraining import retrain, retrained
+from fedtally.bench.variants import EVEN_SPLIT, MEASURED
+from fedtally.bench.workers import Workers
+from fedtally.common.util.arrays import Floats
+from fedtally.common.util.files import write_atomically
+from fedtally.common.util.progress import log
+from fedtally.server.report.tables import as_csv
+from fedtally.server.valuation.shapley.exact import shapley_from_table, shares_from_values
+from fedtally.server.valuation.valuations import Valuations
+
+ERRORS_FILE: Final = "share_errors.csv"
+SHARES_FILE: Final = "member_shares.csv"
+
+
+@dataclass(frozen=True)
+class Payment:
+    """One way to divide a pool among a federation's members."""
+
+    shares: Floats
+    intervals: Floats | None = None
+    """Each member's low and high share."""
+
+
+@dataclass(frozen=True)
+class Errors:
+    """How far a payment is from the true shares. See docs/benchmarks.md, "Figures"."""
+
+    misallocated: float
+    covered: float | None
+    width: float | None
+
+
+@dataclass(frozen=True)
+class CaseShares:
+    """One federation's true shares, and each way of paying by its name."""
+
+    case: Case
+    true: Floats
+    payments: dict[str, Payment]
+
+    def errors(self, method: str) -> Errors:
+        """Return the errors of one way of paying."""
+        payment = self.payments[method]
+        _, misallocated = errors_of([payment.shares], [self.true])
+        if payment.intervals is None:
+            return Errors(misallocated, None, None)
+        low, high = payment.intervals.T
+        covered = np.mean((low <= self.true) & (self.true <= high))
+        return Errors(misallocated, float(covered), float((high - low).sum()))
+
+
+def compare_shares(
+    cases: Sequence[Case], per_member: int, repeats: int, out: Path, workers: Workers
+) -> list[CaseShares]:
+    """Run the product on each case, retrain every coalition, and write the tables to `out`.
+
+    The product measures its shares with `per_member` trainings for each member.
+    """
+    require_exact_size(cases)
+    # The product goes first, since it is quick and refuses what can't be valued.
+    payments = [_payments(Experiment(case), per_member, out, workers) for case in cases]
+    retrain(cases, repeats, out, workers)
+    results = [
+        CaseShares(case, _true_shares(case, repeats, out), paid)
+        for case, paid in zip(cases, payments, strict=True)
+    ]
+    _save_tables(results, out)
+    return results
+
+
+def mean_errors(results: Sequence[CaseShares], method: str) -> Errors:
+    """Return one way of paying's errors, as means over these federations."""
+    errors = [each.errors(method) for each in results]
+    covered = [each.covered for each in errors if each.covered is not None]
+    widths = [each.width for each in errors if each.width is not None]
+    return Errors(
+        fmean(each.misallocated for each in errors),
+        fmean(covered) if covered else None,
+        fmean(widths) if widths else None,
+    )
+
+
+def _payments(
+    experiment: Experiment, per_member: int, out: Path, workers: Workers
+) -> dict[str, Payment]:
+    members = len(experiment.names)
+    evidence = round_one_evidence(experiment, out)
+    budget = per_member * members
+    measured = measure(experiment, evidence, [budget], out, workers)[budget].valuations
+    forecast = Valuations.of(evidence)
+    return {
+        EVEN_SPLIT: Payment(np.full(members, 1 / members)),
+        "size": Payment(experiment.examples / experiment.examples.sum()),
+        "forecast": Payment(forecast.paid.valuation.shares, forecast.intervals()),
+        MEASURED: Payment(measured.paid.valuation.shares, measured.intervals()),
+    }
+
+
+def _true_shares(case: Case, repeats: int, out: Path) -> Floats:
+    scores = retrained(Experiment(case), repeats, out).mean(axis=0)
+    shares = shares_from_values(shapley_from_table(scores))
+    if not shares.any():
+        log.warning(
+            "In %s, seed %d, no member has a positive value, so there are no true shares to "
+            "compare with.",
+            case.setting,
+            case.seed,
+        )
+    return shares
+
+
+def _save_tables(results: Sequence[CaseShares], out: Path) -> None:
+    error_rows = []
+    share_rows = []
+    for each in results:
+        for method, payment in each.payments.items():
+            cells = (each.case.setting, each.case.seed, method)
+            error_rows.append((*cells, *astuple(each.errors(method))))
+            for row, (name, _) in enumerate(each.case.sites):
+                ends = (
+                    [None, None] if payment.intervals is None else payment.intervals[row].tolist()
+                )
+                share = float(payment.shares[row])
+                share_rows.append((*cells, name, float(each.true[row]), share, *ends))
+    first = ["setting", "seed", "method"]
+    error_columns = [*first, *(field.name for field in fields(Errors))]
+    share_columns = [*first, "name", "true_share", "share", "low", "high"]
+    write_atomically(out / ERRORS_FILE, as_csv(error_columns, error_rows))
+    write_atomically(out / SHARES_FILE, as_csv(share_columns, share_rows))
