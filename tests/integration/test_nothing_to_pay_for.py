@@ -30,7 +30,7 @@ def warnings_of(run):
 
 def shuffle_every_site(made, task, seed):
     for index, (name, size) in enumerate(SIZES.items()):
-        made.add(name, **shuffled(DRAWS[task](size, 10 * seed + index), seed))
+        made.add(name, **shuffled(DRAWS[task](size, 100 + 10 * seed + index), seed))
 
 
 def test_a_gain_in_accuracy_has_about_the_binomial_p_value():
@@ -48,7 +48,7 @@ def test_a_perfect_score_on_four_examples_can_be_chance():
 
 def test_every_page_and_settle_repeat_the_warning_and_none_says_to_settle(tmp_path):
     made = task_consortium(tmp_path, "classification")
-    shuffle_every_site(made, "classification", 1)  # seed 0 would draw the validation set again
+    shuffle_every_site(made, "classification", 0)
     said = made.attempt("--report-only", settings=AUROC).output
     path = made.root / "run"
     [warning] = grave_warnings(RunFolder(path).report())
