@@ -43,7 +43,7 @@ from flwr.superlink.servicer.runtime import runtime_handlers
 from sqlalchemy import select, update
 
 MAX_DELIVERIES: Final = 5
-"""A request that is lost this often is given up. It may be what brings its member down."""
+"""A request that its member loses this often is given up. It may be what brings its member down."""
 
 log = logging.getLogger("flwr")
 
@@ -53,6 +53,8 @@ _flowers_pull_replies = runtime_handlers.pull_messages
 _flowers_store_object = SqlLinkState.store_object
 
 _losses: Final[Counter[str]] = Counter()
+# For each request that is out, whether its member has heard of it. Until then it has done no harm.
+_has_arrived: Final[dict[str, bool]] = {}
 _WHOLE_REPLIES: Final = select(MessageRes).where(
     MessageRes.message_id.not_in(
         select(ObjectPushSessionRoot.root_object_id).join(
@@ -86,7 +88,7 @@ def pull_request(
     )
     with state.session() as session:
         for request_id in map(str, session.scalars(lost).all()):
-            _losses[request_id] += 1
+            _losses[request_id] += _has_arrived.pop(request_id, False)
             if _losses[request_id] >= MAX_DELIVERIES:
                 log.warning("Node %s keeps losing a request. Giving it up.", request.node.node_id)
                 _delete_with_reply(state, request_id)
@@ -95,7 +97,9 @@ def pull_request(
                 _delete_reply(state, request_id)
                 this = MessageIns.message_id == request_id
                 session.execute(update(MessageIns).where(this).values(delivered_at=""))
-    return _flowers_pull_request(request, state, store)
+    response = _flowers_pull_request(request, state, store)
+    _has_arrived.update({tree.object_id: False for tree in response.message_object_trees})
+    return response
 
 
 def keep_request(
@@ -110,6 +114,8 @@ def pull_object(request: PullObjectRequest, state: SqlLinkState) -> PullObjectRe
     response = _flowers_pull_object(request, state)
     if not response.object_found:
         raise FlowerError(ApiErrorCode.FLEET_RUN_STATUS_NOT_ALLOWED, "It was withdrawn.")
+    if request.object_id in _has_arrived:
+        _has_arrived[request.object_id] = True
     return response
 
 
@@ -163,6 +169,7 @@ def _delete_with_reply(state: SqlLinkState, message_id: str) -> None:
         state.delete_messages({message_id})
         state.object_store.delete(message_id)
     _losses.pop(message_id, None)
+    _has_arrived.pop(message_id, None)
 
 
 def _delete_reply(state: SqlLinkState, request_id: str) -> None:

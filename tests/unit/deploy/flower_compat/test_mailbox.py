@@ -144,6 +144,15 @@ def reasons(replies):
     return [failure_of(reply.error).reason for reply in replies]
 
 
+def test_a_request_is_not_given_up_while_it_never_reaches_its_member(link, state):
+    asked = link.ask(link.ash)
+    call = fleet_pb2.PullMessagesRequest(node=Node(node_id=link.ash.id))
+    for _ in range(2 * mailbox.MAX_DELIVERIES):  # the line drops each response
+        assert mailbox.pull_request(call, state, state.object_store).messages_list
+    link.ash.answer()
+    assert [number_in(reply) for reply in link.grid.pull_messages(asked)] == [42]
+
+
 def test_a_lost_request_comes_again_and_an_answered_one_does_not(link, state):
     asked = link.ask(link.ash)
     assert number_in(link.ash.take()) == 21
