@@ -122,7 +122,7 @@ def _deal(partitioner: Partitioner, family: str, members: int) -> list[tuple[Int
     if classes <= _RARE_CLASSES:
         raise InputError(f"{partitioner.dataset}: it should have 10 classes, and has {classes}.")
     is_free = np.ones(len(true_labels), dtype=bool)
-    dealt = []
+    dealt: list[tuple[Integers, Integers]] = []
     for holding in FAMILIES[family](Holding(np.ones(classes)), members, rng):
         size = max(_MIN_EXAMPLES, round(holding.size * partitioner.scale.examples))
         chances = holding.mix[true_labels] * is_free

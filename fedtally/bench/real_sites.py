@@ -123,7 +123,7 @@ def _rows_by_site(sheet: Sheet, column: Cells) -> dict[str, Integers]:
             f"{len(written):,}. Choose another --site-column, or keep the rows of that many."
         )
     sites = _texts(column)
-    rows_by_site = {}
+    rows_by_site: dict[str, Integers] = {}
     for name, text in sorted(zip(member_names(written, source), written, strict=True)):
         rows_by_site[name] = np.flatnonzero(sites == text)
         if len(rows_by_site[name]) < _MIN_ROWS:

@@ -14,12 +14,13 @@ from tests.support.consortium import REPOSITORY, Run
 from tests.support.machine import program
 
 FOLDERS = ("client", "common", "deploy", "server")
+OWN_FOLDERS = ("api", "bench", "cli", "ecosystem", "flower")
 
 
 def test_the_package_list_matches_the_tree():
     listed = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["setuptools"]
     found = {"fedtally"}
-    for folder in (*FOLDERS, *(f"fedtally/{own}" for own in ("api", "bench", "cli", "flower"))):
+    for folder in (*FOLDERS, *(f"fedtally/{own}" for own in OWN_FOLDERS)):
         for module in (REPOSITORY / folder).rglob("*.py"):
             parts = module.parent.relative_to(REPOSITORY).parts
             found.add(".".join(["fedtally", *(part for part in parts if part != "fedtally")]))
