@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -50,7 +51,9 @@ def to_tensorboard(reports: Sequence[Report], run: Path, folder: Path) -> Path:
     require_extra("tracking", "tensorboard")
     from torch.utils.tensorboard import SummaryWriter
 
-    events = folder / run.resolve().name
+    run = run.resolve()
+    # Runs of different studies often have the same folder name.
+    events = folder / f"{run.name}-{zlib.crc32(bytes(run)):08x}"
     # Purging hides what an earlier call wrote of the same run.
     with SummaryWriter(str(events), purge_step=0) as writer:
         for point in points_of(reports):

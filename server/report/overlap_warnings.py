@@ -16,13 +16,13 @@ def overlap_warnings(report: Report, reader: Member | None) -> Iterator[str]:
     if names := _members_with(report, lambda seen: bool(seen.parameters.get("moves_shares"))):
         who, shares = _in_words(names, reader)
         yield (
-            f"Don't pay by these shares: {who} trained on records that are also in {data}. That "
+            f"Don't rely on these shares: {who} trained on records that are also in {data}. That "
             f"inflates {shares}, at the others' cost. Remove those records, and run again."
         )
     if names := _members_with(report, lambda seen: seen.code in _SIGNS):
         who, shares = _in_words(names, reader)
         yield (
-            f"Don't pay by these shares yet: {who} may have trained on records that are also in "
+            f"Don't rely on these shares yet: {who} may have trained on records that are also in "
             f"{data}. That would inflate {shares}, at the others' cost. Rule it out first."
         )
 

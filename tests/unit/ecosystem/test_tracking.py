@@ -28,7 +28,8 @@ def expected_curves(run):
 def test_tensorboard_has_each_curve_once_though_written_twice(run, tmp_path):
     for _ in range(2):
         assert fedtally("track", run.path, "--tensorboard", tmp_path).exit_code == 0
-    events = EventAccumulator(str(tmp_path / "run")).Reload()
+    [written] = tmp_path.glob("run-*")
+    events = EventAccumulator(str(written)).Reload()
     for key, points in expected_curves(run).items():
         read = [(each.step, each.value) for each in events.Scalars(key)]
         assert read == [pytest.approx(point) for point in points]
