@@ -128,11 +128,11 @@ def _share(member: Member, report: Report, score: Score, is_in_points: bool) -> 
     yield f"{_percent(member.share)} {_span(member)} {member.examples:,}"
     if has_several_others:
         yield part_of_examples(member, report)
-    if prospects:
+    if prospects and prospects.alone.score is not None:
         yield score(prospects.alone.score)
-    if prospects and why and why.added is not None and has_several_others:
-        yield from map(score, (prospects.with_everyone.score, why.score_without))
-        yield points(why.added)
+        if why and why.added is not None and has_several_others:
+            yield from map(score, (prospects.with_everyone.score, why.score_without))
+            yield points(why.added)
     if is_in_points:
         yield f"{abs(100 * (member.value or 0)):.2f}"
     if report.retraining and not report.retraining.complete:

@@ -29,7 +29,8 @@ def test_every_task_is_valued_settled_and_verified(tmp_path, task):
 
     # What a later fedtally will check of these pages.
     folder = RunFolder(run.path)
-    pages = LAYOUTS[PAGE_LAYOUT](folder.report()).figures_by_page(folder.settlement())
+    layout = LAYOUTS[PAGE_LAYOUT](folder.report(), folder.title())
+    pages = layout.figures_by_page(folder.settlement())
     faults = {
         name: page.fault_in((run.path / name).read_text("utf-8")) for name, page in pages.items()
     }
