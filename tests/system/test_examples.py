@@ -48,10 +48,11 @@ def follow(name, tmp_path, block=0, out="run"):
 def test_the_heart_example(tmp_path):
     run, said = follow("heart", tmp_path)
     examples = {name: member["examples"] for name, member in run.members.items()}
-    assert examples == {"Cleveland": 181, "Hungary": 176, "Long Beach": 120, "Switzerland": 73}
+    # Switzerland's total leaves out its 3 healthy patients, who are too few to disclose.
+    assert examples == {"Cleveland": 181, "Hungary": 176, "Long Beach": 120, "Switzerland": 70}
     assert "'patient_id' is left out" in said
     found = {name: str(member["findings"]) for name, member in run.members.items()}
-    for words in ("'cholesterol' is 0 throughout", "nearly all one class: 96%"):
+    for words in ("'cholesterol' is 0 throughout", "few or no examples of 1 of the 2 classes"):
         assert [name for name in found if words in found[name]] == ["Switzerland"]
     assert min(run.shares["Cleveland"], run.shares["Hungary"]) > run.shares["Switzerland"]
     assert run.history[-1]["accuracy"] > 0.75
