@@ -2,7 +2,6 @@
 
 import math
 from enum import StrEnum
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Final
 
@@ -13,6 +12,7 @@ from fedtally.cli.terminal import command
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_MEMBERS
 from fedtally.common.util.console import show, showing_progress
+from fedtally.common.util.extras import require_extra
 
 app = typer.Typer(no_args_is_help=True, help="Check fedtally's answers against the slow way.")
 
@@ -377,8 +377,7 @@ def speed(
 ) -> None:
     """Time each stage of round one, and slower ways to the same answers."""
     with command():
-        if not all(map(find_spec, ("psutil", "shapiq"))):
-            raise InputError("This needs psutil and shapiq. Install fedtally with its bench extra.")
+        require_extra("bench", "psutil", "shapiq")
 
         from fedtally.bench.speed.comparison import compare_speeds
         from fedtally.cli.bench_tables import show_speeds

@@ -10,8 +10,8 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from fedtally.common.errors import InputError
+from fedtally.common.util.extras import require_extra
 from fedtally.common.util.files import write_atomically
-from fedtally.ecosystem.extras import require_extra
 from fedtally.ecosystem.predictor import DESCRIPTION_KEY, Predictor
 
 

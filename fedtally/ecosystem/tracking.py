@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from fedtally.common.errors import InputError
+from fedtally.common.util.extras import require_extra
 from fedtally.common.util.names import file_stems
-from fedtally.ecosystem.extras import require_extra
 from fedtally.server.report.grave_warnings import grave_warnings
 from fedtally.server.results.schema import Report
 
