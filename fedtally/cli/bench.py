@@ -13,7 +13,6 @@ from fedtally.cli.terminal import command
 from fedtally.common.errors import InputError
 from fedtally.common.limits import MAX_MEMBERS
 from fedtally.common.util.console import show, showing_progress
-from fedtally.common.util.extras import require_extra
 
 app = typer.Typer(no_args_is_help=True, help="Check fedtally's answers against the slow way.")
 
@@ -27,14 +26,6 @@ class Scale(StrEnum):
 
     small = "small"
     full = "full"
-
-
-class Preset(StrEnum):
-    """The choices of `--model`."""
-
-    mlp = "mlp"
-    cnn = "cnn"
-    resnet18 = "resnet18"
 
 
 class Truth(StrEnum):
@@ -407,39 +398,6 @@ def selection(
             results = compare_plans(trials, out, pool)
         show_plans(results)
         show(f"Results: {out / 'selection.csv'}, {out / 'selection.png'}")
-
-
-@app.command()
-def speed(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the tables.")] = _OUT,
-    members: Annotated[
-        list[int] | None,
-        typer.Option(min=2, max=MAX_MEMBERS, help="May be repeated.", show_default="5 10 100"),
-    ] = None,
-    models: Annotated[
-        list[Preset] | None,
-        typer.Option("--model", help="May be repeated.", show_default="cnn resnet18"),
-    ] = None,
-    examples: Annotated[int, typer.Option(min=50, max=100_000, help="At each member.")] = 200,
-    validation: Annotated[int, typer.Option(min=50, max=100_000, help="Its examples.")] = 1000,
-    assignments: Assignments = None,
-) -> None:
-    """Time each stage of round one, and slower ways to the same answers."""
-    with command():
-        require_extra("bench", "psutil", "shapiq")
-
-        from fedtally.bench.speed.comparison import compare_speeds
-        from fedtally.cli.bench_tables import show_speeds
-        from fedtally.common.model.device import best_device, device_name
-        from fedtally.common.study.file import parse_overrides
-
-        overrides = parse_overrides(assignments or [])
-        counts = sorted(set(members or [5, 10, 100]))
-        names = [model.value for model in dict.fromkeys(models or [Preset.cnn, Preset.resnet18])]
-        with showing_progress():
-            for speeds in compare_speeds(names, counts, examples, validation, overrides, out):
-                show_speeds(speeds, device_name(best_device()))
-        show(f"Results: {out / 'speed.csv'}, {out / 'ratios.csv'}")
 
 
 @app.command()

@@ -7,7 +7,16 @@ from typing import Annotated
 
 import typer
 
-from fedtally.cli import bench, bench_privacy, changes, deployment, ecosystem, member, record
+from fedtally.cli import (
+    bench,
+    bench_privacy,
+    bench_speed,
+    changes,
+    deployment,
+    ecosystem,
+    member,
+    record,
+)
 from fedtally.cli.options import (
     Assignments,
     From,
@@ -254,4 +263,5 @@ app.add_typer(member.app)
 app.add_typer(record.app)
 app.add_typer(ecosystem.app)
 bench.app.command()(bench_privacy.privacy)
+bench.app.command()(bench_speed.speed)
 app.add_typer(bench.app, name="bench")

@@ -25,7 +25,21 @@ _WRONG_LABELS: Final = (0, 0, 0, 0.2, 0.5)
 def digits_case(
     folder: Path, members: int, examples: int, validation: int, overrides: Mapping[str, Any]
 ) -> Case:
-    """Write a study and its sites to `folder`, and return them as a case.
+    """Write a study and its sites to `folder`, and return them as a case."""
+    sites = write_digits(folder, members, examples, validation)
+    data = {"classes": list(range(_CLASSES)), "input": "images", "shape": (3, _SIDE, _SIDE)}
+    table = {"data": data | {"validation": "../validation.npz"}}
+    # As in SPACE's paper.
+    chosen = new_study_settings() | {"valuation.baseline": "chance", "valuation.retrain": 0}
+    settings = Settings.model_validate(with_dotted_keys(table, chosen))
+    write_atomically(folder / "study" / SETTINGS_FILE, render_settings(settings))
+    return Case("digits", 0, "", folder / "study", tuple(sites), overrides)
+
+
+def write_digits(
+    folder: Path, members: int, examples: int, validation: int
+) -> list[tuple[str, Path]]:
+    """Write `sites/` and `validation.npz` to `folder`, and return each member's name and file.
 
     Members are of one size. They differ in their mix of classes and their wrong labels.
     """
@@ -57,10 +71,4 @@ def digits_case(
 
     rows = np.resize(np.flatnonzero(is_held_out), validation)
     write(folder / "validation.npz", rows, digits.target[rows], generator(0, "held out"))
-    data = {"classes": list(range(_CLASSES)), "input": "images", "shape": (3, _SIDE, _SIDE)}
-    table = {"data": data | {"validation": "../validation.npz"}}
-    # As in SPACE's paper.
-    chosen = new_study_settings() | {"valuation.baseline": "chance", "valuation.retrain": 0}
-    settings = Settings.model_validate(with_dotted_keys(table, chosen))
-    write_atomically(folder / "study" / SETTINGS_FILE, render_settings(settings))
-    return Case("digits", 0, "", folder / "study", tuple(sites), overrides)
+    return sites
