@@ -2,23 +2,17 @@
 
 import os
 from functools import cache
-from typing import Final
 
 import torch
 
-from fedtally.common.errors import InputError
+from fedtally.common.model.device_choice import DEVICE_VARIABLE, allows_a_gpu
 from fedtally.common.util.progress import log
-
-DEVICE_VARIABLE: Final = "FEDTALLY_DEVICE"
 
 
 @cache
 def best_device() -> torch.device:
     """Return the CUDA GPU if there is one that works and the user allows it, and else the CPU."""
-    choice = os.environ.get(DEVICE_VARIABLE, "").strip().lower() or "auto"
-    if choice not in ("auto", "cpu"):
-        raise InputError(f"{DEVICE_VARIABLE} is {choice!r}. Set it to cpu or auto, or unset it.")
-    if choice == "cpu":
+    if not allows_a_gpu():
         hide_gpus()
     elif torch.cuda.is_available():
         # Older releases of torch need this before CUDA starts, for its products to repeat.

@@ -3,8 +3,6 @@
 from typing import Final
 
 from fedtally.common.data.examples import Examples
-from fedtally.common.model.presets import Standardise
-from fedtally.common.model.task import load_task
 from fedtally.common.study.study import Study
 
 _DIGITS: Final = 7  # about all that float32 holds
@@ -18,6 +16,11 @@ def scaling_settings(study: Study, sample: Examples) -> dict[str, list[float]]:
     data = study.settings.data
     if data.columns or data.input_mean or study.settings.model.start:
         return {}
+
+    # Late, so that a table needs no torch.
+    from fedtally.common.model.presets import Standardise
+    from fedtally.common.model.task import load_task
+
     if not any(isinstance(each, Standardise) for each in load_task(study).model({}).modules()):
         return {}
     layer = Standardise(data.shape)

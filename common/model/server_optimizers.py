@@ -8,14 +8,15 @@ steps too. See docs/recipes.md, "Server optimisers".
 from abc import abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import numpy as np
 
-from fedtally.common.model.task import Task
-from fedtally.common.model.weights import trainable_names
 from fedtally.common.study.settings import TrainingSettings
 from fedtally.common.util.arrays import Arrays, Floats
+
+if TYPE_CHECKING:
+    from fedtally.common.model.task import Task
 
 _BETA_1: Final = 0.9
 _BETA_2: Final = 0.99
@@ -87,8 +88,10 @@ ADAPTIVE_OPTIMIZERS: Final[dict[str, type[_Adaptive]]] = {"adam": FedAdam, "yogi
 """By `training.server-optimizer`. Each takes a learning rate and the trainable weights' names."""
 
 
-def server_optimizer_of(recipe: TrainingSettings, task: Task) -> ServerOptimizer:
+def server_optimizer_of(recipe: TrainingSettings, task: "Task") -> ServerOptimizer:
     """Return the recipe's server optimiser, for the task's model."""
+    from fedtally.common.model.weights import trainable_names  # which imports torch
+
     if adaptive := ADAPTIVE_OPTIMIZERS.get(recipe.server_optimizer):
         return adaptive(recipe.server_learning_rate, trainable_names(task.model({})))
     return ServerOptimizer()

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import nnls
 
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
@@ -58,6 +57,8 @@ def convex_mix(corners: Floats, point: Floats) -> Floats:
     `corners` has the shape (corners, features), and `point` (features,). There is a weight for each
     corner. They are at least 0, and sum to 1.
     """
+    from scipy.optimize import nnls  # slow to import, and every command imports this module
+
     # With the corners taken from the point, the scale of a solution doesn't change its direction.
     differences = (corners - point).T
     scale = np.abs(differences).max(initial=0) or 1

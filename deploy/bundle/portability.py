@@ -12,7 +12,7 @@ from typing import Final
 
 from fedtally.common.errors import InputError
 from fedtally.common.model.packages import package_name, packages_imported_by
-from fedtally.common.model.task import load_task
+from fedtally.common.model.trial import task_unless_known
 from fedtally.common.study.study import Study
 from fedtally.common.util.progress import log
 from fedtally.deploy.bundle.contents import write_study
@@ -24,7 +24,7 @@ _CACHE_VARIABLES: Final = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_H
 def check_portable(study: Study) -> None:
     """Refuse a study whose model can't be built from only what a kit will hold."""
     _warn_of_unlisted_packages(study)
-    is_pretrained = study.settings.model.packages or load_task(study).frozen.names
+    is_pretrained = study.settings.model.packages or _has_frozen_weights(study)
     with tempfile.TemporaryDirectory(prefix="fedtally-") as scratch:
         write_study(study, Path(scratch))
         try:
@@ -44,8 +44,13 @@ def _warn_of_unlisted_packages(study: Study) -> None:
             log.warning("Kits won't install %s, unless model.packages lists it.", requirement)
 
 
+def _has_frozen_weights(study: Study) -> bool:
+    task = task_unless_known(study)
+    return bool(task and task.frozen.names)
+
+
 def _build(folder: Path) -> None:
-    load_task(Study.load(folder, validation_digest=""))
+    task_unless_known(Study.load(folder, validation_digest=""))
 
 
 def _build_offline(folder: Path) -> None:

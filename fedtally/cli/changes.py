@@ -30,7 +30,7 @@ def propose(folder: Folder, study: StudyArgument) -> None:
         from fedtally.deploy.bundle.changing import replace_study
         from fedtally.deploy.bundle.deployment import Deployment
         from fedtally.deploy.bundle.portability import check_portable
-        from fedtally.server.run.setup import check_study
+        from fedtally.server.run.study_checks import check_study
 
         loaded = Study.load(study)
         check_study(loaded)

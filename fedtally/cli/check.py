@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from fedtally.common.data.record_comparison import compare_sites, repeat_notes
 from fedtally.common.data.spec import Column
 from fedtally.common.data.tabular.site_file import SITE_FILE
 from fedtally.common.errors import InputError
+from fedtally.common.model.trial import ModelSize, try_model
 from fedtally.common.privacy.plan import Plan
 from fedtally.common.privacy.turned_off import turned_off
 from fedtally.common.protocol.column_shifts import DEVIATION_STEP, FRACTION_STEP
@@ -26,9 +27,6 @@ from fedtally.common.study.study import SETTINGS_FILE, Study
 from fedtally.common.util.console import show, stdout
 from fedtally.common.util.wording import counted, listing
 from fedtally.deploy.bundle.records import Kit
-
-if TYPE_CHECKING:
-    from fedtally.common.model.task import Task
 
 # What a task's summary says of each class, where `TaskType.summary_names` has no names.
 _CLASS_SUMMARIES: Final = {
@@ -61,10 +59,10 @@ def check_site(
         study.require_readable_validation_set()
     faults = list(data_check.faults)
     examples = data_check.examples
-    task = None
+    model = None
     if examples is not None:
         try:
-            task = _load_and_try_model(study, None if faults else examples)
+            model = try_model(study, None if faults else examples)
         except InputError as error:
             faults += error.faults
 
@@ -79,10 +77,10 @@ def check_site(
     if data_check.draft:
         _show_draft(data, data_check.draft)
     if plan := _plan_of(folder, study, is_kit):
-        _show_plan(site, plan, task)
+        _show_plan(site, plan, model)
     # Classes can be counted in spite of a fault, and other targets may then hold anything.
     elif examples is not None and (examples.class_counts().any() or not data_check.faults):
-        _show_exact_disclosures(site, examples, task)
+        _show_exact_disclosures(site, examples, model)
     if is_kit and (limit := limit_of_kit(folder, study.settings)):
         show("This kit's privacy limit:", style="bold")
         show(f"{limit}\n")
@@ -101,14 +99,14 @@ def _plan_of(folder: Path, study: Study, is_kit: bool) -> Plan | None:
     return Plan.of(study.rules | {VALIDATION: validation})
 
 
-def _show_plan(site: Site, plan: Plan, task: "Task | None") -> None:
+def _show_plan(site: Site, plan: Plan, model: ModelSize | None) -> None:
     """Show a budget's guarantee, what would leave the site with how much noise, and what is off."""
     settings = site.study.settings
     show("The privacy budget:", style="bold")
     _show_bullets(guarantee(settings, plan))
     if site.data_check.faults:  # which leave its size, and so its noise, unknown
         return
-    here = SitePlan(site, plan, task)
+    here = SitePlan(site, plan, model)
     here.show_counts()
     if site.holdout is not None:
         show_split(site, site.holdout)
@@ -119,7 +117,7 @@ def _show_plan(site: Site, plan: Plan, task: "Task | None") -> None:
     _show_bullets(turned_off(settings))
 
 
-def _show_exact_disclosures(site: Site, examples: Examples, task: "Task | None") -> None:
+def _show_exact_disclosures(site: Site, examples: Examples, model: ModelSize | None) -> None:
     study = site.study
     holdout = None if site.data_check.faults else site.holdout
     profile = profile_of(examples, site.min_class_size, study.settings, site.repeats)
@@ -133,7 +131,7 @@ def _show_exact_disclosures(site: Site, examples: Examples, task: "Task | None")
     of_holdout = [] if holdout is None else holdout_disclosures(site, holdout)
     _show_bullets(
         [
-            *_disclosures(study, profile, site.min_class_size, task),
+            *_disclosures(study, profile, site.min_class_size, model),
             *of_holdout,
             _FINGERPRINT,
             _SIGNATURE,
@@ -160,18 +158,6 @@ def _overlap_notes(site: Site) -> list[str]:
     except InputError as error:
         unread = f"The site wasn't compared with the study's own data: {error.faults[0]}"
         return [*repeat_notes(site.data_check.records), unread]
-
-
-def _load_and_try_model(study: Study, examples: Examples | None) -> "Task":
-    """Return the study's task, after trying its model on the examples if there are any."""
-    # Imported late, so that a refusal needs no torch.
-    from fedtally.common.model.private_checks import check_private_model
-    from fedtally.common.model.task import check_model_on, load_task
-
-    check_private_model(study)
-    if examples is not None:
-        check_model_on(study, examples)
-    return load_task(study)
 
 
 def _show_problems(kind: str, lines: Sequence[str], colour: str) -> None:
@@ -221,7 +207,7 @@ def _show_summary(examples: Examples, profile: Profile) -> None:
 
 
 def _disclosures(
-    study: Study, profile: Profile, min_class_size: int, task: "Task | None"
+    study: Study, profile: Profile, min_class_size: int, model: ModelSize | None
 ) -> Iterator[str]:
     """Yield a sentence for each kind of thing that would leave the site."""
     settings = study.settings
@@ -269,7 +255,7 @@ def _disclosures(
             "The fraction of its examples that repeat another, in tenths, or 0 if chance explains "
             f"them. Here that is {profile.repeats / 10:.0%}. No record or hash of one is sent."
         )
-    size = f" of {task.weight_count:,} numbers" if task else ""
+    size = f" of {model.weight_count:,} numbers" if model else ""
     trained_on = "its examples" if settings.data.holdout is None else "but its holdout"
     yield (
         f"A model{size}, trained on all {trained_on}, withheld or not: once in round one, and "
@@ -282,7 +268,7 @@ def _disclosures(
             "coalition's members get their average. `member --max-extra-models` limits these."
         )
     if has_classes:
-        yield _prototype_disclosure(study, profile, task)
+        yield _prototype_disclosure(study, profile, model)
 
 
 def _column_shift_disclosure(columns: Sequence[Column], profile: Profile) -> str:
@@ -300,10 +286,10 @@ def _column_shift_disclosure(columns: Sequence[Column], profile: Profile) -> str
     )
 
 
-def _prototype_disclosure(study: Study, profile: Profile, task: "Task | None") -> str:
+def _prototype_disclosure(study: Study, profile: Profile, model: ModelSize | None) -> str:
     class_counts = zip(study.settings.data.classes, profile.counts, strict=True)
     sent_classes = [name for name, count in class_counts if count]
-    width = f"{task.layers.feature_width:,} " if task else ""
+    width = f"{model.feature_width:,} " if model else ""
     again = ""
     if study.settings.training.weights == "dynamic":
         again = " Under dynamic weights, one more in each later round."

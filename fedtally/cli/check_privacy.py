@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from fedtally.client.privacy.ledger import read_account
 from fedtally.client.privacy.units import row_weights
 from fedtally.client.site import Site
 from fedtally.common.errors import InputError
+from fedtally.common.model.trial import ModelSize
 from fedtally.common.privacy.accounting import noise_for
 from fedtally.common.privacy.plan import Plan, Release
 from fedtally.common.privacy.sampling import Sampling
@@ -28,9 +29,6 @@ from fedtally.common.util.arrays import Floats
 from fedtally.common.util.console import stdout
 from fedtally.common.util.wording import counted, percent, significant
 from fedtally.deploy.services.remaining import describe_limit
-
-if TYPE_CHECKING:
-    from fedtally.common.model.task import Task
 
 SPENDING: Final = "With each answer, the site's limit and how much of that is used."
 # A count within this many of the noise's deviations above the threshold may still fall under it.
@@ -76,7 +74,7 @@ class SitePlan:
 
     site: Site
     plan: Plan
-    task: "Task | None"
+    model: ModelSize | None
 
     def show_counts(self) -> None:
         """Show each class's examples, and what would be sent in their place."""
@@ -134,7 +132,7 @@ class SitePlan:
 
     def _teacher(self) -> str:
         recipe = Train.for_teacher(self._units, self._settings)
-        size = f" of {self.task.weight_count:,} numbers" if self.task else ""
+        size = f" of {self.model.weight_count:,} numbers" if self.model else ""
         return f"A model{size}, trained on its data alone. {self._training('teacher', recipe)}"
 
     def _rounds(self) -> str:
@@ -159,7 +157,7 @@ class SitePlan:
 
     def _prototypes(self) -> str:
         noise = noise_for(self.plan.cost_of("prototypes") / _EXTRACTORS, self.plan.budget.order)
-        width = f"{self.task.layers.feature_width:,} " if self.task else ""
+        width = f"{self.model.feature_width:,} " if self.model else ""
         return (
             f"Two averages of the model's {width}features, "
             "for each class whose count isn't sent as 0. Each feature's sum over a class has noise "

@@ -74,7 +74,7 @@ def deploy(
         from fedtally.common.study.study import Study
         from fedtally.deploy.bundle.deployment import Deployment
         from fedtally.deploy.bundle.portability import check_portable
-        from fedtally.server.run.setup import check_study
+        from fedtally.server.run.study_checks import check_study
 
         company = _certificate_files(certificate, key, authority)
         loaded = Study.load(study)

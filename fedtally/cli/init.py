@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any, Final, cast, get_args
 
 from fedtally.cli.init_files import NamedFile, find_named_file, tokenizer_in, weights_named_in
+from fedtally.cli.init_privacy import budget_notes
 from fedtally.common.data.examples import ColumnKind, Hints
 from fedtally.common.errors import InputError
 from fedtally.common.model.encoding import with_encoding_of
 from fedtally.common.model.packages import packages_imported_by
+from fedtally.common.model.scaling import scaling_settings
 from fedtally.common.study.class_choices import choose_for_classes
 from fedtally.common.study.drafting import (
     Draft,
@@ -28,6 +30,7 @@ from fedtally.common.study.study import SETTINGS_FILE, Study
 from fedtally.common.study.survey import survey_data
 from fedtally.common.study.task_file import TASK_FILE, TaskFile
 from fedtally.common.util.files import write_atomically
+from fedtally.server.run.study_checks import check_study
 
 _START: Final = "model.start"
 _TOKENIZER: Final = "data.tokenizer"
@@ -99,11 +102,6 @@ def create_study(
     flags |= dict.fromkeys(choices.settings, "--set")
     settings = validate_settings(table, str(given), flags)
     require_own_model_for_tokens(settings)
-
-    # Late, so that a refusal needs no torch.
-    from fedtally.cli.init_privacy import budget_notes
-    from fedtally.common.model.scaling import scaling_settings
-    from fedtally.server.run.setup import check_study
 
     with _copied_in(files.values(), folder):
         study = Study.with_settings(folder, settings)

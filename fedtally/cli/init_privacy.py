@@ -2,7 +2,6 @@
 
 from typing import Final
 
-from fedtally.common.model.private_checks import obstacle_to_opacus
 from fedtally.common.study.study import Study
 
 # `init` sees no member's data, so it supposes at least this many records.
@@ -16,6 +15,9 @@ def budget_notes(study: Study, examples: int) -> list[str]:
     epsilon, delta = settings.privacy.epsilon, settings.privacy.delta
     if epsilon is None:
         return []
+
+    from fedtally.common.model.private_checks import obstacle_to_opacus  # which imports torch
+
     unit = "Each row"
     hint = " If a person can have several rows, name them with --identifier-column."
     if column := settings.data.identifier_column:

@@ -14,7 +14,6 @@ from flwr.serverapp import Grid
 
 from fedtally.common.limits import MAX_WAIT_SECONDS
 from fedtally.common.model.server_optimizers import ServerOptimizer, server_optimizer_of
-from fedtally.common.model.task import load_task
 from fedtally.common.privacy.plan import Plan
 from fedtally.common.protocol.column_shifts import summarises_columns
 from fedtally.common.protocol.evaluations import is_plausible_evaluation
@@ -195,6 +194,8 @@ class Federation:
     @cached_property
     def server_optimizer(self) -> ServerOptimizer:
         """The study's server optimiser."""
+        from fedtally.common.model.task import load_task  # late, so that `status` needs no torch
+
         return server_optimizer_of(self.settings.training, load_task(self._job.study))
 
     def train(self, coalitions: Sequence[Coalition], round_number: int) -> list[dict[str, Arrays]]:

@@ -10,12 +10,6 @@ from fedtally.server.report.answers import answers_in_full
 from fedtally.server.report.bars import Scale
 from fedtally.server.report.basis import Basis
 from fedtally.server.report.caveats import before_paying
-from fedtally.server.report.chart import (
-    forecast_chart,
-    matrix_picture,
-    training_curve,
-    two_class_charts,
-)
 from fedtally.server.report.cross_site import Matrix, SiteCurve
 from fedtally.server.report.joining import how_joining_is_priced, joining_table
 from fedtally.server.report.label_check import limit_of_check, wrong_labels
@@ -84,6 +78,8 @@ _templates.globals |= {
 
 def render_page(report: Report, settlement: Settlement | None, title: Title = UNTITLED) -> str:
     """Return the HTML of report.html."""
+    from fedtally.server.report import chart  # late, so that reading a run needs no matplotlib
+
     settings = report.settings
     scores = ScoreWords.of(settings, has_validation=report.validation_examples > 0)
     training = report.training
@@ -108,15 +104,17 @@ def render_page(report: Report, settlement: Settlement | None, title: Title = UN
         leads=Leads(report, verdict, scores),
         broken=faults.broken_members(report),
         answers=answers_in_full(report),
-        curve=training_curve(training, scores) if training else None,
-        charts=two_class_charts(training) if training else None,
-        forecast_chart=forecast_chart(report.retraining, scores) if report.retraining else None,
+        curve=chart.training_curve(training, scores) if training else None,
+        charts=chart.two_class_charts(training) if training else None,
+        forecast_chart=chart.forecast_chart(report.retraining, scores)
+        if report.retraining
+        else None,
         numbers={member.name: number for number, member in enumerate(report.ranked, 1)},
         falling_back=[m.name for m in report.ranked if gains.falls_back(m, report)],
         has_holdouts=gains.has_holdouts(report),
         joining=joining_table(report, settlement) if settlement else None,
         matrix=matrix,
-        matrix_picture=matrix_picture(matrix) if matrix and matrix.is_large else None,
+        matrix_picture=chart.matrix_picture(matrix) if matrix and matrix.is_large else None,
         site_curves=[each for m in with_curves if (each := SiteCurve.of(m, report, scores))],
     )
 

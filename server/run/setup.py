@@ -8,22 +8,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fedtally.common.data.examples import Data, Examples
 from fedtally.common.data.loading import DataCheck
 from fedtally.common.data.overlap.schema import Overlap
 from fedtally.common.data.record_comparison import compare_sites
 from fedtally.common.errors import InputError
-from fedtally.common.model.losses import check_own_loss
-from fedtally.common.model.private_checks import check_private_model
-from fedtally.common.model.task import check_model_on, load_task
+from fedtally.common.model.task import load_task
 from fedtally.common.privacy.turned_off import check_settings
 from fedtally.common.study.job import Job
 from fedtally.common.study.owners import check_owners
 from fedtally.common.study.study import Study
-from fedtally.common.study.task_file import TASK_FILE
-from fedtally.common.tasks.metrics.user_function import UserFunction
 from fedtally.common.util.build import this_build
 from fedtally.common.util.progress import log, track
 from fedtally.server.evidence.earlier_run import has_copy
@@ -31,10 +25,9 @@ from fedtally.server.evidence.remedy import RESTORE
 from fedtally.server.results.title import Title
 from fedtally.server.run.data_notes import log_notes
 from fedtally.server.run.folder import RunFolder
-from fedtally.server.run.judge_checks import check_judge
-from fedtally.server.run.manifest import TEST_SET, Manifest, data_of
+from fedtally.server.run.manifest import Manifest, data_of
 from fedtally.server.run.reusing import check_source, copy_from
-from fedtally.server.valuation.registry import check_method
+from fedtally.server.run.study_checks import check_study
 from fedtally.server.valuation.retraining.budget import check_budget
 
 
@@ -94,6 +87,7 @@ def open_job(
         digests=check_study(study, _stand_in(study, sites or {}), known) | site_digests,
         title=earlier.title if earlier else _title_today(study),
     )
+    load_task(study)  # which chooses the device, before anything else can start a GPU
     job = Job(
         study=study,
         members=manifest.members,
@@ -128,49 +122,11 @@ def _overridden(agreed: Path | Study, overrides: Mapping[str, Any]) -> Study:
     return Study.load(agreed.folder, overrides, agreed.validation_digest)
 
 
-def check_study(
-    study: Study, sample: Examples | None = None, known: Mapping[str, str] | None = None
-) -> dict[str, str]:
-    """Build the model and read the coordinator's data once, and return a hash of each.
-
-    Without a validation set, the model and the loss are tried on any `sample`. Notes aren't
-    repeated for data whose hash is `known`.
-    """
-    check_settings(study.settings)
-    check_method(study.settings)
-    check_judge(study)
-    load_task(study)
-    check_private_model(study)
-    digests = {TASK_FILE: study.task_digest}
-    if study.has_validation:
-        sample = study.validation_set()
-        digests["the validation set"] = sample.digest()
-    if sample is not None:
-        check_model_on(study, sample)
-    check_own_loss(study, sample)
-    if sample is not None:
-        _check_own_metric(study, sample)
-    if test := study.check_test_set():
-        test.passed()
-        digests[TEST_SET] = test.digest
-        if test.digest != (known or {}).get(TEST_SET):
-            log_notes({"The test set": test})
-    return digests
-
-
 def _stand_in(study: Study, sites: Mapping[str, Data]) -> Examples | None:
     """Return a simulated site's examples to try the model on, if there is no validation set."""
     if study.has_validation or not sites:
         return None
     return study.read_site(next(iter(sites.values()))).passed()
-
-
-def _check_own_metric(study: Study, validation: Examples) -> None:
-    """Try the study's own metric on a constant answer, so that it fails before anyone trains."""
-    metric = study.metric
-    if isinstance(metric, UserFunction) and validation.labelled:
-        targets = metric.task.kept_targets(validation.labels)
-        metric.constant_scores(targets, np.ones((len(targets), 1)))
 
 
 def _check_sites(

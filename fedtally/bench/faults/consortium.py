@@ -25,7 +25,7 @@ from fedtally.server.federation.federation import Federation
 from fedtally.server.results.schema import Report
 from fedtally.server.run.build_report import build_report
 from fedtally.server.run.reporting import load_evidence
-from fedtally.server.run.setup import check_study
+from fedtally.server.run.study_checks import check_study
 from fedtally.server.valuation.registry import method_of
 from fedtally.server.valuation.valuations import Valuations
 

@@ -12,7 +12,6 @@ from itertools import combinations, pairwise
 from typing import Final
 
 import numpy as np
-from scipy.optimize import brentq
 
 from fedtally.common.util.arrays import Booleans, Floats, Integers
 from fedtally.server.valuation.game import Game, empty_and_grand_values, with_variant_axis
@@ -94,6 +93,8 @@ def _neyman_allocation(bands: Sequence["_Band"], deviations: Floats, total: int)
     def allocation(scale: float) -> Floats:
         counts: Floats = (scale * deviations).clip(lower, upper)
         return counts
+
+    from scipy.optimize import brentq  # slow to import, and `init` imports this module
 
     scale = brentq(lambda scale: allocation(scale).sum() - total, 0, 1e6 * total)
     # Rounding the running total keeps the sum.

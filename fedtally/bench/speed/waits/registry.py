@@ -15,6 +15,7 @@ from fedtally.common.util.progress import progress_step
 # Each module is imported only when it is needed, since some need Flower or torch.
 WAITS: Final = {
     "report": "report",
+    "start-up": "start_up",
 }
 """From a wait's name to its module in this package."""
 
