@@ -60,8 +60,11 @@ def looks_like_quantity(classes: Sequence[str], is_uneven: bool = False) -> bool
 
 def column_key(name: str) -> str:
     """Return the key that all spellings of one column's name share."""
-    text = unicodedata.normalize("NFC", name).translate(FULL_WIDTH)
-    return " ".join(_JOINER.sub(" ", text).split()).casefold()
+    # The search for a header asks this of thousands of cells, most of which are plain numbers.
+    text = name if name.isascii() else unicodedata.normalize("NFC", name).translate(FULL_WIDTH)
+    if "_" in text:
+        text = _JOINER.sub(" ", text)
+    return " ".join(text.split()).casefold()
 
 
 def class_names(labels: Iterable[str]) -> tuple[str, ...]:

@@ -51,12 +51,13 @@ def _choose_delimiter(path: Path, head: Sequence[str], expected: ExpectedColumns
     def likeness(delimiter: str) -> HeaderScore:
         return expected.likeness(list(_records(path, head, delimiter, strict=False)))
 
-    best = max(_DELIMITERS, key=likeness)
-    by_best = likeness(best)
-    by_spaces = likeness(" ")
-    is_one_column = expected.matches([line.strip().strip('"') for line in head]) > 0
-    if by_best.names_matched or is_one_column:
+    scores = {delimiter: likeness(delimiter) for delimiter in _DELIMITERS}
+    best, by_best = max(scores.items(), key=lambda item: item[1])
+    if by_best.names_matched:
         return best
+    if expected.matches([line.strip().strip('"') for line in head]):  # it has one column
+        return best
+    by_spaces = likeness(" ")
     is_regular = 2 * by_spaces.rows_of_one_width >= sum(bool(line.strip()) for line in head)
     return (
         " " if is_regular and (by_spaces.names_matched or not by_best.rows_of_one_width) else best

@@ -31,8 +31,7 @@ class ExpectedValues(NamedTuple):
 
 def filled_cells(row: Row) -> list[str]:
     """Return the trimmed text of a row's cells that are not blank."""
-    texts = (str(cell).strip() for cell in row if cell is not None)
-    return [text for text in texts if text]
+    return list(filter(None, [str(cell).strip() for cell in row if cell is not None]))
 
 
 @dataclass(frozen=True)
@@ -58,31 +57,36 @@ class ExpectedColumns:
 
     def matches(self, row: Row) -> int:
         """Count the expected names in a row. A row with one filled cell is a title, and has 0."""
-        cells = filled_cells(row)
+        return self._matches_among(filled_cells(row))
+
+    def _matches_among(self, cells: Sequence[str]) -> int:
         return len(self._keys.intersection(map(column_key, cells))) if len(cells) > 1 else 0
 
     def likeness(self, rows: Sequence[Row]) -> HeaderScore:
         """Score a table's first rows, to choose among delimiters or among a workbook's sheets."""
-        widths = Counter(len(row) for row in rows if len(filled_cells(row)) > 1)
-        return HeaderScore(max(map(self.matches, rows), default=0), max(widths.values(), default=0))
+        filled = [(len(row), filled_cells(row)) for row in rows if len(row) > 1]
+        widths = Counter(width for width, cells in filled if len(cells) > 1)
+        matched = max((self._matches_among(cells) for _, cells in filled), default=0)
+        return HeaderScore(matched, max(widths.values(), default=0))
 
     def locate(self, rows: Sequence[Row]) -> tuple[Row, int]:
         """Return the columns' names, and the index of the first row of data.
 
         For a table with no header row, the names are `self.header` itself.
         """
-        widths = Counter(len(row) for row in rows if filled_cells(row))
+        filled = [filled_cells(row) for row in rows]
+        widths = Counter(len(row) for row, cells in zip(rows, filled, strict=True) if cells)
         [(width, _)] = widths.most_common(1)
-        widest = max(len(filled_cells(row)) for row in rows)
+        widest = max(map(len, filled))
         # A title or a note has few cells filled, even where a spreadsheet has padded it.
-        full = [n for n, row in enumerate(rows) if 2 * len(filled_cells(row)) > min(width, widest)]
-        best = max(range(len(rows)), key=lambda n: (self.matches(rows[n]), n in full))
+        full = {n for n, cells in enumerate(filled) if 2 * len(cells) > min(width, widest)}
+        best = max(range(len(rows)), key=lambda n: (self._matches_among(filled[n]), n in full))
         if best + 1 < len(rows) and self._is_lower_heading(rows[best], rows[best + 1]):
             best += 1
-        comparable = min(len(self.header), len(filled_cells(rows[best])))
+        comparable = min(len(self.header), len(filled[best]))
         if self.header and 2 * self.matches(rows[best]) <= comparable:
             # No row names most of the columns, so the table has no header.
-            start = next(n for n, row in enumerate(rows) if len(filled_cells(row)) > 1 or n == best)
+            start = next(n for n, cells in enumerate(filled) if len(cells) > 1 or n == best)
             return self.header, start
         return rows[best], best + 1
 
