@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import compress
 from typing import Final
+
+import numpy as np
 
 from fedtally.common.data.examples import Examples
 from fedtally.common.data.loading import DataCheck
@@ -11,6 +13,7 @@ from fedtally.common.data.overlap.matching import Shared, shared_records
 from fedtally.common.data.overlap.records import Records
 from fedtally.common.data.overlap.repeats import repeated_rows
 from fedtally.common.data.overlap.schema import Overlap, SharedWith, unnamed_in_words
+from fedtally.common.data.overlap.screening import may_share
 from fedtally.common.util.wording import counted
 
 _CONSEQUENCES: Final[dict[SharedWith, str]] = {
@@ -80,16 +83,21 @@ def compare_sites(
     judges: dict[SharedWith, Examples | None] = {"validation": validation, "test": test}
     pooled = {kind: Records.of(examples) for kind, examples in judges.items() if examples}
     holdouts = {name: Records.of(site.holdout) for name, site in sites.items() if site.holdout}
+    names = list(sites)
+    trained = [site.records for site in sites.values()]
+    with_members = may_share(trained, trained, np.tri(len(names), k=-1, dtype=bool))
+    every_pair = np.ones((len(holdouts), len(names)), dtype=bool)
+    with_holdouts = may_share(list(holdouts.values()), trained, every_pair)
     twins = {
-        frozenset((name, other))
-        for name, other in combinations(sites, 2)
-        if found.add(name, sites[name].records, "member", sites[other].records, other)
+        frozenset((names[ours], names[theirs]))
+        for ours, theirs in np.argwhere(with_members.T)
+        if found.add(names[ours], trained[ours], "member", trained[theirs], names[theirs])
     }
-    for name, site in sites.items():
+    for (name, site), may_overlap in zip(sites.items(), with_holdouts.T, strict=True):
         found.notes.extend(repeat_notes(site.records))
         for kind, records in pooled.items():
             found.add(name, site.records, kind, records)
-        for other, records in holdouts.items():
+        for other, records in compress(holdouts.items(), may_overlap):
             if frozenset((name, other)) not in twins:
                 found.add(name, site.records, "holdout", records, other)
     return found

@@ -17,11 +17,11 @@ _MAX_P: Final = 1e-5
 _MAX_P_IF_VARIED: Final = 0.01
 _MAX_REPEATED: Final = 0.02
 # How far a copy may have moved, as a fraction of the records' spread: rounding, or JPEG's noise.
-_REACH_IF_DISTINCTIVE: Final = 0.15
+REACH_IF_DISTINCTIVE: Final = 0.15
 _REACH: Final = 1e-3
 # A copy is this many times nearer to its original than any other record is.
 _ISOLATION: Final = 4
-_SCREENED: Final = 300
+SCREENED: Final = 300
 _NONE: Final = -1
 
 
@@ -91,11 +91,11 @@ def _add_near_partners(
     """
     if first.examples.spec.input == "text":  # a word is the same or another
         return 0
-    reach = first.spread * (_REACH_IF_DISTINCTIVE if is_distinctive else _REACH)
+    reach = first.spread * (REACH_IF_DISTINCTIVE if is_distinctive else _REACH)
     unmatched = np.flatnonzero(partners == _NONE)
     # Records are in the order of their hashes, so the first are a fair sample. Most sets share
     # nothing, and are then spared the search for the rest.
-    for records in (unmatched[:_SCREENED], unmatched):
+    for records in (unmatched[:SCREENED], unmatched):
         nearest, is_copy, is_miss = _nearest(records, first, second, reach)
         if not is_distinctive:
             is_alike = _have_same_targets(first, records, second, nearest)
