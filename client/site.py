@@ -64,6 +64,11 @@ class Site:
         _ = self.repeats  # counted once, and not in each request's own process
         return self
 
+    def having_read(self, reading: Reading) -> Self:
+        """Take a reading of its data that was just made under its study, to spare another."""
+        self._readings[:] = [reading]
+        return self
+
     @property
     def data_check(self) -> DataCheck:
         """Its data, as it was last read."""

@@ -1,16 +1,23 @@
 """The inline runtime: the same two apps, in this process, through a grid of our own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import partial
 from itertools import count
+from pathlib import Path
 
 from flwr.app import Context, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
 
 from fedtally.client.app import client_app, simulated_site
+from fedtally.client.reading import Reading
 from fedtally.client.site import Site
+from fedtally.common.data.examples import Data
+from fedtally.common.data.loading import DataCheck
 from fedtally.common.study.job import Job
+from fedtally.common.study.study import Study
 from fedtally.deploy.flower_compat.local_grid import LocalGrid, set_message_id
 from fedtally.server.app import run_study
+from fedtally.server.run.setup import RunOptions, open_job
 
 _RUN_ID = 1
 _FIRST_NODE = 100
@@ -58,18 +65,40 @@ class InlineGrid(LocalGrid):
         return replies
 
 
-def inline_grid(job: Job, members: ClientApp | None = None) -> InlineGrid:
-    """Return a grid with a node for each member. `members` replaces fedtally's own ClientApp."""
+def inline_grid(
+    job: Job, members: ClientApp | None = None, readings: dict[str, Reading] | None = None
+) -> InlineGrid:
+    """Return a grid with a node for each member. `members` replaces fedtally's own ClientApp.
+
+    A member takes its entry out of `readings`, in place of reading its data.
+    """
     sites: dict[int, Site] = {}  # so that each member reads its data once
 
     def site_of(context: Context) -> Site:
         if context.node_id not in sites:
-            sites[context.node_id] = simulated_site(job, context)
+            site = simulated_site(job, context)
+            reading = readings.pop(site.name, None) if readings else None
+            sites[context.node_id] = site.having_read(reading) if reading else site
         return sites[context.node_id]
 
     return InlineGrid(members or client_app(site_of), len(job.members), {})
 
 
-def run_inline(job: Job, members: ClientApp | None = None) -> None:
+def run_inline(
+    job: Job, members: ClientApp | None = None, readings: dict[str, Reading] | None = None
+) -> None:
     """Run the job in this process, with the members taking turns."""
-    run_study(inline_grid(job, members), job.model_copy(update={"turns": len(job.members)}))
+    grid = inline_grid(job, members, readings)
+    run_study(grid, job.model_copy(update={"turns": len(job.members)}))
+
+
+def simulate_inline(agreed: Path | Study, sites: Mapping[str, Data], options: RunOptions) -> None:
+    """Check a study's inputs and run it in this process. Each site is read once, for both."""
+    readings: dict[str, Reading] = {}
+
+    def check_site(study: Study, name: str, data: Data) -> DataCheck:
+        readings[name] = Reading.of(data, partial(study.check, data))
+        return readings[name].check
+
+    with open_job(agreed, list(sites), options, sites, check_site=check_site) as job:
+        run_inline(job, readings=readings)

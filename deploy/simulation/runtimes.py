@@ -7,7 +7,7 @@ from typing import Literal
 from fedtally.common.errors import InputError
 from fedtally.deploy.simulation.cluster import Cluster
 from fedtally.deploy.simulation.engine import run_on_cluster, run_on_engine
-from fedtally.deploy.simulation.inline import run_inline
+from fedtally.deploy.simulation.inline import simulate_inline
 from fedtally.server.run.setup import RunOptions, open_job
 
 Runtime = Literal["flower", "inline"]
@@ -21,12 +21,11 @@ def simulate(
     ray_address: str | None = None,
 ) -> None:
     """Run a study with a simulated member for each site, on the chosen runtime."""
-    if ray_address is None:
+    if ray_address is None and runtime == "inline":
+        simulate_inline(study, sites, options)
+    elif ray_address is None:
         with open_job(study, list(sites), options, sites) as job:
-            if runtime == "inline":
-                run_inline(job)
-            else:
-                run_on_engine(job)
+            run_on_engine(job)
     elif runtime == "inline":
         raise InputError("--ray-address: --runtime inline uses no cluster. Leave out one of them.")
     else:

@@ -17,10 +17,10 @@ from fedtally.common.util.console import showing_progress
 from fedtally.common.util.files import unused_path
 from fedtally.common.util.names import member_names
 from fedtally.deploy.simulation import runtimes
-from fedtally.deploy.simulation.inline import run_inline
+from fedtally.deploy.simulation.inline import simulate_inline
 from fedtally.server.comparison import Comparison, compare_runs
 from fedtally.server.run.folder import RunFolder
-from fedtally.server.run.setup import RunOptions, open_job
+from fedtally.server.run.setup import RunOptions
 
 
 def simulate(
@@ -128,8 +128,7 @@ def simulate(
         if ray_address is not None and isinstance(agreed, Path):
             runtimes.simulate(agreed, paths, "flower", options, ray_address)
         else:
-            with open_job(agreed, sorted(data), options, data) as job:
-                run_inline(job)
+            simulate_inline(agreed, {name: data[name] for name in sorted(data)}, options)
     return read_report(folder)
 
 

@@ -30,6 +30,9 @@ from fedtally.server.run.reusing import check_source, copy_from
 from fedtally.server.run.study_checks import check_study
 from fedtally.server.valuation.retraining.budget import check_budget
 
+SiteChecker = Callable[[Study, str, Data], DataCheck]
+"""From the study, a member's name and its data to the check of that data."""
+
 
 @dataclass(frozen=True)
 class RunOptions:
@@ -50,11 +53,12 @@ def open_job(
     options: RunOptions,
     sites: Mapping[str, Data] | None = None,
     admit: Callable[[Job], None] = lambda _: None,
+    check_site: SiteChecker = lambda study, _, data: study.check(data),
 ) -> Iterator[Job]:
     """Check a run's inputs, lock its folder, and yield its job.
 
     Without `sites`, the members are deployed. `admit` may refuse the job while the folder is still
-    fit for another try.
+    fit for another try. `check_site` reads each site, and may keep what it read.
     """
     folder = RunFolder(options.out)
     overrides = dict(options.overrides)
@@ -76,7 +80,8 @@ def open_job(
     check_owners(study.settings.owners, members)
     check_budget(study.settings, len(members))
     known = earlier.digests if earlier else {}
-    checks = _check_sites(study, sites or {}, known)  # first: the model may take long to build
+    # First, since the model may take long to build.
+    checks = _check_sites(study, sites or {}, known, check_site)
     site_digests = {data_of(name): check.digest for name, check in checks.items()}
     manifest = Manifest(
         fedtally_version=this_build().fedtally_version,
@@ -130,7 +135,7 @@ def _stand_in(study: Study, sites: Mapping[str, Data]) -> Examples | None:
 
 
 def _check_sites(
-    study: Study, sites: Mapping[str, Data], known: Mapping[str, str]
+    study: Study, sites: Mapping[str, Data], known: Mapping[str, str], check_site: SiteChecker
 ) -> dict[str, DataCheck]:
     """Check every simulated site's data, and return what was read of each."""
     if not sites:
@@ -138,7 +143,7 @@ def _check_sites(
     checks = {}
     faults = []
     for name, data in track(sites.items(), "Checking the sites"):
-        checks[name] = data_check = study.check(data)
+        checks[name] = data_check = check_site(study, name, data)
         if data_check.faults:
             faults.append(str(InputError(*data_check.faults)))
             if data_check.draft and isinstance(data, Path):
