@@ -77,15 +77,15 @@ def subgame(game: Game, coalition: Booleans) -> Game:
 
 
 def cached(game: Game) -> Game:
-    """Return a game without variants, wrapped so that it scores no coalition twice."""
-    worths: dict[bytes, float] = {}
+    """Return a game, wrapped so that it scores no coalition twice."""
+    worths: dict[bytes, Floats] = {}
 
     def score(coalitions: Booleans) -> Floats:
         keys = [row.tobytes() for row in np.packbits(coalitions, axis=1)]
         new_rows = {key: row for row, key in enumerate(keys) if key not in worths}
         if new_rows:
             new_worths = game(coalitions[list(new_rows.values())])
-            worths.update(zip(new_rows, new_worths.tolist(), strict=True))
+            worths.update(zip(new_rows, new_worths, strict=True))
         return np.array([worths[key] for key in keys])
 
     return score

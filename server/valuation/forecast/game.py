@@ -12,11 +12,12 @@ import numpy as np
 
 from fedtally.common.tasks.metrics.bootstrap import bootstrap_weightings
 from fedtally.common.tasks.metrics.registry import accuracy_beside
-from fedtally.common.util.arrays import Booleans, Floats
+from fedtally.common.util.arrays import Booleans, Floats, Integers
 from fedtally.common.util.backend import HOST, Backend, DeviceArray
 from fedtally.server.evidence.schema import Evidence, with_classes
 from fedtally.server.valuation.forecast.baseline import baseline_scores
 from fedtally.server.valuation.forecast.estimates import Estimates
+from fedtally.server.valuation.forecast.mixing import mixed
 from fedtally.server.valuation.forecast.surrogate import LinearSurrogate
 from fedtally.server.valuation.forecast.teacher_noise import teacher_noise
 from fedtally.server.valuation.forecast.versions import forecast_constants
@@ -47,8 +48,7 @@ class Forecast:
         self._backend = backend
         self._labels = evidence.probe.labels
 
-        # Members x classes x examples.
-        self._predictions = backend.put(evidence.predictions.mT.astype(np.float64, order="C"))
+        self._leads = backend.put(_leads_of_true_class(evidence.predictions, self._labels))
         # From rows x classes x examples, this index picks each example's true class.
         self._true_class = (
             slice(None),
@@ -106,8 +106,7 @@ class Forecast:
         weights = self._weights_by_size(coalitions)
 
         def hits_of_both(batch: DeviceArray) -> DeviceArray:
-            ensemble = self._is_hit(xp.tensordot(batch, self._predictions, 1))
-            both = xp.stack([ensemble, self._is_hit(self._surrogate(batch))], 1)
+            both = xp.stack([self._ensemble_hits(batch), self._surrogate_hits(batch)], 1)
             return xp.asarray(both, dtype=batch.dtype).mean(1)
 
         return self._backend.in_batches(
@@ -185,25 +184,40 @@ class Forecast:
         xp = self._backend.xp
 
         def hits_of_both(batch: DeviceArray) -> DeviceArray:
-            ensemble = self._weighted_hits(xp.tensordot(batch, self._predictions, 1), weightings)
-            surrogate = self._weighted_hits(self._surrogate(batch), weightings)
+            ensemble = self._weight_of(self._ensemble_hits(batch), weightings)
+            surrogate = self._weight_of(self._surrogate_hits(batch), weightings)
             return xp.stack([ensemble, surrogate], 1)  # so that both leave the device at once
 
         hits = self._backend.in_batches(hits_of_both, weights, self.classes * len(self._labels))
         ensemble, surrogate = (hits / totals).swapaxes(0, 1)
         return ensemble, surrogate
 
-    def _weighted_hits(self, outputs: DeviceArray, weightings: DeviceArray) -> DeviceArray:
+    def _weight_of(self, hits: DeviceArray, weightings: DeviceArray) -> DeviceArray:
         """Return the weight of the examples that are classified correctly: rows x weightings."""
-        return self._backend.xp.asarray(self._is_hit(outputs), dtype=weightings.dtype) @ weightings
+        return self._backend.xp.asarray(hits, dtype=weightings.dtype) @ weightings
 
-    def _is_hit(self, outputs: DeviceArray) -> DeviceArray:
-        """Tell which examples are classified correctly: rows x examples.
+    def _ensemble_hits(self, weights: DeviceArray) -> DeviceArray:
+        """Tell which examples the ensemble classifies correctly: rows x examples.
 
-        `outputs` is rows x classes x examples, and is overwritten. A tie is a miss, so that saying
-        nothing earns nothing.
+        A tie is a miss, so that saying nothing earns nothing.
         """
+        return self._backend.xp.amin(mixed(weights, self._leads), 1) > _TIE
+
+    def _surrogate_hits(self, weights: DeviceArray) -> DeviceArray:
+        """Tell the same of the surrogate."""
         xp = self._backend.xp
+        outputs = self._surrogate(weights)
         true_outputs = outputs[self._true_class]
         outputs[self._true_class] = -xp.inf
         return true_outputs > xp.amax(outputs, 1) + _TIE
+
+
+def _leads_of_true_class(predictions: Floats, labels: Integers) -> Floats:
+    """Return the true class's probability less each other's: members x other classes x examples."""
+    _, examples, classes = predictions.shape
+    each = np.arange(examples)
+    others = (labels + np.arange(1, classes)[:, None]) % classes
+    leads: Floats = np.subtract(
+        predictions[:, None, each, labels], predictions[:, each, others], dtype=float, order="C"
+    )
+    return leads

@@ -15,6 +15,7 @@ from fedtally.common.util.arrays import Floats, Integers, convex_mix, means_by_l
 from fedtally.common.util.backend import HOST, Backend, DeviceArray
 from fedtally.server.evidence.schema import Probe
 from fedtally.server.evidence.whitening import WhiteningConstants, whiten_features
+from fedtally.server.valuation.forecast.mixing import mixed
 
 # A member's data may not vary along an axis, and step 5 divides by the curvature.
 _MIN_CURVATURE: Final = 1e-9
@@ -95,16 +96,16 @@ class LinearSurrogate:
         `weights` is rows x members, and each row sums to 1.
         """
         # One round is W -> transition @ W + drive.
-        transition = self._identity - self._xp.tensordot(weights, self._decays, 1)
-        drive = self._xp.tensordot(weights, self._drives, 1)
+        transition = self._identity - mixed(weights, self._decays)
+        drive = mixed(weights, self._drives)
         heads = self._xp.zeros_like(drive)
         # By repeated squaring, so that many rounds cost little more than a few.
-        for bit in reversed(f"{self._rounds:b}"):
+        for bit in reversed(f"{self._rounds:b}"[1:]):
             if bit == "1":
                 heads = transition @ heads + drive
             drive = transition @ drive + drive
             transition = transition @ transition
-        return heads
+        return transition @ heads + drive  # for the leading bit
 
 
 def distance_per_round(examples: int, recipe: TrainingSettings) -> float:

@@ -8,6 +8,7 @@ worst. See docs/method.md, "Scores and values".
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import combinations, pairwise
 from typing import Final
 
@@ -27,6 +28,8 @@ _GROWTH: Final = 1.5
 # A size with at most this many coalitions is drawn without replacement, until none is left.
 _MAX_ENUMERATED: Final = 5000
 _ROWS_PER_BATCH: Final = 4096
+# A Cholesky pivot under this fraction of the largest may be a zero, but for rounding.
+_LEAST_PIVOT: Final = 1e-3
 # The empty and the grand coalition, which are scored and are in no band.
 _END_COALITIONS: Final = 2
 
@@ -126,6 +129,8 @@ class _Band:
         self._worths = np.empty(0)
         # Of the game's variants, only the products with the design matrix are kept.
         self._moments = np.zeros((self.coefficients, columns))
+        self._gram = np.zeros((self.coefficients, self.coefficients))
+        self._fitted: tuple[Floats, Floats] | None = None
 
     @property
     def scored(self) -> int:
@@ -137,26 +142,49 @@ class _Band:
         for start in range(0, count, _ROWS_PER_BATCH):
             coalitions = self._draw(min(_ROWS_PER_BATCH, count - start))
             worths = game(coalitions)
-            self._moments += self._design(coalitions).T @ worths
+            design = self._design(coalitions)
+            self._moments += design.T @ worths
+            self._gram += design.T @ design
             self._coalitions = np.concatenate([self._coalitions, coalitions])
             self._worths = np.concatenate([self._worths, worths[:, 0]])
+            self._fitted = None
 
     def fit(self) -> tuple[Floats, Floats]:
         """Return the band's term of the values, members x (1 + variants), and its variances.
 
         The variances, one for each member, are those of a sample drawn with replacement.
         """
+        if self._fitted is None:
+            self._fitted = self._regress()
+        return self._fitted
+
+    def _regress(self) -> tuple[Floats, Floats]:
         members = self._members
-        design = self._design(self._coalitions)
-        inverse = np.linalg.pinv(design.T @ design, rtol=1e-10, hermitian=True)
+        inverse = self._pseudo_inverse()
         coefficients = inverse @ self._moments
-        residuals = self._worths - design @ coefficients[:, 0]
         # The sandwich estimator, since the residuals' spread differs between coalitions.
-        influences = design @ inverse[:, :members]
+        scaled = self._design(self._coalitions)
+        scaled *= (self._worths - scaled @ coefficients[:, 0])[:, None]
+        sandwich = (inverse[:members] @ (scaled.T @ scaled) * inverse[:members]).sum(axis=1)
         degrees_of_freedom = max(1, self.scored - self.coefficients + 1)
-        slope_variances = residuals**2 @ influences**2 * self.scored / degrees_of_freedom
+        slope_variances = sandwich.clip(min=0) * self.scored / degrees_of_freedom
         fraction_of_sizes = len(self._sizes) / (members - 1)
         return fraction_of_sizes * coefficients[:members], fraction_of_sizes**2 * slope_variances
+
+    def _pseudo_inverse(self) -> Floats:
+        """Invert the Gram matrix, which is singular since centred memberships sum to 0."""
+        # With that direction filled in, a plain inverse does it in a fraction of the time.
+        is_slope = np.arange(self.coefficients) < self._members
+        projection = np.outer(is_slope, is_slope) / self._members
+        scale = self._gram.diagonal().max()
+        filled = self._gram + scale * projection
+        with suppress(np.linalg.LinAlgError):
+            pivots = np.linalg.cholesky(filled).diagonal()
+            if pivots.min() > _LEAST_PIVOT * pivots.max():
+                inverse: Floats = np.linalg.inv(filled) - projection / scale
+                return inverse
+        # Some member or size is in none of the sample's coalitions.
+        return np.linalg.pinv(self._gram, rtol=1e-10, hermitian=True)
 
     def _draw(self, count: int) -> Booleans:
         if self._shuffled is not None:
@@ -170,4 +198,6 @@ class _Band:
     def _design(self, coalitions: Booleans) -> Floats:
         """Return the design matrix, coalitions x coefficients: centred membership, then size."""
         sizes = coalitions.sum(axis=1, keepdims=True)
-        return np.hstack([coalitions - sizes / self._members, sizes == self._sizes])
+        design = np.hstack([coalitions, sizes == self._sizes]).astype(np.float64)
+        design[:, : self._members] -= sizes / self._members
+        return design
