@@ -1,7 +1,7 @@
 """The check for two members that hold the same records: docs/findings.md, "Duplicates"."""
 
 from collections.abc import Iterator, Mapping
-from itertools import combinations, compress, permutations
+from itertools import compress, permutations
 from typing import Final
 
 import numpy as np
@@ -24,11 +24,13 @@ def duplicate_findings(
     geometry: Geometry, names: Names, classes: Names
 ) -> Iterator[tuple[int, Finding]]:
     """Yield both members of each pair whose prototypes are too close, each with its finding."""
-    for first, second in combinations(range(len(names)), 2):
-        ratio, p_value, shared = geometry.closeness(first, second)
-        if ratio < _MAX_RATIO and p_value < _MAX_P_VALUE:
-            alike = [classes[label] for label in shared]
-            identical = bool(ratio < _MAX_RATIO_IF_IDENTICAL)
+    for first, (means, counts) in enumerate(zip(geometry.prototypes, geometry.counts, strict=True)):
+        ratios, p_values, is_shared = geometry.closeness(means, counts)
+        are_close = (ratios < _MAX_RATIO) & (p_values < _MAX_P_VALUE)
+        are_close[: first + 1] = False
+        for second in np.flatnonzero(are_close).tolist():
+            alike = list(compress(classes, is_shared[second]))
+            identical = bool(ratios[second] < _MAX_RATIO_IF_IDENTICAL)
             for member, other in ((first, second), (second, first)):
                 seen = observe(
                     "same-records", classes=alike, other_member=names[other], identical=identical

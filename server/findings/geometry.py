@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.special import chdtr
 
-from fedtally.common.util.arrays import Floats, Integers, means_by_label, principal_axes
+from fedtally.common.util.arrays import Booleans, Floats, Integers, means_by_label, principal_axes
 from fedtally.server.evidence.noise import AxisNoise
 from fedtally.server.evidence.schema import Probe
 
@@ -89,24 +89,22 @@ class Geometry:
         axes: Floats = null_space(self.validation_means[1:] - self.validation_means[0])
         return axes
 
-    def closeness(self, member: int, other: int | None) -> tuple[float, float, Integers]:
-        """Compare a member's prototypes with another's, or with None the validation set's means.
+    def closeness(self, means: Floats, counts: Integers) -> tuple[Floats, Floats, Booleans]:
+        """Compare every member's prototypes with these means (labels x axes) of so many examples.
 
-        Return their squared distance as a fraction of what separate samples would give, the chance
-        of one so small, and the labels that both have. With no such label, both numbers are 1.
+        Return for each member their squared distance as a fraction of what separate samples would
+        give, the chance of one so small, and which labels both have. With no such label, both
+        numbers are 1.
         """
         variances, degrees_per_label = self._spread
-        means = self.validation_means if other is None else self.prototypes[other]
-        other_counts = self.validation_counts if other is None else self.counts[other]
-        counts = np.array([self.counts[member], other_counts])
-        shared = np.flatnonzero(counts.all(axis=0) & (variances > 0))
-        if not shared.size:
-            return 1.0, 1.0, shared
-        expected = variances[shared] * (1 / counts[:, shared]).sum(axis=0)
-        distances = np.square(self.prototypes[member, shared] - means[shared]).sum(axis=1)
-        ratio = float(np.mean(distances / expected))
-        degrees = degrees_per_label * len(shared)
-        return ratio, float(chdtr(degrees, degrees * ratio)), shared
+        is_shared = (self.counts > 0) & (counts > 0) & (variances > 0)  # members x labels
+        shared = is_shared.sum(axis=1)
+        expected = variances * (1 / self.counts.clip(min=1) + 1 / counts.clip(min=1))
+        distances = np.square(self.prototypes - means).sum(axis=2)
+        by_label = np.divide(distances, expected, out=np.zeros_like(distances), where=is_shared)
+        ratios = np.where(shared, by_label.sum(axis=1) / shared.clip(min=1), 1)
+        degrees = degrees_per_label * shared
+        return ratios, np.where(shared, chdtr(degrees, degrees * ratios), 1), is_shared
 
     @cached_property
     def _spread(self) -> tuple[Floats, float]:

@@ -39,10 +39,12 @@ def signs_of_overlap(
     if isinstance(evidence, ClassEvidence):
         geometry = Geometry.of(evidence.probe)
         max_p_value = _FALSE_ALARMS_PER_RUN / len(evidence.names)
-        for member in range(len(evidence.names)):
-            ratio, p_value, _ = geometry.closeness(member, None)
-            if ratio < _MAX_DISTANCE_RATIO and p_value < max_p_value:
-                signs[member] = [observe("close-to-validation")]
+        ratios, p_values, _ = geometry.closeness(
+            geometry.validation_means, geometry.validation_counts
+        )
+        are_close = (ratios < _MAX_DISTANCE_RATIO) & (p_values < max_p_value)
+        for member in np.flatnonzero(are_close).tolist():
+            signs[member] = [observe("close-to-validation")]
     if evidence.predictions is not None:
         is_sound = np.array([all(f.kind in _HARMLESS_KINDS for f in each) for each in findings])
         for member, saving in _unexplained_savings(evidence, is_sound).items():
