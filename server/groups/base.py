@@ -216,8 +216,12 @@ class Grouping:
         if size in (1, len(group)):  # a member alone pays all of its cost, whatever its value
             return result.valuation.values[group]
         scores = subgame(result.scores, group)
-        method = self._valuations.method
-        return method.values_among(scores, self._names_in(group), self._settings).values
+        settings = self._settings_within(size)
+        return self._valuations.method.values_among(scores, self._names_in(group), settings).values
+
+    def _settings_within(self, size: int) -> Settings:
+        """Return the settings by which the members of a group of this size are valued."""
+        return self._settings
 
     @property
     def _benefit_kind(self) -> str:

@@ -1,9 +1,14 @@
 """Sharing a group's cost, so that a member who contributes more pays less."""
 
+from typing import Final
+
 import numpy as np
 
 from fedtally.common.util.arrays import Floats
 from fedtally.server.valuation.ownership import Ownership
+
+# A large group's costs are this many times as precise as `valuation.tolerance` asks of values.
+_FINER_THAN_VALUES: Final = 20
 
 
 def cost_fractions(contributions: Floats) -> Floats:
@@ -25,3 +30,11 @@ def cost_fractions_by_owner(of_owners: Floats, of_members: Floats, ownership: Ow
     for is_own in ownership.coalitions:
         fractions[is_own] *= cost_fractions(of_members[is_own])
     return fractions
+
+
+def tolerance_for_costs(tolerance: float, members: int) -> float:
+    """Return the tolerance for contributions that serve only to share a group's cost.
+
+    An error in one, as a fraction of the mean, moves a cost by 1 / (members - 1) of that.
+    """
+    return tolerance * max(1, (members - 1) / _FINER_THAN_VALUES)

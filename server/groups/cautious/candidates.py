@@ -4,12 +4,14 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.common.util.arrays import Booleans, Floats
+from fedtally.common.seeds import generator
+from fedtally.common.util.arrays import Booleans, Floats, Integers
 from fedtally.server.groups.cautious.judges import Judges
 from fedtally.server.groups.merge_split import EXHAUSTIVE_UP_TO, everyone_alone
 from fedtally.server.valuation.game import all_coalitions
 
 _RANKING_DECIMALS: Final = 6
+_MOST_PARTNERS: Final = 48
 
 
 def possible_leavers(group: Booleans, judges: Judges, known: Booleans) -> Booleans:
@@ -40,15 +42,22 @@ def _rankings(group: Booleans, judges: Judges) -> Floats:
     """
     alone = everyone_alone(len(group))[group]
     without = judges.mean_scores(group & ~alone)
-    # Row i has member i's score in a pair with each member.
-    paired = np.zeros((len(alone), len(alone)))
-    first, second = np.triu_indices(len(alone))
-    scores = judges.scores(alone[first] | alone[second])[:, group]
-    paired[first, second] = scores[np.arange(len(first)), first]
-    paired[second, first] = scores[np.arange(len(first)), second]
+    partners = _partners(group)
+    pairs = everyone_alone(len(group))[partners, None] | alone
+    # A row has one partner's score in a pair with each member.
+    paired = np.array([judges.scores_for(*each) for each in zip(partners, pairs, strict=True)])
 
     centred = paired - paired.mean(axis=0) - paired.mean(axis=1, keepdims=True) + paired.mean()
-    _, strengths, directions = np.linalg.svd(centred)
+    _, strengths, directions = np.linalg.svd(centred, full_matrices=False)
     camps = (strengths[0] * directions[0]).round(_RANKING_DECIMALS)
     camps *= np.sign(camps[np.abs(camps).argmax()])  # a direction's sign is arbitrary
     return np.stack([without, paired.mean(axis=0), camps]).round(_RANKING_DECIMALS)
+
+
+def _partners(group: Booleans) -> Integers:
+    """Return the members that every member is paired with: all, or a large group's sample.
+
+    One order serves every group, so that groups which are much alike need the same pairs.
+    """
+    order = generator(0, "partners").permutation(len(group))
+    return np.sort(order[group[order]][:_MOST_PARTNERS])

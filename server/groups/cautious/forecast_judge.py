@@ -5,6 +5,7 @@ import numpy as np
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.server.valuation.forecast.estimates import Estimates
 from fedtally.server.valuation.forecast.gain_errors import model_errors
+from fedtally.server.valuation.game import cached
 from fedtally.server.valuation.method import MethodResult
 
 
@@ -12,11 +13,9 @@ class ForecastJudge:
     """A `Judge` whose scores are the forecast's, as the report's table of coalitions has them."""
 
     def __init__(self, forecast: MethodResult) -> None:
-        assert forecast.resampled
         assert forecast.estimates
         self._scores = forecast.scores
-        self._resampled = forecast.resampled
-        self._estimates = forecast.estimates
+        self._estimates = cached(forecast.estimates)
         self._score_error = forecast.score_error or 0.0
         self._privacy_errors = forecast.privacy_errors
 
@@ -26,7 +25,8 @@ class ForecastJudge:
 
     def resampled(self, coalitions: Booleans) -> Floats:
         """Return it on the data, and then on each resample: coalitions x weightings."""
-        return self._resampled(coalitions)
+        estimates = Estimates.from_stacked(self._estimates(coalitions))
+        return np.column_stack([estimates.score, estimates.resamples])
 
     def difference_errors(self, coalitions: Booleans, reference: Booleans) -> Floats:
         """Return the standard error of each score less that of `reference`, from all sources."""

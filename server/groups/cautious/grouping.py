@@ -6,13 +6,14 @@ from typing import Final
 
 import numpy as np
 
-from fedtally.common.study.settings import GroupSettings
+from fedtally.common.study.settings import GroupSettings, Settings
 from fedtally.common.util.arrays import Booleans, Floats
 from fedtally.server.groups.base import Grouping
 from fedtally.server.groups.cautious.forecast_judge import ForecastJudge
 from fedtally.server.groups.cautious.gains import CHANCE, Payoffs, margin
 from fedtally.server.groups.cautious.judges import Judges
 from fedtally.server.groups.cautious.search import CautiousSearch
+from fedtally.server.groups.costs import tolerance_for_costs
 from fedtally.server.groups.game import GroupGame, ScoreBenefit
 from fedtally.server.groups.merge_split import EXHAUSTIVE_UP_TO, Partition
 from fedtally.server.groups.optimum import Optimum, best_found
@@ -95,6 +96,15 @@ class CautiousGrouping(Grouping):
         scores = self._judges.scores(group[None])[0]
         return [scores[m] if self._judges.has_own[m] else None for m in np.flatnonzero(group)]
 
+    def _settings_within(self, size: int) -> Settings:
+        """Sample a large group's values only as finely as its costs need."""
+        settings = self._settings
+        if settings.owners:  # an owner's few members divide its cost
+            return settings
+        tolerance = tolerance_for_costs(settings.valuation.tolerance, size)
+        valuation = settings.valuation.model_copy(update={"tolerance": tolerance})
+        return settings.model_copy(update={"valuation": valuation})
+
     def _common_benefits(self, groups: Booleans) -> Floats:
         """Return the models' worth by the pooled judge, since one holdout may just be easier."""
         assert self._scores
@@ -131,7 +141,8 @@ class CautiousGrouping(Grouping):
         if len(groups) > EXHAUSTIVE_UP_TO or sum(self._judges.has_own) > _MOST_JUDGES_TO_SEARCH:
             return best_found(game, [groups, self._everyone, self._alone])
         # The search asks for these one by one, and each call goes to every judge.
-        game((groups[:, None] ^ self._alone).reshape(-1, len(self._alone)))
+        likely = np.vstack([groups, self._everyone, ~self._everyone])
+        game((likely[:, None] ^ self._alone).reshape(-1, len(self._alone)))
         return super()._optimum(game)
 
     def _separation(self, ours: Booleans, other: int, label: str) -> Separation:

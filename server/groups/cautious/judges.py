@@ -48,6 +48,10 @@ class Judges:
             scores[cells] = self._scores[index](coalitions[rows])[:, None]
         return scores * coalitions
 
+    def scores_for(self, member: int, coalitions: Booleans) -> Floats:
+        """Return the score of each coalition's model by one member's judge: (coalitions,)."""
+        return self._scores[self.members_of[:, member].argmax()](coalitions)
+
     def mean_scores(self, coalitions: Booleans) -> Floats:
         """Return each coalition's mean score over its members: (coalitions,)."""
         means: Floats = self.scores(coalitions).sum(axis=1) / coalitions.sum(axis=1).clip(min=1)

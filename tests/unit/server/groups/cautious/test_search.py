@@ -48,6 +48,14 @@ def test_many_members_are_split_into_their_populations_and_no_further():
     assert groups == sorted(np.flatnonzero(populations == k).tolist() for k in range(3))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("minority", [3, 40])
+def test_a_population_is_found_though_members_are_paired_with_only_some_others(minority):
+    is_minority = np.random.default_rng(0).permutation(100) < minority
+    groups = groups_by(Populations(120 * is_minority, 0).own_judges())
+    assert groups == sorted(np.flatnonzero(is_minority == k).tolist() for k in range(2))
+
+
 def test_a_hundred_like_members_stay_together():
     assert groups_by(Populations([0] * 100, 0).own_judges()) == [list(range(100))]
 
