@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Final
 
 from pydantic import BaseModel, JsonValue
@@ -41,6 +42,12 @@ def rules_of(settings: Settings, task_digest: str, validation_digest: str) -> Ru
 
 def settings_of(rules: Rules) -> Settings:
     """Return the settings that these rules hold, with defaults for those that rules leave out."""
+    return _settings_in(json.dumps(rules))
+
+
+@lru_cache(maxsize=4)  # each member's statement asks dozens of times
+def _settings_in(text: str) -> Settings:
+    rules = json.loads(text)
     by_key = {key: value for key, value in rules.items() if key not in (TASK, VALIDATION)}
     return Settings.model_validate(with_dotted_keys({}, by_key))
 

@@ -170,8 +170,12 @@ def _ties(report: Report) -> list[list[Member]]:
     ranked = report.ranked
     for first, member in enumerate(ranked):
         run = [member]
+        # Every two intervals overlap as long as some part is common to them all.
+        low, high = member.interval or (0, 1)
         for other in ranked[first + 1 :]:
-            if not all(other.is_tied_with(earlier) for earlier in run):
+            other_low, other_high = other.interval or (0, 1)
+            low, high = max(low, other_low), min(high, other_high)
+            if low > high:
                 break
             run.append(other)
         is_within_last_run = bool(runs) and runs[-1][-1] is run[-1]
