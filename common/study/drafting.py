@@ -41,7 +41,9 @@ def new_study_settings() -> dict[str, Any]:
     versions = {f"versions.{formula}": version for formula, version in LATEST_VERSIONS.items()}
     # A pair cost that nobody chose would split a large federation of like members.
     costs = {"groups.pair-cost": 0.0}
-    valuation = {"valuation.baseline": "no-data", "valuation.retrain": "auto"}
+    valuation: dict[str, Any] = {"valuation.baseline": "no-data", "valuation.retrain": "auto"}
+    # Values are smaller from that baseline than from chance, so a like precision takes more.
+    valuation["valuation.max-coalitions"] = 70_000
     privacy = {"privacy.exact-total": False, "privacy.fixed-recipe": True}
     return versions | costs | valuation | privacy
 
