@@ -14,6 +14,7 @@ from fedtally.common.util.progress import progress_step
 
 # Each module is imported only when it is needed, since some need Flower or torch.
 WAITS: Final = {
+    "many-members": "many_members",
     "report": "report",
     "start-up": "start_up",
 }
