@@ -58,20 +58,23 @@ class Estimator:
         trained: ScoreTable,
         *,
         has_floor: bool,
+        best: float = np.inf,
         has_teacher: Booleans | None = None,
         is_smooth: bool = False,
         constants: RetrainingConstants | None = None,
     ) -> None:
         """`baseline` is (weightings,), and `forecast` gives coalitions x weightings.
 
-        `has_teacher` tells whose teacher is a whole training. By default all are. A forecast
-        `is_smooth` if it has little of the judge's noise, which then belongs to the real scores.
+        No estimate exceeds the metric's `best` score. `has_teacher` tells whose teacher is a whole
+        training. By default all are. A forecast `is_smooth` if it has little of the judge's noise,
+        which then belongs to the real scores.
         """
         self.constants = constants or RetrainingConstants()
         self.members = len(examples)
         self.baseline = baseline
         self.forecast = forecast
         self.has_floor = has_floor
+        self._best = best
         self._is_smooth = is_smooth
         self.is_judged: Booleans = np.isfinite(trained.scores[:, 0])
         """Which of the trainings that were given have a score."""
@@ -215,7 +218,7 @@ class Estimator:
         repeats = np.full(len(coalitions), EXPECTED)
         points = self.prior.points(coalitions, self._levels(expected), repeats)
         covariance = self.prior.covariance(points, self._points, self.scales)
-        scores = expected + covariance @ self._coefficients[:, :weightings]
+        scores = (expected + covariance @ self._coefficients[:, :weightings]).clip(max=self._best)
         if not draw:
             return self._floored(scores)
         # What conditioning leaves of a draw from the prior is a draw of the estimate's error.

@@ -53,6 +53,7 @@ class Judge:
             self.forecast,
             trained,
             has_floor=settings.valuation.baseline == "no-data",
+            best=evidence.metric.score_range[1],
             has_teacher=is_whole,
             is_smooth=self.is_smooth,
             constants=self._constants(evidence, np.concatenate([teachers, *part_scores])),

@@ -94,6 +94,22 @@ def test_under_a_floor_nothing_scores_below_the_baseline():
     assert estimator.scores(alone) == pytest.approx([0.1, 0.3, 0.4, 0.5, 0.1], abs=0.01)
 
 
+def test_no_estimate_is_above_the_best_score_and_one_that_is_cut_keeps_its_error():
+    def forecast(coalitions):
+        return 0.2 * coalitions.sum(axis=1, keepdims=True)
+
+    # Every coalition of three beats its forecast, so those of four and five seem to as well.
+    trained = ALL[ALL.sum(axis=1) == 3]
+    table = ScoreTable(trained, np.zeros(10, int), np.full((10, 1), 0.95))
+    free, capped = (
+        Estimator(np.full(5, 9), np.zeros(1), forecast, table, has_floor=True, best=best)
+        for best in (np.inf, 1)
+    )
+    assert free.scores(ALL).max() > 1.1
+    assert capped.scores(ALL) == pytest.approx(free.scores(ALL).clip(max=1))
+    assert capped.with_draws(ALL[-1:]).std() == pytest.approx(free.with_draws(ALL[-1:]).std())
+
+
 @pytest.mark.parametrize("luck", [0.005, 0.05])
 def test_repeats_measure_luck(luck):
     estimates = []
