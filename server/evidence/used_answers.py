@@ -36,13 +36,19 @@ class UsedAnswer:
             or metadata.fingerprints.get(self.member) not in (claim.fingerprint, None)
         ):
             return False
-        if self.kind == "teacher":  # which may be from an earlier run, of another study too
-            return True
+        if self.kind == "teacher" and _is_reused(self.member, evidence):
+            return True  # the earlier run may have been of another study
         if claim.study_hash != hash_of(metadata.agreed):
             return False
-        # A resumed run may change its plan before it has the trained models judged.
+        # A resumed run may change its plan after a teacher, and before trained models are judged.
         changes = used_values(changes_between(metadata.agreed, metadata.rules))
-        return self.kind == "evaluation" or claim.changes == changes
+        return self.kind in ("teacher", "evaluation") or claim.changes == changes
+
+
+def _is_reused(name: str, evidence: Evidence) -> bool:
+    """Tell whether the evidence, and so the report, says that this teacher is an earlier run's."""
+    reuse = evidence.metadata.reuse
+    return reuse is not None and (name, None) in reuse.why_not_teachers.items()
 
 
 def used_answers(evidence: Evidence, name: str) -> list[UsedAnswer]:

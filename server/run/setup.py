@@ -15,6 +15,7 @@ from fedtally.common.data.record_comparison import compare_sites
 from fedtally.common.errors import InputError
 from fedtally.common.model.task import load_task
 from fedtally.common.privacy.turned_off import check_settings
+from fedtally.common.protocol.requests import Train
 from fedtally.common.study.job import Job
 from fedtally.common.study.owners import check_owners
 from fedtally.common.study.study import Study
@@ -22,6 +23,7 @@ from fedtally.common.util.build import this_build
 from fedtally.common.util.progress import log, track
 from fedtally.server.evidence.earlier_run import has_copy
 from fedtally.server.evidence.remedy import RESTORE
+from fedtally.server.federation.signature_store import SignatureStore
 from fedtally.server.results.title import Title
 from fedtally.server.run.data_notes import log_notes
 from fedtally.server.run.folder import RunFolder
@@ -192,6 +194,8 @@ def _prepare_to_resume(job: Job, manifest: Manifest, earlier: Manifest) -> None:
         _require_intact_evidence(folder)
     if folder.evidence.exists():
         earlier = earlier.as_scored(manifest, folder.evidence.metadata().fingerprints)
+    else:
+        _discard_teachers_of_another_study(job)
     checkpoint = folder.checkpoint()
     changes = list(
         manifest.changes_since(earlier, folder.evidence.exists(), checkpoint is not None)
@@ -212,3 +216,20 @@ def _prepare_to_resume(job: Job, manifest: Manifest, earlier: Manifest) -> None:
             f"run in another folder with --from {folder.path}, which reuses all the work that it "
             "can."
         )
+
+
+def _discard_teachers_of_another_study(job: Job) -> None:
+    """Drop the teachers that were last signed for another study, since `verify` would refuse them.
+
+    The settings in force are no guide: a new study may have adopted what `--set` gave.
+    """
+    store = SignatureStore(job.out)
+
+    def is_of_this_study(name: str) -> bool:
+        claims = (each.claim for each in store.read(name))
+        hashes = [claim.study_hash for claim in claims if claim.message_type == Train.message_type]
+        return not hashes or hashes[-1] == job.study.digest
+
+    kept = list(filter(is_of_this_study, job.members))
+    if len(kept) < len(job.members):
+        RunFolder(job.out).evidence.discard_teachers(but=kept)

@@ -2,17 +2,21 @@
 
 import json
 import shutil
+from contextlib import suppress
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from flwr.app import ConfigRecord
 
+from fedtally.common.protocol.claims import SignedClaim
 from fedtally.common.protocol.messages import TERMS, arrays_of
 from fedtally.common.protocol.requests import Train
 from fedtally.common.protocol.signed_messages import add_signature, claim_about
 from fedtally.common.util.signing import SigningKey, key_fingerprint
 from fedtally.deploy.bundle import keys
 from fedtally.deploy.bundle.signing_key import read_signing_key
+from fedtally.server.evidence.store import EvidenceStore
 from fedtally.server.federation.signature_store import SignatureStore
 from fedtally.server.results.settlement import settle
 from fedtally.server.run.folder import RunFolder
@@ -269,3 +273,46 @@ def test_a_reused_teacher_brings_its_signature_unless_the_key_was_replaced(signe
     again = kits.run("again", MEASURED, note, report_only=True, source=run)
     assert trained == ["beech"]
     assert "not pinned" not in verify(again.path, "--keys", kits.folder)
+
+
+def sign_the_teacher_for_another_study(run, kits, name):
+    store = SignatureStore(run)
+    signed = list(store.read(name))
+    for index, each in enumerate(signed):
+        if each.claim.message_type == Train.message_type:
+            claim = each.claim.model_copy(update={"study_hash": "0" * 64})
+            signature = kits.key(name).sign("answer", claim.signed_bytes())
+            signed[index] = SignedClaim(claim=claim, signature=signature)
+    file_of(run, name).unlink()
+    store.add(name, signed)
+
+
+def test_a_teacher_of_another_study_verifies_only_where_the_run_says_it_was_reused(
+    signed, run, tmp_path
+):
+    kits = InlineKits(Consortium(shutil.copytree(signed.consortium.root, tmp_path / "later")))
+    again = kits.run("again", MEASURED, report_only=True, source=run).path
+    for folder in (run, again):
+        sign_the_teacher_for_another_study(folder, signed, "ash")
+        remake_checksums(folder)
+    assert "ash signed its teacher for another request, other rules" in verify(run, code=1)
+    verify(again)
+
+
+def test_an_unfinished_round_one_asks_again_for_a_teacher_of_another_study(tmp_path):
+    kits = InlineKits.deploy(Consortium.create(tmp_path))
+    with (
+        patch.object(EvidenceStore, "save", side_effect=KeyboardInterrupt),
+        suppress(KeyboardInterrupt),
+    ):
+        kits.run(report_only=True)
+    sign_the_teacher_for_another_study(tmp_path / "run", kits, "ash")
+    trained = []
+
+    def note(name, message, answer):
+        if message.metadata.message_type == Train.message_type:
+            trained.append(name)
+        return answer(message)
+
+    verify(kits.run(intercept=note, report_only=True, resume=True).path)
+    assert trained == ["ash"]
