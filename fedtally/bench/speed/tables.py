@@ -85,5 +85,5 @@ def _labels(risk: Floats, outcome: Outcome, rng: np.random.Generator) -> list[st
         return ["yes" if draw else "no" for draw in rng.random(len(risk)) < expit(risk - 3.5)]
     noisy = risk + rng.normal(0, 0.7, len(risk))
     if outcome == "number":
-        return [f"{50 + 5 * value:.2f}" for value in noisy]
+        return [f"{200 + 5 * value:.2f}" for value in noisy]  # `as_csv` would escape a minus sign
     return [_CLASSES[index] for index in np.digitize(noisy, (-1, 1))]
