@@ -1,13 +1,23 @@
-"""Keeping CUDA out of a member's main process, since its forks could then not use the GPU."""
+"""What a member's main process does once, so that the fork for each message need not.
 
+It keeps clear of CUDA, since its forks could then not use the GPU.
+"""
+
+import gc
 import multiprocessing
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 import torch
 
 from fedtally.client.site import Site
+from fedtally.common.errors import InputError
+from fedtally.common.model.compute import cpu_threads
 from fedtally.common.model.device import best_device, hide_gpus
+from fedtally.common.model.task import load_task
+from fedtally.common.study.settings import PRESETS
+from fedtally.common.study.study import Study
 from fedtally.common.util.progress import log
 
 
@@ -18,6 +28,18 @@ def checked_without_cuda(site: Site, check: Callable[[Site], Site]) -> Site:
     _holds_in_a_fork(lambda: bool(check(site)))
     log.info("The study's loader uses the GPU, so the data is read anew for each request.")
     return site
+
+
+def prepare_for_forks(study: Study) -> None:
+    """Build and check a preset model on the CPU, which with its imports can take seconds.
+
+    A study's own model is left to the forks: it may crash, hang or start threads.
+    """
+    if study.settings.model.name in PRESETS and not torch.cuda.is_available():
+        # Each request reports any error. torch's pool of threads would hang after a fork.
+        with suppress(InputError), cpu_threads(1):
+            load_task(study)
+    gc.freeze()  # a collection in a fork would copy every page that holds an object
 
 
 def _has_a_working_gpu() -> bool:

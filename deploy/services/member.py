@@ -21,7 +21,7 @@ from fedtally.common.util.signing import SigningKey
 from fedtally.deploy.bundle.keys import create_member_key, read_member_key
 from fedtally.deploy.bundle.records import KIT_LOCK, Kit
 from fedtally.deploy.quiet import NO_DOWNLOADS
-from fedtally.deploy.services.forking import checked_without_cuda
+from fedtally.deploy.services.forking import checked_without_cuda, prepare_for_forks
 from fedtally.deploy.services.own_options import OwnOptions
 from fedtally.deploy.services.remaining import describe_agreement, describe_limit
 from fedtally.deploy.services.restarting import kit_watcher, restarting
@@ -51,6 +51,7 @@ def serve_member(folder: Path, data: Path, options: OwnOptions, local_port: int)
     site = options.applied_to(Site(kit.name, study, kit.study_hash, data, records=records))
     site = replace(site, salt=lasting_salt(records), key=SigningKey(read_member_key(key)))
     site = checked_without_cuda(site, _check_and_log)
+    prepare_for_forks(site.study)
     # Nothing in the coordinator's run config can redirect it.
     app = client_app(lambda _: site, [taking_offers(folder, kit)])
     refusal = f"{folder}: this kit is already running on this machine. Use that one, or stop it."

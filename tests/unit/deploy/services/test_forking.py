@@ -56,3 +56,18 @@ def test_a_card_whose_trial_crashes_is_hidden(consortium, monkeypatch):
     monkeypatch.setattr(forking, "best_device", lambda: os._exit(139))
     forking.checked_without_cuda(site_with_a_loader(consortium, False), Site.checked)
     assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
+
+
+@pytest.mark.parametrize(
+    ("model", "has_gpu", "is_built"),
+    [("mlp", False, True), ("mlp", True, False), ("task:net", False, False)],
+)
+def test_only_a_preset_on_the_cpu_is_built_before_the_forks(
+    consortium, monkeypatch, model, has_gpu, is_built
+):
+    built = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
+    monkeypatch.setattr(forking.gc, "freeze", lambda: None)
+    monkeypatch.setattr(forking, "load_task", lambda _: built.append(torch.get_num_threads()))
+    forking.prepare_for_forks(Study.load(consortium.study, {"model.name": model}))
+    assert built == ([1] if is_built else [])
