@@ -26,13 +26,14 @@ from flwr.proto.message_pb2 import ObjectTree
 from flwr.supercore.corestate import in_memory_corestate
 from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
 from flwr.supercore.inflatable.inflatable_utils import ObjectPullError, pull_objects
-from flwr.supercore.object_store import ObjectStore
+from flwr.supercore.object_store import ObjectStore, object_store_factory
 from flwr.supernode import fleet_http_connection, start_client_internal
 from flwr.supernode.cli import flower_supernode
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.nodestate.in_memory_nodestate import InMemoryNodeState
 
 from fedtally.deploy.flower_compat.fleet_api import exit_if_key_is_refused
+from fedtally.deploy.flower_compat.handover import HANDOVER_VARIABLE, FolderObjectStore, Handover
 from fedtally.deploy.flower_compat.heartbeat import Heartbeat
 from fedtally.deploy.flower_compat.retries import retry_invoker
 from fedtally.deploy.flower_compat.timeouts import (
@@ -66,6 +67,7 @@ class _PatientClient(FleetHttpClient):
 
 
 def have_request_answered(
+    announce_task: Callable[[], None],
     *,
     state: InMemoryNodeState,
     object_store: ObjectStore,
@@ -74,17 +76,21 @@ def have_request_answered(
     **others: Any,
 ) -> int | None:
     """Wait for a request, pass it on whole, and return its run's ID once its reply is stored."""
+    object_store.clear()
     _retries.max_time = _IDLE_RETRY_SECONDS
     message, tree = received = _next_request(receive)
     _retries.max_time = None
     run_id = message.metadata.run_id
     pull = partial(pull_object, run_id)
+
+    def download(object_id: str) -> bytes:
+        object_store.put(object_id, pull(object_id))
+        return b""  # or Flower would keep it in memory
+
     try:
         # Flower would offer the task first, and leave its taker waiting on a slow or dead line.
         missing = object_store.preregister(run_id, tree)
-        contents = pull_objects(missing, pull, initial_backoff=0.1, backoff_cap=2)
-        while contents:
-            object_store.put(*contents.popitem())
+        pull_objects(list(dict.fromkeys(missing)), download, initial_backoff=0.1, backoff_cap=2)
         stored = _flowers_store_request(
             state=state,
             object_store=object_store,
@@ -93,6 +99,7 @@ def have_request_answered(
             **others,
         )
         if stored is not None:
+            announce_task()
             _wait_for_reply(state, partial(pull, tree.object_id))
     except httpx.HTTPStatusError as error:
         if error.response.status_code == httpx.codes.FORBIDDEN:
@@ -153,8 +160,10 @@ def _sign_off_when_stopped(**_: object) -> None:
 
 def main() -> NoReturn:
     """Run the SuperNode, and end the process when its loop ends."""
+    handover = Handover(Path(os.environ[HANDOVER_VARIABLE]))
+    vars(object_store_factory)["InMemoryObjectStore"] = partial(FolderObjectStore, handover.objects)
     vars(start_client_internal).update(
-        _pull_and_store_message=have_request_answered,
+        _pull_and_store_message=partial(have_request_answered, handover.announce_task),
         register_signal_handlers=_sign_off_when_stopped,
     )
     vars(fleet_http_connection).update(

@@ -49,7 +49,7 @@ def answer_message(
         is_late = time.monotonic() - started > time_allowed(message)
         reply = refusal(message, Fault.LATE if is_late else Fault.CRASHED)
         log.sent(message, reply)
-        task.push_reply(reply, context)
+        task.push_reply(reply)
     task.finish()
 
 
@@ -65,4 +65,4 @@ def _run_client_app(
     faulthandler.cancel_dump_traceback_later()
     log.sent(message, reply)
     with suppress(*TRANSFER_ERRORS):  # the SuperNode's fault, so the request will come again
-        task.push_reply(reply, context)
+        task.push_reply(reply)

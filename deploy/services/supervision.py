@@ -16,6 +16,7 @@ from fedtally.deploy.bundle.certificates import trusted_authorities
 from fedtally.deploy.bundle.records import Kit
 from fedtally.deploy.flower_compat.client_task import TRANSFER_ERRORS, ClientTask
 from fedtally.deploy.flower_compat.fleet_api import KEY_REFUSED
+from fedtally.deploy.flower_compat.handover import HANDOVER_VARIABLE, Handover
 from fedtally.deploy.flower_compat.runtime_api import RuntimeApi, open_task_queue
 from fedtally.deploy.processes import LOOPBACK, command_options, free_port, process_group
 from fedtally.deploy.services.answering import answer_message
@@ -24,6 +25,7 @@ from fedtally.deploy.services.health import SuperNode
 from fedtally.deploy.services.request_log import RequestLog
 
 _RECONNECT_SECONDS: Final = 5
+_LOOK_SECONDS: Final = 0.25
 
 
 def stay_connected(
@@ -47,14 +49,17 @@ def stay_connected(
         "--port": port,
     }
     pulse = home / "pulse"
-    with process_group(home, variables={"FEDTALLY_PULSE": str(pulse)}) as processes:
+    handover = Handover(home / "handover")
+    request_log = RequestLog(folder / "records")
+    variables = {"FEDTALLY_PULSE": str(pulse), HANDOVER_VARIABLE: str(handover.path)}
+    with process_group(home, variables=variables) as processes:
         while True:
             log.info("Connecting to %s as %s", kit.address, kit.name)
             wait_until_reachable(folder)
             write_atomically(home / "authorities.crt", trusted_authorities(folder))
             supernode = SuperNode(processes.start(*program, *command_options(options)), pulse)
             try:
-                _answer_messages(supernode, api, app, RequestLog(folder / "records"), when_idle)
+                _answer_messages(supernode, api, handover, app, request_log, when_idle)
             finally:
                 supernode.stop()
             if supernode.process.returncode == KEY_REFUSED:  # though it was just found registered
@@ -66,6 +71,7 @@ def stay_connected(
 def _answer_messages(
     supernode: SuperNode,
     api: RuntimeApi,
+    handover: Handover,
     app: ClientApp,
     request_log: RequestLog,
     when_idle: Callable[[], None],
@@ -77,10 +83,12 @@ def _answer_messages(
     try:
         with open_task_queue(api) as queue:
             while supernode.is_healthy():
-                if supernode.has_connected and (task := queue.acquire_client_task()):
-                    client_task = ClientTask(api, task.token)
+                is_announced = supernode.has_connected and handover.wait_for_task(_LOOK_SECONDS)
+                if is_announced and (task := queue.acquire_client_task()):
+                    client_task = ClientTask(api, task.token, handover.objects)
                     answer_message(client_task, app, request_log, supernode.is_healthy)
                 when_idle()
-                time.sleep(0.25)
+                if not supernode.has_connected:
+                    time.sleep(_LOOK_SECONDS)
     except TRANSFER_ERRORS as error:
         log.warning("The SuperNode failed a call (%r), so it is started again.", error)

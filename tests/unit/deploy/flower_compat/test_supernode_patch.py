@@ -30,6 +30,7 @@ def node(monkeypatch):
 
     def run(probe):
         return supernode_patch.have_request_answered(
+            lambda: None,
             state=state,
             object_store=stores.store(),
             receive=lambda: (request, get_object_tree(request)),

@@ -28,7 +28,8 @@ def test_a_failed_call_ends_the_supernodes_turn_and_not_the_member():
     client = Mock(AcquireTask=Mock(side_effect=httpx.ReadTimeout("it hangs")))
     supernode = Stub(is_healthy=lambda: True, has_connected=True)
     api = Stub(connect=lambda: nullcontext(client))
-    supervision._answer_messages(supernode, api, None, None, None)
+    handover = Stub(wait_for_task=lambda _: True)
+    supervision._answer_messages(supernode, api, handover, None, None, None)
     assert client.AcquireTask.call_count == 1
 
 
