@@ -14,7 +14,7 @@ from flwr.supercore import sql_mixin
 from flwr.supercore.corestate import sql_corestate
 from flwr.superlink.cli import flower_superlink
 
-from fedtally.deploy.flower_compat import mailbox
+from fedtally.deploy.flower_compat import mailbox, superlink_tuning
 from fedtally.deploy.flower_compat.timeouts import DATABASE_SECONDS, NEVER
 
 
@@ -36,4 +36,5 @@ if __name__ == "__main__":
     extend_timeouts()
     allow_many_connections()
     mailbox.install()
+    superlink_tuning.install()
     flower_superlink()
