@@ -1,4 +1,4 @@
-"""Small arrays travel as one, and arrive as they were."""
+"""Arrays travel as one, and arrive as they were."""
 
 import numpy as np
 import pytest
@@ -35,9 +35,10 @@ def delivered(message):
 
 
 @pytest.mark.parametrize("arrays", [MODEL, SMALL, {"large": LARGE}, {"one": np.ones(1)}, {}])
-def test_arrays_arrive_whole_and_in_their_order(arrays):
+@pytest.mark.parametrize("others", [[], [SMALL]])
+def test_arrays_arrive_whole_and_in_their_order(arrays, others):
     request = request_with(arrays)
-    arrived = delivered(*joined([request]))
+    arrived = delivered(joined([request, *map(request_with, others)])[0])
     separate(arrived)
     for message in (arrived, request):
         assert list(layout_of(arrays_of(message.content)).items()) == [*layout_of(arrays).items()]
@@ -51,6 +52,14 @@ def test_small_arrays_are_two_objects_and_a_large_one_is_shared_between_messages
     assert len(objects.keys() & get_all_nested_objects(second).keys()) == 2
 
 
+def test_a_record_that_all_get_is_two_objects():
+    request = request_with(MODEL)
+    first, second = joined([request, Message(request.content, 3, "train")])
+    objects = get_all_nested_objects(first)
+    assert len(objects) == 3 + 2
+    assert len(objects.keys() - get_all_nested_objects(second).keys()) == 1  # the message
+
+
 def test_a_refusal_passes_as_it_is():
     refusal = Message(Error(7, "no"), reply_to=request_with({}))
     assert joined([refusal]) == [refusal]
@@ -58,11 +67,20 @@ def test_a_refusal_passes_as_it_is():
     assert refusal.error.reason == "no"
 
 
-@pytest.mark.parametrize("damage", ["bytes", "large array left out"])
+@pytest.mark.parametrize(
+    "damage", ["bytes", "index", "cut short", "too long", "large array left out"]
+)
 def test_a_damaged_answer_is_rejected(damage):
-    [answer] = joined([request_with(MODEL)])
-    if damage == "bytes":
-        answer.content["arrays"][JOINED] = Array("uint8", (3,), JOINED, b"\xff\xff\xff")
+    answer, _ = joined([request_with(MODEL), request_with(SMALL)])
+    whole = answer.content["arrays"][JOINED].data
+    damaged = {
+        "bytes": b"\xff\xff\xff",
+        "index": whole.replace(b'"count"', b"7", 1),
+        "cut short": whole[:-1],
+        "too long": whole + b".",
+    }
+    if damage in damaged:
+        answer.content["arrays"][JOINED] = Array("uint8", (3,), JOINED, damaged[damage])
     else:
         del answer.content["arrays"]["large"]
     separate(answer)
