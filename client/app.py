@@ -12,6 +12,7 @@ from flwr.clientapp import ClientApp
 from fedtally.client.agreement import holding_to_study
 from fedtally.client.deadline import DeadlinePassed
 from fedtally.client.fingerprint import DataChangedError, fingerprinting
+from fedtally.client.kept_sites import KeptSites
 from fedtally.client.mods import Handler, Mod, SiteFinder, once_a_message, time_allowed
 from fedtally.client.privacy.choosing import policy_for
 from fedtally.client.privacy.exact_policy import OwnTrainer
@@ -200,5 +201,11 @@ def _changed_rules(message: Message) -> Rules:
     return changes
 
 
-app = client_app(lambda context: simulated_site(Job.of(context.run_config), context))
+def _site_on_engine(context: Context) -> Site:
+    job = Job.of(context.run_config)
+    return _kept_sites.get(context.node_id, lambda: simulated_site(job, context))
+
+
+_kept_sites: Final = KeptSites()
+app = client_app(_site_on_engine)
 """The ClientApp that Flower's simulation engine loads."""
