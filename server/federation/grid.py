@@ -7,6 +7,7 @@ from typing import Any
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
+_MIN_POLL_SECONDS = 0.01
 _MAX_POLL_SECONDS = 1.0
 
 REPLY_LIFETIME_SECONDS = 24 * 3600
@@ -84,7 +85,15 @@ class StreamingGrid(ForwardingGrid):
             if not replies:
                 if timeout is not None and waited > timeout:
                     return
-                time.sleep(min(_MAX_POLL_SECONDS, 0.1 + waited / 20))
+                time.sleep(_pause(time.monotonic() - started - waited, waited))
+
+
+def _pause(poll_seconds: float, waited: float) -> float:
+    """Return the time to leave before the next poll, so that polls take a shrinking fraction.
+
+    A simulation's polls cost next to nothing, and so stay frequent. A busy SuperLink's grow rare.
+    """
+    return min(_MAX_POLL_SECONDS, _MIN_POLL_SECONDS + poll_seconds * (10 + waited))
 
 
 class MeteredGrid(ForwardingGrid):
