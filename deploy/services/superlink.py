@@ -28,7 +28,7 @@ _STARTUP_SECONDS: Final = 30
 
 def serve_superlink(coordinator: Path, state: Path) -> NoReturn:
     """Run the SuperLink, and keep its nodes in step with the registry as that changes."""
-    superlink = SuperLink(coordinator, "localhost")
+    superlink = SuperLink(coordinator, _address("localhost"))
     applied_registry = None
     with process_group(Path(tempfile.mkdtemp(prefix="fedtally-"))) as processes:
         process = processes.start(*_superlink_command(coordinator, state))
@@ -67,8 +67,8 @@ def _superlink_command(coordinator: Path, state: Path) -> list[str]:
 class SuperLink:
     """A client of the deployment's SuperLink, which only the coordinator's containers can reach."""
 
-    def __init__(self, coordinator: Path, host: str = "superlink") -> None:
-        address = _address(host)
+    def __init__(self, coordinator: Path, address: str | None = None) -> None:
+        address = address or _address("superlink")
         ca_certificate = (coordinator / "public/ca.crt").read_bytes()
         self._runtime = RuntimeApi(address, ca_certificate)
         self._control = ControlApi(address, ca_certificate)

@@ -16,6 +16,9 @@ from fedtally.common.util.progress import progress_step
 WAITS: Final = {
     "many-members": "many_members",
     "report": "report",
+    "containers": "containers",
+    "round-deployed": "round_deployed",
+    "round-simulated": "round_simulated",
     "start-up": "start_up",
 }
 """From a wait's name to its module in this package."""
