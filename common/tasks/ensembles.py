@@ -14,6 +14,8 @@ from fedtally.common.util.arrays import Floats, Integers
 _WEIGHT_BITS: Final = 20
 _PREDICTION_BITS: Final = 30
 _VALUES_PER_BATCH: Final = 2**18
+# Where a batch uses under this fraction of the models, it pays to copy just those.
+_FEW_MODELS: Final = 0.5
 
 
 class Ensembles:
@@ -40,7 +42,11 @@ class Ensembles:
         `weights` is rows x models. A row may have any scale, but can't be all zeros.
         """
         parts = np.round(2**_WEIGHT_BITS * weights / weights.sum(axis=1, keepdims=True))
-        ensembles = parts @ self._outputs.reshape(len(self._outputs), -1)
+        outputs = self._outputs.reshape(len(self._outputs), -1)
+        is_used = parts.any(axis=0)
+        if is_used.mean() < _FEW_MODELS:
+            parts, outputs = parts[:, is_used], outputs[is_used]
+        ensembles = parts @ outputs
         ensembles /= parts.sum(axis=1, keepdims=True)
         if self._has_log_odds:
             return np.stack([expit(-ensembles), expit(ensembles)], axis=2)

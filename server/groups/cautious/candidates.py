@@ -10,6 +10,7 @@ from fedtally.server.groups.cautious.judges import Judges
 from fedtally.server.groups.merge_split import EXHAUSTIVE_UP_TO, everyone_alone
 from fedtally.server.valuation.game import all_coalitions
 
+_RANKINGS: Final = 3
 _RANKING_DECIMALS: Final = 6
 _MOST_PARTNERS: Final = 48
 
@@ -32,6 +33,11 @@ def possible_leavers(group: Booleans, judges: Judges, known: Booleans) -> Boolea
     parts = np.zeros((len(within), len(group)), dtype=bool)
     parts[:, group] = within
     return parts
+
+
+def most_leavers(size: int) -> int:
+    """Return a bound on the number of `possible_leavers`, given one known row, without scoring."""
+    return 2**size if size <= EXHAUSTIVE_UP_TO else 2 * ((1 + _RANKINGS) * size + 1)
 
 
 def _rankings(group: Booleans, judges: Judges) -> Floats:

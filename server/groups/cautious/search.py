@@ -6,7 +6,7 @@ from typing import Final
 import numpy as np
 
 from fedtally.common.util.arrays import Booleans, Floats, Integers
-from fedtally.server.groups.cautious.candidates import possible_leavers
+from fedtally.server.groups.cautious.candidates import most_leavers, possible_leavers
 from fedtally.server.groups.cautious.gains import DECIMALS, Gains, Payoffs, standard_errors
 from fedtally.server.groups.merge_split import (
     EXHAUSTIVE_UP_TO,
@@ -66,9 +66,10 @@ class CautiousSearch:
             self._parts[key] = possible_leavers(group, judges, self._is_mislabelled[None])
         return self._parts[key]
 
-    def tries(self, group: Booleans, sizes: Integers) -> Integers:
-        """Return the number of tries that a part of each size is one of."""
-        return _HALVES * np.where(sizes == 1, group.sum(), len(self.parts_of(group)))
+    def tries(self, group: Booleans, sizes: Integers, *, at_most: bool = False) -> Integers:
+        """Return the number of tries that a part of each size is one of, or a bound on that."""
+        parts = most_leavers(int(group.sum())) if at_most else len(self.parts_of(group))
+        return _HALVES * np.where(sizes == 1, group.sum(), parts)
 
     def open_splits(self, groups: Booleans, most: int) -> Booleans:
         """Return both sides of each split whose leavers gain most for their error, in order."""
@@ -88,7 +89,11 @@ class CautiousSearch:
         key = first.tobytes() + second.tobytes()
         if key not in self._are_apart:
             sides = np.stack([first, second])
-            self._are_apart[key] = bool(self._would_leave(sides, first | second).any())
+            # Counting the tries takes the union's rankings, and most gains are clear among more.
+            self._are_apart[key] = any(
+                self._would_leave(sides, first | second, most_tries=is_rough).any()
+                for is_rough in (True, False)
+            )
         return self._are_apart[key]
 
     def _split(self, groups: Booleans) -> Move | None:
@@ -136,14 +141,32 @@ class CautiousSearch:
             movers = everyone_alone(len(source))[source]
             for target in groups[~(groups & source).any(axis=1)]:
                 before = np.stack([source, target])
+                hopeful = self._with_expected_gain(movers, before)
+                if not len(hopeful):  # errors take far longer, and only a gain needs them
+                    continue
                 transfers += [
                     self._move(before, np.stack([source & ~mover, target | mover]))
-                    for mover in movers[self._should_move(movers, groups, before)]
+                    for mover in hopeful[self._should_move(hopeful, groups, before)]
                 ]
         for transfer in _best_first(transfers):
             if self._hold_together(transfer.after):
                 return transfer
         return None
+
+    def _with_expected_gain(self, movers: Booleans, before: Booleans) -> Booleans:
+        """Return the movers that `_should_move` might pass, if their gains had no error."""
+        source, target = before
+        own, left, joined = (
+            self._payoffs.expected_gains(*change).sum(axis=1)
+            for change in (
+                (target | movers, source),
+                (source & ~movers, source),
+                (target | movers, target),
+            )
+        )
+        if self._is_pareto:
+            return movers[(own > 0) & (np.minimum(left, joined).round(DECIMALS) >= 0)]
+        return movers[own + left + joined > 0]
 
     def _should_move(self, movers: Booleans, groups: Booleans, before: Booleans) -> Booleans:
         """Tell for each mover whether the order has it go from one group to the other."""
@@ -181,13 +204,15 @@ class CautiousSearch:
             gains = np.where(pooled, leaving / sharing, gains)
         return np.asarray(gains.sum(axis=1).round(DECIMALS))
 
-    def _would_leave(self, parts: Booleans, group: Booleans) -> Booleans:
-        """Tell which parts of a group have clear reason to leave it."""
+    def _would_leave(
+        self, parts: Booleans, group: Booleans, *, most_tries: bool = False
+    ) -> Booleans:
+        """Tell which parts of a group have clear reason to leave it, even among `most_tries`."""
         # Errors take far longer than scores, and only a gain needs them.
         sheds = self._shed_wrong_labels(parts, group)
         would_leave = self._are_gaining(parts, group) | sheds
         leavers = parts[would_leave]
-        tries = self.tries(group, leavers.sum(axis=1))
+        tries = self.tries(group, leavers.sum(axis=1), at_most=most_tries)
         own = self._payoffs.gains(leavers, group)
         if self._is_pareto:
             is_clear = own.are_clear(tries) & self._are_worth_the_harm(own, leavers, group)

@@ -56,6 +56,13 @@ def test_a_population_is_found_though_members_are_paired_with_only_some_others(m
     assert groups == sorted(np.flatnonzero(is_minority == k).tolist() for k in range(2))
 
 
+@pytest.mark.parametrize("members", [5, 12, 13, 30])
+def test_the_bound_on_the_tries_holds(members):
+    search = search_by(Populations([0] * members, 0).pooled_judge(), mislabelled=[1, 3])
+    everyone, sizes = np.ones(members, dtype=bool), np.array([1, 2])
+    assert (search.tries(everyone, sizes) <= search.tries(everyone, sizes, at_most=True)).all()
+
+
 def test_a_hundred_like_members_stay_together():
     assert groups_by(Populations([0] * 100, 0).own_judges()) == [list(range(100))]
 
