@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.func import vmap
 
 from fedtally.client.site import Site
+from fedtally.client.thinning import TailMean, thinned_epochs
 from fedtally.common.data.examples import Examples
 from fedtally.common.model.compute import (
     cpu_threads,
@@ -28,7 +29,7 @@ from fedtally.common.seeds import derive_seed
 from fedtally.common.study.task_file import TaskFile
 from fedtally.common.tasks.regression import Regression
 from fedtally.common.tasks.task_type import TaskType
-from fedtally.common.util.arrays import Arrays, Floats
+from fedtally.common.util.arrays import Arrays, Floats, Integers
 
 # The first optimiser imports much of torch, which shouldn't count against a member's deadline.
 torch.optim.SGD([torch.zeros(1)])
@@ -75,12 +76,20 @@ def fit(
     def loss_of(inputs: Tensor, labels: Tensor) -> Tensor:
         return loss(layers.logits(model, inputs), labels)
 
-    def epoch() -> Iterator[Batch]:
-        for rows in shuffled_batches(len(examples), recipe.batch_size, rng):
+    def batches_of(epoch: list[Integers]) -> Iterator[Batch]:
+        for rows in epoch:
             yield to_device(examples.inputs(rows), device), to_device(examples.labels[rows], device)
 
     set_training_mode(model, min(recipe.batch_size, len(examples)))
-    minimise(trainable, loss_of, epoch, recipe, seed)
+    shuffled = partial(shuffled_batches, len(examples), recipe.batch_size, rng)
+    if recipe.thinning == 1:
+        minimise(trainable, loss_of, lambda: batches_of(shuffled()), recipe, seed)
+        return
+    steps = len(shuffled())
+    epochs = thinned_epochs(len(examples), steps, recipe.thinning, rng)
+    tail = TailMean(trainable, steps * recipe.epochs)
+    minimise(trainable, loss_of, lambda: batches_of(next(epochs)), recipe, seed, tail.note_step)
+    tail.apply()
 
 
 def loss_on(
@@ -141,6 +150,7 @@ def minimise(
     epoch: Callable[[], Iterable[tuple[*_Parts]]],
     recipe: Train,
     seed: int,
+    after_step: Callable[[], None] = lambda: None,
 ) -> None:
     """Minimise `loss_of(*batch)` over `weights`, in place, for the recipe's rounds.
 
@@ -162,6 +172,7 @@ def minimise(
                     optimiser.zero_grad()
                     loss.backward()
                     optimiser.step()
+                    after_step()
             if takes_server_step:
                 moments = _server_step(weights, start, moments, recipe, local_round.number)
 

@@ -1,8 +1,10 @@
 """The validation set's features, in the form in which members sum theirs."""
 
+import numpy as np
+
 from fedtally.common.data.examples import Examples
 from fedtally.common.errors import RunError
-from fedtally.common.model.inference import ModelOutputs, class_means, run_inference
+from fedtally.common.model.inference import ModelOutputs, run_inference
 from fedtally.common.model.task import Task
 from fedtally.common.privacy.sums import FeatureBound
 from fedtally.common.study.settings import Settings
@@ -28,10 +30,8 @@ def as_members_sum(features: Floats, settings: Settings) -> Floats:
     return FeatureBound.around(features).clip(features)
 
 
-def validation_means(task: Task, model: Arrays, validation: Examples, settings: Settings) -> Floats:
-    """Return the validation set's own prototypes: classes x features."""
-    if settings.privacy.epsilon is None:
-        return class_means(task, model, validation)
-    features = as_members_sum(extractor_outputs(task, model, validation).features, settings)
-    means = means_by_label(features, validation.labels, len(settings.data.classes))
-    return means.astype(features.dtype)
+def validation_means(features: Floats, validation: Examples, settings: Settings) -> Floats:
+    """Return the validation set's own prototypes, from its features: classes x features."""
+    classes = len(settings.data.classes)
+    means = means_by_label(as_members_sum(features, settings), validation.labels, classes)
+    return means.astype(np.float32)

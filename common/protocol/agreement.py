@@ -37,8 +37,11 @@ _AUTO_TRAININGS: Final = 256
 _OWN_MODELS_JUDGED: Final = 12
 # For each member: its teacher, its group's model, and about one ensemble.
 _OTHERS_MODELS_JUDGED: Final = 3 * MAX_MEMBERS + 2
-# The student and the probe.
-_FIRST_EXTRACTORS: Final = 2
+
+
+def first_extractors(settings: Settings) -> int:
+    """Return how many models a member embeds its data with in round one: any student, the probe."""
+    return 2 if settings.valuation.space else 1
 
 
 def fixes_recipe(settings: Settings) -> bool:
@@ -79,7 +82,7 @@ class Agreement:
             case TrainMany():
                 return next(filter(None, map(self._departure_in_round, request.recipes)), None)
             case Embed():
-                most = 1 if request.round else _FIRST_EXTRACTORS
+                most = 1 if request.round else first_extractors(self.settings)
                 if request.extractors > most:
                     return Departure("extractors", request.extractors, most)
                 return self._departure_of_round(request.round, first=0)

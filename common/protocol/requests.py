@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar, Final, Literal, Self
 
 import numpy as np
-from pydantic import ConfigDict, Field, NonNegativeInt, model_validator
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from fedtally.common.data.examples import ColumnAnomaly
 from fedtally.common.data.images.appearance import ImageAnomaly
@@ -20,6 +20,9 @@ from fedtally.common.util.models import StableModel
 # A teacher that has had both this many epochs and this many steps gains little from more.
 _ENOUGH_EPOCHS: Final = 10
 _ENOUGH_STEPS: Final = 2000
+# A thinned teacher keeps at least this many examples in a batch, and passes over its data.
+_THINNEST_BATCH: Final = 8
+_FEWEST_PASSES: Final = 2
 
 Judging = Literal["first-judging", "last-judging"]
 
@@ -112,6 +115,8 @@ class Train(Request):
     server_optimizer: Literal["average", "adam", "yogi"] = "average"
     """Only a teacher takes this step itself."""
     server_learning_rate: float = 0.01
+    thinning: PositiveInt = 1
+    """How many times smaller than `batch_size` a teacher's batches are, in as many steps."""
 
     @classmethod
     def in_round(cls, round_number: int, settings: Settings) -> Self:
@@ -149,6 +154,7 @@ class Train(Request):
         rounds = math.ceil(epochs / recipe.local_epochs) if recipe.schedule == "cosine" else 0
         rate = teacher_rate(settings, epochs * steps_per_epoch)
         changes = {"epochs": epochs, "cosine_rounds": rounds, "learning_rate": rate}
+        changes["thinning"] = _teacher_thinning(examples, epochs, settings)
         return cls.in_round(0, settings).model_copy(update=changes)
 
     @property
@@ -166,6 +172,22 @@ class Train(Request):
                 rate *= (1 + math.cos(math.pi * (number - 1) / self.cosine_rounds)) / 2
             rounds.append(LocalRound(number, min(self.restart_every, self.epochs - done), rate))
         return rounds
+
+
+def _teacher_thinning(examples: int, epochs: int, settings: Settings) -> int:
+    """Return as much of `training.teacher-thinning` as leaves the expected step the same."""
+    recipe = settings.training
+    # Adam divides a step by its noise, and other losses may compare the examples of a batch.
+    is_plain_sgd = (
+        (recipe.optimizer, recipe.server_optimizer) == ("sgd", "average")
+        and recipe.class_weights == "none"
+        and settings.data.task_type.has_classes
+        and not settings.model.loss
+        and settings.privacy.epsilon is None
+    )
+    batch = min(recipe.batch_size, examples)
+    most = min(recipe.teacher_thinning, batch // _THINNEST_BATCH, epochs // _FEWEST_PASSES)
+    return max(1, most) if is_plain_sgd else 1
 
 
 class TrainMany(Request):

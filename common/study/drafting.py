@@ -15,6 +15,16 @@ from fedtally.common.study.settings import PRESETS, Settings
 from fedtally.common.study.versions import LATEST_VERSIONS
 from fedtally.common.tasks.registry import TASK_TYPES
 
+SHORT_AMALGAMATION: Final = {
+    "amalgamation.start": "probe",
+    "amalgamation.epochs": 2,
+    "amalgamation.min-steps": 32,
+}
+"""From the teachers' average, SPACE's shares settle within a few dozen steps."""
+TEACHER_THINNING: Final = "training.teacher-thinning"
+IMAGE_SETTINGS: Final = {TEACHER_THINNING: 4}
+"""What a new study that classifies images is given, beside `new_study_settings`."""
+
 _MAX_COLOUR_CHANNELS: Final = 4
 
 
@@ -45,7 +55,7 @@ def new_study_settings() -> dict[str, Any]:
     # Values are smaller from that baseline than from chance, so a like precision takes more.
     valuation["valuation.max-coalitions"] = 70_000
     privacy = {"privacy.exact-total": False, "privacy.fixed-recipe": True}
-    return versions | costs | valuation | privacy
+    return versions | costs | valuation | privacy | SHORT_AMALGAMATION
 
 
 def draft_study(
@@ -115,7 +125,10 @@ def draft_study(
         [index] = indices_among([hints.positive], names if task_type.has_classes else ())
         data["positive"] = names[index] if index >= 0 else hints.positive
     preset = task_type.preset or ("cnn" if len(found.shape) == 3 else "mlp")
-    settings = {"valuation.metric": task_type.metrics[0]}
+    settings: dict[str, Any] = {"valuation.metric": task_type.metrics[0]}
+    # A small model on a table takes as long for a step on few rows as on many.
+    if task_type.has_classes and len(found.shape) >= 3:
+        settings |= IMAGE_SETTINGS
     return Draft(data | found.more_settings, preset, settings, notes)
 
 

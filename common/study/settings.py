@@ -115,6 +115,8 @@ class TrainingSettings(Section):
     """Passes over a member's data in each of those rounds."""
     teacher_epochs: PositiveInt | None = None
     """Passes in round one. Default: rounds x local-epochs. Above 10, it stops at 2,000 steps."""
+    teacher_thinning: PositiveInt = 1
+    """Under plain SGD, a teacher saves time by batches up to this many times smaller."""
     batch_size: PositiveInt = 32
     """Examples in a step of the optimiser."""
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
@@ -161,6 +163,8 @@ class AmalgamationSettings(Section):
         "reconstruction_weight width draws group_size cache_megabytes"
     )
 
+    start: Literal["initial", "probe"] = "initial"
+    """What the student starts from: the initial model, or the teachers' average."""
     epochs: PositiveInt = 15
     """Passes over the validation set."""
     min_steps: PositiveInt = 300
@@ -194,6 +198,8 @@ class ValuationSettings(Section):
 
     method: MethodName = "forecast"
     """Score by forecast accuracy, or by SPACE's prototypes after one round or a whole training."""
+    space: bool = True
+    """Under forecast, whether to train the student and show SPACE's shares beside the others."""
     metric: str = "accuracy"
     """accuracy, balanced-accuracy, auroc, average-precision, log-loss, r2, c-index or dice. Or
     task:FUNCTION, for a function in task.py from targets and predictions to a score."""

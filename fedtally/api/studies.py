@@ -10,7 +10,7 @@ from fedtally.api.report import Report
 from fedtally.common.data.examples import ColumnKind
 from fedtally.common.errors import InputError
 from fedtally.common.study.class_choices import METRIC, POSITIVE
-from fedtally.common.study.drafting import new_study_settings
+from fedtally.common.study.drafting import TEACHER_THINNING, new_study_settings
 from fedtally.common.study.options import hints_of
 from fedtally.common.study.study import Study
 from fedtally.common.util.console import showing_progress
@@ -158,6 +158,7 @@ def _starting_settings(folder: Path, resume: bool) -> dict[str, Any]:
         return new_study_settings()
     earlier = RunFolder(folder).manifest().settings.by_key()
     drafted = {key: earlier[key] for key in new_study_settings() if key in earlier}
+    drafted[TEACHER_THINNING] = earlier.get(TEACHER_THINNING, 1)
     # Another release may scale the same table in another way.
     drafted["data.columns"] = earlier["data.columns"]
     return drafted | {key: earlier.get(key) for key in (METRIC, POSITIVE, "data.limits")}

@@ -199,9 +199,10 @@ class MethodRunner:
         evidence, _ = self._evidence(variant, ForecastMethod())
         settings = self._experiment.settings
         examples = self._experiment.examples
-        teacher_epochs = [Train.for_teacher(size, settings).epochs for size in examples.tolist()]
+        teachers = [Train.for_teacher(size, settings) for size in examples.tolist()]
+        passes = [teacher.epochs / teacher.thinning for teacher in teachers]
         study_epochs = settings.training.rounds * settings.training.local_epochs
-        fraction_of_a_training = np.average(teacher_epochs, weights=examples) / study_epochs
+        fraction_of_a_training = np.average(passes, weights=examples) / study_epochs
         values = np.array([evidence.metadata.teacher_score[name] for name in evidence.names])
         # Only an accuracy under `chance` is taken whole. A log loss, for one, has no natural zero.
         if not (settings.metric.is_accuracy and settings.valuation.baseline == "chance"):

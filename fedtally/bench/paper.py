@@ -14,7 +14,7 @@ from fedtally.bench.case import Case, refuse_settings
 from fedtally.bench.public_data import Pool, load_pools
 from fedtally.common.errors import InputError, suggest
 from fedtally.common.seeds import generator
-from fedtally.common.study.drafting import new_study_settings
+from fedtally.common.study.drafting import SHORT_AMALGAMATION, new_study_settings
 from fedtally.common.study.file import render_settings
 from fedtally.common.study.settings import Settings, with_dotted_keys
 from fedtally.common.study.study import SETTINGS_FILE
@@ -264,7 +264,9 @@ class Partitioner:
             "valuation.retrain": 0,
             "valuation.threshold": scale.threshold,
         }
-        settings = Settings.model_validate(with_dotted_keys(table, new_study_settings() | chosen))
+        # As in the paper, the student starts from the initial model and is trained in full.
+        new = {k: v for k, v in new_study_settings().items() if k not in SHORT_AMALGAMATION}
+        settings = Settings.model_validate(with_dotted_keys(table, new | chosen))
         write_atomically(folder / SETTINGS_FILE, render_settings(settings))
         return folder
 

@@ -295,7 +295,8 @@ def _prototype_disclosure(study: Study, profile: Profile, model: ModelSize | Non
         again = " Under dynamic weights, one more in each later round."
     elif study.settings.data.holdout is not None:
         again = " A coordinator with no validation set doesn't ask for them."
+    averages = "Two averages" if study.settings.valuation.space else "An average"
     return (
-        f"Two averages of the model's {width}features for each class that isn't withheld: "
+        f"{averages} of the model's {width}features for each class that isn't withheld: "
         f"{listing(sent_classes, most=12) or 'none'}.{again}"
     )

@@ -22,6 +22,7 @@ from fedtally.common.privacy.plan import Plan, Release
 from fedtally.common.privacy.sampling import Sampling
 from fedtally.common.privacy.sums import count_threshold
 from fedtally.common.privacy.wording import RELEASE_TITLES, unit_in_words
+from fedtally.common.protocol.agreement import first_extractors
 from fedtally.common.protocol.column_shifts import summarises_columns
 from fedtally.common.protocol.requests import Train
 from fedtally.common.study.settings import Settings
@@ -33,7 +34,6 @@ from fedtally.deploy.services.remaining import describe_limit
 SPENDING: Final = "With each answer, the site's limit and how much of that is used."
 # A count within this many of the noise's deviations above the threshold may still fall under it.
 _NEAR_THRESHOLD: Final = 2
-_EXTRACTORS: Final = 2  # the student and the probe
 
 
 def guarantee(settings: Settings, plan: Plan) -> Iterator[str]:
@@ -156,10 +156,12 @@ class SitePlan:
         )
 
     def _prototypes(self) -> str:
-        noise = noise_for(self.plan.cost_of("prototypes") / _EXTRACTORS, self.plan.budget.order)
+        extractors = first_extractors(self._settings)
+        noise = noise_for(self.plan.cost_of("prototypes") / extractors, self.plan.budget.order)
+        averages = "Two averages" if extractors == 2 else "An average"
         width = f"{self.model.feature_width:,} " if self.model else ""
         return (
-            f"Two averages of the model's {width}features, "
+            f"{averages} of the model's {width}features, "
             "for each class whose count isn't sent as 0. Each feature's sum over a class has noise "
             f"of {self._times(noise.noise_multiplier)}."
         )

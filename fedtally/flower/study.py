@@ -6,7 +6,7 @@ from typing import Any, Final
 from fedtally.api.data import AnyData
 from fedtally.api.in_memory import UserModel, in_memory_study
 from fedtally.common.errors import InputError
-from fedtally.common.study.drafting import new_study_settings
+from fedtally.common.study.drafting import TEACHER_THINNING, new_study_settings
 from fedtally.common.study.options import hints_of
 from fedtally.common.study.study import Study
 from fedtally.common.tasks.metrics.registry import METRICS
@@ -29,6 +29,7 @@ _DECIDED_BY: Final = {
     "training.schedule": "its training function",
     "training.class-weights": "its training function",
     "training.proximal": "its training function",
+    TEACHER_THINNING: "its training function",
     "data.holdout": "its training function",
     "data.missing": "its training function",
     "data.features": "its training function",
@@ -68,6 +69,7 @@ def own_apps_study(
         unscaled = {"data.target-mean": 0.0, "data.target-deviation": 1.0, "data.features": []}
         # Retraining calls the app's training function more often, so the user must ask for it.
         settings = {**defaults, **unscaled, "valuation.retrain": 0, **settings}
+    settings = {**settings, TEACHER_THINNING: 1}
 
     hints = hints_of(
         task=task, label_columns=(), time_column="", text_column="", kinds={}, settings=settings

@@ -187,22 +187,21 @@ def with_judgements(evidence: Evidence, judgements: Judgements) -> Evidence:
 def build_class_evidence(
     coordinator: Coordinator,
     teachers: Mapping[str, EvaluatedTeacher],
-    student: Arrays,
-    probe: Arrays,
+    extractors: Mapping[str, Arrays],
     embed: Request,
     answers: dict[str, Arrays],
 ) -> ClassEvidence:
     """Gather round one's answers, and the models' outputs on the validation set, into evidence.
 
-    `answers` are to the request `embed`: each member's prototypes under the student and the probe.
+    `answers` are to the request `embed`: each member's prototypes under the `extractors`, which
+    are any student and then the probe.
     """
     task = coordinator.task
     validation = coordinator.validation_set
-    by_student = extractor_outputs(task, student, validation)
-    by_probe = extractor_outputs(task, probe, validation)
-    features = as_members_sum(by_probe.features, coordinator.settings)
+    outputs = {name: extractor_outputs(task, each, validation) for name, each in extractors.items()}
+    features = as_members_sum(outputs["probe"].features, coordinator.settings)
     prototypes = Prototypes.collect(answers)
-    probe_prototypes = Prototypes.collect(answers, extractor=1)
+    probe_prototypes = Prototypes.collect(answers, extractor=-1)
     names = prototypes.names
     if not validation.labelled:
         profiles = coordinator.federation.roster.profiles
@@ -214,18 +213,22 @@ def build_class_evidence(
 
     evidence = _evidence_on(labels, coordinator, teachers, names)
     accuracy = accuracy_beside(coordinator.settings.metric)
+    student_accuracy = None
+    if accuracy and "student" in outputs:
+        student_accuracy = accuracy.score(outputs["student"].predictions, labels)
     with_prototypes = {
-        "extractor_accuracy": accuracy.score(by_student.predictions, labels) if accuracy else None,
+        "extractor_accuracy": student_accuracy,
         "requests": {
             name: requests | {"prototypes": embed.model_dump(mode="json")}
             for name, requests in evidence.metadata.requests.items()
         },
     }
     evidence = replace(evidence, metadata=evidence.metadata.model_copy(update=with_prototypes))
+    first = outputs.get("student", outputs["probe"])
     return ClassEvidence(
         **vars(evidence),
         prototypes=prototypes,
-        validation_means=validation_means(task, student, validation, coordinator.settings),
+        validation_means=validation_means(first.features, validation, coordinator.settings),
         probe=Probe(probe_prototypes, features, labels, evidence.metadata.prototype_noise),
     )
 

@@ -234,16 +234,19 @@ class ClassEvidence(Evidence):
     """The evidence of a task whose examples each have one class, which adds SPACE's prototypes."""
 
     prototypes: Prototypes
-    """Under the student's features."""
+    """Under the student's features, or the probe's if the study turns SPACE off."""
     validation_means: Floats
-    """Classes x features, under the student's features too."""
+    """Classes x features, under the same features."""
     probe: Probe
 
     def sent_by(self, name: str) -> dict[AnswerName, str]:
         """Return the hashes of a member's answers, with that of its prototypes."""
         row = self.names.index(name)
+        means = [self.probe.prototypes.means[row]]
+        if self.metadata.settings.valuation.space:
+            means.insert(0, self.prototypes.means[row])
         prototypes: Arrays = {
-            "means": np.stack([self.prototypes.means[row], self.probe.prototypes.means[row]]),
+            "means": np.stack(means),
             "counts": self.prototypes.counts[row],
         }
         return super().sent_by(name) | {"prototypes": hash_of_arrays(prototypes)}

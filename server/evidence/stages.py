@@ -7,8 +7,8 @@ class Stage(StrEnum):
     """A stage of round one, whose value is the text that the progress display shows."""
 
     TEACHERS = "Members train their teachers"
-    AMALGAMATION = "Amalgamating the teachers"
     PROBE = "Averaging the teachers"
+    AMALGAMATION = "Amalgamating the teachers"
     PROTOTYPES = "Members embed their data"
     JUDGING = "Members judge the models"
     VALUES = "Scoring coalitions"

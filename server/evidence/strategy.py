@@ -79,9 +79,11 @@ def strategy_for(coordinator: Coordinator, kind: EvidenceKind) -> "TeacherStrate
         return HoldoutStrategy(coordinator)
     if kind == "fedavg":
         return FedAvgStrategy(coordinator)
-    if coordinator.task.task_type.has_classes:
+    if not coordinator.task.task_type.has_classes:
+        return TeacherStrategy(coordinator)
+    if coordinator.settings.valuation.space:
         return AmalgamationStrategy(coordinator)
-    return TeacherStrategy(coordinator)
+    return PrototypeStrategy(coordinator)
 
 
 class TeacherStrategy(Strategy):
@@ -223,44 +225,24 @@ class HoldoutStrategy(TeacherStrategy):
         return MetricRecord({"scored-members": len(evidence.names)})
 
 
-class AmalgamationStrategy(TeacherStrategy):
-    """SPACE's single round: members train teachers, which are amalgamated into a student.
+class PrototypeStrategy(TeacherStrategy):
+    """The round of a classification: members train teachers, and embed their data with the probe.
 
-    Members then embed their data with the student's and the probe's features. See docs/method.md,
-    "Round one".
+    See docs/method.md, "Round one".
     """
 
     def __init__(self, coordinator: Coordinator) -> None:
         super().__init__(coordinator)
-        self._student: Arrays = {}
-        self._probe: Arrays = {}
+        self._extractors: dict[str, Arrays] = {}
         self._embed_request = Request()
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        """Save each teacher as it arrives, and return the student amalgamated from them."""
-        super().aggregate_train(server_round, replies)
-        coordinator = self.coordinator
-        amalgamator = Amalgamator(
-            coordinator.task,
-            coordinator.initial,
-            coordinator.validation_set,
-            coordinator.settings.amalgamation,
-            coordinator.settings.seed,
-        )
-        teachers = [self._teachers[name] for name in self.roster.present]
-        return to_record(amalgamator.amalgamate(teachers)), None
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """Ask each member for its prototypes under the student and under the probe."""
-        self._student = from_record(arrays)
-        self._probe = self._make_probe()
-        member_request = self.coordinator.embed_request(
-            self.roster.present, self._student, self._probe
-        )
+        """Ask each member for its prototypes under each feature extractor."""
+        self._extractors = self._make_extractors()
+        models = self._extractors.values()
+        member_request = self.coordinator.embed_request(self.roster.present, *models)
         self._embed_request = member_request.request
         return self.federation.messages([member_request])
 
@@ -271,23 +253,41 @@ class AmalgamationStrategy(TeacherStrategy):
         answers = dict(self.federation.answers(replies, Stage.PROTOTYPES))
         self._check_members()
         evidence = build_class_evidence(
-            self.coordinator,
-            self._teachers,
-            self._student,
-            self._probe,
-            self._embed_request,
-            answers,
+            self.coordinator, self._teachers, self._extractors, self._embed_request, answers
         )
-        self._store.save(self._judged(evidence), student=self._student, probe=self._probe)
+        self._store.save(self._judged(evidence), **self._extractors)
         return MetricRecord({"scored-members": len(answers)})
 
-    def _make_probe(self) -> Arrays:
-        """Return a feature extractor that never saw the validation set."""
-        return average_teachers([self._teachers[name] for name in self.roster.present])
+    def _make_extractors(self) -> dict[str, Arrays]:
+        """Return the models to embed with, by name. The last never saw the validation set."""
+        return {"probe": average_teachers([self._teachers[name] for name in self.roster.present])}
 
 
-class FedAvgStrategy(AmalgamationStrategy):
+class AmalgamationStrategy(PrototypeStrategy):
+    """SPACE's single round: the teachers are also amalgamated into a student, to embed with."""
+
+    def _make_extractors(self) -> dict[str, Arrays]:
+        coordinator = self.coordinator
+        settings = coordinator.settings
+        probe = super()._make_extractors()["probe"]
+        start = probe if settings.amalgamation.start == "probe" else coordinator.initial
+        amalgamator = Amalgamator(
+            coordinator.task,
+            start,
+            coordinator.validation_set,
+            settings.amalgamation,
+            settings.seed,
+        )
+        teachers = [self._teachers[name] for name in self.roster.present]
+        return {"student": amalgamator.amalgamate(teachers), "probe": probe}
+
+
+class FedAvgStrategy(PrototypeStrategy):
     """SPACE(Avg): the model from a whole FedAvg training stands in for the student."""
+
+    def __init__(self, coordinator: Coordinator) -> None:
+        super().__init__(coordinator)
+        self._model: Arrays = {}
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -309,13 +309,15 @@ class FedAvgStrategy(AmalgamationStrategy):
             self._check_members()
             report_progress("FedAvg trains the feature extractor", round_number, rounds)
             model = result.after
+        self._model = model
         return to_record(model), None
 
-    def _make_probe(self) -> Arrays:
-        return self._student  # FedAvg's model never saw the validation set
+    def _make_extractors(self) -> dict[str, Arrays]:
+        # FedAvg's model never saw the validation set, so it can be the probe too.
+        return {"student": self._model, "probe": self._model}
 
     def _joint_model(self, names: Sequence[str]) -> Arrays:
-        return self._student
+        return self._model
 
 
 @contextmanager

@@ -27,7 +27,7 @@ def check_method(settings: Settings) -> None:
         "training.weights = fitted": training.weights == "fitted",
         "groups.benefit = forecast": settings.groups.benefit == "forecast",
     }
-    needs_classes = {
+    needs_space = {
         f"valuation.method = {method.name}": method.needs_classes,
         "training.start = student": training.start == "student",
         "training.weights = dynamic": training.weights == "dynamic",
@@ -40,9 +40,13 @@ def check_method(settings: Settings) -> None:
                 f"{choice} needs the forecast, and valuation.method = {method.name} makes none. "
                 "Change one of the two."
             )
-    for choice, is_chosen in needs_classes.items():
+    for choice, is_chosen in needs_space.items():
         if is_chosen and not settings.data.task_type.has_classes:
             raise InputError(
                 f"{choice} needs SPACE, which runs only for classification, and the task is "
                 f"{settings.data.task}. Choose another value."
+            )
+        if is_chosen and not settings.valuation.space:
+            raise InputError(
+                f"{choice} needs SPACE, and valuation.space is false. Change one of the two."
             )

@@ -27,7 +27,7 @@ class Valuations:
     paid: MethodResult
     """The best estimate: measured once a coalition has been retrained, and else `round_one`."""
     space: MethodResult | None
-    """By SPACE's score. None if the evidence has no prototypes."""
+    """By SPACE's score. None if the evidence has no prototypes, or the study turns SPACE off."""
     forecast: MethodResult | None
     """By the forecast. None if the evidence has no teachers."""
     round_one: MethodResult
@@ -45,14 +45,16 @@ class Valuations:
 
         If the study's method is one of those two, or a subclass of it, its result serves for both.
         """
-        method = method_of(evidence.metadata.settings)
+        settings = evidence.metadata.settings
+        method = method_of(settings)
         round_one = method.value(evidence, backend)
 
         def result_of(other: ValuationMethod) -> MethodResult:
             return round_one if isinstance(method, type(other)) else other.value(evidence, backend)
 
         forecast = result_of(ForecastMethod()) if method.has_teachers else None
-        space = result_of(SpaceMethod()) if isinstance(evidence, ClassEvidence) else None
+        has_space = isinstance(evidence, ClassEvidence) and settings.valuation.space
+        space = result_of(SpaceMethod()) if has_space else None
 
         @cache
         def pooled() -> Estimator:

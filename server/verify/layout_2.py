@@ -64,7 +64,7 @@ class Layout2(Layout1):
         yield from super()._rules_and_guide()
 
     def _extractor_accuracy(self) -> Texts:
-        if self._is_accuracy:
+        if self._is_accuracy and self.report.settings.valuation.space:
             yield from super()._extractor_accuracy()
 
     @property

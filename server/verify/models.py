@@ -66,17 +66,10 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
     targets = task.task_type.kept_targets(validation.labels)
     if not np.array_equal(targets, evidence.targets, equal_nan=True):
         yield f"{ARRAYS_FILE}: its labels are not the validation set's."
-    if isinstance(evidence, ClassEvidence):
-        by_probe = run_inference(task, folder.evidence.extractor("probe"), validation)
-        means = validation_means(
-            task, folder.evidence.extractor("student"), validation, study.settings
-        )
-        if not (
-            by_probe
-            and _is_near(as_members_sum(by_probe.features, study.settings), evidence.probe.features)
-            and _is_near(means, evidence.validation_means)
-        ):
-            yield f"{ARRAYS_FILE}: its features are not those of the validation set."
+    if isinstance(evidence, ClassEvidence) and not _has_its_features(
+        folder, evidence, task, validation
+    ):
+        yield f"{ARRAYS_FILE}: its features are not those of the validation set."
     predictions = () if evidence.predictions is None else evidence.predictions
     teachers = list(zip(metadata.teacher_hashes, predictions, strict=True))
     for name, stated in track(teachers, "Running the teachers on the validation set"):
@@ -96,6 +89,23 @@ def verify_models(folder: RunFolder, study: Study) -> Iterator[str]:
     if evidence.judged_on == "validation":
         yield from _check_own_scores(replace(evidence, own_metric=study.metric))
         yield from _check_retrained(folder.path, evidence, study, validation)
+
+
+def _has_its_features(
+    folder: RunFolder, evidence: ClassEvidence, task: Task, validation: Examples
+) -> bool:
+    """Tell whether the stored extractors give the evidence's features and validation means."""
+    settings = evidence.metadata.settings
+    by_probe = by_first = run_inference(task, folder.evidence.extractor("probe"), validation)
+    if settings.valuation.space:
+        by_first = run_inference(task, folder.evidence.extractor("student"), validation)
+    if by_probe is None or by_first is None:
+        return False
+    features = as_members_sum(by_probe.features, settings)
+    means = validation_means(by_first.features, validation, settings)
+    return _is_near(features, evidence.probe.features) and _is_near(
+        means, evidence.validation_means
+    )
 
 
 def _remade_hashes(

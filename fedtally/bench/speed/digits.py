@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 
 from fedtally.bench.case import Case
 from fedtally.common.seeds import generator
-from fedtally.common.study.drafting import new_study_settings
+from fedtally.common.study.drafting import IMAGE_SETTINGS, new_study_settings
 from fedtally.common.study.file import render_settings
 from fedtally.common.study.settings import Settings, with_dotted_keys
 from fedtally.common.study.study import SETTINGS_FILE
@@ -29,8 +29,8 @@ def digits_case(
     sites = write_digits(folder, members, examples, validation)
     data = {"classes": list(range(_CLASSES)), "input": "images", "shape": (3, _SIDE, _SIDE)}
     table = {"data": data | {"validation": "../validation.npz"}}
-    # As in SPACE's paper.
-    chosen = new_study_settings() | {"valuation.baseline": "chance", "valuation.retrain": 0}
+    as_in_the_paper = {"valuation.baseline": "chance", "valuation.retrain": 0}
+    chosen = new_study_settings() | IMAGE_SETTINGS | as_in_the_paper
     settings = Settings.model_validate(with_dotted_keys(table, chosen))
     write_atomically(folder / "study" / SETTINGS_FILE, render_settings(settings))
     return Case("digits", 0, "", folder / "study", tuple(sites), overrides)

@@ -40,8 +40,8 @@ class Amalgamator:
     """The trainer that distils teachers into a student, on the validation set."""
 
     task: Task
-    initial: Arrays
-    """The weights that the student starts from, as the teachers did."""
+    start: Arrays
+    """The weights that the student starts from."""
     validation: Examples
     settings: AmalgamationSettings
     seed: int
@@ -95,8 +95,8 @@ class Amalgamator:
         return batch_rows
 
     def new_student(self, batch_rows: Sequence[Integers]) -> nn.Module:
-        """Return the initial model, ready to train on these batches."""
-        student = self.task.model(self.initial)
+        """Return the starting model, ready to train on these batches."""
+        student = self.task.model(self.start)
         set_training_mode(student, min(len(rows) for rows in batch_rows))
         return student
 

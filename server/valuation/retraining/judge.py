@@ -76,7 +76,7 @@ class Judge:
 
 
 def has_whole_teacher(evidence: Evidence) -> Booleans:
-    """Tell whose teacher is that member training alone for all the rounds, and not cut short."""
+    """Tell whose teacher is that member training alone: not cut short, and not thinned."""
     if evidence.metadata.privacy_plan:  # it has another part of the budget, and so other noise
         return np.zeros(len(evidence.names), dtype=bool)
     recipe = evidence.metadata.settings.training
@@ -85,7 +85,9 @@ def has_whole_teacher(evidence: Evidence) -> Booleans:
     requests = [evidence.metadata.requests[name].get("teacher", {}) for name in evidence.names]
     is_whole: Booleans = np.array(
         [
-            request.get("epochs") == epochs and request.get("cosine_rounds", 0) == cosine_rounds
+            request.get("epochs") == epochs
+            and request.get("cosine_rounds", 0) == cosine_rounds
+            and request.get("thinning", 1) == 1
             for request in requests
         ]
     )

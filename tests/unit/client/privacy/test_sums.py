@@ -21,7 +21,7 @@ from fedtally.common.protocol.many_models import joined
 from fedtally.common.protocol.requests import Embed, Profile
 from fedtally.common.study.study import Study
 from fedtally.server.evidence.noise import PrototypeNoise, count_noise
-from fedtally.server.features import feature_bound, validation_means
+from fedtally.server.features import extractor_outputs, feature_bound, validation_means
 from tests.support.task_studies import DRAWS
 
 NO_NOISE = 1e12
@@ -179,9 +179,8 @@ def test_clipping_does_not_bias_prototypes_against_the_validation_set(study_of):
     profile = private_profile(site, allowance())
     [means] = private_prototypes(site, *embedding(study), profile, allowance())["means"]
     model = task.initial_weights(0, validation)
-    assert means == pytest.approx(
-        validation_means(task, model, validation, study.settings), abs=1e-5
-    )
+    features = extractor_outputs(task, model, validation).features
+    assert means == pytest.approx(validation_means(features, validation, study.settings), abs=1e-5)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 40])
