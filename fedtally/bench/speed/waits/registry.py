@@ -15,6 +15,7 @@ from fedtally.common.util.progress import progress_step
 # Each module is imported only when it is needed, since some need Flower or torch.
 WAITS: Final = {
     "many-members": "many_members",
+    "growth": "growth",
     "report": "report",
     "containers": "containers",
     "round-deployed": "round_deployed",
