@@ -1,7 +1,7 @@
 """A thinned teacher: the usual steps on smaller batches. See docs/forecast.md, "Thinned teachers".
 
 How far SGD gets depends on its steps, and the time that it takes on their examples. Smaller batches
-add noise, which the mean of the last weights takes out.
+add noise, much of which the mean of the last weights takes out.
 """
 
 import math

@@ -22,7 +22,7 @@ SHORT_AMALGAMATION: Final = {
 }
 """From the teachers' average, SPACE's shares settle within a few dozen steps."""
 TEACHER_THINNING: Final = "training.teacher-thinning"
-IMAGE_SETTINGS: Final = {TEACHER_THINNING: 4}
+IMAGE_SETTINGS: Final = {TEACHER_THINNING: 3}
 """What a new study that classifies images is given, beside `new_study_settings`."""
 
 _MAX_COLOUR_CHANNELS: Final = 4

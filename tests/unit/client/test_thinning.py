@@ -87,7 +87,7 @@ def test_init_thins_teachers_for_images_alone(made, tmp_path):
     np.savez(tmp_path / "images.npz", images=images, labels=np.arange(20) % 2)
     result = fedtally("init", tmp_path / "study", "--validation", tmp_path / "images.npz")
     assert result.exit_code == 0, result.output
-    assert Study.load(tmp_path / "study").settings.training.teacher_thinning == 4
+    assert Study.load(tmp_path / "study").settings.training.teacher_thinning == 3
     assert Study.load(made.study).settings.training.teacher_thinning == 1
 
 
