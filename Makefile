@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 
 .PHONY: install bytecode demo lint test test-quick test-slow test-alone test-patient
-.PHONY: test-lowest test-lowest-light
+.PHONY: test-lowest test-lowest-light test-image
 
 install: .venv/.installed
 
@@ -46,6 +46,10 @@ test-alone: bytecode
 
 test-patient: bytecode
 	nice -n 19 env $(PYTEST) -m 'slow and patient and not alone'
+
+# The image that members really get, with nothing borrowed. Building it takes too long for CI.
+test-image: bytecode
+	FEDTALLY_TEST_IMAGE=1 $(PYTEST) tests/system/test_real_image.py
 
 # The oldest release of each dependency that pyproject.toml allows, with the newest of all others.
 LOWEST := .venv/lowest

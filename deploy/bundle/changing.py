@@ -1,5 +1,6 @@
 """Giving a bundle another study or release, and writing the proposal that kits then get."""
 
+import re
 import shutil
 import tomllib
 from collections.abc import Iterator
@@ -55,11 +56,12 @@ def replace_study(deployment: Deployment, study: Study) -> Change:
 
 
 def upgrade_bundle(deployment: Deployment) -> Change:
-    """Put this fedtally in the bundle. The study, the keys and `.env` stay as they are."""
+    """Put this fedtally in the bundle. The study, the keys and the settings in `.env` stay."""
     with _drafting(deployment) as draft:
         require_no_newer(deployment.coordinator)
         study = deployment.study()
         deployment.ensure_signing_key()
+        _keep_gpu(deployment.coordinator)
         return _apply(deployment, draft, study)
 
 
@@ -79,6 +81,16 @@ def release_in(folder: Path) -> Build:
     except (OSError, KeyError, TypeError, ValueError):
         version = "unknown"
     return Build(fedtally_version=version, source_hash=hash_of_source(folder / "source/fedtally"))
+
+
+def _keep_gpu(root: Path) -> None:
+    """Choose the image for GPUs if the bundle uses one. Release 0.1.0 had no other image."""
+    override, env = root / "docker-compose.override.yml", root / ".env"
+    if override.exists() and re.search(r"(?m)^[^#\n]*nvidia", override.read_text()):
+        with env.open("a+") as settings:
+            settings.seek(0)
+            if not re.search("(?m)^FEDTALLY_BUILD_FOR=", settings.read()):
+                settings.write("\nFEDTALLY_BUILD_FOR=gpu\n")
 
 
 @contextmanager

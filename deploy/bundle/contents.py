@@ -60,6 +60,7 @@ def render_kit(
         privacy=study.settings.privacy,
         fixes_recipe=fixes_recipe(study.settings),
         takes_proposals=(kit / "source/fedtally/deploy/bundle/accepting.py").exists(),
+        has_small_image=(kit / "source/deploy/gpu_packages.txt").exists(),
     )
 
 

@@ -14,7 +14,13 @@ from fedtally.common.model.packages import own_requirements, package_name
 from fedtally.common.util.files import write_atomically
 
 _PACKAGE = Path(str(files("fedtally")))
-_BUILD_FILES = ("Dockerfile", "nginx.conf", "requirements.txt")
+_BUILD_FILES = (
+    "Dockerfile",
+    "gpu_packages.txt",
+    "gpu_placeholder.sh",
+    "nginx.conf",
+    "requirements.txt",
+)
 
 
 def copy_source(folder: Path, packages: Sequence[str] = ()) -> str:

@@ -21,6 +21,7 @@ WAITS: Final = {
     "round-deployed": "round_deployed",
     "round-simulated": "round_simulated",
     "start-up": "start_up",
+    "image": "image",
 }
 """From a wait's name to its module in this package."""
 

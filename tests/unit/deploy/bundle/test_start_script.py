@@ -1,6 +1,8 @@
 """What a kit's start.sh makes of its member's log, against a stand-in for Docker."""
 
 import os
+import re
+import shutil
 import subprocess
 
 import pytest
@@ -9,7 +11,7 @@ from cryptography import x509
 from fedtally.common.study.study import Study
 from fedtally.deploy.bundle.deployment import Deployment
 from tests.support.company import CompanyCa
-from tests.support.consortium import Consortium
+from tests.support.consortium import Consortium, fedtally
 
 DOCKER = """\
 #!/bin/sh
@@ -69,3 +71,29 @@ def test_the_build_gets_each_root_in_trust_as_pem(kit, tmp_path):
     roots = x509.load_pem_x509_certificates((kit / "built-with.crt").read_bytes())
     assert [root.subject.rfc4514_string() for root in roots] == ["CN=One Root", "CN=Two Root"]
     assert "PRIVATE KEY" not in (kit / "built-with.crt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("override", "own", "chosen"),
+    [
+        ("# devices: [{driver: nvidia}]", "", []),
+        ("devices: [{driver: nvidia}]", "", ["gpu"]),
+        ("devices: [{driver: nvidia}]", "FEDTALLY_BUILD_FOR=cpu\n", ["cpu"]),
+    ],
+)
+def test_a_kit_that_is_given_a_gpu_builds_the_image_for_one(kit, tmp_path, override, own, chosen):
+    kit = shutil.copytree(kit, tmp_path / "kit", symlinks=True, ignore=lambda *_: ["source"])
+    (kit / "docker-compose.override.yml").write_text(override)
+    (kit / ".env").write_text(own)
+    for _ in range(2):
+        assert start(kit, f"{PASSED}SuperNode ID: 1")[0] == 0
+    assert re.findall("FEDTALLY_BUILD_FOR=(.*)", (kit / ".env").read_text()) == chosen
+
+
+def test_an_upgraded_bundle_keeps_its_gpu(kit, tmp_path):
+    bundle = shutil.copytree(kit.parents[1] / "coordinator", tmp_path / "coordinator")
+    before = (bundle / ".env").read_text()
+    shutil.copy(bundle / "docker-compose.gpu.yml", bundle / "docker-compose.override.yml")
+    for _ in range(2):
+        assert fedtally("upgrade", tmp_path).exit_code == 0
+    assert (bundle / ".env").read_text() == f"{before}\nFEDTALLY_BUILD_FOR=gpu\n"
