@@ -169,7 +169,8 @@ def minimise(
                     loss = loss_of(*batch)
                     if recipe.proximal > 0:
                         loss = loss + recipe.proximal / 2 * _squared_distance(weights, start)
-                    optimiser.zero_grad()
+                    for weight in weights:  # `zero_grad` takes a twentieth of a small model's step
+                        weight.grad = None
                     loss.backward()
                     optimiser.step()
                     after_step()

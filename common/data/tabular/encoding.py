@@ -54,7 +54,7 @@ def encode(
     category_of_input = np.concatenate([np.arange(column.width) for column in columns])
 
     def batch(rows: Integers) -> Floats:
-        values = compact[rows][:, column_of_input]
+        values = compact[rows].take(column_of_input, axis=1)
         return np.ascontiguousarray(np.where(is_category, values == category_of_input, values))
 
     return batch, tuple(anomalies)
