@@ -50,7 +50,7 @@ def main(grid: Grid, context: Context) -> None:
     validation = _dataset(Path(config["validation"]))
     history = Path(config["history"])
     history.write_text("round,loss,accuracy,missed\n")
-    answered = []
+    answered: list[int] = []
 
     def count_answers(replies: list[RecordDict], _weighted_by: str) -> MetricRecord:
         answered.append(len(replies))
