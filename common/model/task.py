@@ -4,8 +4,9 @@ import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import torch
 from torch import nn
@@ -52,6 +53,8 @@ class Task:
     input_mean: tuple[float, ...] = ()
     """The study's `data.input-mean`."""
     input_deviation: tuple[float, ...] = ()
+    is_preset: bool = False
+    """Whether a copy is known to be as good as another build, which draws every weight anew."""
 
     @property
     def weight_count(self) -> int:
@@ -79,7 +82,7 @@ class Task:
 
         Any weights that are left out, such as the head or frozen ones, are as it is built.
         """
-        model = self._build(0)
+        model = deepcopy(self._built_once) if self.is_preset else self._build(0)
         load_weights(model, weights)
         return model.to(self.device)
 
@@ -87,6 +90,10 @@ class Task:
         """Return the feature extractor's weights: all but those of the head."""
         prefixes = tuple(f"{name}." if name else "" for name in self.layers.head_names)
         return {name: array for name, array in weights.items() if not name.startswith(prefixes)}
+
+    @cached_property
+    def _built_once(self) -> nn.Module:
+        return self._build(0)
 
     def _build(self, seed: int) -> nn.Module:
         with seeded(seed), torch.no_grad(), _without_load_report():
@@ -179,6 +186,7 @@ def _checked_task(study: Study, factory: Callable[[], nn.Module]) -> Task:
         frozen=frozen,
         input_mean=data.input_mean,
         input_deviation=data.input_deviation,
+        is_preset=settings.name in PRESETS,
     )
 
 

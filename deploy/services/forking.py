@@ -38,7 +38,7 @@ def prepare_for_forks(study: Study) -> None:
     if study.settings.model.name in PRESETS and not torch.cuda.is_available():
         # Each request reports any error. torch's pool of threads would hang after a fork.
         with suppress(InputError), cpu_threads(1):
-            load_task(study)
+            load_task(study).model({})
     gc.freeze()  # a collection in a fork would copy every page that holds an object
 
 

@@ -1,5 +1,7 @@
 """Loading a study's model: finding its layers, and refusing one that can't be used."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ import torch
 from fedtally.common.errors import InputError, RunError
 from fedtally.common.model.inference import class_means
 from fedtally.common.model.task import load_task
+from fedtally.common.model.weights import weights_of
 from fedtally.common.study.study import Study
 from tests.support.consortium import assert_same_weights, blobs
 
@@ -127,3 +130,14 @@ def test_plain_models_learn_and_repeat_with_members_of_awkward_sizes(consortium,
     )
     assert all(member["status"] == "scored" for member in first.members.values())
     assert first.history[-1]["accuracy"] > 0.75
+
+
+def test_a_presets_models_are_as_newly_built_and_share_nothing(consortium):
+    task = load_task(Study.load(consortium.study, {"model.name": "mlp"}))
+    built = weights_of(replace(task, is_preset=False).model({}))
+    changed = task.model(task.initial_weights(1, None)).train()
+    again = task.model({})
+    assert task.is_preset
+    assert not again.training
+    assert_same_weights(weights_of(again), built)
+    assert not np.array_equal(weights_of(changed)["2.weight"], built["2.weight"])
