@@ -40,7 +40,7 @@ def install() -> None:
     vars(sql_mixin)["SQLITE_PRAGMAS"] = _BLOB_PRAGMAS + vars(sql_mixin)["SQLITE_PRAGMAS"]
     # Each of these would take the database's one write lock in every call, even in a download.
     SqlLinkState.store_traffic = _count_no_traffic  # type: ignore[method-assign]
-    SqlLinkState._cleanup_expired_task_tokens = sweep_if_due  # type: ignore[method-assign]
+    SqlLinkState._cleanup_expired_task_tokens = sweep_if_due  # type: ignore[method-assign,assignment]
 
 
 def lean_middleware() -> list[Middleware]:

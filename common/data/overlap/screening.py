@@ -31,7 +31,8 @@ def may_share(firsts: Sequence[Records], seconds: Sequence[Records], wanted: Boo
             if len(second) > _MOST_RECORDS:
                 possible[rows, column] = True
             elif len(rows):
-                possible[rows, column] = _have_near_records([firsts[row] for row in rows], second)
+                unsure = [firsts[row] for row in rows.tolist()]
+                possible[rows, column] = _have_near_records(unsure, second)
     return possible & wanted
 
 

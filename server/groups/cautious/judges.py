@@ -50,7 +50,7 @@ class Judges:
 
     def scores_for(self, member: int, coalitions: Booleans) -> Floats:
         """Return the score of each coalition's model by one member's judge: (coalitions,)."""
-        return self._scores[self.members_of[:, member].argmax()](coalitions)
+        return self._scores[int(self.members_of[:, member].argmax())](coalitions)
 
     def mean_scores(self, coalitions: Booleans) -> Floats:
         """Return each coalition's mean score over its members: (coalitions,)."""

@@ -164,9 +164,10 @@ class CautiousSearch:
                 (target | movers, target),
             )
         )
+        is_gain: Booleans = own + left + joined > 0
         if self._is_pareto:
-            return movers[(own > 0) & (np.minimum(left, joined).round(DECIMALS) >= 0)]
-        return movers[own + left + joined > 0]
+            is_gain = (own > 0) & (np.minimum(left, joined).round(DECIMALS) >= 0)
+        return movers[is_gain]
 
     def _should_move(self, movers: Booleans, groups: Booleans, before: Booleans) -> Booleans:
         """Tell for each mover whether the order has it go from one group to the other."""
