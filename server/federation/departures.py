@@ -7,9 +7,15 @@ from flwr.app import Error
 from pydantic import ValidationError
 
 from fedtally.common.limits import MAX_MEMBER_EXAMPLES
-from fedtally.common.protocol.agreement import WORK_WORDS, Agreement, Work, fixes_recipe
+from fedtally.common.protocol.agreement import (
+    WORK_WORDS,
+    Agreement,
+    Work,
+    first_extractors,
+    fixes_recipe,
+)
 from fedtally.common.protocol.failures import Failure, Fault
-from fedtally.common.protocol.requests import Evaluate, Personalise, Request, Train
+from fedtally.common.protocol.requests import Embed, Evaluate, Personalise, Request, Train
 from fedtally.common.study.rules import Change
 from fedtally.common.study.study import Study
 
@@ -67,6 +73,8 @@ def _requests_of(changed: Agreement, examples: int, has_evidence: bool) -> Itera
     yield Train.in_round(settings.training.rounds, settings)
     if changed.in_a_run("teacher") and not has_evidence:
         yield Train.for_teacher(examples, settings)
+    if changed.in_a_run("prototypes") and not has_evidence:
+        yield Embed(extractors=first_extractors(settings))
     if changed.in_a_run("judging"):
         yield Evaluate(models=1, metric=settings.valuation.metric, foreign=False, receipted=False)
     if changed.in_a_run("personal"):

@@ -254,3 +254,11 @@ def test_the_coordinator_knows_what_would_be_refused(site, key, value, before_ro
     for has_evidence, is_refused in ((False, before_round_one), (True, after_it)):
         keys = [change.key for change in changes_needing_consent(study, 3, has_evidence)]
         assert keys == ([key] if is_refused else [])
+
+
+@pytest.mark.parametrize("has_space", [False, True])
+def test_only_turning_space_on_needs_consent(consortium, has_space):
+    consortium.agree(AGREED | {"valuation.space": has_space, "privacy.fixed-recipe": True})
+    study = Study.load(consortium.study, {"valuation.space": not has_space})
+    keys = [change.key for change in changes_needing_consent(study, 3, has_evidence=False)]
+    assert keys == ([] if has_space else ["valuation.space"])
