@@ -80,10 +80,11 @@ class Experiment:
         """Load the case's study with these further settings.
 
         It never retrains coalitions by itself, since each benchmark chooses what trains. It has
-        no owners, since the truth is the members' Shapley value.
+        no owners, since the truth is the members' Shapley value. It always has a student, since
+        SPACE is among the methods that are compared on one round's evidence.
         """
-        overrides = {**self.case.overrides, **overrides, "valuation.retrain": 0, "owners": {}}
-        return Study.load(self.case.study, overrides)
+        fixed = {"valuation.retrain": 0, "owners": {}, "valuation.space": True}
+        return Study.load(self.case.study, {**self.case.overrides, **overrides, **fixed})
 
     @cached_property
     def recipe_key(self) -> str:

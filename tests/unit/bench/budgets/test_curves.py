@@ -62,6 +62,11 @@ def test_owners_and_a_budget_in_the_study_are_ignored(five):
     assert (bool(settings.owners), settings.valuation.retrain) == (False, 0)
 
 
+def test_a_benchmark_has_a_student_though_the_study_turns_space_off(five):
+    [case] = cases_of_study(five.study, five.sites, 1, {"valuation.space": False})
+    assert Experiment(case).settings.valuation.space
+
+
 def test_errors_and_shapiqs_best_by_hand():
     case = Case("two", 0, "", None, (("a", None), ("b", None)), {})
     true = {RETRAINED: Valuation.of_table(np.array([0.0, 1, 3, 4]))}  # a quarter goes to a
