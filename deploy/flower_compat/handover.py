@@ -3,7 +3,7 @@
 Flower would pass each object of a message in an HTTP call, and have the member poll for its tasks.
 Here an object is a file, and a named pipe says when a task waits. Tasks still use the Runtime API.
 
-Flower internals: `InMemoryObjectStore`, and `ObjectTree`.
+Flower internals: `InMemoryObjectStore` with its checks of an object, and `ObjectTree`.
 """
 
 import os
@@ -14,6 +14,7 @@ from typing import Final
 
 from flwr.proto.message_pb2 import ObjectTree
 from flwr.supercore.inflatable.inflatable_object import get_object_id
+from flwr.supercore.inflatable.inflatable_utils import validate_object_content
 from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
 
 HANDOVER_VARIABLE: Final = "FEDTALLY_HANDOVER"
@@ -88,6 +89,7 @@ class FolderObjectStore(InMemoryObjectStore):
         """Store an object that the SuperLink sent."""
         if get_object_id(object_content) != object_id:
             raise ValueError(f"Object {object_id} does not match its hash.")
+        validate_object_content(object_content)
         self._objects.write(object_id, object_content)
 
     def get(self, object_id: str) -> bytes | None:
@@ -98,6 +100,9 @@ class FolderObjectStore(InMemoryObjectStore):
 
     def delete(self, object_id: str) -> None:
         """Delete an object and its descendants, but for any that another refers to."""
+        # Only a registered ID is known to be a hash. The SuperLink may name a message by a path.
+        if object_id not in self:
+            return
         super().delete(object_id)
         if object_id not in self:
             self._objects.remove(object_id)

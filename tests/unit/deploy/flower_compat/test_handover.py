@@ -8,13 +8,18 @@ import numpy as np
 import pytest
 from flwr.app import Context, Message, Metadata, RecordDict
 from flwr.common.serde import context_to_proto
+from flwr.proto.message_pb2 import ObjectTree
 from flwr.proto.runtime_pb2 import PullTaskInputResponse
 from flwr.supercore.inflatable.inflatable_object import (
     get_all_nested_objects,
+    get_object_id,
     get_object_tree,
     iterate_object_tree,
 )
-from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
+from flwr.supercore.inflatable.inflatable_utils import (
+    UnexpectedObjectContentError,
+    inflate_object_from_contents,
+)
 from flwr.supernode.nodestate.in_memory_nodestate import InMemoryNodeState
 from flwr.supernode.servicer.runtime import runtime_handlers
 
@@ -90,6 +95,24 @@ def test_an_object_that_was_damaged_on_its_way_is_refused(store, request_message
     with pytest.raises(ValueError, match="does not match its hash"):
         store.put(request_message.object_id, request_message.deflate() + b"!")
     assert store.get(request_message.object_id) == b""
+
+
+def test_an_object_that_is_not_flowers_is_refused(store):
+    content = b"no head and no body"
+    object_id = get_object_id(content)
+    store.preregister(RUN, ObjectTree(object_id=object_id))
+    with pytest.raises(UnexpectedObjectContentError):
+        store.put(object_id, content)
+    assert store.get(object_id) == b""
+
+
+@pytest.mark.parametrize("message_id", ["../../ledger.json", "{folder}/ledger.json"])
+def test_a_message_id_that_is_a_path_deletes_no_file(tmp_path, store, message_id):
+    # Flower deletes by a request's ID, as the SuperLink gave it, if confirming the request fails.
+    ledger = tmp_path / "ledger.json"
+    ledger.touch()
+    store.delete(message_id.format(folder=tmp_path))
+    assert ledger.exists()
 
 
 def test_clearing_removes_what_a_killed_worker_left(handover, store):
