@@ -20,11 +20,12 @@ SHORT_AMALGAMATION: Final = {
     "amalgamation.epochs": 2,
     "amalgamation.min-steps": 32,
 }
-"""From the teachers' average, SPACE's shares settle within a few dozen steps."""
+"""From the teachers' average, a few dozen steps do for shares that are only compared with."""
 TEACHER_THINNING: Final = "training.teacher-thinning"
 IMAGE_SETTINGS: Final = {TEACHER_THINNING: 3}
 """What a new study that classifies images is given, beside `new_study_settings`."""
 
+_RESTING_ON_THE_STUDENT: Final = {"valuation.method": "space", "training.start": "student"}
 _MAX_COLOUR_CHANNELS: Final = 4
 
 
@@ -46,8 +47,11 @@ class Draft:
         return settings | {f"data.{key}": self.data[key] for key in drafted if key in self.data}
 
 
-def new_study_settings() -> dict[str, Any]:
-    """Return what a new study is given, by dotted key, in place of the settings' own defaults."""
+def new_study_settings(chosen: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Return what a new study is given, by dotted key, in place of the settings' own defaults.
+
+    `chosen` is what the user has set, which goes on top of these.
+    """
     versions = {f"versions.{formula}": version for formula, version in LATEST_VERSIONS.items()}
     # A pair cost that nobody chose would split a large federation of like members.
     costs = {"groups.pair-cost": 0.0}
@@ -55,7 +59,10 @@ def new_study_settings() -> dict[str, Any]:
     # Values are smaller from that baseline than from chance, so a like precision takes more.
     valuation["valuation.max-coalitions"] = 70_000
     privacy = {"privacy.exact-total": False, "privacy.fixed-recipe": True}
-    return versions | costs | valuation | privacy | SHORT_AMALGAMATION
+    settings = versions | costs | valuation | privacy
+    if chosen and any(chosen.get(key) == value for key, value in _RESTING_ON_THE_STUDENT.items()):
+        return settings
+    return settings | SHORT_AMALGAMATION
 
 
 def draft_study(

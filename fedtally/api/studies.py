@@ -97,7 +97,8 @@ def simulate(
             agreed = Path(study)
             overrides = with_python_numbers(settings or {})
         elif study is None and (validation is None) != (sample is None):
-            chosen = _starting_settings(folder, resume) | with_python_numbers(settings or {})
+            chosen = with_python_numbers(settings or {})
+            chosen = (_earlier_settings(folder) if resume else new_study_settings(chosen)) | chosen
             hints = hints_of(
                 task=task,
                 label_columns=_column_names(label_column),
@@ -152,10 +153,8 @@ def _column_names(given: object) -> list[str]:
     return [str(name) for name in (cast(Iterable[object], given) if is_several else [given])]
 
 
-def _starting_settings(folder: Path, resume: bool) -> dict[str, Any]:
-    """Return what a new study gets or, on resuming, what this one got when it was new."""
-    if not resume:
-        return new_study_settings()
+def _earlier_settings(folder: Path) -> dict[str, Any]:
+    """Return what the study of a run got when it was new."""
     earlier = RunFolder(folder).manifest().settings.by_key()
     drafted = {key: earlier[key] for key in new_study_settings() if key in earlier}
     drafted[TEACHER_THINNING] = earlier.get(TEACHER_THINNING, 1)

@@ -182,7 +182,7 @@ def _draft_table(
         # Only a study's folder can build the frozen weights again, so `simulate()` sends them all.
         "send": "trainable",
     }
-    by_key = {"name": _name_of(task.path.parent)} | new_study_settings()
+    by_key = {"name": _name_of(task.path.parent)} | new_study_settings(choices.settings)
     by_key |= draft.settings_with(choices.settings)
     by_key |= {key: file.name for key, file in files.items()}
     return with_dotted_keys({"data": data, "model": model}, by_key), draft

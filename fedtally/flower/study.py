@@ -63,7 +63,7 @@ def own_apps_study(
     # A member with fedtally 0.1.0 can serve an accuracy, but refuses any setting that came later.
     is_new = not METRICS[metric].is_accuracy
     if is_new:
-        defaults = {k: v for k, v in new_study_settings().items() if k not in _DECIDED_BY}
+        defaults = {k: v for k, v in new_study_settings(settings).items() if k not in _DECIDED_BY}
         # The app's own loss takes its targets as they are, so its model answers in their unit.
         # Nor does it cap its inputs.
         unscaled = {"data.target-mean": 0.0, "data.target-deviation": 1.0, "data.features": []}

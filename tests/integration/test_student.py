@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from fedtally.common.study.study import Study
 from tests.support.consortium import fedtally
 
 WITHOUT_SPACE = {"valuation.space": "false"}
@@ -62,3 +63,19 @@ def test_a_student_that_hardly_learns_stays_where_it_started(consortium, start):
     )
     is_the_probe = all(np.allclose(student[key], probe[key], atol=1e-6) for key in probe)
     assert is_the_probe == (start == "probe")
+
+
+@pytest.mark.parametrize(
+    ("choice", "student"),
+    [
+        ("training.rounds=5", ("probe", 2, 32)),
+        ("valuation.method=space", ("initial", 15, 300)),
+        ("training.start=student", ("initial", 15, 300)),
+    ],
+)
+def test_a_new_student_is_brief_unless_money_or_training_rests_on_it(consortium, choice, student):
+    study = consortium.root / "another"
+    data = ("--validation", consortium.root / "validation.npz")
+    assert fedtally("init", study, *data, "--set", choice).exit_code == 0
+    settings = Study.load(study).settings.amalgamation
+    assert (settings.start, settings.epochs, settings.min_steps) == student
