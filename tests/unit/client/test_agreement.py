@@ -81,6 +81,7 @@ OTHER_VALUES = {
     "loss": "task:net",
     "server_optimizer": "yogi",
     "server_learning_rate": 1.0,
+    "thinning": 2,
 }
 
 

@@ -1,6 +1,7 @@
 """Keeping CUDA out of a member's main process, with stand-ins for a GPU."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -68,6 +69,7 @@ def test_only_a_preset_on_the_cpu_is_built_before_the_forks(
     built = []
     monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
     monkeypatch.setattr(forking.gc, "freeze", lambda: None)
-    monkeypatch.setattr(forking, "load_task", lambda _: built.append(torch.get_num_threads()))
+    task = SimpleNamespace(model=lambda _: built.append(torch.get_num_threads()))
+    monkeypatch.setattr(forking, "load_task", lambda _: task)
     forking.prepare_for_forks(Study.load(consortium.study, {"model.name": model}))
     assert built == ([1] if is_built else [])
