@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Final, cast
 
 import numpy as np
+import torch
 from safetensors.numpy import load_file
 from torch import nn
 
@@ -77,6 +78,7 @@ def time_amalgamation(case: Case, run: Path) -> dict[str, list[Lap]]:
     Returns those three laps for each kind of tap.
     """
     paths = [RunFolder(run).evidence.teacher_path(name) for name, _ in case.sites]
+    torch.optim.SGD([torch.zeros(1)])  # the first optimiser imports much of torch
     laps = {}
     for tap, amalgamator in _amalgamators(case):
         watch = Stopwatch()
