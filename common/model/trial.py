@@ -24,7 +24,7 @@ _BYTES_PER_WEIGHT: Final = 4
 
 
 @dataclass(frozen=True)
-class ModelSize:
+class SentSize:
     """How much a member sends of a model."""
 
     weight_count: int
@@ -32,7 +32,7 @@ class ModelSize:
     """The length of a prototype, or 0 if the task has none."""
 
 
-def try_model(study: Study, examples: Examples | None = None) -> ModelSize:
+def try_model(study: Study, examples: Examples | None = None) -> SentSize:
     """Return the size of the study's model, or raise an `InputError` if it can't be used.
 
     It is also tried on any `examples`.
@@ -47,7 +47,7 @@ def try_model(study: Study, examples: Examples | None = None) -> ModelSize:
     if examples is not None:
         check_model_on(study, examples)
     task = load_task(study)
-    return ModelSize(task.weight_count, task.layers.feature_width)
+    return SentSize(task.weight_count, task.layers.feature_width)
 
 
 def task_unless_known(study: Study) -> "Task | None":
@@ -60,7 +60,7 @@ def task_unless_known(study: Study) -> "Task | None":
     return load_task(study)
 
 
-def known_size(study: Study) -> ModelSize | None:
+def known_size(study: Study) -> SentSize | None:
     """Return the size of a plain preset on rows of numbers, which always fits, or else None."""
     settings = study.settings
     data, model = settings.data, settings.model
@@ -78,4 +78,4 @@ def known_size(study: Study) -> ModelSize | None:
     count += 2 * data.shape[0]  # each feature's mean and deviation
     if count * _BYTES_PER_WEIGHT > MAX_MODEL_BYTES:
         return None
-    return ModelSize(count, widths[-2] if task.has_classes else 0)
+    return SentSize(count, widths[-2] if task.has_classes else 0)

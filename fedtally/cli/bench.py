@@ -16,7 +16,7 @@ from fedtally.common.util.console import show, showing_progress
 
 app = typer.Typer(no_args_is_help=True, help="Check fedtally's answers against the slow way.")
 
-_OUT: Final = Path("fedtally-bench")
+OUT: Final = Path("fedtally-bench")
 _PAPER: Final = "The paper's federations"
 _ABLATIONS: Final = "Ablations, each of which adds rows"
 
@@ -79,7 +79,7 @@ Examples = Annotated[int | None, _paper_option("At each member, in place of the 
 def shares(
     study: sources.OwnStudy = None,
     sites: sources.OwnSites = None,
-    out: Results = _OUT,
+    out: Results = OUT,
     seeds: Seeds = 1,
     retrainings: Annotated[
         int | None,
@@ -162,7 +162,7 @@ def methods(
         Path | None,
         typer.Option(metavar="DIR", help="Its 2 to 12 sites, or more for --method measured."),
     ] = None,
-    out: Results = _OUT,
+    out: Results = OUT,
     chosen: Annotated[
         list[str] | None,
         typer.Option("--method", metavar="NAME", help="May be repeated.", show_default="all"),
@@ -272,7 +272,7 @@ def methods(
 def findings(
     study: sources.OwnStudy = None,
     sites: Annotated[Path | None, typer.Option(metavar="DIR", help="Its sites.")] = None,
-    out: Results = _OUT,
+    out: Results = OUT,
     seeds: Seeds = 1,
     faults: Annotated[
         list[str] | None,
@@ -346,7 +346,7 @@ def findings(
 @app.command()
 def selection(
     data: Annotated[Path, typer.Option(metavar="DIR", help="The folder with the data sets.")],
-    out: Results = _OUT,
+    out: Results = OUT,
     seeds: Seeds = 3,
     worker_count: WorkerCount = None,
     assignments: Assignments = None,
@@ -402,7 +402,7 @@ def selection(
 
 @app.command()
 def coalitions(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the table and the plot.")] = _OUT,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the table and the plot.")] = OUT,
     members: Annotated[
         list[int] | None,
         typer.Option(min=1, max=MAX_MEMBERS, help="May be repeated.", show_default="10 20 30 40"),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Final
 import typer
 
 from fedtally.cli import bench_sources as sources
-from fedtally.cli.bench import Results, Seeds, Stack, WorkerCount
+from fedtally.cli.bench import OUT, Results, Seeds, Stack, WorkerCount
 from fedtally.cli.options import Assignments
 from fedtally.cli.terminal import command, numbers_table
 from fedtally.common.errors import InputError
@@ -59,7 +59,7 @@ def privacy(
         int, typer.Option(min=0, help="Of every coalition, without noise, for the true shares.")
     ] = 0,
     stack: Stack = False,
-    out: Results = Path("fedtally-bench"),
+    out: Results = OUT,
     worker_count: WorkerCount = None,
     assignments: Assignments = None,
     suite: sources.Suite = None,

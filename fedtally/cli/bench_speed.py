@@ -10,6 +10,7 @@ import typer
 
 from fedtally.bench.speed.waits.registry import WAITS, measure_waits
 from fedtally.bench.speed.waits.timing import Setup
+from fedtally.cli.bench import OUT
 from fedtally.cli.options import Assignments
 from fedtally.cli.terminal import command, numbers_table
 from fedtally.common.errors import InputError
@@ -27,9 +28,7 @@ class Preset(StrEnum):
 
 
 def speed(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the tables.")] = Path(
-        "fedtally-bench"
-    ),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the tables.")] = OUT,
     waits: Annotated[
         list[str] | None,
         typer.Option(

@@ -17,7 +17,7 @@ from fedtally.common.data.record_comparison import compare_sites, repeat_notes
 from fedtally.common.data.spec import Column
 from fedtally.common.data.tabular.site_file import SITE_FILE
 from fedtally.common.errors import InputError
-from fedtally.common.model.trial import ModelSize, try_model
+from fedtally.common.model.trial import SentSize, try_model
 from fedtally.common.privacy.plan import Plan
 from fedtally.common.privacy.turned_off import turned_off
 from fedtally.common.protocol.column_shifts import DEVIATION_STEP, FRACTION_STEP
@@ -99,7 +99,7 @@ def _plan_of(folder: Path, study: Study, is_kit: bool) -> Plan | None:
     return Plan.of(study.rules | {VALIDATION: validation})
 
 
-def _show_plan(site: Site, plan: Plan, model: ModelSize | None) -> None:
+def _show_plan(site: Site, plan: Plan, model: SentSize | None) -> None:
     """Show a budget's guarantee, what would leave the site with how much noise, and what is off."""
     settings = site.study.settings
     show("The privacy budget:", style="bold")
@@ -117,7 +117,7 @@ def _show_plan(site: Site, plan: Plan, model: ModelSize | None) -> None:
     _show_bullets(turned_off(settings))
 
 
-def _show_exact_disclosures(site: Site, examples: Examples, model: ModelSize | None) -> None:
+def _show_exact_disclosures(site: Site, examples: Examples, model: SentSize | None) -> None:
     study = site.study
     holdout = None if site.data_check.faults else site.holdout
     profile = profile_of(examples, site.min_class_size, study.settings, site.repeats)
@@ -207,7 +207,7 @@ def _show_summary(examples: Examples, profile: Profile) -> None:
 
 
 def _disclosures(
-    study: Study, profile: Profile, min_class_size: int, model: ModelSize | None
+    study: Study, profile: Profile, min_class_size: int, model: SentSize | None
 ) -> Iterator[str]:
     """Yield a sentence for each kind of thing that would leave the site."""
     settings = study.settings
@@ -286,7 +286,7 @@ def _column_shift_disclosure(columns: Sequence[Column], profile: Profile) -> str
     )
 
 
-def _prototype_disclosure(study: Study, profile: Profile, model: ModelSize | None) -> str:
+def _prototype_disclosure(study: Study, profile: Profile, model: SentSize | None) -> str:
     class_counts = zip(study.settings.data.classes, profile.counts, strict=True)
     sent_classes = [name for name, count in class_counts if count]
     width = f"{model.feature_width:,} " if model else ""

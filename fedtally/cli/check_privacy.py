@@ -16,7 +16,7 @@ from fedtally.client.privacy.ledger import read_account
 from fedtally.client.privacy.units import row_weights
 from fedtally.client.site import Site
 from fedtally.common.errors import InputError
-from fedtally.common.model.trial import ModelSize
+from fedtally.common.model.trial import SentSize
 from fedtally.common.privacy.accounting import noise_for
 from fedtally.common.privacy.plan import Plan, Release
 from fedtally.common.privacy.sampling import Sampling
@@ -74,7 +74,7 @@ class SitePlan:
 
     site: Site
     plan: Plan
-    model: ModelSize | None
+    model: SentSize | None
 
     def show_counts(self) -> None:
         """Show each class's examples, and what would be sent in their place."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Final
 
-from fedtally.bench.speed.tables import write_tables
+from fedtally.bench.speed.tables import LABEL_COLUMN, write_tables
 from fedtally.bench.speed.waits.timing import THIS_PROGRAM, Cost, Measurement, Setup, run_timed
 
 _TIMES: Final = 10
@@ -34,7 +34,7 @@ def _cost_of_run(size: _Size, setup: Setup, name: str) -> Cost:
     folder = setup.folder / name
     write_tables(folder, size.members, size.examples, size.validation)
     settings = (f"--set=training.rounds={size.rounds}", *setup.set_options())
-    init = ("init", "study", "--validation", "validation.csv", "--label-column", "label")
+    init = ("init", "study", "--validation", "validation.csv", "--label-column", LABEL_COLUMN)
     run_timed(THIS_PROGRAM, *init, *settings, cwd=folder)
     simulate = ("simulate", "study", "--sites", "sites", "--out", "run", "--runtime", "inline")
     return run_timed(THIS_PROGRAM, *simulate, cwd=folder)

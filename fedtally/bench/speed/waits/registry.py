@@ -13,17 +13,17 @@ from fedtally.common.util.files import write_atomically
 from fedtally.common.util.progress import progress_step
 
 # Each module is imported only when it is needed, since some need Flower or torch.
-WAITS: Final = {
-    "many-members": "many_members",
-    "growth": "growth",
-    "report": "report",
-    "containers": "containers",
-    "round-deployed": "round_deployed",
-    "round-simulated": "round_simulated",
-    "start-up": "start_up",
-    "image": "image",
-}
-"""From a wait's name to its module in this package."""
+WAITS: Final = (
+    "many-members",
+    "growth",
+    "report",
+    "containers",
+    "round-deployed",
+    "round-simulated",
+    "start-up",
+    "image",
+)
+"""Each has a module of its name in this package, with underscores for hyphens."""
 
 
 def measure_waits(names: Sequence[str], setup: Setup) -> Iterator[Measurement]:
@@ -36,7 +36,7 @@ def measure_waits(names: Sequence[str], setup: Setup) -> Iterator[Measurement]:
     columns = ["wait", *(column.name for column in fields(Measurement)), "ratio"]
     rows = []
     for name in names:
-        module = import_module(f"{__package__}.{WAITS[name]}")
+        module = import_module(f"{__package__}.{name.replace('-', '_')}")
         with (
             TemporaryDirectory(prefix="scratch-", dir=setup.folder.resolve()) as scratch,
             progress_step(f"Timing {name}"),

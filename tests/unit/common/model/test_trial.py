@@ -6,7 +6,7 @@ import pytest
 from fedtally.common.errors import InputError
 from fedtally.common.model import device_choice, trial
 from fedtally.common.model.task import check_model_on, load_task
-from fedtally.common.model.trial import ModelSize, known_size, try_model
+from fedtally.common.model.trial import SentSize, known_size, try_model
 from fedtally.common.study.study import Study
 from tests.support.consortium import TASK, fedtally
 
@@ -51,7 +51,7 @@ def test_a_known_preset_passes_the_real_trial_and_has_the_size_that_is_claimed(
     study = study_of(tmp_path, *TARGETS[targets], *choice)
     check_model_on(study, study.validation_set())
     task = load_task(study)
-    assert known_size(study) == ModelSize(task.weight_count, task.layers.feature_width)
+    assert known_size(study) == SentSize(task.weight_count, task.layers.feature_width)
     assert not task.frozen.names
 
 
